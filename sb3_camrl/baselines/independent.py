@@ -1,0 +1,9 @@
+"""The baseline that isolates transfer."""
+
+from sb3_camrl.learners.algorithm import PerTaskAlgorithm
+
+
+class Independent(PerTaskAlgorithm):
+    """CAMRL's per-task training with no transfer and no probes. It takes the same arguments, less the method's."""
+
+    zoo_name = "independent"

@@ -1,0 +1,130 @@
+"""CAMRL: per-task SB3 models, and a coordinator that decides who teaches whom."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from stable_baselines3 import SAC
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.priors import read_priors
+from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
+from sb3_camrl.learners.algorithm import PerTaskAlgorithm
+from sb3_camrl.learners.engine import Engine, PullMode
+from sb3_camrl.learners.models import resolve_algorithm
+from sb3_camrl.learners.parameters import actor_parameters, gram_matrix, last_actor_layer
+from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.multitask.episodes import Episode
+from sb3_camrl.multitask.settings import field_names
+from sb3_camrl.multitask.task_set import Tasks
+
+_METHOD_SETTINGS = ["preset", "priors", *field_names(TransferSettings)]
+_PAPER_SAC = {
+    "policy_kwargs": {"net_arch": [128, 64, 32, 16]},
+    "batch_size": 1280,
+    "learning_rate": 3e-4,
+    "gamma": 0.99,
+    "tau": 0.005,
+    "learning_starts": 4000,
+    "train_freq": 200,
+    "gradient_steps": -1,
+    "n_steps": 1,
+}
+
+
+class CAMRL(PerTaskAlgorithm):
+    """Curriculum-based asymmetric multi-task reinforcement learning (Huang et al. 2023, arXiv 2211.03352).
+
+    Each task has its own SB3 model. Once an epoch the coordinator may plan an order of the tasks and a matrix B
+    of how much each gives to each other, and a loss hook pulls every model's weights toward its teachers'.
+
+    :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, or a ``TaskSet``.
+        A task is a Gymnasium id, a function that returns an env, or an env.
+    :param algo: "SAC", "A2C", "PPO" or a subclass. The default is SAC for Box actions and A2C for the others.
+    :param preset: "default", or "paper" for the method as published.
+    :param priors: One difficulty rank per task, or a matrix of expected transfer, as a mapping, an array or
+        the path of an ``.npy`` file.
+    :param settings: Any setting in docs/reference.md or docs/method.md, or any keyword of the SB3 class.
+    """
+
+    zoo_name = "camrl"
+
+    def __init__(
+        self,
+        tasks: Tasks | VecEnv | None = None,
+        algo: str | type | None = None,
+        *,
+        preset: str = "default",
+        priors: Any = None,
+        **settings: Any,
+    ) -> None:
+        check_choice("preset", preset, PRESETS)
+        super().__init__(tasks, algo, preset=preset, priors=priors, **settings)
+
+    @property
+    def transfer_matrix(self) -> np.ndarray:
+        """A copy of B: ``[source, target]`` is how much the source gives to the target."""
+        return self._coordinator.plan.transfer.copy()
+
+    def _merge_settings(self, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        merged = super()._merge_settings(defaults, given)
+        if given["preset"] != "paper":
+            return merged
+        uses_sac = issubclass(resolve_algorithm(merged.get("algo"), self.action_space), SAC)
+        return merged | {"shared_init": False} | (_PAPER_SAC if uses_sac else {}) | given
+
+    @classmethod
+    def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        if changes.get("preset", saved["preset"]) != saved["preset"]:
+            raise ValueError(f"The model was trained with preset={saved['preset']!r}. Change single settings instead.")
+        return saved | changes
+
+    def _setting_names(self) -> list[str]:
+        return super()._setting_names() + _METHOD_SETTINGS
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        method = {name: settings.pop(name) for name in _METHOD_SETTINGS if name in settings}
+        self._preset, priors = method.pop("preset"), method.pop("priors")
+        self._priors = None if priors is None else read_priors(priors, self.task_names)
+        transfer = replace(PRESETS[self._preset], **method)
+        self._coordinator = Coordinator(len(self.task_names), transfer, self._priors, self.seed)
+        parts = ("actor", "critic") if transfer.pull_critic else ("actor",)
+        self._pull_mode = PullMode(parts, sequential=transfer.schedule == "sequential")
+        self._probe_share = transfer.probe_share
+        super()._configure(settings)
+
+    def _settings(self) -> dict[str, Any]:
+        priors = None if self._priors is None else self._priors.tolist()
+        return super()._settings() | asdict(self._coordinator.settings) | {"preset": self._preset, "priors": priors}
+
+    def _on_episode(self, episode: Episode) -> None:
+        super()._on_episode(episode)
+        self._coordinator.evidence.add(episode.task, episode.player, episode.total_reward, episode.success)
+
+    def _end_epoch(self, engine: Engine) -> None:
+        models = self.models.values()
+        if (policy_losses := engine.policy_losses()) is not None:  # None during the warm-up
+            actor_gram = gram_matrix(map(actor_parameters, models))
+            last_layer_gram = gram_matrix([last_actor_layer(model).weight] for model in models)
+            self._coordinator.start_epoch(policy_losses, actor_gram, last_layer_gram)
+
+    def _instruct(self, engine: Engine) -> None:
+        engine.set_pulls(self._coordinator.pulls())
+        self._probes.odds = self._coordinator.probe_odds()
+
+    def dump_logs(self) -> None:
+        coordinator = self._coordinator
+        self.logger.record("curriculum/indicator", coordinator.indicator)
+        self.logger.record("curriculum/mode", int(coordinator.curriculum_epoch))
+        self.logger.record("curriculum/transfer_mass", float(coordinator.plan.transfer.sum()))
+        self.logger.record("curriculum/duality_gap", coordinator.plan.duality_gap)
+        self.logger.record("curriculum/probe_steps", self._probes.probe_steps)
+        super().dump_logs()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"coordinator": self._coordinator.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._coordinator.restore(state["coordinator"])

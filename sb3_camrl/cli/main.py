@@ -1,0 +1,17 @@
+"""Hands the command line to a subcommand, which parses the rest itself."""
+
+import argparse
+import sys
+
+from sb3_camrl.cli.demo import demo
+from sb3_camrl.cli.zoo import enjoy, train
+
+COMMANDS = {"train": train, "enjoy": enjoy, "demo": demo}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="sb3-camrl", epilog="Run 'sb3-camrl COMMAND --help' for a command's flags.")
+    parser.add_argument(
+        "command", choices=list(COMMANDS), help="train and enjoy are RL Zoo's; demo is a short run with a report"
+    )
+    COMMANDS[parser.parse_args(sys.argv[1:2]).command](sys.argv[2:])

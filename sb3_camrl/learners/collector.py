@@ -1,0 +1,118 @@
+"""Stepping all tasks together: what off-policy and on-policy rounds share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_camrl.learners.engine import Engine, Learners
+from sb3_camrl.learners.probes import ProbeSchedule
+from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
+from sb3_camrl.multitask.episodes import Episode
+from sb3_camrl.multitask.spaces import Observation, map_arrays, select
+
+EngineKind = TypeVar("EngineKind", bound=Engine)
+
+
+class Collector(ABC, Generic[EngineKind]):
+    """Plays one round at a time for an algorithm, as SB3's ``collect_rollouts`` does for one model."""
+
+    def __init__(
+        self,
+        algorithm: MultiTaskAlgorithm,
+        learners: Learners,
+        probes: ProbeSchedule,
+        on_episode: Callable[[Episode], None],
+    ) -> None:
+        self.algorithm, self.learners, self.models, self.probes = algorithm, learners, learners.models, probes
+        self._on_episode = on_episode
+        self._without_task = algorithm._bench.spaces.without_task
+        self._slots = [slice(task, None, len(self.models)) for task in range(len(self.models))]
+        self._returns = np.zeros(len(probes.tasks))
+        self._lengths = np.zeros(len(probes.tasks), int)
+
+    @property
+    @abstractmethod
+    def steps_per_round(self) -> int:
+        """Steps of each slot."""
+
+    def start_episodes(self) -> None:
+        """Forget the episodes in progress, since the env is about to be reset."""
+        self._returns[:], self._lengths[:] = 0, 0
+        self.probes.abandon_episodes()
+        self.learners.reward_scaler.start_episodes()
+
+    def prepare(self) -> None:
+        """Called at the start of each ``learn``, before the engine is made."""
+        self._sync_clocks()
+
+    @abstractmethod
+    def play_round(self, engine: EngineKind, callback: BaseCallback) -> bool:
+        """Collect a round and update on it. False if the callback stopped training."""
+
+    def _sync_clocks(self) -> None:
+        algorithm = self.algorithm
+        # The last round can overshoot the budget, which must not turn a linear schedule negative.
+        progress = max(1 - algorithm.num_timesteps / max(algorithm._total_timesteps, 1), 0.0)
+        algorithm._current_progress_remaining = progress
+        for model in self.models:
+            model.num_timesteps = algorithm.num_timesteps // len(self.models)
+            model._current_progress_remaining = progress
+
+    def _resample_sde_noise(self, step: int) -> None:
+        for model in self.models:
+            if model.use_sde and (step == 0 or (model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0)):
+                model.policy.reset_noise(model.n_envs)
+
+    def _step(
+        self, actions: np.ndarray, callback: BaseCallback
+    ) -> tuple[Observation, np.ndarray, np.ndarray, list, bool]:
+        """Step the env and tell the callback. Returns raw observations and rewards, and whether to go on."""
+        algorithm = self.algorithm
+        env: Any = algorithm.env
+        new_obs, rewards, dones, infos = env.step(actions)
+        algorithm.num_timesteps += env.num_envs
+        self.probes.count_step()
+        observations = self._without_task(new_obs)
+        self._check_finite(observations, rewards, dones, infos)
+        callback.update_locals(locals())
+        keep_going = bool(callback.on_step())
+        algorithm._last_obs, algorithm._last_episode_starts = new_obs, dones
+        self.learners.normalizer.update(observations)
+        self.learners.reward_scaler.update(rewards, dones)
+        self._returns += rewards
+        self._lengths += 1
+        for slot in dones.nonzero()[0]:
+            self._finish_episode(slot, infos[slot])
+        return observations, rewards, dones, infos, keep_going
+
+    def _finish_episode(self, slot: int, info: dict[str, Any]) -> None:
+        total_reward = info["episode"]["r"] if "episode" in info else self._returns[slot]  # Monitor's is unshaped
+        task, player, length = int(self.probes.tasks[slot]), int(self.probes.players[slot]), int(self._lengths[slot])
+        self._on_episode(Episode(task, player, float(total_reward), length, info.get("is_success")))
+        self._returns[slot], self._lengths[slot] = 0, 0
+        self.probes.next_episode(slot, length)
+
+    def _check_finite(self, observations: Observation, rewards: np.ndarray, dones: np.ndarray, infos: list) -> None:
+        """Stop before a NaN reaches the pooled statistics or, through a pull, another task's weights."""
+        faulty = ~np.isfinite(rewards) | ~_finite_rows(observations)
+        for slot in dones.nonzero()[0]:
+            if (last := self._terminal_observation(infos[slot])) is not None:
+                faulty[slot] |= not _finite_rows(select(last, None))[0]
+        if faulty.any():
+            name = self.algorithm.task_names[self.probes.tasks[faulty.argmax()]]
+            self.algorithm._last_obs = None
+            raise FloatingPointError(
+                f"Task {name!r} gave a non-finite observation or reward at step {self.algorithm.num_timesteps}."
+            )
+
+    def _terminal_observation(self, info: dict[str, Any]) -> Any:
+        last = info.get("terminal_observation")
+        return None if last is None else map_arrays(np.asarray, self._without_task(last))
+
+
+def _finite_rows(observations: Observation) -> np.ndarray:
+    arrays = observations.values() if isinstance(observations, dict) else [observations]
+    return np.logical_and.reduce([np.isfinite(array).reshape(len(array), -1).all(axis=1) for array in arrays])

@@ -1,0 +1,98 @@
+"""What the collector and the epoch loop ask of an engine."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_camrl.curriculum.pulls import Pulls
+from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler
+from sb3_camrl.multitask.spaces import Observation
+
+
+@dataclass(frozen=True)
+class Learners:
+    """The per-task models, in task order, and the normalisation that they share."""
+
+    models: list[Any]
+    normalizer: ObservationNormalizer
+    reward_scaler: RewardScaler
+
+    @property
+    def off_policy(self) -> bool:
+        return isinstance(self.models[0], OffPolicyAlgorithm)
+
+
+@dataclass(frozen=True)
+class PullMode:
+    """:param sequential: Take each anchor just before its task's update, not at the start of the epoch."""
+
+    parts: tuple[str, ...] = ("actor",)
+    sequential: bool = False
+
+
+class Decision(NamedTuple):
+    """One row per slot. Only A2C and PPO give values and log-probabilities."""
+
+    actions: np.ndarray
+    values: th.Tensor | None = None
+    log_probs: th.Tensor | None = None
+
+
+class Engine(ABC):
+    """Acts for all tasks and updates them, for the length of one ``learn`` call."""
+
+    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
+        self.learners, self.models, self.pull_mode = learners, learners.models, pull_mode
+        self.metrics: dict[str, np.ndarray] = {}
+        """Each task's latest losses, by their names in SB3's log."""
+
+    @abstractmethod
+    def act(self, observations: Observation, players: np.ndarray) -> Decision:
+        """Sample each slot's action from the policy of task ``players[slot]``. Observations are normalised."""
+
+    @abstractmethod
+    def set_pulls(self, pulls: Pulls | None) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leave the models as ordinary SB3 models."""
+
+    def record(self, name: str, tasks: Any, values: Any) -> None:
+        self.metrics.setdefault(name, np.full(len(self.models), np.nan))[tasks] = values
+
+    def policy_losses(self) -> np.ndarray | None:
+        """Each task's latest policy loss, or None until every task has been updated."""
+        for name in ("actor_loss", "policy_loss", "policy_gradient_loss"):
+            if name in self.metrics and not np.isnan(self.metrics[name]).any():
+                return self.metrics[name].copy()
+        return None
+
+
+class OffPolicyEngine(Engine):
+    @abstractmethod
+    def update_from_replay(self, gradient_steps: int) -> None: ...
+
+
+class OnPolicyEngine(Engine):
+    @abstractmethod
+    def values(self, observations: Observation, tasks: np.ndarray) -> th.Tensor:
+        """Each normalised observation's value under its task's critic, (rows,)."""
+
+    @abstractmethod
+    def update_from_rollout(self, own_rows: np.ndarray) -> None:
+        """:param own_rows: (T, envs * steps) in the order of a flattened rollout buffer; false where a probe played"""
+
+
+def minibatches(own_rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    """SB3's shuffled split of one rollout, before the probes' rows are taken out."""
+    indices = np.random.permutation(len(own_rows))
+    return [indices[start : start + batch_size] for start in range(0, len(indices), batch_size)]
+
+
+def enough_rows(n_own: Any, n_rows: int) -> Any:
+    """Whether a minibatch is worth a step. One row left by a probe has no std to normalise advantages with."""
+    return n_own >= min(2, n_rows)

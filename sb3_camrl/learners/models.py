@@ -1,0 +1,165 @@
+"""Building the per-task SB3 models, their buffers and their saved parameters."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO, SAC
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.save_util import recursive_getattr
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_camrl.multitask.checks import check_count, nearest
+
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"SAC": SAC, "A2C": A2C, "PPO": PPO}
+_SET_BY_US = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"}
+_COUNTS = ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval")
+
+
+def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorithm]:
+    """The SB3 class for a name, a class or None."""
+    continuous = isinstance(action_space, spaces.Box)
+    if algo is None:
+        return SAC if continuous else A2C
+    algo_class: Any = ALGORITHMS.get(algo.upper()) if isinstance(algo, str) else algo
+    if not any(base in ALGORITHMS.values() for base in getattr(algo_class, "__mro__", ())):
+        raise ValueError(
+            f"algo must be one of {list(ALGORITHMS)} or a subclass, not {algo!r}.{nearest(algo, ALGORITHMS)}"
+        )
+    if issubclass(algo_class, SAC) and not continuous:
+        raise ValueError(f"algo='SAC' needs Box actions, and these tasks have {action_space}. Use 'A2C' or 'PPO'.")
+    return algo_class
+
+
+def learner_keywords(algo_class: type[BaseAlgorithm]) -> dict[str, Any]:
+    """The keywords that a user may pass to the class, with their defaults."""
+    keywords: dict[str, Any] = {}
+    for cls in algo_class.__mro__:
+        parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        keywords = {each.name: each.default for each in named if each.name not in _SET_BY_US} | keywords
+        if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+            break
+    return keywords
+
+
+@dataclass(frozen=True)
+class LearnerSpec:
+    """How to build one task's model."""
+
+    algo_class: type[BaseAlgorithm]
+    policy: Any
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def checked(
+        cls, algo_class: type[BaseAlgorithm], policy: Any, kwargs: dict[str, Any], others: list[str]
+    ) -> "LearnerSpec":
+        """:param others: The caller's own settings, to suggest for a misspelt one"""
+        defaults = learner_keywords(algo_class)
+        kwargs = {name: value.item() if isinstance(value, np.generic) else value for name, value in kwargs.items()}
+        for name, value in kwargs.items():
+            if name not in defaults:
+                hint = nearest(name, [*defaults, *others])
+                raise ValueError(f"Unknown setting {name!r} for per-task {algo_class.__name__} models.{hint}")
+            if isinstance(value, str) and isinstance(defaults[name], Real):
+                raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
+            if name in _COUNTS:
+                check_count(name, value)
+        if "train_freq" in kwargs:
+            kwargs["train_freq"] = _steps_per_round(kwargs["train_freq"])
+        return cls(algo_class, policy, kwargs)
+
+    def build(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        n_envs: int,
+        seed: int | None,
+        device: th.device,
+    ) -> Any:
+        """A model whose replay buffer is left for ``allocate_replay``, since predicting needs none."""
+        kwargs = copy.deepcopy(self.kwargs)  # SB3 edits policy_kwargs, and action noise has state
+        off_policy = issubclass(self.algo_class, OffPolicyAlgorithm)
+        if off_policy:
+            buffer_size = kwargs.get("buffer_size", learner_keywords(self.algo_class)["buffer_size"])
+            kwargs["buffer_size"] = 1
+        env = _spaces_only_env(observation_space, copy.deepcopy(action_space), n_envs)
+        policy = self.policy or _default_policy(observation_space)
+        model: Any = self.algo_class(policy=policy, env=env, seed=seed, device=device, **kwargs)
+        model.set_logger(Logger(None, []))
+        model._custom_logger = False  # so that the model logs as usual if it later learns on its own
+        if off_policy:
+            model.buffer_size, model.replay_buffer = buffer_size, None
+        return model
+
+
+def _steps_per_round(train_freq: Any) -> int:
+    steps, unit = train_freq if isinstance(train_freq, tuple | list) else (train_freq, "step")
+    if getattr(unit, "value", unit) != "step":
+        raise ValueError(f"train_freq must count steps, since all tasks step together, not {train_freq!r}.")
+    check_count("train_freq", steps)
+    return int(steps)
+
+
+def _default_policy(observation_space: spaces.Space) -> str:
+    if isinstance(observation_space, spaces.Dict):
+        return "MultiInputPolicy"
+    return "CnnPolicy" if is_image_space(observation_space) else "MlpPolicy"
+
+
+class _SpacesOnlyEnv(gym.Env):
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, **kwargs: Any) -> Any:
+        raise RuntimeError("A per-task model has no env of its own. To train it alone, export it or call its set_env.")
+
+
+def _spaces_only_env(observation_space: spaces.Space, action_space: spaces.Space, n_envs: int) -> VecEnv:
+    return DummyVecEnv([lambda: _SpacesOnlyEnv(observation_space, action_space)] * n_envs)
+
+
+def allocate_replay(model: Any) -> None:
+    if model.replay_buffer is None:
+        model.replay_buffer = model.replay_buffer_class(
+            model.buffer_size,
+            model.observation_space,
+            model.action_space,
+            device=model.device,
+            n_envs=model.n_envs,
+            optimize_memory_usage=model.optimize_memory_usage,
+            **model.replay_buffer_kwargs,
+        )
+
+
+def copy_parameters(model: BaseAlgorithm) -> dict[str, Any]:
+    """Weights, optimizer states and temperature. Copies, because saving a view would write its whole stack."""
+    variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
+    return _cloned({"state_dicts": model.get_parameters(), "variables": variables})
+
+
+def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> None:
+    model.set_parameters(_cloned(parameters["state_dicts"]))
+    for name, value in parameters["variables"].items():
+        if name != "ent_coef_tensor":  # a fixed temperature is a setting, which load may change
+            recursive_getattr(model, name).data.copy_(value)
+
+
+def _cloned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _cloned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_cloned, value))
+    if isinstance(value, np.generic):  # from a schedule, say: torch would save it but refuse to load it
+        return value.item()
+    return value.detach().clone() if isinstance(value, th.Tensor) else value

@@ -1,0 +1,39 @@
+"""What the stacked SAC and actor-critic engines share."""
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.engine import Engine, Learners, PullMode
+from sb3_camrl.learners.stacked.mlp import RowGroups
+from sb3_camrl.learners.stacked.storage import TrainedStack, WeightStack
+
+
+class StackedEngine(Engine):
+    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
+        super().__init__(learners, pull_mode)
+        self.device: th.device = self.models[0].device
+        self.stacks: list[WeightStack] = []
+        self._groups = RowGroups(np.arange(len(self.models)), len(self.models), self.device)
+
+    def groups(self, owners: np.ndarray) -> RowGroups:
+        """Who plays where only changes when a probe starts or ends."""
+        if not np.array_equal(owners, self._groups.owners):
+            self._groups = RowGroups(owners, len(self.models), self.device)
+        return self._groups
+
+    def update_learning_rate(self) -> None:
+        first = self.models[0]
+        learning_rate = first.lr_schedule(first._current_progress_remaining)
+        self.record("learning_rate", slice(None), learning_rate)
+        for stack in self.stacks:
+            if isinstance(stack, TrainedStack):
+                stack.set_learning_rate(learning_rate)
+
+    def count_updates(self, per_task: np.ndarray) -> None:
+        for model, updates in zip(self.models, per_task.tolist(), strict=True):
+            model._n_updates += updates
+        self.record("n_updates", slice(None), [model._n_updates for model in self.models])
+
+    def close(self) -> None:
+        for stack in self.stacks:
+            stack.release()

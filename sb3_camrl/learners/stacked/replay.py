@@ -1,0 +1,76 @@
+"""Sampling all tasks' replay buffers with one indexing operation per field."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.engine import Learners
+from sb3_camrl.learners.replay_file import FIELDS
+
+
+class ReplayBatch(NamedTuple):
+    """Each is (T, batch, features)."""
+
+    observations: th.Tensor
+    actions: th.Tensor
+    next_observations: th.Tensor
+    rewards: th.Tensor
+    discounts: th.Tensor  # of the next state's value: 0 where the episode has really ended
+
+
+def _stack_in_place(buffers: list[Any], field: str) -> np.ndarray:
+    """One array for all buffers, of which each buffer's own becomes a view. It outlives the engine."""
+    arrays = [getattr(buffer, field) for buffer in buffers]
+    shape, stack = (len(arrays), *arrays[0].shape), arrays[0].base
+    if getattr(stack, "shape", None) == shape and all(map(np.may_share_memory, arrays, stack)):
+        return stack
+    stack = np.zeros(shape, arrays[0].dtype)
+    for buffer, array, view in zip(buffers, arrays, stack, strict=True):
+        view[: buffer.size()] = array[: buffer.size()]  # untouched rows take no memory
+        setattr(buffer, field, view)
+    return stack
+
+
+class StackedReplay:
+    """The models' own SB3 buffers keep storing; this only reads them, n-step returns included."""
+
+    def __init__(self, learners: Learners) -> None:
+        self._learners = learners
+        self._buffers = [model.replay_buffer for model in learners.models]
+        first = self._buffers[0]
+        self._capacity, self._n_envs, self._device = first.buffer_size, first.n_envs, first.device
+        stacks = {field: _stack_in_place(self._buffers, field) for field in FIELDS}
+        self._rows = {field: stack.reshape(-1, *stack.shape[3:]) for field, stack in stacks.items()}
+        self._first_step = np.arange(len(self._buffers))[:, None] * self._capacity
+
+    def sample(self, batch_size: int) -> ReplayBatch:
+        sizes = np.array([[buffer.size() * self._n_envs] for buffer in self._buffers])
+        picks = (np.random.random_sample((len(sizes), batch_size)) * sizes).astype(np.int64)
+        return self.gather(*np.divmod(picks, self._n_envs))
+
+    def gather(self, steps: np.ndarray, envs: np.ndarray) -> ReplayBatch:
+        """The transitions that start at these (T, batch) positions of each task's buffer."""
+        rows, buffer = self._rows, self._buffers[0]
+        gamma = np.float32(getattr(buffer, "gamma", self._learners.models[0].gamma))
+        newest = np.array([[(each.pos - 1) % self._capacity] for each in self._buffers])
+        first = last = (self._first_step + steps) * self._n_envs + envs
+        rewards, discounts = rows["rewards"].take(first), np.full(first.shape, gamma)
+        for _ in range(getattr(buffer, "n_steps", 1) - 1):
+            goes_on = (rows["dones"].take(last) == 0) & (steps != newest)
+            steps = (steps + goes_on) % self._capacity
+            last = (self._first_step + steps) * self._n_envs + envs
+            rewards += goes_on * discounts * rows["rewards"].take(last)
+            discounts[goes_on] *= gamma
+        discounts *= 1 - rows["dones"].take(last) * (1 - rows["timeouts"].take(last))
+        normalizer = self._learners.normalizer
+        fields = (
+            normalizer(rows["observations"].take(first, axis=0)),
+            rows["actions"].take(first, axis=0),
+            normalizer(rows["next_observations"].take(last, axis=0)),
+            rewards * self._learners.reward_scaler.scales[:, None],
+            discounts,
+        )
+        return ReplayBatch(
+            *(th.as_tensor(field.reshape(*first.shape, -1), dtype=th.float32, device=self._device) for field in fields)
+        )

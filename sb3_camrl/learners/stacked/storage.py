@@ -1,0 +1,112 @@
+"""The same network of every task, as the rows of one matrix."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.curriculum.pulls import Pulls
+
+
+class WeightStack:
+    """``weights[t]`` holds task t's parameters, which become views of it until ``release``."""
+
+    def __init__(self, parameters: Sequence[Sequence[th.Tensor]]) -> None:
+        self._parameters = parameters
+        self.weights = th.stack([th.cat([each.detach().flatten() for each in row]) for row in parameters])
+        for row, flat in zip(parameters, self.weights, strict=True):
+            for parameter, view in zip(row, self._split(flat), strict=True):
+                parameter.data = view
+
+    def _split(self, flat: th.Tensor) -> list[th.Tensor]:
+        shapes = [parameter.shape for parameter in self._parameters[0]]
+        pieces = flat.split([math.prod(shape) for shape in shapes])
+        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def release(self) -> None:
+        for row in self._parameters:
+            for parameter in row:
+                parameter.data = parameter.data.clone()
+
+
+class TrainedStack(WeightStack):
+    """A stack with gradients, a pull and an optimizer.
+
+    The optimizer is of the models' own class and has one tensor per task, so each task keeps its own step count
+    and can sit out a step. The models' optimizers see its state through views.
+    """
+
+    def __init__(self, parameters: Sequence[Sequence[th.Tensor]], optimizers: Sequence[th.optim.Optimizer]) -> None:
+        super().__init__(parameters)
+        self.gradients = th.zeros_like(self.weights)
+        self._rows, self._gradient_rows = list(self.weights), list(self.gradients)
+        self._model_optimizers = optimizers
+        options = {name: value for name, value in optimizers[0].param_groups[0].items() if name != "params"}
+        if "fused" in options and self.weights.device.type in ("cpu", "cuda"):
+            options |= {"fused": True, "foreach": False}
+        optimizer_class: Any = type(optimizers[0])
+        self._optimizer = optimizer_class([{"params": self._rows, **options}], lr=options["lr"])
+        self._unshared = set(range(len(parameters)))  # tasks whose optimizer has no state to share yet
+        for task, (row, optimizer) in enumerate(zip(parameters, optimizers, strict=True)):
+            self._rows[task].grad = self._gradient_rows[task]
+            states = [optimizer.state.get(parameter) for parameter in row]
+            if all(states):
+                self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in states[0]}  # type: ignore[union-attr]
+        self._share_state()
+        self._pull: tuple[th.Tensor, th.Tensor, int] | None = None
+
+    def _joined(self, key: str, states: list[Any]) -> Any:
+        if key != "step":
+            return th.cat([state[key].flatten() for state in states])
+        step = states[0][key]
+        if not isinstance(step, th.Tensor):
+            return step
+        return step.to(self.weights.device if self._optimizer.param_groups[0].get("fused") else step.device, copy=True)
+
+    def _share_state(self) -> None:
+        for task in [task for task in self._unshared if self._optimizer.state.get(self._rows[task])]:
+            self._unshared.remove(task)
+            self._hand_state_to_model(task, copy=False)
+
+    def _hand_state_to_model(self, task: int, copy: bool) -> None:
+        for key, value in self._optimizer.state[self._rows[task]].items():
+            row = self._parameters[task]
+            for parameter, piece in zip(row, [value] * len(row) if key == "step" else self._split(value), strict=True):
+                if copy and isinstance(piece, th.Tensor):
+                    piece = piece.to("cpu" if key == "step" else piece.device, copy=True)
+                self._model_optimizers[task].state[parameter][key] = piece
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        for optimizer in (self._optimizer, *self._model_optimizers):
+            optimizer.param_groups[0]["lr"] = learning_rate
+
+    def set_pulls(self, pulls: Pulls | None, n_columns: int | None = None) -> None:
+        """Fix the anchors at today's weights. Only the first ``n_columns`` of each row are pulled."""
+        self._pull = None
+        if pulls is not None and pulls.strength.any():
+            pulled = self.weights[:, :n_columns]
+            anchors = th.as_tensor(pulls.mixing.T).to(pulled) @ pulled
+            self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), pulled.shape[1]
+
+    def step(self, max_norm: float | None = None, active: np.ndarray | None = None) -> None:
+        """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks (by default all)."""
+        if self._pull is not None:
+            anchors, slope, n_columns = self._pull
+            self.gradients[:, :n_columns].addcmul_(self.weights[:, :n_columns] - anchors, slope)
+        if max_norm is not None:
+            norms = th.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
+            self.gradients.mul_((max_norm / (norms + 1e-6)).clamp_(max=1.0))
+        resting: list[int] = [] if active is None else np.flatnonzero(~active).tolist()
+        for task in resting:
+            self._rows[task].grad = None
+        self._optimizer.step()
+        for task in resting:
+            self._rows[task].grad = self._gradient_rows[task]
+        self._share_state()
+
+    def release(self) -> None:
+        super().release()
+        for task in range(len(self._rows)):
+            self._hand_state_to_model(task, copy=True)

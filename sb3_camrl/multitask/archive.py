@@ -1,0 +1,103 @@
+"""The saved file: a versioned zip, written atomically. docs/reference.md describes its entries."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+File: TypeAlias = str | os.PathLike | io.BufferedIOBase
+
+FORMAT_NAME = "sb3_camrl"
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_ARRAY = ":array:"
+
+
+@dataclass(frozen=True)
+class Archive:
+    """
+    :param state: Nested dicts of JSON values and NumPy arrays, stored without pickle.
+    :param blobs: Further entries by name.
+    """
+
+    state: dict[str, Any]
+    blobs: dict[str, bytes]
+
+
+def with_suffix(path: str | os.PathLike, suffix: str) -> Path:
+    """``lam0.5`` becomes ``lam0.5.zip``: only the suffix itself counts as one."""
+    path = Path(path)
+    return path if path.name.endswith(suffix) else path.with_name(path.name + suffix)
+
+
+@contextmanager
+def atomic_writer(file: File, suffix: str) -> Iterator[IO[bytes]]:
+    """A stream that replaces the file once it is complete and on disk, and leaves it alone otherwise."""
+    if not isinstance(file, str | os.PathLike):
+        yield file  # type: ignore[misc]
+        return
+    path = with_suffix(file, suffix)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
+    with atomic_writer(file, suffix) as stream, zipfile.ZipFile(stream, "w") as entries:
+
+        def store_array(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            name = f"arrays/{len(entries.filelist)}.npy"
+            with entries.open(name, "w", force_zip64=True) as entry:
+                np.save(entry, value, allow_pickle=False)
+            return {_ARRAY: name}
+
+        manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "blobs": list(archive.blobs)}
+        entries.writestr(_MANIFEST, json.dumps({**manifest, "state": archive.state}, default=store_array, indent=1))
+        for name, blob in archive.blobs.items():
+            entries.writestr(name, blob)
+
+
+def read_archive(file: File, suffix: str = ".zip") -> Archive:
+    source: Any = file
+    if isinstance(file, str | os.PathLike):
+        source = with_suffix(file, suffix)  # where a save under this name went
+        if not source.is_file() and Path(file).is_file():
+            source = Path(file)
+    try:
+        with zipfile.ZipFile(source) as entries:
+
+            def load_array(value: dict[str, Any]) -> Any:
+                if _ARRAY not in value:
+                    return value
+                return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)
+
+            header = json.loads(entries.read(_MANIFEST)) if _MANIFEST in entries.namelist() else {}
+            if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
+                raise ValueError(f"{source} was not saved by sb3_camrl. An exported model loads with its SB3 class.")
+            if header["version"] > FORMAT_VERSION:
+                raise ValueError(
+                    f"{source} has format version {header['version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade sb3_camrl."
+                )
+            state = json.loads(entries.read(_MANIFEST), object_hook=load_array)["state"]
+            return Archive(state, {name: entries.read(name) for name in header["blobs"]})
+    except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, KeyError, EOFError, NotImplementedError) as error:
+        raise ValueError(f"{source} is damaged, cut off or not a zip file: {error}") from error

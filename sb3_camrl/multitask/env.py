@@ -1,0 +1,102 @@
+"""The Gymnasium env of a task set."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
+
+if TYPE_CHECKING:
+    from sb3_camrl.multitask.task_set import TaskSet
+
+
+def latch_success(so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
+    """Whether any step so far succeeded; None while the task has given no success signal."""
+    signal = info.get("success", info.get("is_success"))
+    return so_far if signal is None else bool(so_far or signal)
+
+
+class TaskSetEnv(gym.Env):
+    """Plays one task per episode, in the set's common spaces, and shows which as a one-hot under ``"task"``.
+
+    :param use_given_envs: Step the env objects that the user passed, not copies. One env per task may do so.
+    """
+
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012 (Gymnasium's own form)
+
+    def __init__(self, task_set: "TaskSet", render_mode: str | None = None, use_given_envs: bool = False) -> None:
+        self.task_set = task_set
+        self.render_mode = render_mode
+        self._spaces = task_set._spaces
+        self._names = task_set.names
+        self.observation_space = self._spaces.env_observation_space()
+        self.action_space = self._spaces.action
+        self._use_given_envs = use_given_envs
+        self._envs: dict[int, gym.Env] = {}
+        self._pending_seeds: dict[int, int] = {}
+        self._success: bool | None = None
+        self.assign_tasks(first=0, stride=1)
+
+    def assign_tasks(self, first: int, stride: int) -> None:
+        """From the next reset on, play tasks ``first``, ``first + stride``, ... (mod the number of tasks)."""
+        self._first, self._stride = first, stride
+        self._task = self._next_task = first % len(self._names)
+
+    def wrapped_task_set(self) -> CloudpickleWrapper:
+        """The task set, in a form that can leave a ``SubprocVecEnv`` worker even if it holds lambdas."""
+        return CloudpickleWrapper(self.task_set)
+
+    def current_env(self) -> gym.Env:
+        """The current task's env. It is made on first use, since a training slot only ever needs one."""
+        if self._task not in self._envs:
+            name = self._names[self._task]
+            source = self.task_set._sources[name]
+            if self._use_given_envs and isinstance(source, gym.Env):
+                self._envs[self._task] = source
+            else:
+                self._envs[self._task] = self.task_set.make_task(name, self.render_mode)
+        return self._envs[self._task]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.assign_tasks(self._first, self._stride)
+            self._pending_seeds = dict.fromkeys(range(len(self._names)), seed)
+        self._task = self._next_task
+        self._next_task = (self._task + self._stride) % len(self._names)
+        self._success = None
+        env = self.current_env()
+        try:
+            observation, info = env.reset(seed=self._pending_seeds.pop(self._task, None), options=options)
+        except Exception as error:
+            error.add_note(f"Raised while resetting task {self._names[self._task]!r}.")
+            raise
+        return self._observe(observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        name = self._names[self._task]
+        try:
+            observation, reward, terminated, truncated, info = self.current_env().step(
+                self._spaces.decode(name, action)
+            )
+        except Exception as error:
+            error.add_note(f"Raised while stepping task {name!r}.")
+            raise
+        self._success = latch_success(self._success, info)
+        if self._success is not None:  # on every step, since an outer TimeLimit may make any step the last
+            info = {**info, "is_success": self._success}
+        return self._observe(observation), reward, terminated, truncated, info
+
+    def _observe(self, observation: Any) -> dict[str, np.ndarray]:
+        one_hot = np.zeros(len(self._names), np.float32)
+        one_hot[self._task] = 1
+        return self._spaces.with_task(self._spaces.encode(self._names[self._task], observation), one_hot)
+
+    def render(self) -> Any:
+        return self.current_env().render()
+
+    def close(self) -> None:
+        for env in self._envs.values():
+            env.close()
+        self._envs.clear()

@@ -1,0 +1,81 @@
+"""Per-task evaluation on separate, seeded envs."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+
+from sb3_camrl.multitask.env import latch_success
+from sb3_camrl.multitask.task_set import TaskSet
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    """Scores by task name. Printing it gives a table.
+
+    :param success_rate: The share of episodes with success at any step; None where a task has no success signal.
+    """
+
+    mean_return: dict[str, float]
+    std_return: dict[str, float]
+    success_rate: dict[str, float | None]
+
+    def __str__(self) -> str:
+        shown = {name: name if name.isprintable() else repr(name) for name in self.mean_return}
+        width = max(len("task"), *map(len, shown.values()))
+        lines = [f"{'task':<{width}}  {'return':>10}  {'std':>9}  success"]
+        for name, rate in self.success_rate.items():
+            success = "-" if rate is None else f"{rate:.2f}"
+            lines.append(
+                f"{shown[name]:<{width}}  {self.mean_return[name]:>10.2f}  {self.std_return[name]:>9.2f}  {success:>7}"
+            )
+        return "\n".join(lines)
+
+
+@contextmanager
+def private_randomness(seed: int) -> Iterator[None]:
+    """Seed the global generators, and put them back afterwards so that training goes on as it would have."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with th.random.fork_rng(devices=range(th.cuda.device_count()) if th.cuda.is_initialized() else []):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        th.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def play_episode(env: gym.Env, act: Callable[[Any], Any], seed: int | None) -> tuple[float, bool | None]:
+    """One episode's return, and whether it succeeded at any step."""
+    observation, _ = env.reset(seed=seed)
+    total_reward, success, done = 0.0, None, False
+    while not done:
+        observation, reward, terminated, truncated, info = env.step(act(observation))
+        total_reward += float(reward)
+        success = latch_success(success, info)
+        done = terminated or truncated
+    return total_reward, success
+
+
+def evaluate_tasks(task_set: TaskSet, act: Callable[[str, Any], Any], n_episodes: int, seed: int) -> EvaluationResult:
+    """:param act: Maps a task's name and its own observation to its own action."""
+    result = EvaluationResult({}, {}, {})
+    for name in task_set.names:
+        with private_randomness(seed), closing(task_set.make_task(name)) as env:
+            episodes = [
+                play_episode(env, partial(act, name), seed if index == 0 else None) for index in range(n_episodes)
+            ]
+        returns, successes = zip(*episodes, strict=True)
+        has_signal = any(success is not None for success in successes)
+        result.mean_return[name] = float(np.mean(returns))
+        result.std_return[name] = float(np.std(returns))
+        result.success_rate[name] = successes.count(True) / n_episodes if has_signal else None
+    return result

@@ -1,0 +1,92 @@
+"""Observation statistics pooled over tasks, and a reward scale per task."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+from sb3_camrl.multitask.spaces import OBS_KEY, Observation
+
+# An input that has hardly moved yet must not be blown up once it does.
+MIN_OBSERVATION_STD = 0.02
+
+
+class ObservationNormalizer:
+    """Standardises vectors with one mean and std for all tasks, so that a weight means the same in each.
+
+    Nothing is clipped: the map stays affine, and ``export`` can fold it into a layer.
+    """
+
+    def __init__(self, space: spaces.Space, enabled: bool) -> None:
+        parts = space.spaces if isinstance(space, spaces.Dict) else {OBS_KEY: space}
+        self.moments = {
+            key: RunningMeanStd(shape=part.shape)
+            for key, part in parts.items()
+            if enabled and isinstance(part, spaces.Box) and np.issubdtype(part.dtype, np.floating)
+        }
+
+    def update(self, observations: Observation) -> None:
+        for key, moments in self.moments.items():
+            moments.update(observations[key] if isinstance(observations, dict) else observations)
+
+    def mean_and_std(self, key: str = OBS_KEY) -> tuple[np.ndarray, np.ndarray]:
+        moments = self.moments[key]
+        std = np.maximum(np.sqrt(moments.var), MIN_OBSERVATION_STD)
+        return moments.mean.astype(np.float32), std.astype(np.float32)
+
+    def __call__(self, observation: Any) -> Any:
+        if isinstance(observation, dict):
+            return {key: self._standardise(key, array) for key, array in observation.items()}
+        return self._standardise(OBS_KEY, observation)
+
+    def _standardise(self, key: str, array: np.ndarray) -> np.ndarray:
+        if key not in self.moments:
+            return array
+        mean, std = self.mean_and_std(key)
+        return (array - mean) / std
+
+    def state(self) -> dict[str, Any]:
+        return {key: _moments_state(moments) for key, moments in self.moments.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state.keys() != self.moments.keys():
+            raise ValueError("normalize_obs cannot change on load: the saved weights depend on it.")
+        for key, moments in self.moments.items():
+            vars(moments).update(state[key])
+
+
+class RewardScaler:
+    """A factor per task: a fixed one, or for ``"auto"`` one over the std of its discounted return."""
+
+    def __init__(self, n_tasks: int, reward_scale: float | str, gamma: float) -> None:
+        self._adaptive = reward_scale == "auto"
+        self._fixed = np.full(n_tasks, 1.0 if self._adaptive else reward_scale, np.float32)
+        self._gamma = gamma
+        self._moments = RunningMeanStd(shape=(n_tasks,))
+        self._returns: np.ndarray | float = 0.0
+
+    @property
+    def scales(self) -> np.ndarray:
+        if not self._adaptive:
+            return self._fixed
+        return (1 / np.sqrt(self._moments.var + 1e-8)).astype(np.float32)
+
+    def start_episodes(self) -> None:
+        self._returns = 0.0
+
+    def update(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        if self._adaptive:
+            returns = self._gamma * self._returns + rewards.astype(np.float64)
+            self._moments.update(returns.reshape(-1, len(self._fixed)))
+            self._returns = np.where(dones, 0.0, returns)
+
+    def state(self) -> dict[str, Any]:
+        return _moments_state(self._moments)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self._moments).update(state)
+
+
+def _moments_state(moments: RunningMeanStd) -> dict[str, Any]:
+    return {"mean": moments.mean, "var": moments.var, "count": float(moments.count)}

@@ -1,0 +1,54 @@
+"""The settings that every multi-task algorithm takes."""
+
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from sb3_camrl.multitask.checks import check_choice, check_count, check_positive
+
+Settings = TypeVar("Settings")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """docs/reference.md explains each one."""
+
+    envs_per_task: int = 1
+    max_episode_steps: int | None = None
+    simulator: str = "official"
+    n_timesteps: int | None = None
+    epoch_steps: int = 200
+    normalize_obs: bool = False
+    reward_scale: float | str = 1.0
+    stats_window_size: int = 20
+
+    def __post_init__(self) -> None:
+        for name in ("envs_per_task", "epoch_steps", "stats_window_size"):
+            check_count(name, getattr(self, name))
+        if self.max_episode_steps is not None:
+            check_count("max_episode_steps", self.max_episode_steps)
+        if self.n_timesteps is not None:
+            check_positive("n_timesteps", self.n_timesteps)
+        if self.reward_scale != "auto":
+            check_positive("reward_scale, unless 'auto',", self.reward_scale)
+        if not isinstance(self.normalize_obs, bool):
+            raise ValueError(f"normalize_obs must be True or False, not {self.normalize_obs!r}.")
+        check_choice("simulator", self.simulator, ["official", "envpool"])
+
+
+def field_names(settings_class: Any) -> list[str]:
+    return [field.name for field in fields(settings_class)]
+
+
+def take_fields(settings_class: type[Settings], settings: dict[str, Any]) -> Settings:
+    return settings_class(**{name: settings[name] for name in field_names(settings_class) if name in settings})
+
+
+def flatten_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Lift ``algo_kwargs`` to the top level, where RL Zoo puts the learner's keywords."""
+    flat = dict(settings)
+    nested = flat.pop("algo_kwargs", None) or {}
+    if not isinstance(nested, dict):
+        raise TypeError(f"algo_kwargs must be a dict, not {nested!r}.")
+    if twice := sorted(flat.keys() & nested.keys()):
+        raise ValueError(f"{twice} given both as keywords and in algo_kwargs. Give each once.")
+    return flat | nested

@@ -1,0 +1,164 @@
+"""One observation space and one action space for all tasks, so that their networks have equal shapes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_camrl.multitask.checks import nearest
+
+Observation: TypeAlias = np.ndarray | dict[str, np.ndarray]
+
+OBS_KEY = "obs"
+TASK_KEY = "task"
+_SB3_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def map_arrays(function: Callable[[np.ndarray], np.ndarray], observation: Observation) -> Observation:
+    if isinstance(observation, dict):
+        return {key: function(array) for key, array in observation.items()}
+    return function(observation)
+
+
+def select(observation: Observation, rows: Any) -> Observation:
+    return map_arrays(lambda array: array[rows], observation)
+
+
+@dataclass(frozen=True)
+class TaskSpaces:
+    """Each task's own spaces, the common ones, and the conversions between them."""
+
+    own_observations: dict[str, spaces.Space]
+    own_actions: dict[str, spaces.Space]
+    observation: spaces.Space
+    action: spaces.Space
+
+    @classmethod
+    def unify(cls, observations: dict[str, spaces.Space], actions: dict[str, spaces.Space]) -> "TaskSpaces":
+        action = _common_action(actions)
+        return cls(observations, actions, _common_observation(observations), action)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.own_actions)
+
+    def index(self, task: str) -> int:
+        if task not in self.own_actions:
+            raise ValueError(f"Unknown task {task!r}; the tasks are {self.names}.{nearest(task, self.names)}")
+        return self.names.index(task)
+
+    def env_observation_space(self, common: spaces.Space | None = None) -> spaces.Dict:
+        """The common space (or a wrapper's version of it) with the one-hot task id beside it."""
+        common = self.observation if common is None else common
+        parts = common.spaces if isinstance(common, spaces.Dict) else {OBS_KEY: common}
+        return spaces.Dict({**parts, TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
+
+    def with_task(self, observation: Observation, one_hot: np.ndarray) -> dict[str, np.ndarray]:
+        parts = observation if isinstance(observation, dict) else {OBS_KEY: observation}
+        return {**parts, TASK_KEY: one_hot}
+
+    def without_task(self, observation: Any) -> Any:
+        """What a per-task network sees of a task-set env's observation, or of its space."""
+        if not isinstance(self.observation, spaces.Dict):
+            return observation[OBS_KEY]
+        parts = {key: part for key, part in observation.items() if key != TASK_KEY}
+        return spaces.Dict(parts) if isinstance(observation, spaces.Dict) else parts
+
+    def encode(self, task: str, observation: Any) -> Observation:
+        """A task's own observation, or a batch of them, in the common space."""
+        own, common = self.own_observations[task], self.observation
+        if isinstance(own, spaces.Dict) and isinstance(common, spaces.Dict):
+            return {key: _encode(own[key], common[key], observation[key]) for key in common}
+        return _encode(own, common, observation)
+
+    def decode(self, task: str, action: Any) -> Any:
+        """A common action, or a batch of them, as the task's own."""
+        own, common = self.own_actions[task], self.action
+        if isinstance(own, spaces.Discrete):
+            return action % own.n + own.start
+        if not self.rescales_actions:
+            return action
+        assert isinstance(own, spaces.Box) and isinstance(common, spaces.Box)
+        used = np.asarray(action)[..., : own.low.size]
+        used = used.reshape(*used.shape[:-1], *own.shape)
+        return np.clip(own.low + (used + 1) / 2 * (own.high - own.low), own.low, own.high).astype(own.dtype)
+
+    @cached_property
+    def rescales_actions(self) -> bool:
+        return isinstance(self.action, spaces.Box) and not _all_equal(self.own_actions)
+
+
+def _all_equal(by_task: Mapping[str, spaces.Space]) -> bool:
+    first, *others = by_task.values()
+    return all(space == first for space in others)
+
+
+def _listing(by_task: Mapping[str, Any]) -> str:
+    return ", ".join(f"{task!r} has {value}" for task, value in by_task.items())
+
+
+def _common_action(by_task: dict[str, spaces.Space]) -> spaces.Space:
+    for task, space in by_task.items():
+        if not isinstance(space, _SB3_SPACES):
+            raise ValueError(f"Task {task!r} has actions {space}, which SB3 cannot learn. Wrap it to flatten them.")
+        if isinstance(space, spaces.Box) and not space.is_bounded():
+            raise ValueError(f"Task {task!r} has unbounded actions. Give its action space finite bounds.")
+    one_of_each_kind = {type(space): task for task, space in reversed(by_task.items())}
+    if len(one_of_each_kind) > 1:
+        kinds = {task: f"{kind.__name__} actions" for kind, task in one_of_each_kind.items()}
+        raise ValueError(f"One set needs one kind of action, but {_listing(kinds)}. Train them as separate sets.")
+    first = next(iter(by_task.values()))
+    size = max(spaces.flatdim(space) for space in by_task.values())
+    if isinstance(first, spaces.Discrete):
+        return spaces.Discrete(size)
+    if _all_equal(by_task):
+        return first
+    if isinstance(first, spaces.Box):
+        return spaces.Box(-1, 1, (size,), np.float32)
+    raise ValueError(f"{type(first).__name__} actions must be the same in all tasks, but {_listing(by_task)}.")
+
+
+def _common_observation(by_task: dict[str, spaces.Space]) -> spaces.Space:
+    dicts = {task: space for task, space in by_task.items() if isinstance(space, spaces.Dict)}
+    if not dicts:
+        return _common_array(by_task)
+    keys = {task: sorted(dicts[task]) if task in dicts else "no Dict" for task in by_task}
+    first_task, first = next(iter(dicts.items()))
+    if any(own != sorted(first) for own in keys.values()):
+        raise ValueError(f"Dict observations need the same keys in all tasks, but {_listing(keys)}.")
+    if TASK_KEY in first.spaces:
+        raise ValueError(f"Task {first_task!r} observes a key {TASK_KEY!r}, which holds the task id here. Rename it.")
+    return spaces.Dict({key: _common_array({task: space[key] for task, space in dicts.items()}) for key in first})
+
+
+def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
+    first = next(iter(by_task.values()))
+    if isinstance(first, _SB3_SPACES) and _all_equal(by_task) and not np.any(getattr(first, "start", 0)):
+        if isinstance(first, spaces.Box) and first.dtype == np.float64:  # halves the replay buffer
+            with np.errstate(over="ignore"):
+                return spaces.Box(first.low.astype(np.float32), first.high.astype(np.float32))
+        return first
+    if any(is_image_space(space) for space in by_task.values()):
+        raise ValueError(f"Images must be the same in all tasks, but {_listing(by_task)}. Resize them to one shape.")
+    for task, space in by_task.items():
+        parts = space.spaces if isinstance(space, spaces.Tuple) else (space,)
+        if not all(isinstance(part, _SB3_SPACES) for part in parts):
+            raise ValueError(f"Task {task!r} observes {space}, which SB3 cannot read. Wrap it to give arrays.")
+    return spaces.Box(-np.inf, np.inf, (max(map(spaces.flatdim, by_task.values())),), np.float32)
+
+
+def _encode(own: spaces.Space, common: spaces.Space, value: Any) -> np.ndarray:
+    if type(own) is type(common) and own.shape == common.shape:
+        return np.asarray(value, dtype=common.dtype)
+    if own.shape is not None and np.shape(value) != own.shape:
+        if np.shape(value)[1:] != own.shape:
+            raise ValueError(f"Expected an observation of shape {own.shape}, or a batch, not {np.shape(value)}.")
+        return np.stack([_encode(own, common, row) for row in value])
+    flat = np.asarray(spaces.flatten(own, value))
+    padded = np.zeros(spaces.flatdim(common), np.float32)
+    padded[: flat.size] = flat
+    return padded

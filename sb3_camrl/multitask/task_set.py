@@ -1,0 +1,116 @@
+"""A named, ordered set of tasks."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias, Union
+
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_camrl.multitask import sources
+from sb3_camrl.multitask.env import TaskSetEnv
+from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.spaces import TaskSpaces
+
+Tasks: TypeAlias = Union["TaskSet", TaskSource, Iterable[TaskSource], Mapping[str, TaskSource]]
+
+
+class TaskSet:
+    """Tasks with names, in a fixed order, and with one observation and action space for all.
+
+    :param tasks: A suite's name, one task, a list of tasks, or a mapping from names to tasks.
+        A task is a Gymnasium id, a function that returns an env, or an env.
+    """
+
+    _sources: dict[str, TaskSource]
+    _suite: str | None = None
+    # (envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
+    _make_pooled_env: Callable[[int, int, int | None], VecEnv] | None = None
+
+    def __init__(self, tasks: Tasks) -> None:
+        existing = tasks if isinstance(tasks, TaskSet) else _find_task_set(tasks)
+        if existing is not None:
+            vars(self).update(vars(existing))
+            return
+        self._sources = {}
+        for name, source in _named(tasks):
+            if not isinstance(name, str) or not name:
+                raise TypeError(f"A task's name must be a non-empty string, not {name!r}.")
+            if name in self._sources:
+                raise ValueError(f"Two tasks are named {name!r}. Pass a mapping with a different name for each.")
+            sources.check_source(name, source)
+            for other_name, other in self._sources.items():
+                if isinstance(source, gym.Env) and source is other:
+                    raise ValueError(f"Tasks {other_name!r} and {name!r} are the same env object. Make one for each.")
+            self._sources[name] = source
+        if not self._sources:
+            raise ValueError("No tasks were given. Pass a suite's name, a list of Gymnasium ids, or a mapping.")
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def __repr__(self) -> str:
+        return f"TaskSet({self._suite or self.names!r})"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._sources)
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        """The observation space that every task's network sees."""
+        return self._spaces.observation
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """The action space that every task's network acts in."""
+        return self._spaces.action
+
+    def make_task(self, name: str, render_mode: str | None = None) -> gym.Env:
+        """A new env of one task, with that task's own spaces."""
+        if name not in self._sources:
+            self._spaces.index(name)
+        return sources.make_env(name, self._sources[name], render_mode)
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env:
+        """A new env that plays the tasks in turn, one per episode, for ``EvalCallback`` and ``make_vec_env``."""
+        return TaskSetEnv(self, render_mode)
+
+    @cached_property
+    def _spaces(self) -> TaskSpaces:
+        observations, actions = {}, {}
+        for name, source in self._sources.items():
+            env = source if isinstance(source, gym.Env) else self.make_task(name)
+            if isinstance(env.unwrapped, TaskSetEnv):
+                raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
+            observations[name], actions[name] = env.observation_space, env.action_space
+            if env is not source:
+                env.close()
+        return TaskSpaces.unify(observations, actions)
+
+
+def _named(tasks: Any) -> list[tuple[str, TaskSource]]:
+    if isinstance(tasks, Mapping):
+        return list(tasks.items())
+    if isinstance(tasks, set | frozenset):
+        raise TypeError("Tasks need a fixed order. Pass a list, not a set.")
+    listed = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
+    return [(sources.default_name(source), source) for source in listed if source is not None]
+
+
+def _find_task_set(tasks: object) -> TaskSet | None:
+    """The set behind a suite's name or a task-set env."""
+    if isinstance(tasks, str):
+        spec = gym.registry.get(tasks) or gym.registry.get(f"{tasks}-v0")
+        if spec is None or not str(spec.entry_point).startswith("sb3_camrl.suites"):
+            return None
+        tasks = spec.make()
+    if not isinstance(tasks, gym.Env) or not isinstance(tasks.unwrapped, TaskSetEnv):
+        return None
+    if tasks is not tasks.unwrapped:
+        raise ValueError(
+            "One task-set env cannot train all tasks at once, and its wrappers cannot be copied. "
+            "Pass a VecEnv of such envs (see make_vec_env), with num_envs a multiple of the number of tasks."
+        )
+    return tasks.unwrapped.task_set

@@ -1,0 +1,18 @@
+"""The built-in task sets. Each module imports its simulator only when its suite is made."""
+
+import gymnasium as gym
+
+# RL Zoo samples actions in evaluation when the entry point contains "minigrid", which these suites need.
+SUITES = {
+    "MT10-v0": "metaworld:mt10",
+    "PendulumFamily-v0": "pendulum:family",
+    "PendulumConflict-v0": "pendulum:conflict",
+    "MiniGridLadder-v0": "minigrid:ladder",
+    "MiniGridRemapped-v0": "minigrid:remapped",
+    "MiniGridDecoy-v0": "minigrid:decoy",
+}
+
+
+def register_suites() -> None:
+    for suite, entry_point in SUITES.items():
+        gym.register(suite, f"{__name__}.{entry_point}", order_enforce=False, disable_env_checker=True)

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+METAWORLD = ["metaworld>=3.1,<4"]
+MINIGRID = ["minigrid>=3.0"]
+# rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
+ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
+CHECKS = ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "types-PyYAML", "build"]
+
+setup(
+    name="sb3_camrl",
+    version="0.1.0",
+    description="Multi-task reinforcement learning for Stable-Baselines3, built around CAMRL",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["sb3_camrl*"]), "sb3_camrl.hyperparams"],
+    package_dir={"sb3_camrl.hyperparams": "zoo/hyperparams"},
+    package_data={"sb3_camrl": ["py.typed"], "sb3_camrl.hyperparams": ["*.yml"]},
+    install_requires=[
+        "stable-baselines3>=2.9,<3",
+        "sb3-contrib>=2.9,<3",
+        "torch>=2.8",
+        "gymnasium>=1.1",
+        "numpy>=2",
+        "scipy",
+        "cloudpickle",
+        "pyyaml",
+        "rich",
+        "tqdm",
+    ],
+    extras_require={
+        "metaworld": METAWORLD,
+        "minigrid": MINIGRID,
+        "atari": ["ale-py>=0.12", "opencv-python-headless"],
+        "fast": ["envpool>=1.2"],
+        "zoo": ZOO,
+        "dev": METAWORLD + MINIGRID + ZOO + CHECKS,
+    },
+    entry_points={"console_scripts": ["sb3-camrl = sb3_camrl.cli.main:main"]},
+)

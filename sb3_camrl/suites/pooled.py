@@ -50,6 +50,7 @@ class PooledEnv(VecEnv):
         super().__init__(n_slots, task_set._spaces.env_observation_space(), task_set.action_space)
         self._one_hots = np.tile(np.eye(len(tasks), dtype=np.float32), (envs_per_task, 1))
         self._shape = (n_slots, *(task_set.observation_space.shape or ()))
+        self._action_type = self._pools[0].spec.action_array_spec["action"].dtype
         self._succeeded = np.zeros(n_slots, bool)
 
     def _slots(self, task: int) -> slice:
@@ -64,7 +65,9 @@ class PooledEnv(VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         for index, (task, pool) in enumerate(zip(self._tasks, self._pools, strict=True)):
-            pool.send(task.act(actions[self._slots(index)]))
+            own_actions = np.ascontiguousarray(task.act(actions[self._slots(index)]), self._action_type)
+            # Naming the ids spares envpool working them out, which takes as long as a MiniGrid step.
+            pool.send({"action": own_actions, "env_id": pool.all_env_ids, "players.env_id": pool.all_env_ids})
 
     def step_wait(self) -> VecEnvStepReturn:
         observations = np.empty(self._shape, np.float32)

@@ -12,7 +12,8 @@ from sb3_camrl.curriculum.pulls import Pulls
 from sb3_camrl.learners.engine import Decision, Learners, OnPolicyEngine, PullMode, enough_rows, minibatches
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters
 from sb3_camrl.learners.stacked.base import StackedEngine
-from sb3_camrl.learners.stacked.mlp import RowGroups, StackedMlp, layer_sizes
+from sb3_camrl.learners.stacked.mlp import StackedMlp, layer_sizes
+from sb3_camrl.learners.stacked.row_groups import RowGroups
 from sb3_camrl.learners.stacked.storage import TrainedStack
 
 _LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2

@@ -4,7 +4,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.engine import Engine, Learners, PullMode
-from sb3_camrl.learners.stacked.mlp import RowGroups
+from sb3_camrl.learners.stacked.row_groups import RowGroups
 from sb3_camrl.learners.stacked.storage import TrainedStack, WeightStack
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch as th
 from torch import nn
 
@@ -16,10 +15,15 @@ class Activation(NamedTuple):
     backward: Callable[[th.Tensor, th.Tensor], Any]
 
 
+def _tanh_(values: th.Tensor) -> th.Tensor:
+    """Through the sigmoid, whose CPU kernel is three times as fast as tanh's."""
+    return values.mul_(2).sigmoid_().mul_(2).sub_(1)
+
+
 _aten = th.ops.aten
 ACTIVATIONS: dict[Any, Activation] = {
     nn.ReLU: Activation(th.relu_, lambda grad, out: _aten.threshold_backward.grad_input(grad, out, 0, grad_input=grad)),
-    nn.Tanh: Activation(th.tanh_, lambda grad, out: _aten.tanh_backward.grad_input(grad, out, grad_input=grad)),
+    nn.Tanh: Activation(_tanh_, lambda grad, out: _aten.tanh_backward.grad_input(grad, out, grad_input=grad)),
 }
 
 
@@ -38,6 +42,33 @@ def _layer_views(rows: th.Tensor, sizes: list[int]) -> list[tuple[th.Tensor, th.
     return views
 
 
+def _is_narrow(n_rows: int, n_columns: int) -> bool:
+    """CPU matrix products are several times slower when the result's rows are short and no multiple of 16."""
+    return n_columns % 16 != 0 and n_columns < n_rows
+
+
+def _product_buffer(like: th.Tensor, n_rows: int, n_columns: int) -> th.Tensor:
+    """(N, rows, columns), stored transposed if that is the faster way to write it."""
+    if _is_narrow(n_rows, n_columns):
+        return like.new_empty(len(like), n_columns, n_rows).mT
+    return like.new_empty(len(like), n_rows, n_columns)
+
+
+def _multiply(left: th.Tensor, right: th.Tensor, out: th.Tensor) -> th.Tensor:
+    if out.stride(2) == 1 and out.shape[2] > 1:
+        return th.bmm(left, right, out=out)
+    th.bmm(right.mT, left.mT, out=out.mT)
+    return out
+
+
+class _Pass:
+    """The buffers for one batch size."""
+
+    def __init__(self, layers: list[tuple[th.Tensor, th.Tensor]], batch_size: int) -> None:
+        self.outputs = [_product_buffer(bias, batch_size, bias.shape[2]) for _, bias in layers]
+        self.gradients = [th.empty_like(output) for output in self.outputs[:-1]]
+
+
 class StackedMlp:
     """Tensors are (N, batch, features). An output is only valid until the next pass with that batch size.
 
@@ -48,33 +79,31 @@ class StackedMlp:
     def __init__(self, weights: th.Tensor, gradients: th.Tensor | None, sizes: list[int], activation: Any) -> None:
         self.n_parameters = sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
         self._layers = _layer_views(weights, sizes)
-        self._transposed = [weight.mT for weight, _ in self._layers]
         self._gradients = [] if gradients is None else _layer_views(gradients, sizes)
+        self._products = [_product_buffer(weights, *weight.shape[1:]) for weight, _ in self._gradients]
         self._activation = ACTIVATIONS[activation]
-        self._workspaces: dict[tuple[str, int], list[th.Tensor]] = {}
+        self._passes: dict[int, _Pass] = {}
         self._inputs: list[th.Tensor] = []
 
-    def _workspace(self, purpose: str, batch_size: int) -> list[th.Tensor]:
-        if (purpose, batch_size) not in self._workspaces:
-            buffers = [bias.new_empty(len(bias), batch_size, bias.shape[2]) for _, bias in self._layers]
-            self._workspaces[purpose, batch_size] = buffers
-        return self._workspaces[purpose, batch_size]
-
     def __call__(self, inputs: th.Tensor) -> th.Tensor:
-        outputs = self._workspace("forward", inputs.shape[1])
+        batch_size = inputs.shape[1]
+        if batch_size not in self._passes:
+            self._passes[batch_size] = _Pass(self._layers, batch_size)
+        outputs = self._passes[batch_size].outputs
         self._inputs = [inputs, *outputs[:-1]]
-        for (_, bias), weight, source, output in zip(
-            self._layers, self._transposed, self._inputs, outputs, strict=True
-        ):
-            th.baddbmm(bias, source, weight, out=output)
+        for (weight, bias), source, output in zip(self._layers, self._inputs, outputs, strict=True):
+            _multiply(source, weight.mT, output).add_(bias)
             if output is not outputs[-1]:
                 self._activation.forward(output)
         return outputs[-1]
 
     def _propagate(self, gradient: th.Tensor, layer: int) -> th.Tensor:
         """From the gradient at a layer's output to that at the layer before, ahead of its activation."""
-        earlier = self._workspace("backward", gradient.shape[1])[layer - 1]
-        th.bmm(gradient, self._layers[layer][0], out=earlier)
+        earlier, weight = self._passes[gradient.shape[1]].gradients[layer - 1], self._layers[layer][0]
+        if weight.shape[1] == 1:
+            th.mul(gradient, weight, out=earlier)
+        else:
+            _multiply(gradient, weight, earlier)
         self._activation.backward(earlier, self._inputs[layer])
         return earlier
 
@@ -82,36 +111,13 @@ class StackedMlp:
         """Write the weights' gradients, given that of the last pass's output."""
         for layer in reversed(range(len(self._layers))):
             weight_gradient, bias_gradient = self._gradients[layer]
-            th.bmm(gradient.mT, self._inputs[layer], out=weight_gradient)
+            weight_gradient.copy_(_multiply(gradient.mT, self._inputs[layer], self._products[layer]))
             th.sum(gradient, dim=1, keepdim=True, out=bias_gradient)
             if layer:
                 gradient = self._propagate(gradient, layer)
 
     def input_gradient(self, gradient: th.Tensor, columns: slice) -> th.Tensor:
-        """The gradient at some columns of the last pass's input. The weights' gradients are left alone."""
+        """The gradient at a few columns of the last pass's input. The weights' gradients are left alone."""
         for layer in range(len(self._layers) - 1, 0, -1):
             gradient = self._propagate(gradient, layer)
-        return th.bmm(gradient, self._layers[0][0][:, :, columns])
-
-
-class RowGroups:
-    """Deals rows to the networks that should see them, as a zero-padded batch, and collects the results."""
-
-    def __init__(self, owners: np.ndarray, n_networks: int, device: th.device) -> None:
-        self.owners = owners.copy()
-        by_owner = np.argsort(owners, kind="stable")
-        counts = np.bincount(owners, minlength=n_networks)
-        place = np.empty_like(owners)
-        place[by_owner] = np.arange(len(owners)) - np.repeat(counts.cumsum() - counts, counts)
-        self._shape = (n_networks, int(counts.max()))
-        self._index = owners * self._shape[1] + place
-        self._device = device
-        self._tensor_index = th.as_tensor(self._index, device=device)
-
-    def deal(self, rows: np.ndarray) -> th.Tensor:
-        batch = np.zeros((self._shape[0] * self._shape[1], rows[0].size), np.float32)
-        batch[self._index] = rows.reshape(len(rows), -1)
-        return th.as_tensor(batch.reshape(*self._shape, -1), device=self._device)
-
-    def collect(self, batch: th.Tensor) -> th.Tensor:
-        return batch.flatten(0, 1).index_select(0, self._tensor_index)
+        return th.bmm(self._layers[0][0][:, :, columns].mT, gradient.mT).mT

@@ -43,7 +43,7 @@ class SquashedSample(NamedTuple):
         at_actions = at_actions.addcdiv(self.actions * at_log_probs, self.squash_slope + _SQUASH_EPSILON, value=2)
         at_mean = at_actions.mul_(self.squash_slope)
         at_log_std = (at_mean * self.spread).sub_(at_log_probs).mul_(self.std_is_free)
-        return th.cat([at_mean, at_log_std], dim=-1)
+        return th.cat([at_mean.mT, at_log_std.mT], dim=1).mT
 
 
 def _actor_layout(actor: Any) -> list[th.nn.Parameter]:
@@ -81,6 +81,7 @@ class StackedSac(StackedEngine, OffPolicyEngine):
             self._critics.weights.view(by_critic), self._critics.gradients.view(by_critic), sizes, activation
         )
         self._target = StackedMlp(self._targets.weights.view(by_critic), None, sizes, activation)
+        self._critic_inputs = th.empty(len(models), self._n_critics, first.batch_size, sizes[0], device=self.device)
 
     def act(self, observations: Any, players: np.ndarray) -> Decision:
         groups, policy = self.groups(players), self.models[0].policy
@@ -97,7 +98,9 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         self.update_learning_rate()
         totals = th.zeros(3, len(self.models), device=self.device)
         for step in range(gradient_steps):
-            noise = th.randn(2, len(self.models), first.batch_size, self._action_size, device=self.device)
+            noise = th.randn(
+                2, len(self.models), self._action_size, first.batch_size, device=self.device
+            ).mT  # as the heads are stored
             totals += self.gradient_step(self.replay.sample(first.batch_size), noise[0], noise[1])
             if step % first.target_update_interval == 0:
                 self._targets.weights.lerp_(self._critics.weights, first.tau)
@@ -115,14 +118,15 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         critic_loss = self._update_critics(batch, self._soft_targets(batch, next_noise, temperature))
         sample = SquashedSample.draw(self._actor(batch.observations), noise)
         self._update_temperatures(sample.log_probs)
-        actor_loss = self._update_actors(batch.observations, sample, temperature)
+        actor_loss = self._update_actors(sample, temperature)
         return th.stack([temperature.flatten(), critic_loss, actor_loss])
 
-    def _q_values(self, critic: StackedMlp, observations: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        """(T, critics, batch, 1)"""
-        shape = (-1, self._n_critics, -1, -1)
-        inputs = th.cat([observations[:, None].expand(shape), actions[:, None].expand(shape)], dim=-1)
-        return critic(inputs.flatten(0, 1)).unflatten(0, (-1, self._n_critics))
+    def _q_values(self, critic: StackedMlp, observations: th.Tensor | None, actions: th.Tensor) -> th.Tensor:
+        """(T, critics, batch, 1). Without observations, those of the last call stay."""
+        if observations is not None:
+            self._critic_inputs[..., : -self._action_size] = observations[:, None]
+        self._critic_inputs[..., -self._action_size :] = actions[:, None]
+        return critic(self._critic_inputs.flatten(0, 1)).unflatten(0, (-1, self._n_critics))
 
     def _soft_targets(self, batch: ReplayBatch, noise: th.Tensor, temperature: th.Tensor) -> th.Tensor:
         """r + gamma (min Q'(s', a') - alpha log pi(a'|s'))"""
@@ -144,10 +148,10 @@ class StackedSac(StackedEngine, OffPolicyEngine):
             th.neg(log_probs.mean(dim=1) + self.models[0].target_entropy, out=self._log_temperatures.gradients)
             self._log_temperatures.step()
 
-    def _update_actors(self, observations: th.Tensor, sample: SquashedSample, temperature: th.Tensor) -> th.Tensor:
+    def _update_actors(self, sample: SquashedSample, temperature: th.Tensor) -> th.Tensor:
         """Minimise the mean of alpha log pi(a|s) - min Q(s, a)."""
-        batch_size = observations.shape[1]
-        q_values = self._q_values(self._critic, observations, sample.actions)
+        batch_size = sample.actions.shape[1]
+        q_values = self._q_values(self._critic, None, sample.actions)
         lowest, which = q_values.min(dim=1, keepdim=True)
         at_q_values = th.zeros_like(q_values).scatter_(1, which, -1 / batch_size)
         at_actions = self._critic.input_gradient(at_q_values.flatten(0, 1), slice(-self._action_size, None))

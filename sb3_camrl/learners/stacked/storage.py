@@ -48,6 +48,12 @@ class TrainedStack(WeightStack):
             options |= {"fused": True, "foreach": False}
         optimizer_class: Any = type(optimizers[0])
         self._optimizer = optimizer_class([{"params": self._rows, **options}], lr=options["lr"])
+        self._plain_adam = (
+            optimizer_class is th.optim.Adam
+            and options["fused"]
+            and not (options["amsgrad"] or options["decoupled_weight_decay"])
+        )
+        self._one = self.weights.new_ones(())
         self._unshared = set(range(len(parameters)))  # tasks whose optimizer has no state to share yet
         for task, (row, optimizer) in enumerate(zip(parameters, optimizers, strict=True)):
             self._rows[task].grad = self._gradient_rows[task]
@@ -55,7 +61,7 @@ class TrainedStack(WeightStack):
             if all(states):
                 self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in states[0]}  # type: ignore[union-attr]
         self._share_state()
-        self._pull: tuple[th.Tensor, th.Tensor, int] | None = None
+        self._pull: tuple[th.Tensor, th.Tensor, th.Tensor] | None = None
 
     def _joined(self, key: str, states: list[Any]) -> Any:
         if key != "step":
@@ -88,23 +94,39 @@ class TrainedStack(WeightStack):
         if pulls is not None and pulls.strength.any():
             pulled = self.weights[:, :n_columns]
             anchors = th.as_tensor(pulls.mixing.T).to(pulled) @ pulled
-            self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), pulled.shape[1]
+            self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), th.empty_like(anchors)
 
     def step(self, max_norm: float | None = None, active: np.ndarray | None = None) -> None:
         """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks (by default all)."""
         if self._pull is not None:
-            anchors, slope, n_columns = self._pull
-            self.gradients[:, :n_columns].addcmul_(self.weights[:, :n_columns] - anchors, slope)
+            anchors, slope, offsets = self._pull
+            pulled = slice(anchors.shape[1])
+            self.gradients[:, pulled].addcmul_(th.sub(self.weights[:, pulled], anchors, out=offsets), slope)
         if max_norm is not None:
             norms = th.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
             self.gradients.mul_((max_norm / (norms + 1e-6)).clamp_(max=1.0))
         resting: list[int] = [] if active is None else np.flatnonzero(~active).tolist()
+        if self._plain_adam and not resting and not self._unshared:
+            self._step_adam()
+            return
         for task in resting:
             self._rows[task].grad = None
         self._optimizer.step()
         for task in resting:
             self._rows[task].grad = self._gradient_rows[task]
         self._share_state()
+
+    def _step_adam(self) -> None:
+        """The kernel that ``Adam.step`` ends in. On small networks the way there costs more than the kernel."""
+        options = self._optimizer.param_groups[0]
+        states = [self._optimizer.state[row] for row in self._rows]
+        means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        th._foreach_add_(steps, self._one, alpha=1.0)
+        beta1, beta2 = options["betas"]
+        constants = {key: options[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        th._fused_adam_(
+            self._rows, self._gradient_rows, means, squares, [], steps, beta1=beta1, beta2=beta2, **constants
+        )
 
     def release(self) -> None:
         super().release()

@@ -50,9 +50,8 @@ def race(title: str, unit: str, contenders: dict[str, Callable[[], Workload]], r
         pipes[name].recv()
     turns = [{name: ask(pipe, True) for name, pipe in pipes.items()} for _ in range(repeats)]
     last = list(contenders)[-1]
-    print(
-        f"\n{title}\n\n| | ms per {unit} | per second | time over the last row's (range) | peak MB |\n|---|---|---|---|---|"
-    )
+    print(f"\n{title}\n\n| | ms per {unit} | per second | time over the last row's (range) | peak MB |")
+    print("|---" * 5 + "|")
     for name, pipe in pipes.items():
         seconds = statistics.median(turn[name] for turn in turns)
         ratios = [turn[name] / turn[last] for turn in turns]

@@ -63,7 +63,9 @@ class Collector(ABC, Generic[EngineKind]):
 
     def _resample_sde_noise(self, step: int) -> None:
         for model in self.models:
-            if model.use_sde and (step == 0 or (model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0)):
+            if model.use_sde and step == 0:
+                model.policy.reset_noise(model.n_envs)
+            if model.use_sde and model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0:  # as SB3, even at 0
                 model.policy.reset_noise(model.n_envs)
 
     def _step(

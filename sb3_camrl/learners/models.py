@@ -22,6 +22,7 @@ from sb3_camrl.multitask.checks import check_count, nearest
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"SAC": SAC, "A2C": A2C, "PPO": PPO}
 _SET_BY_US = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"}
+_FRACTIONS = ("gamma", "tau", "gae_lambda")
 _COUNTS = ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval")
 
 
@@ -73,6 +74,10 @@ class LearnerSpec:
                 raise ValueError(f"Unknown setting {name!r} for per-task {algo_class.__name__} models.{hint}")
             if isinstance(value, str) and isinstance(defaults[name], Real):
                 raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
+            if name in _FRACTIONS and not (isinstance(value, Real) and 0 <= float(value) <= 1):
+                raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
+            if name == "learning_rate" and not callable(value) and not (isinstance(value, Real) and float(value) >= 0):
+                raise ValueError(f"learning_rate must be a schedule or a number of at least 0, not {value!r}.")
             if name in _COUNTS:
                 check_count(name, value)
         if "train_freq" in kwargs:

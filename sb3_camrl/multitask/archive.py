@@ -89,9 +89,11 @@ def read_archive(file: File, suffix: str = ".zip") -> Archive:
                     return value
                 return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)
 
-            header = json.loads(entries.read(_MANIFEST)) if _MANIFEST in entries.namelist() else {}
+            if "_stable_baselines3_version" in entries.namelist():
+                raise ValueError(f"{source} was not saved by sb3_camrl. Load it with its SB3 class, as an export.")
+            header = json.loads(entries.read(_MANIFEST))
             if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
-                raise ValueError(f"{source} was not saved by sb3_camrl. An exported model loads with its SB3 class.")
+                raise ValueError(f"{source} was not saved by sb3_camrl.")
             if header["version"] > FORMAT_VERSION:
                 raise ValueError(
                     f"{source} has format version {header['version']}, and this release reads up to "
@@ -100,4 +102,4 @@ def read_archive(file: File, suffix: str = ".zip") -> Archive:
             state = json.loads(entries.read(_MANIFEST), object_hook=load_array)["state"]
             return Archive(state, {name: entries.read(name) for name in header["blobs"]})
     except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, KeyError, EOFError, NotImplementedError) as error:
-        raise ValueError(f"{source} is damaged, cut off or not a zip file: {error}") from error
+        raise ValueError(f"{source} is damaged, cut off or not a file of sb3_camrl: {error}") from error

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import math
+import re
 from collections.abc import Iterable
 from numbers import Integral, Real
 from types import ModuleType
@@ -12,6 +13,7 @@ from typing import Any
 def nearest(word: object, known: Iterable[str]) -> str:
     """A sentence that suggests the closest of ``known``, or nothing if none is close."""
     by_lower_case = {name.lower(): name for name in known}
+    by_lower_case |= {re.sub(r"-v\d+$", "", lower): name for lower, name in by_lower_case.items()}  # ids, unversioned
     matches = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[matches[0]]!r}?" if matches else ""
 

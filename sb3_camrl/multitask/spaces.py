@@ -152,11 +152,12 @@ def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
 
 
 def _encode(own: spaces.Space, common: spaces.Space, value: Any) -> np.ndarray:
+    batched = own.shape is not None and np.shape(value) != own.shape
+    if batched and np.shape(value)[1:] != own.shape and not is_image_space(own):  # SB3 checks and transposes images
+        raise ValueError(f"Expected an observation of shape {own.shape}, or a batch, not {np.shape(value)}.")
     if type(own) is type(common) and own.shape == common.shape:
         return np.asarray(value, dtype=common.dtype)
-    if own.shape is not None and np.shape(value) != own.shape:
-        if np.shape(value)[1:] != own.shape:
-            raise ValueError(f"Expected an observation of shape {own.shape}, or a batch, not {np.shape(value)}.")
+    if batched:
         return np.stack([_encode(own, common, row) for row in value])
     flat = np.asarray(spaces.flatten(own, value))
     padded = np.zeros(spaces.flatdim(common), np.float32)

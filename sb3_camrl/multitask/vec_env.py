@@ -1,5 +1,7 @@
 """Vectorised task-set envs. In a training env, slot ``i`` always plays task ``i mod T``."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -128,9 +130,15 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
     spec = first_spec(env)
     name = spec.id if spec else "task"
     task_spaces = TaskSpaces.unify({name: env.observation_space}, {name: env.action_space})
-    # A spec rebuilds the env alone, so it only stands for the task if no vectorised wrapper changes it.
-    remakeable = spec is not None and spec.id in gym.registry and env is env.unwrapped
-    return SingleTask(env, task_spaces), TaskSet({name: partial(gym.make, spec)}) if remakeable else None, task_spaces
+    factory = _factory_from_spec(spec) if spec and env is env.unwrapped else None  # a spec omits VecEnv wrappers
+    return SingleTask(env, task_spaces), TaskSet({name: factory}) if factory else None, task_spaces
+
+
+def _factory_from_spec(spec: Any) -> Callable[[], gym.Env] | None:
+    wrappers = tuple(wrapper for wrapper in spec.additional_wrappers if wrapper.name != Monitor.__name__)
+    if spec.entry_point is None or any(wrapper.kwargs is None for wrapper in wrappers):
+        return None
+    return partial(gym.make, replace(spec, additional_wrappers=wrappers))
 
 
 def first_spec(env: VecEnv) -> Any:

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test
+
+demo: .venv/.demo
+	$(BIN)/sb3-camrl demo
+
+test: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# torch goes in first, so that no other package pulls in a different build of it.
+.venv/.torch: constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) torch==2.13.0
+	touch $@
+
+.venv/.demo: .venv/.torch setup.py
+	$(INSTALL) --editable '.[minigrid]'
+	touch $@
+
+.venv/.test: .venv/.torch setup.py
+	$(INSTALL) --editable '.[dev,fast]'
+	touch $@

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+import torch as th
+from hypothesis import settings
+
+# Test workers share the cores, and so do the processes that they start.
+os.environ["OMP_NUM_THREADS"] = "1"
+th.set_num_threads(1)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

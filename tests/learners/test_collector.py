@@ -1,0 +1,149 @@
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import stable_baselines3
+import torch as th
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_camrl import CAMRL, Independent
+from sb3_camrl.learners.stock import StockEngine
+from tests.toys import ALGOS, SMALL, Aim, small, weights
+
+
+@pytest.mark.parametrize("cls", [Independent, CAMRL])
+@pytest.mark.parametrize(
+    ("algo", "env_id", "n_envs", "extra"),
+    [
+        ("SAC", "Pendulum-v1", 1, {}),
+        (
+            "SAC",
+            "Pendulum-v1",
+            2,
+            {"n_steps": 3, "action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))},
+        ),
+        ("SAC", "Pendulum-v1", 1, {"use_sde": True, "sde_sample_freq": 2, "train_freq": 3, "gradient_steps": -1}),
+        ("A2C", "CartPole-v1", 2, {}),
+        ("A2C", "Pendulum-v1", 1, {"use_sde": True}),
+        ("PPO", "CartPole-v1", 1, {}),
+        ("PPO", "Pendulum-v1", 2, {}),
+    ],
+)
+def test_one_task_reproduces_stock_learn(cls, algo, env_id, n_envs, extra):
+    make = partial(gym.make, env_id, max_episode_steps=17)
+    settings = SMALL[algo] | extra | {"seed": 3, "device": "cpu", "learning_rate": LinearSchedule(1e-3, 0, 1)}
+    ours = cls(make, algo, envs_per_task=n_envs, engine="sb3", policy_kwargs={"net_arch": [8]}, **settings).learn(120)
+    stock_class = getattr(stable_baselines3, algo)
+    stock = stock_class("MlpPolicy", make_vec_env(make, n_envs), policy_kwargs={"net_arch": [8]}, **settings).learn(120)
+    # Values at a time limit come from one batch here and from single rows in SB3, which can round differently.
+    tolerance = 1e-6 if algo != "SAC" and n_envs > 1 else 0
+    th.testing.assert_close(weights(ours)[0], weights(stock), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("engine", ["sb3", "stacked"])
+@pytest.mark.parametrize("algo", ALGOS)
+def test_camrl_without_pulls_and_probes_is_independent(algo, engine):
+    transfer_off = small(algo, engine=engine, pull_strength=0, probe_share=0).learn(600)
+    independent = small(algo, cls=Independent, engine=engine).learn(600)
+    assert th.equal(weights(transfer_off), weights(independent))
+    assert not th.equal(weights(small(algo, engine=engine, probe_share=0).learn(600)), weights(independent))
+
+
+@pytest.mark.parametrize("engine", ["sb3", "stacked"])
+@pytest.mark.parametrize("algo", ALGOS)
+def test_one_seed_gives_one_run(algo, engine):
+    first, again, other = (small(algo, engine=engine, seed=seed).learn(600) for seed in (1, 1, 2))
+    assert th.equal(weights(first), weights(again)) and np.array_equal(first.transfer_matrix, again.transfer_matrix)
+    assert not th.equal(weights(first), weights(other))
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_num_timesteps_is_what_the_envs_counted_probes_included(algo):
+    made = []
+
+    def make():
+        made.append(Aim())
+        return made[-1]
+
+    model = small(algo, {"a": make, "b": make, "c": make}, envs_per_task=2).learn(3000)
+    assert model.num_timesteps == sum(env.steps_taken for env in made) == 3000
+    assert 0.07 < model._probes.probe_steps / 3000 < 0.11
+
+
+@pytest.mark.parametrize("engine", ["sb3", "stacked"])
+def test_probes_are_played_by_the_source_and_kept_from_the_targets_statistics(engine):
+    task = partial(Aim, actions=gym.spaces.Discrete(3))
+    model = small("PPO", {"a": task, "b": task}, engine=engine, learning_rate=0.0, probe_share=0.3, envs_per_task=2)
+    for action, each in zip((0, 2), model.models.values(), strict=True):  # action 2 is never rewarded
+        each.policy.action_net.bias.data[action] = 100
+    seen = set()
+
+    def watch(local, _):
+        seen.update(zip(model._probes.tasks, model._probes.players, local["actions"], strict=True))
+        return True
+
+    model.learn(1600, watch)
+    assert seen == {(0, 0, 0), (0, 1, 2), (1, 0, 0), (1, 1, 2)}
+    assert model._coordinator.evidence.own_return[1] == 0 < model._coordinator.evidence.leads()[0, 1]
+    assert {episode.total_reward for episode in model._episodes._recent[1]} == {0}
+
+
+@pytest.mark.parametrize("engine", ["sb3", "stacked"])
+@pytest.mark.parametrize("algo", ["A2C", "PPO"])
+def test_on_policy_learners_do_not_learn_from_probes(algo, engine):
+    def run(poison):
+        model = small(algo, engine=engine, envs_per_task=2, probe_share=0.3, use_planner=True, pull_strength=0)
+
+        def spoil(local, _):
+            local["rewards"][model._probes.players != model._probes.tasks] += poison
+            return True
+
+        return model.learn(1200, spoil)
+
+    clean, poisoned = run(0), run(1000)
+    assert clean._probes.probe_steps > 100
+    assert th.equal(weights(clean), weights(poisoned))
+
+
+@pytest.mark.parametrize("schedule", ["sequential", "lockstep"])
+def test_anchors_are_fresh_only_in_the_sequential_schedule(schedule, monkeypatch):
+    from sb3_camrl.curriculum.pulls import Pulls
+    from sb3_camrl.learners import stock
+
+    model = small("SAC", schedule=schedule, engine="sb3", pull_critic=False).learn(150)
+    anchors, penalty = [], stock.pull_penalty
+    monkeypatch.setattr(stock, "pull_penalty", lambda *args: anchors.append(args[1]) or penalty(*args))
+
+    def teacher():
+        return th.nn.utils.parameters_to_vector(model.models["c"].actor.parameters())
+
+    engine, before = StockEngine(model._learners, model._pull_mode), teacher()
+    engine.set_pulls(Pulls(np.array([2, 0, 1]), np.array([[0, 0, 0], [0, 0, 0], [1.0, 0, 0]]), np.array([1.0, 0, 0])))
+    engine.update_from_replay(2)
+    assert not th.equal(before, teacher())
+    th.testing.assert_close(anchors, [teacher() if schedule == "sequential" else before], rtol=0, atol=0)
+
+
+def test_schedules_span_the_whole_run_and_never_go_negative():
+    progress = []
+    small("PPO", learning_rate=lambda left: progress.append(left) or 1e-3 * left, engine="sb3").learn(250)
+    assert sorted(set(progress), reverse=True) == pytest.approx([1, 0.76, 0.52, 0.28, 0.04, 0])
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("broken", ["reward", "observation"])
+def test_a_nan_stops_training_before_it_spreads(algo, broken):
+    def faulty():
+        env = Aim()
+        spoil = lambda value: value * np.nan if env.steps_taken == 100 else value  # noqa: E731
+        if broken == "reward":
+            return gym.wrappers.TransformReward(env, spoil)
+        return gym.wrappers.TransformObservation(env, spoil, env.observation_space)
+
+    model = small(algo, {"good": Aim, "bad": faulty}, normalize_obs=True)
+    with pytest.raises(FloatingPointError, match=r"'bad'.* step 200"):
+        model.learn(600)
+    assert weights(model).isfinite().all() and np.isfinite(model.predict(np.zeros(2), task="good")[0]).all()

@@ -1,0 +1,111 @@
+import io
+import json
+import os
+import threading
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import A2C
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_camrl import CAMRL, Independent, TaskSet
+from tests.toys import ALGOS, Aim, aims, small, weights
+
+
+@pytest.mark.parametrize("cls", [CAMRL, Independent])
+@pytest.mark.parametrize("algo", ALGOS)
+def test_everything_comes_back_and_trains_on(algo, cls):
+    model = small(algo, cls=cls, normalize_obs=True, reward_scale="auto", learning_rate=lambda _: np.float64(1e-3))
+    model.learn(600).save("lam0.5")
+    loaded = cls.load("lam0.5", device="cpu")
+    assert os.listdir() == ["lam0.5.zip"]
+    assert th.equal(weights(loaded), weights(model))
+    np.testing.assert_equal(loaded._state(), model._state())
+    assert loaded.evaluate(2) == model.evaluate(2)
+    assert loaded.learn(120, reset_num_timesteps=False).num_timesteps == 720
+
+
+def test_load_changes_settings_and_takes_streams_and_any_number_of_envs():
+    stream = io.BytesIO()
+    small("SAC", priors=[1, 2, 3], preset="paper").save(stream)
+    env = make_vec_env(TaskSet(aims()).make_env, 2)
+    loaded = CAMRL.load(stream, env, custom_objects={"batch_size": 7}, gamma=0.5, radius=0.2)
+    assert (loaded.models["a"].batch_size, loaded.models["a"].gamma) == (7, 0.5)
+    assert (loaded._coordinator.settings.radius, loaded._coordinator.settings.anchor) == (0.2, "sum")
+    assert loaded.replay_buffer is None and loaded.predict(env.reset())[0].shape == (2, 1)
+    with pytest.raises(ValueError, match="multiple of 3"):
+        loaded.learn(10)
+
+
+def test_tasks_that_cannot_be_stored_are_given_again():
+    lock = threading.Lock()
+    tasks = {"locked": lambda: lock and Aim(), "plain": Aim}
+    small("A2C", tasks).save("model")
+    loaded = CAMRL.load("model")
+    assert loaded.get_env() is None and loaded.predict(np.zeros(2), task="locked")[0].shape == (1,)
+    with pytest.raises(ValueError, match=r"load\(path, tasks="):
+        loaded.learn(20)
+    assert CAMRL.load("model", tasks=tasks).learn(20).num_timesteps == 20
+    with pytest.raises(ValueError, match="in this order"):
+        CAMRL.load("model", tasks=dict(reversed(tasks.items())))
+    with pytest.raises(ValueError, match="'plain' had the spaces"):
+        CAMRL.load("model", tasks=tasks | {"plain": lambda: Aim(size=1)})
+
+
+@pytest.mark.parametrize("failure", [OSError("No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file_whole(failure, monkeypatch):
+    model = small("A2C")
+    model.save("model")
+    before, write = Path("model.zip").read_bytes(), zipfile.ZipFile.writestr
+
+    def fail_midway(archive, name, data):
+        if name == "parameters.pth":
+            raise failure
+        write(archive, name, data)
+
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", fail_midway)
+    with pytest.raises(type(failure)):
+        model.learn(30).save("model")
+    assert os.listdir() == ["model.zip"] and Path("model.zip").read_bytes() == before
+
+
+def test_a_folder_of_the_same_name_does_not_hide_the_file():
+    Path("run").mkdir()
+    small("A2C").save("run")
+    assert CAMRL.load("run").task_names == ["a", "b", "c"]
+
+
+def test_bad_files_are_refused_by_name():
+    small("A2C").save("good")
+    content = Path("good.zip").read_bytes()
+    middle = (
+        content.index(b"parameters.pth", content.index(b"spaces.json", content.index(b"settings.json") + 200)) + 999
+    )
+    Path("cut.zip").write_bytes(content[:-100])
+    Path("flipped.zip").write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
+    A2C("MlpPolicy", "CartPole-v1").save("foreign")
+    with zipfile.ZipFile("newer.zip", "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"format": "sb3_camrl", "version": 99}))
+    for name, cause in {"cut": "damaged", "flipped": "damaged", "foreign": "not saved by", "newer": "Upgrade"}.items():
+        with pytest.raises(ValueError, match=f"{name}.zip.*{cause}"):
+            CAMRL.load(name)
+    with pytest.raises(ValueError, match="'camrl', not a model of 'independent'"):
+        Independent.load("good")
+
+
+@pytest.mark.parametrize("buffer_size", [30, 100_000])
+def test_replay_buffers_come_back_without_their_empty_rows(buffer_size):
+    model = small("SAC", buffer_size=buffer_size).learn(150)
+    model.save_replay_buffer("replay")
+    other = small("SAC", buffer_size=buffer_size)
+    other.load_replay_buffer("replay")
+    assert Path("replay.pkl").stat().st_size < 20_000
+    for name, buffer in model.replay_buffer.items():
+        restored = other.replay_buffer[name]
+        assert (restored.pos, restored.full) == (buffer.pos, buffer.full)
+        np.testing.assert_array_equal(restored.next_observations, buffer.next_observations)
+    with pytest.raises(ValueError, match="buffer_size"):
+        small("SAC", buffer_size=20).load_replay_buffer("replay")

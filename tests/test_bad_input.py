@@ -1,0 +1,126 @@
+import sys
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_camrl import CAMRL, Independent, TaskSet
+from tests.toys import Aim, Noise, aims, small
+
+SHARED = Aim()
+
+
+@pytest.mark.parametrize("cls", [CAMRL, Independent])
+@pytest.mark.parametrize(
+    ("tasks", "message"),
+    [
+        (None, "No tasks"),
+        ([], "No tasks"),
+        ({}, "No tasks"),
+        ("MT1O", "'MT1O'.*Did you mean 'MT10-v0'"),
+        ("pendulumfamily", "Did you mean 'PendulumFamily-v0'"),
+        ({"swing": "Pendulm-v1"}, "'swing'.*Did you mean 'Pendulum-v1'"),
+        (["Pendulum-v1", "Pendulum-v1"], "Two tasks are named 'Pendulum-v1'"),
+        (["Pendulum-v1", "CartPole-v1"], "'CartPole-v1' has Discrete.*'Pendulum-v1' has Box"),
+        (["PendulumFamily-v0", "Pendulum-v1"], "'PendulumFamily-v0' is a whole suite"),
+        ({"a": 3}, "Task 'a' must be"),
+        ({1: Aim}, "non-empty string, not 1"),
+        ({"a": lambda: None}, "task 'a' returned None"),
+        ({"a": SHARED, "b": SHARED}, "'a' and 'b' are the same env"),
+        ({"a": lambda: SHARED, "b": lambda: SHARED}, "task 'b' returned an env that is in use"),
+        ({"a": partial(Aim, actions=spaces.Box(-np.inf, np.inf, (1,)))}, "'a' has unbounded actions"),
+        ({"a": partial(Noise, spaces.Text(5))}, "'a' observes Text"),
+        ({"a": Aim, "b": partial(Noise, spaces.Dict(x=spaces.Discrete(2)))}, "same keys.*'a' has no Dict"),
+    ],
+)
+def test_bad_tasks(cls, tasks, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        cls(tasks)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"learning_rte": 0.1}, "'learning_rte'.*Did you mean 'learning_rate'"),
+        ({"algo_kwargs": {"batchsize": 8}}, "'batchsize'.*Did you mean 'batch_size'"),
+        ({"pull_strenght": 0.1}, "Did you mean 'pull_strength'"),
+        ({"policy_kwargs": {"net_arc": [8]}}, "net_arc"),
+        ({"gamma": 0.9, "algo_kwargs": {"gamma": 0.8}}, "gamma.*both"),
+        ({"learning_rate": "1e-3"}, "learning_rate must be a number"),
+        ({"learning_rate": -1.0}, "learning.rate"),
+        ({"gamma": 1.5}, "gamma"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"train_freq": (1, "episode")}, "train_freq must count steps"),
+        ({"algo": "SACC"}, "Did you mean 'SAC'"),
+        ({"algo": DQN}, "algo must be one of"),
+        ({"preset": "papr"}, "Did you mean 'paper'"),
+        ({"engine": "fast"}, "engine must be"),
+        ({"schedule": "random"}, "schedule must be"),
+        ({"probe_share": 1.0}, "probe_share"),
+        ({"pull_strength": float("nan")}, "pull_strength"),
+        ({"envs_per_task": 0}, "envs_per_task"),
+        ({"reward_scale": 0}, "reward_scale"),
+        ({"seed": -1}, "seed"),
+        ({"simulator": "envpool"}, "needs a Meta-World or MiniGrid suite"),
+        ({"priors": [1, 2]}, "priors for 3 tasks"),
+        ({"priors": np.ones((3, 2))}, "priors for 3 tasks"),
+        ({"priors": {"a": 1, "b": 2}}, "no difficulty rank.*'c'"),
+        ({"priors": {"a": {"d": 1}}}, "unknown tasks.*'d'"),
+        ({"priors": [1, 2, np.nan]}, "priors must be finite"),
+        ({"priors": "missing.npy"}, "priors: cannot read missing.npy"),
+        ({"env": "Pendulum-v1"}, "tasks or env, not both"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        CAMRL(aims(), **settings)
+
+
+@pytest.mark.parametrize("cls", [CAMRL, Independent])
+def test_sb3s_argument_order_gets_ours_explained(cls):
+    env = gym.make("Pendulum-v1")
+    for call in (lambda: cls("MlpPolicy", env), lambda: cls("MlpPolicy", env=env)):
+        with pytest.raises(TypeError, match=rf"{cls.__name__}\(tasks, policy='MlpPolicy'\)"):
+            call()
+
+
+def test_bad_envs():
+    make = TaskSet(aims()).make_env
+    with pytest.raises(ValueError, match="normalize_obs=True"):
+        CAMRL(VecNormalize(make_vec_env(make, 3)))
+    with pytest.raises(ValueError, match="multiple of 3, not 4"):
+        CAMRL(make_vec_env(make, 4))
+    with pytest.raises(ValueError, match="envs_per_task=2"):
+        CAMRL(make_vec_env(make, 3), envs_per_task=2)
+    with pytest.raises(ValueError, match="'SAC' needs Box actions"):
+        CAMRL("CartPole-v1", "SAC")
+
+
+def test_bad_predictions():
+    model = small("A2C", normalize_obs=True)
+    with pytest.raises(ValueError, match="Say which task"):
+        model.predict(np.zeros(2))
+    with pytest.raises(ValueError, match="Unknown task 'd'"):
+        model.predict(np.zeros(2), task="d")
+    for wrong in (np.zeros(5), np.zeros(1)):
+        with pytest.raises(ValueError, match=r"Task 'a'.*shape"):
+            model.predict(wrong, task="a")
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "suite", "settings"),
+    [
+        ("metaworld.env_dict", "metaworld", "MT10", {}),
+        ("minigrid", "minigrid", "MiniGridLadder", {}),
+        ("envpool", "fast", "MiniGridLadder", {"simulator": "envpool"}),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(module, extra, suite, settings, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"pip install '.\[{extra}\]'"):
+        CAMRL(suite, **settings)

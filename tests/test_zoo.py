@@ -1,0 +1,95 @@
+"""The real RL Zoo, through our launchers."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+import yaml
+from stable_baselines3.common.monitor import load_results
+
+from sb3_camrl import CAMRL
+from sb3_camrl.cli import zoo
+from sb3_camrl.cli.demo import demo
+from tests.toys import ROOT, weights
+
+QUICK = ["--env", "PendulumFamily-v0", "--seed", "1", "--hyperparams", "learning_starts:20", "train_freq:10"]
+
+
+@pytest.mark.parametrize("algo", zoo.ALGORITHMS)
+def test_train_resume_and_enjoy(algo, capsys):
+    zoo.train(
+        [
+            "--algo",
+            algo,
+            "-n",
+            "1200",
+            "--eval-freq",
+            "600",
+            "--save-freq",
+            "600",
+            "--progress",
+            "--save-replay-buffer",
+            *QUICK,
+        ]
+    )
+    run, cls = Path(f"logs/{algo}/PendulumFamily-v0_1"), zoo.ALGORITHMS[algo]
+    assert np.load(run / "evaluations.npz")["results"].shape == (2, 6)
+    assert cls.load(run / "rl_model_600_steps.zip").models["g6"].learning_starts == 20
+    assert len(load_results(run)) == 6
+
+    zoo.train(["--algo", algo, "-n", "600", "--eval-freq", "-1", "-i", str(run / "PendulumFamily-v0.zip"), *QUICK])
+    resumed = cls.load(f"logs/{algo}/PendulumFamily-v0_2/PendulumFamily-v0.zip")
+    assert (resumed.num_timesteps, resumed.models["g6"]._n_updates) == (600, 18 + 8)
+    assert "Loading replay buffer" in capsys.readouterr().out
+
+    zoo.enjoy(
+        ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "400", "--exp-id", "1", "--load-best"]
+    )
+    assert "2 Episodes" in capsys.readouterr().out
+
+
+def test_the_zoo_and_python_give_the_same_run():
+    zoo.train(["-n", "600", "--eval-freq", "-1", *QUICK])
+    ours = CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10).learn(600)
+    assert th.equal(weights(CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip")), weights(ours))
+
+
+def test_a_conf_file_of_ones_own():
+    settings = {"n_timesteps": 240, "n_envs": 12, "policy": "MlpPolicy", "algo": "A2C", "preset": "paper"}
+    settings |= {"learning_rate": "lin_0.001", "policy_kwargs": "dict(net_arch=[7])", "frame_stack": 2}
+    Path("mine.yml").write_text(yaml.safe_dump({"PendulumConflict-v0": settings}))
+    zoo.train(["--env", "PendulumConflict-v0", "--conf-file", "mine.yml", "--eval-freq", "240"])
+    inner = CAMRL.load("logs/camrl/PendulumConflict-v0_1/best_model.zip").models["g8"]
+    assert inner.policy.mlp_extractor.policy_net[0].weight.shape == (7, 6)
+    assert inner.lr_schedule(0.5) == 0.0005
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
+def test_a_plain_env(env_id, capsys):
+    zoo.train(["--env", env_id, "-n", "110", "--eval-freq", "100", "--eval-episodes", "1"])
+    zoo.enjoy(["--env", env_id, "--no-render", "-n", "500"])
+    assert "Episode Reward" in capsys.readouterr().out
+
+
+def test_envpool_keeps_the_monitor_files():
+    pytest.importorskip("envpool")
+    zoo.train(["--env", "MiniGridDecoy-v0", "-n", "8192", "--eval-freq", "-1", "--hyperparams", "simulator:'envpool'"])
+    assert len(load_results("logs/camrl/MiniGridDecoy-v0_1")) > 16
+
+
+def test_the_launchers_run_mt10():
+    def launch(script, *arguments):
+        command = [sys.executable, ROOT / "zoo" / script, "--algo", "camrl", "--env", "MT10-v0", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert "reach-v3" in launch("train.py", "-n", "2000")
+    assert "Success rate" in launch("enjoy.py", "--no-render", "-n", "400")
+
+
+def test_the_demo_ends_with_the_table_and_b(capsys):
+    demo(["--env", "PendulumConflict-v0", "-n", "600"])
+    table, transfer = capsys.readouterr().out.split("B: ")
+    assert "g12-reversed" in table and transfer.count("0.00") == 36

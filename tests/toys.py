@@ -1,0 +1,82 @@
+"""Small tasks and settings that make a test take a moment."""
+
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from sb3_camrl import CAMRL
+
+ROOT = Path(__file__).parents[1]
+ALGOS = ["SAC", "A2C", "PPO"]
+SMALL = {
+    "SAC": {"batch_size": 16, "learning_starts": 20, "train_freq": 5, "buffer_size": 2000},
+    "A2C": {"n_steps": 10},
+    "PPO": {"n_steps": 20, "batch_size": 10, "n_epochs": 2},
+}
+
+
+class Aim(gym.Env):
+    """Five steps of matching the action to ``sign`` times the first observed number."""
+
+    def __init__(self, sign=1, size=2, actions=None, length=5):
+        self.observation_space = spaces.Box(-1, 1, (size,))
+        self.action_space = spaces.Box(-1, 1, (1,)) if actions is None else actions
+        self.sign, self.length, self.steps_taken = sign, length, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.state = self.np_random.uniform(-1, 1, self.observation_space.shape).astype(np.float32)
+        return self.state
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        wanted = self.sign * self.state[0]
+        if isinstance(self.action_space, spaces.Discrete):
+            reward = float(action - self.action_space.start == (wanted > 0))
+        else:
+            reward = 1 - abs(float(action[0]) - float(wanted))
+        self.time += 1
+        self.steps_taken += 1
+        return self.observe(), reward, False, self.time == self.length, {}
+
+
+class Noise(gym.Env):
+    """Any spaces, and episodes that end both ways."""
+
+    def __init__(self, observation_space, action_space=None):
+        self.observation_space = observation_space
+        self.action_space = spaces.Box(-1, 1, (2,)) if action_space is None else action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward, end = self.np_random.random(2)
+        return self.observation_space.sample(), reward, bool(end < 0.1), bool(end > 0.9), {}
+
+
+def aims(**kwargs):
+    return {"a": partial(Aim, 1, **kwargs), "b": partial(Aim, 1, **kwargs), "c": partial(Aim, -1, **kwargs)}
+
+
+def small(algo="SAC", tasks=None, cls=CAMRL, **settings):
+    defaults = {"seed": 0, "device": "cpu", "epoch_steps": 20, "policy_kwargs": {"net_arch": [8, 8]}}
+    return cls(aims() if tasks is None else tasks, algo, **defaults | SMALL[algo] | settings)
+
+
+def weights(model):
+    """Of an SB3 model, or of all of a multi-task model's."""
+    if hasattr(model, "models"):
+        return th.stack([weights(each) for each in model.models.values()])
+    return th.nn.utils.parameters_to_vector(model.policy.parameters()).detach().cpu()

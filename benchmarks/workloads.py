@@ -61,7 +61,7 @@ def peer_update(package: str, width: int, batch_size: int) -> Workload:
 
 
 def stacked_update(width: int, batch_size: int) -> Workload:
-    """With sampling, and with a pull on every task's actor and critics."""
+    """With sampling, and with a pull on every task's actor."""
     model = CAMRL({str(task): NoiseEnv for task in range(N_TASKS)}, **_update_settings(width, batch_size))
     model.learn(1000 * N_TASKS)
     engine = StackedSac(model._learners, model._pull_mode)

@@ -4,7 +4,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3 import SAC
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.curriculum.coordinator import Coordinator
@@ -67,12 +69,13 @@ class CAMRL(PerTaskAlgorithm):
         """A copy of B: ``[source, target]`` is how much the source gives to the target."""
         return self._coordinator.plan.transfer.copy()
 
-    def _merge_settings(self, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-        merged = super()._merge_settings(defaults, given)
-        if given["preset"] != "paper":
-            return merged
-        uses_sac = issubclass(resolve_algorithm(merged.get("algo"), self.action_space), SAC)
-        return merged | {"shared_init": False} | (_PAPER_SAC if uses_sac else {}) | given
+    @classmethod
+    def _adapt_defaults(cls, defaults: dict[str, Any], given: dict[str, Any], actions: spaces.Space) -> dict[str, Any]:
+        defaults = super()._adapt_defaults(defaults, given, actions)
+        if given.get("preset") != "paper":
+            return defaults
+        uses_sac = issubclass(resolve_algorithm((defaults | given).get("algo"), actions), SAC)
+        return defaults | {"shared_init": False} | (_PAPER_SAC if uses_sac else {})
 
     @classmethod
     def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -89,10 +92,12 @@ class CAMRL(PerTaskAlgorithm):
         self._priors = None if priors is None else read_priors(priors, self.task_names)
         transfer = replace(PRESETS[self._preset], **method)
         self._coordinator = Coordinator(len(self.task_names), transfer, self._priors, self.seed)
-        parts = ("actor", "critic") if transfer.pull_critic else ("actor",)
+        super()._configure(settings)
+        on_policy = issubclass(self._spec.algo_class, OnPolicyAlgorithm)
+        pull_critic = on_policy if transfer.pull_critic == "auto" else transfer.pull_critic
+        parts = ("actor", "critic") if pull_critic else ("actor",)
         self._pull_mode = PullMode(parts, sequential=transfer.schedule == "sequential")
         self._probe_share = transfer.probe_share
-        super()._configure(settings)
 
     def _settings(self) -> dict[str, Any]:
         priors = None if self._priors is None else self._priors.tolist()

@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -32,7 +32,6 @@ SHARED = Aim()
         ({1: Aim}, "non-empty string, not 1"),
         ({"a": lambda: None}, "task 'a' returned None"),
         ({"a": SHARED, "b": SHARED}, "'a' and 'b' are the same env"),
-        ({"a": lambda: SHARED, "b": lambda: SHARED}, "task 'b' returned an env that is in use"),
         ({"a": partial(Aim, actions=spaces.Box(-np.inf, np.inf, (1,)))}, "'a' has unbounded actions"),
         ({"a": partial(Noise, spaces.Text(5))}, "'a' observes Text"),
         ({"a": Aim, "b": partial(Noise, spaces.Dict(x=spaces.Discrete(2)))}, "same keys.*'a' has no Dict"),
@@ -54,6 +53,10 @@ def test_bad_tasks(cls, tasks, message):
         ({"learning_rate": "1e-3"}, "learning_rate must be a number"),
         ({"learning_rate": -1.0}, "learning.rate"),
         ({"gamma": 1.5}, "gamma"),
+        ({"gradient_steps": 1.5}, "gradient_steps"),
+        ({"ent_coef": -1.0}, "ent_coef"),
+        ({"replay_buffer_class": HerReplayBuffer}, "cannot be HerReplayBuffer"),
+        ({"algo_kwargs": {"device": "cpu"}}, "device.*out of algo_kwargs"),
         ({"batch_size": 0}, "batch_size"),
         ({"train_freq": (1, "episode")}, "train_freq must count steps"),
         ({"algo": "SACC"}, "Did you mean 'SAC'"),

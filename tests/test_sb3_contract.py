@@ -135,3 +135,8 @@ def test_evaluating_does_not_change_the_run():
     model = small("PPO")
     model.learn(300, lambda *_: bool(model.evaluate(1, deterministic=False)))
     assert th.equal(weights(model), weights(plain))
+
+
+def test_callbacks_see_the_model_as_in_sb3(model):
+    model.learn(60, lambda local, _: local["self"] is model and local["rewards"].shape == (3,))
+    assert model.num_timesteps == 60 and [episode["l"] for episode in model.ep_info_buffer] == [5] * 12

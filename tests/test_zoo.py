@@ -93,3 +93,10 @@ def test_the_demo_ends_with_the_table_and_b(capsys):
     demo(["--env", "PendulumConflict-v0", "-n", "600"])
     table, transfer = capsys.readouterr().out.split("B: ")
     assert "g12-reversed" in table and transfer.count("0.00") == 36
+
+
+@pytest.mark.parametrize(("choice", "batch_size"), [("preset:'paper'", 1280), ("algo:'PPO'", 64)])
+def test_another_preset_or_learner_brings_its_own_defaults(choice, batch_size):
+    zoo.train(["--env", "PendulumFamily-v0", "-n", "6", "--eval-freq", "-1", "--hyperparams", choice, "n_steps:64"])
+    inner = CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").models["g6"]
+    assert (inner.batch_size, inner.n_steps) == (batch_size, 64)

@@ -34,13 +34,13 @@ class Coordinator:
         self._term_history = History(N_TERMS)
         self.evidence = Evidence(n_tasks)
         self.plan = Plan(np.arange(n_tasks), np.zeros((n_tasks, n_tasks)), np.ones(n_tasks), 0.0)
-        self.epoch = 0  # epochs since the warm-up
+        self.epoch = 0  # epochs finished since the warm-up
         self.indicator = 0.0
         self.curriculum_epoch = False
 
     @property
     def _transferring(self) -> bool:
-        return self.epoch > self.settings.solo_epochs and len(self.plan.order) > 1
+        return self.epoch >= max(self.settings.solo_epochs, 1) and len(self.plan.order) > 1
 
     def start_epoch(self, policy_losses: np.ndarray, actor_gram: np.ndarray, last_layer_gram: np.ndarray) -> None:
         """Choose the mode and, in a curriculum epoch, plan anew."""

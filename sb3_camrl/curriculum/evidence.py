@@ -3,10 +3,10 @@
 import numpy as np
 
 OWN_EPISODES = 20  # about this many of a task's latest episodes make its own score
+SETTLING_EPISODES = 5  # the mean of fewer is too noisy to count as the task's lowest
 HALF_LIFE = 30  # epochs until a probe counts half
-PRIOR_PROBES = 1.0  # the belief before probing counts as this many, so one lucky episode is not enough
-MASTERY_POWER = 2
-CAP_POWER = 2
+PRIOR_PROBES = 0.25  # before any probe, a source counts as level with the target, with this weight
+PROGRESS_FLOOR = 0.05  # so that a task that has not moved yet does not reject sources over noise
 
 
 class Evidence:
@@ -32,8 +32,8 @@ class Evidence:
             rate = 1 / min(self.episodes[task], OWN_EPISODES)
             self.own_return[task] += rate * (total_reward - self.own_return[task])
             self.success_rate[task] += rate * (bool(success) - self.success_rate[task])
-            first = self.episodes[task] <= OWN_EPISODES / 4  # the mean of fewer is too noisy to count as a low
-            self.lowest_own_return[task] = min(self.own_return[task], np.inf if first else self.lowest_own_return[task])
+            lowest = self.lowest_own_return[task] if self.episodes[task] > SETTLING_EPISODES else np.inf
+            self.lowest_own_return[task] = min(self.own_return[task], lowest)
         elif self.episodes[task]:
             self.probes[player, task] += 1
             self.lead_sum[player, task] += total_reward - self.own_return[task]
@@ -46,10 +46,13 @@ class Evidence:
     def _return_range(self) -> np.ndarray:
         return np.where(self.best > self.worst, self.best - self.worst, np.inf)
 
+    def progress(self) -> np.ndarray:
+        """How far each task's own return is above its lowest."""
+        return np.maximum(self.own_return - self.lowest_own_return, 0) / self._return_range()
+
     def mastery(self) -> np.ndarray:
-        """In [0, 1]: the success rate or, without a success signal, how far the return has risen."""
-        risen = np.maximum(self.own_return - self.lowest_own_return, 0) / self._return_range()
-        return np.clip(np.where(self.has_success, self.success_rate, risen), 0, 1)
+        """In [0, 1]: the success rate or, without a success signal, the progress."""
+        return np.clip(np.where(self.has_success, self.success_rate, self.progress()), 0, 1)
 
     def leads(self) -> np.ndarray:
         """[source, target] in (-1, 1): how far the source's policy is ahead of the target's own. 0 if untried."""
@@ -59,11 +62,12 @@ class Evidence:
         return np.where(self.probes > 0, self.leads(), np.nan)
 
     def caps(self) -> np.ndarray:
-        """[source, target] in [0, 1]: a source is trusted as far as it has mastered its own task and holds up here."""
-        return self.mastery()[:, None] ** MASTERY_POWER * np.clip(1 + self.leads(), 0, 1) ** CAP_POWER
+        """[source, target] in [0, 1]: the source's mastery, less if its policy would undo the target's progress."""
+        kept = np.clip(1 + self.leads() / (self.progress() + PROGRESS_FLOOR), 0, 1)
+        return self.mastery()[:, None] * kept**2
 
     def probe_odds(self) -> np.ndarray:
         """[source, target], each column summing to 1: promising and little-tried sources get most probes."""
-        promise = (0.05 + self.mastery()[:, None]) * (1.05 + self.leads()) ** 2
+        promise = (0.05 + self.mastery()[:, None]) * (1.05 + self.leads()) ** 2  # the 0.05s rule nobody out for good
         odds = promise / np.sqrt(1 + self.probes) * (1 - np.eye(len(self.probes)))
         return odds / odds.sum(axis=0)

@@ -22,7 +22,7 @@ class TransferSettings:
     schedule: str = "lockstep"
     pull_strength: float | str = 0.03
     anchor: str = "mean"
-    pull_critic: bool = True
+    pull_critic: bool | str = "auto"
     solo_epochs: int = 2
 
     mode_switch: bool = True
@@ -60,10 +60,10 @@ class TransferSettings:
 def _unmet_expectation(name: str, kind: Any, value: Any) -> str | None:
     if name in _CHOICES:
         return None if value in _CHOICES[name] else f"one of {list(_CHOICES[name])}"
-    if kind is bool:
-        return None if isinstance(value, bool) else "True or False"
-    if name == "pull_strength" and value == "auto":
+    if name in ("pull_strength", "pull_critic") and value == "auto":
         return None
+    if kind is bool or name == "pull_critic":
+        return None if isinstance(value, bool) else "True or False"
     if kind is int and not isinstance(value, Integral):
         return "a whole number"
     if not isinstance(value, Real) or math.isnan(value) or (math.isinf(value) and name not in _MAY_BE_INFINITE):
@@ -90,6 +90,5 @@ PRESETS = {
         difficulty="policy_loss",
         scale_terms=False,
         rank_sharpness=200.0,
-        probe_share=0.1,
     ),
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
@@ -25,7 +26,7 @@ from sb3_camrl.learners.models import (
 from sb3_camrl.learners.off_policy import OffPolicyCollector
 from sb3_camrl.learners.on_policy import OnPolicyCollector
 from sb3_camrl.learners.probes import ProbeSchedule
-from sb3_camrl.learners.selection import choose_engine
+from sb3_camrl.learners.selection import EngineChoice, choose_engine
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.archive import File, atomic_writer, read_archive
 from sb3_camrl.multitask.checks import check_choice
@@ -91,12 +92,13 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
             tasks, env=env, seed=seed, verbose=verbose, device=device, tensorboard_log=tensorboard_log, **settings
         )
 
-    def _merge_settings(self, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-        suites_algo = resolve_algorithm(defaults.get("algo"), self.action_space)
-        if "algo" in given and not issubclass(resolve_algorithm(given["algo"], self.action_space), suites_algo):
-            tuned_for_another = learner_keywords(suites_algo)
-            defaults = {name: value for name, value in defaults.items() if name not in tuned_for_another}
-        return defaults | given
+    @classmethod
+    def _adapt_defaults(cls, defaults: dict[str, Any], given: dict[str, Any], actions: spaces.Space) -> dict[str, Any]:
+        suites_algo = resolve_algorithm(defaults.get("algo"), actions)
+        if "algo" not in given or issubclass(resolve_algorithm(given["algo"], actions), suites_algo):
+            return defaults
+        tuned_for_another = learner_keywords(suites_algo)
+        return {name: value for name, value in defaults.items() if name not in tuned_for_another}
 
     def _setting_names(self) -> list[str]:
         return [
@@ -128,7 +130,7 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
             "engine": self._engine_choice,
             "shared_init": self._shared_init,
         }
-        return own | self._spec.kwargs
+        return own | learner_keywords(algo_class) | self._spec.kwargs
 
     def _setup_model(self) -> None:
         n_tasks, envs_per_task = len(self.task_names), self._run.envs_per_task
@@ -150,7 +152,8 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         self._probes = ProbeSchedule(n_tasks, envs_per_task, self._probe_share, self.seed)
         collector_class = OffPolicyCollector if self._learners.off_policy else OnPolicyCollector
         self._collector: Collector = collector_class(self, self._learners, self._probes, self._on_episode)
-        self.engine = choose_engine(self._engine_choice, self._learners, self._pull_mode).name
+        self.engine = self._choose_engine().name
+        self.learning_rate, self.lr_schedule = models[0].learning_rate, models[0].lr_schedule
         self._epochs = self._rounds_into_epoch = 0
         self._metrics: dict[str, np.ndarray] = {}
 
@@ -171,31 +174,43 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         """Hand the current decision to the engine and the probe schedule."""
 
     def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
-        choice = choose_engine(self._engine_choice, self._learners, self._pull_mode)
-        self.engine = choice.name
-        if self.verbose >= 1:
-            self.logger.info(f"Using the {choice.name} engine: {choice.reason}.")
         self._collector.prepare()
-        round_steps = self._collector.steps_per_round * self._run.envs_per_task
-        rounds_per_epoch = math.ceil(self._run.epoch_steps / round_steps)
-        logged_at = self.num_timesteps
-        with closing(choice.engine_class(self._learners, self._pull_mode)) as engine:
-            engine.metrics = self._metrics
-            self._instruct(engine)
-            while self.num_timesteps < self._total_timesteps and self._collector.play_round(engine, callback):
-                self._rounds_into_epoch += 1
-                if self._rounds_into_epoch < rounds_per_epoch:
-                    continue
-                self._epochs, self._rounds_into_epoch = self._epochs + 1, 0
-                if log_interval and self._epochs % log_interval == 0:
-                    self.dump_logs()
-                    logged_at = self.num_timesteps
-                self._end_epoch(engine)
-                self._instruct(engine)
-        if log_interval and logged_at != self.num_timesteps:
+        self._logged_at, engine_changed = self.num_timesteps, True
+        while engine_changed:
+            choice = self._choose_engine()
+            self.engine = choice.name
+            if self.verbose >= 1:
+                self.logger.info(f"Using the {choice.name} engine: {choice.reason}.")
+            with closing(choice.engine_class(self._learners, self._pull_mode)) as engine:
+                engine.metrics = self._metrics
+                engine_changed = self._run_epochs(engine, callback, log_interval)
+        if log_interval and self._logged_at != self.num_timesteps:
             self.dump_logs()
 
+    def _choose_engine(self) -> EngineChoice:
+        return choose_engine(self._engine_choice, self._learners, self._pull_mode)
+
+    def _run_epochs(self, engine: Engine, callback: BaseCallback, log_interval: int | None) -> bool:
+        """Until training ends or, returning True, until a callback has changed what engine the models need."""
+        rounds_per_epoch = math.ceil(
+            self._run.epoch_steps / (self._collector.steps_per_round * self._run.envs_per_task)
+        )
+        self._instruct(engine)
+        while self.num_timesteps < self._total_timesteps and self._collector.play_round(engine, callback):
+            self._rounds_into_epoch += 1
+            if self._rounds_into_epoch < rounds_per_epoch:
+                continue
+            self._epochs, self._rounds_into_epoch = self._epochs + 1, 0
+            if log_interval and self._epochs % log_interval == 0:
+                self.dump_logs()
+            self._end_epoch(engine)
+            if self._choose_engine().name != self.engine:
+                return True
+            self._instruct(engine)
+        return False
+
     def dump_logs(self) -> None:
+        self._logged_at = self.num_timesteps
         self.logger.record("time/epochs", self._epochs, exclude="tensorboard")
         self.logger.record("train/engine", self.engine, exclude="tensorboard")
         for name, per_task in self._metrics.items():
@@ -210,6 +225,7 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         """Save one task's model as a stock SB3 file on that task's own spaces. Loading it needs SB3 alone."""
         model = self._learners.models[self._bench.spaces.index(task)]
         self._bench.check_unwrapped("export", "Use save() and predict() behind the same wrappers.")
+        self._bench.warn_of_lost_wrappers("export")
         exported = standalone_model(model, self._spec, self._bench.spaces, self._normalizer, task)
         with atomic_writer(path, ".zip") as stream:
             exported.save(stream)

@@ -46,6 +46,9 @@ class Collector(ABC, Generic[EngineKind]):
 
     def prepare(self) -> None:
         """Called at the start of each ``learn``, before the engine is made."""
+        for name in ("train_freq", "gradient_steps", "learning_starts", "n_envs"):
+            if any(getattr(model, name, None) != getattr(self.models[0], name, None) for model in self.models):
+                raise ValueError(f"{name} must be the same in every task's model, since they step together.")
         self._sync_clocks()
 
     @abstractmethod
@@ -79,7 +82,7 @@ class Collector(ABC, Generic[EngineKind]):
         self.probes.count_step()
         observations = self._without_task(new_obs)
         self._check_finite(observations, rewards, dones, infos)
-        callback.update_locals(locals())
+        callback.update_locals(locals() | {"self": algorithm})
         keep_going = bool(callback.on_step())
         algorithm._last_obs, algorithm._last_episode_starts = new_obs, dones
         self.learners.normalizer.update(observations)
@@ -87,6 +90,8 @@ class Collector(ABC, Generic[EngineKind]):
         self._returns += rewards
         self._lengths += 1
         for slot in dones.nonzero()[0]:
+            if self.probes.players[slot] == self.probes.tasks[slot]:
+                algorithm._update_info_buffer([infos[slot]], dones[[slot]])
             self._finish_episode(slot, infos[slot])
         return observations, rewards, dones, infos, keep_going
 

@@ -21,6 +21,8 @@ def standalone_model(
 ) -> Any:
     """Fold the normaliser and the padding into the first layers, and the task's actions into the last."""
     own_observations, own_actions = task_spaces.own_observations[task], task_spaces.own_actions[task]
+    if isinstance(own_observations, spaces.Dict):  # the order of the keys is that of the first layer's columns
+        own_observations = spaces.Dict([(key, own_observations[key]) for key in model.observation_space])
     parts = own_observations.values() if isinstance(own_observations, spaces.Dict) else [own_observations]
     if any(isinstance(part, spaces.Tuple) or np.any(getattr(part, "start", 0)) for part in [*parts, own_actions]):
         raise ValueError(f"Task {task!r} cannot be exported: SB3 takes neither Tuple spaces nor a start other than 0.")

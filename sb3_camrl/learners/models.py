@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, SAC
+from stable_baselines3 import A2C, PPO, SAC, HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -21,9 +22,21 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from sb3_camrl.multitask.checks import check_count, nearest
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"SAC": SAC, "A2C": A2C, "PPO": PPO}
-_SET_BY_US = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"}
+_SET_BY_US = {
+    "self",
+    "stats_window_size",
+    "policy",
+    "env",
+    "seed",
+    "device",
+    "verbose",
+    "tensorboard_log",
+    "_init_setup_model",
+}
 _FRACTIONS = ("gamma", "tau", "gae_lambda")
-_COUNTS = ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval")
+_LEAST_COUNTS = {"gradient_steps": -1, "learning_starts": 0} | dict.fromkeys(
+    ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval"), 1
+)
 
 
 def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorithm]:
@@ -72,14 +85,7 @@ class LearnerSpec:
             if name not in defaults:
                 hint = nearest(name, [*defaults, *others])
                 raise ValueError(f"Unknown setting {name!r} for per-task {algo_class.__name__} models.{hint}")
-            if isinstance(value, str) and isinstance(defaults[name], Real):
-                raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
-            if name in _FRACTIONS and not (isinstance(value, Real) and 0 <= float(value) <= 1):
-                raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
-            if name == "learning_rate" and not callable(value) and not (isinstance(value, Real) and float(value) >= 0):
-                raise ValueError(f"learning_rate must be a schedule or a number of at least 0, not {value!r}.")
-            if name in _COUNTS:
-                check_count(name, value)
+            _check_value(name, value, defaults[name])
         if "train_freq" in kwargs:
             kwargs["train_freq"] = _steps_per_round(kwargs["train_freq"])
         return cls(algo_class, policy, kwargs)
@@ -106,6 +112,25 @@ class LearnerSpec:
         if off_policy:
             model.buffer_size, model.replay_buffer = buffer_size, None
         return model
+
+
+def _check_value(name: str, value: Any, default: Any) -> None:
+    """Catch now what SB3 would take silently, or fail on in the middle of learning."""
+    number = float(value) if isinstance(value, Real) else math.nan
+    if isinstance(value, str) and isinstance(default, Real):
+        raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
+    if name in _FRACTIONS and not 0 <= number <= 1:
+        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
+    if name == "learning_rate" and not (callable(value) or number >= 0):
+        raise ValueError(f"learning_rate must be a schedule or a number of at least 0, not {value!r}.")
+    if name == "ent_coef" and number < 0:
+        raise ValueError(f"ent_coef must be at least 0, not {value!r}.")
+    if name in _LEAST_COUNTS:
+        check_count(name, value, _LEAST_COUNTS[name])
+    if name == "replay_buffer_class" and isinstance(value, type) and issubclass(value, HerReplayBuffer):
+        raise ValueError(
+            "replay_buffer_class cannot be HerReplayBuffer: it needs an env that the per-task models lack."
+        )
 
 
 def _steps_per_round(train_freq: Any) -> int:
@@ -154,9 +179,14 @@ def copy_parameters(model: BaseAlgorithm) -> dict[str, Any]:
 
 
 def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> None:
-    model.set_parameters(_cloned(parameters["state_dicts"]))
+    """A fixed temperature is a setting, so load may change it, or swap it for a learned one and back."""
+    state_dict_names, variable_names = model._get_torch_save_params()
+    state_dicts = {name: state for name, state in parameters["state_dicts"].items() if name in state_dict_names}
+    if "ent_coef_optimizer" in state_dict_names:
+        state_dicts.setdefault("ent_coef_optimizer", model.get_parameters()["ent_coef_optimizer"])
+    model.set_parameters(_cloned(state_dicts))
     for name, value in parameters["variables"].items():
-        if name != "ent_coef_tensor":  # a fixed temperature is a setting, which load may change
+        if name in variable_names and name != "ent_coef_tensor":
             recursive_getattr(model, name).data.copy_(value)
 
 

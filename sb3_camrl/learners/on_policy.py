@@ -60,7 +60,7 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
     ) -> np.ndarray:
         """Scaled rewards, plus the value of what a time limit cut off."""
         tasks = self.probes.tasks
-        rewards = rewards * self.learners.reward_scaler.scales[tasks]
+        rewards = self.learners.reward_scaler(rewards, tasks)
         ended = dones.nonzero()[0]
         cut_off = [
             slot for slot in ended if infos[slot].get("TimeLimit.truncated") and "terminal_observation" in infos[slot]

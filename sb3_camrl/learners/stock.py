@@ -120,10 +120,7 @@ class _ReplayNormalizer:
 
     def __init__(self, learners: Learners, task: int) -> None:
         self.normalize_obs = learners.normalizer
-        self._reward_scale = learners.reward_scaler.scales[task]
-
-    def normalize_reward(self, rewards: np.ndarray) -> np.ndarray:
-        return rewards * self._reward_scale
+        self.normalize_reward = partial(learners.reward_scaler, tasks=task)
 
 
 class _OwnRows:

@@ -59,20 +59,22 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self.observation_space, self.action_space = self._bench.observation_space, self._bench.action_space
         use_suite = _loaded is None and self._bench.given_env is None
         defaults = suite_defaults(self.zoo_name, self._bench.task_set) if use_suite else {}
-        settings = self._merge_settings(defaults, flatten_settings(settings))
+        given = flatten_settings(settings)
+        settings = self._adapt_defaults(defaults, given, self.action_space) | given
         self._run = take_fields(RunSettings, settings | self._bench.env_settings(settings, training=_loaded is None))
         self._configure({key: value for key, value in settings.items() if not hasattr(self._run, key)})
         self.n_envs = self._run.envs_per_task * len(self.task_names)
         self._normalizer = ObservationNormalizer(self._bench.network_space, self._run.normalize_obs)
         self._episodes = EpisodeLog(self.task_names, self._run.stats_window_size)
         self.set_random_seed(seed)
-        if _loaded is None or _loaded.given_env is not None:
+        if _loaded is None or (_loaded.given_env is not None and self._run.simulator == "official"):
             self._attach_env()
         self._setup_model()
 
-    def _merge_settings(self, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-        """The user's settings on top of the suite's."""
-        return defaults | given
+    @classmethod
+    def _adapt_defaults(cls, defaults: dict[str, Any], given: dict[str, Any], actions: spaces.Space) -> dict[str, Any]:
+        """A suite's settings, once the user's choice of learner or preset has had its say on them."""
+        return defaults
 
     @abstractmethod
     def _configure(self, settings: dict[str, Any]) -> None:
@@ -117,7 +119,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 f"set_env needs {n_slots} envs, as the model has, not {bench.given_env.num_envs}. "
                 "Use load(path, env=...) to change their number."
             )
-        last_obs = None if force_reset else self._last_obs
+        last_obs = None if force_reset or bench.given_env is None else self._last_obs
         self.env = bench.training_env(self._run, self.seed)
         self._bench, self.n_envs, self._last_obs = bench, n_slots, last_obs
 
@@ -219,13 +221,16 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
         self._bench.check_unwrapped("evaluate", "Use SB3's evaluate_policy on an env with the same wrappers.")
+        self._bench.warn_of_lost_wrappers("evaluate")
         greedy = isinstance(self.action_space, spaces.Box) if deterministic is None else deterministic
 
         def act(task: str, observation: Any) -> Any:
             action, _ = self.predict(observation, deterministic=greedy, task=task)
             return action[()]  # envs that look actions up in a dict need a scalar
 
-        return evaluate_tasks(self._bench.task_set, act, n_eval_episodes, seed)
+        task_set = self._bench.task_set
+        time_limit = None if task_set._suite else self._run.max_episode_steps  # a suite has its official one
+        return evaluate_tasks(task_set, act, n_eval_episodes, seed, time_limit)
 
     def _state(self) -> dict[str, Any]:
         """What training has changed, besides weights, as JSON values and arrays."""

@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
+from sb3_camrl.multitask.sources import mark_in_use
+
 if TYPE_CHECKING:
     from sb3_camrl.multitask.task_set import TaskSet
 
@@ -56,6 +58,7 @@ class TaskSetEnv(gym.Env):
                 self._envs[self._task] = source
             else:
                 self._envs[self._task] = self.task_set.make_task(name, self.render_mode)
+            mark_in_use(self._envs[self._task])
         return self._envs[self._task]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

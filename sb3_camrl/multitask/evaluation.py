@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +12,9 @@ import torch as th
 
 from sb3_camrl.multitask.env import latch_success
 from sb3_camrl.multitask.task_set import TaskSet
+
+# Longer than any benchmark's episode: past this, an env is taken never to end.
+ENDLESS_STEPS = 200_000
 
 
 @dataclass(frozen=True)
@@ -53,25 +55,30 @@ def private_randomness(seed: int) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-def play_episode(env: gym.Env, act: Callable[[Any], Any], seed: int | None) -> tuple[float, bool | None]:
+def play_episode(
+    task: str, env: gym.Env, act: Callable[[str, Any], Any], seed: int | None, time_limit: int | None
+) -> tuple[float, bool | None]:
     """One episode's return, and whether it succeeded at any step."""
     observation, _ = env.reset(seed=seed)
-    total_reward, success, done = 0.0, None, False
-    while not done:
-        observation, reward, terminated, truncated, info = env.step(act(observation))
+    total_reward, success = 0.0, None
+    for step in range(1, (time_limit or ENDLESS_STEPS) + 1):
+        observation, reward, terminated, truncated, info = env.step(act(task, observation))
         total_reward += float(reward)
         success = latch_success(success, info)
-        done = terminated or truncated
-    return total_reward, success
+        if terminated or truncated or step == time_limit:
+            return total_reward, success
+    raise RuntimeError(f"An episode of task {task!r} has not ended in {ENDLESS_STEPS:,} steps. Set max_episode_steps.")
 
 
-def evaluate_tasks(task_set: TaskSet, act: Callable[[str, Any], Any], n_episodes: int, seed: int) -> EvaluationResult:
+def evaluate_tasks(
+    task_set: TaskSet, act: Callable[[str, Any], Any], n_episodes: int, seed: int, time_limit: int | None
+) -> EvaluationResult:
     """:param act: Maps a task's name and its own observation to its own action."""
     result = EvaluationResult({}, {}, {})
     for name in task_set.names:
         with private_randomness(seed), closing(task_set.make_task(name)) as env:
             episodes = [
-                play_episode(env, partial(act, name), seed if index == 0 else None) for index in range(n_episodes)
+                play_episode(name, env, act, seed if index == 0 else None, time_limit) for index in range(n_episodes)
             ]
         returns, successes = zip(*episodes, strict=True)
         has_signal = any(success is not None for success in successes)

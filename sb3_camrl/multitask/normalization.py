@@ -10,6 +10,8 @@ from sb3_camrl.multitask.spaces import OBS_KEY, Observation
 
 # An input that has hardly moved yet must not be blown up once it does.
 MIN_OBSERVATION_STD = 0.02
+# As in VecNormalize: the first reward of a sparse task meets a std of almost zero.
+MAX_SCALED_REWARD = 10
 
 
 class ObservationNormalizer:
@@ -71,6 +73,11 @@ class RewardScaler:
         if not self._adaptive:
             return self._fixed
         return (1 / np.sqrt(self._moments.var + 1e-8)).astype(np.float32)
+
+    def __call__(self, rewards: np.ndarray, tasks: Any) -> np.ndarray:
+        """:param tasks: Indices that broadcast against the rewards"""
+        scaled = rewards * self.scales[tasks]
+        return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if self._adaptive else scaled
 
     def start_episodes(self) -> None:
         self._returns = 0.0

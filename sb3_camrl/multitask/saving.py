@@ -47,7 +47,13 @@ def write(file: File, model: SavedModel) -> None:
     }
     if task_set and suite is None and (sources := pickle_sources(task_set._sources)):
         blobs["tasks.pkl"] = sources
-    state = {"algorithm": model.algorithm, "tasks": bench.spaces.names, "suite": suite, "training": model.state}
+    state = {
+        "algorithm": model.algorithm,
+        "tasks": bench.spaces.names,
+        "suite": suite,
+        "wrappers": bench.wrappers,
+        "training": model.state,
+    }
     write_archive(file, Archive(state, blobs))
 
 
@@ -61,7 +67,9 @@ def read(file: File, algorithm: str, tasks: Tasks | VecEnv | None, custom_object
         raise ValueError(f"{file} holds {archive.state.get('algorithm')!r}, not a model of {algorithm!r}.")
     spaces = json_to_data(archive.blobs["spaces.json"].decode())
     task_spaces = TaskSpaces(spaces["own_observations"], spaces["own_actions"], spaces["observation"], spaces["action"])
-    bench = Workbench(task_spaces, spaces["env_observation"], spaces["env_action"])
+    bench = Workbench(
+        task_spaces, spaces["env_observation"], spaces["env_action"], wrappers=tuple(archive.state["wrappers"])
+    )
     bench = replace(bench, known_tasks=_stored_tasks(file, archive)) if tasks is None else bench.with_tasks(tasks)
     settings = json_to_data(archive.blobs["settings.json"].decode(), custom_objects)
     return SavedModel(algorithm, bench, settings, archive.state["training"], read_parameters(archive))

@@ -49,6 +49,8 @@ def flatten_settings(settings: dict[str, Any]) -> dict[str, Any]:
     nested = flat.pop("algo_kwargs", None) or {}
     if not isinstance(nested, dict):
         raise TypeError(f"algo_kwargs must be a dict, not {nested!r}.")
+    if misplaced := sorted(nested.keys() & {"seed", "device", "verbose", "tensorboard_log", "env"}):
+        raise ValueError(f"{misplaced} are settings of the whole model. Move them out of algo_kwargs.")
     if twice := sorted(flat.keys() & nested.keys()):
         raise ValueError(f"{twice} given both as keywords and in algo_kwargs. Give each once.")
     return flat | nested

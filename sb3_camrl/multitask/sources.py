@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import cloudpickle
 import gymnasium as gym
@@ -13,6 +14,8 @@ from gymnasium.utils import EzPickle
 from sb3_camrl.multitask.checks import nearest
 
 TaskSource: TypeAlias = str | Callable[..., gym.Env] | gym.Env
+
+_in_use: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
 
 
 def check_source(task: str, source: Any) -> None:
@@ -46,7 +49,11 @@ def make_env(task: str, source: TaskSource, render_mode: str | None = None) -> g
         raise
     if not isinstance(env, gym.Env):
         raise TypeError(f"The factory of task {task!r} returned {env!r}, not a Gymnasium env.")
-    return env
+    return _copy_env(task, env) if id(env.unwrapped) in _in_use else env  # such as from ``lambda: env``
+
+
+def mark_in_use(env: gym.Env) -> None:
+    _in_use[id(env.unwrapped)] = env.unwrapped
 
 
 def _copy_env(task: str, env: gym.Env) -> gym.Env:

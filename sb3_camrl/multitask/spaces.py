@@ -137,7 +137,8 @@ def _common_observation(by_task: dict[str, spaces.Space]) -> spaces.Space:
 
 def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
     first = next(iter(by_task.values()))
-    if isinstance(first, _SB3_SPACES) and _all_equal(by_task) and not np.any(getattr(first, "start", 0)):
+    unreadable = np.any(getattr(first, "start", 0)) or (isinstance(first, spaces.Box) and not first.shape)
+    if isinstance(first, _SB3_SPACES) and _all_equal(by_task) and not unreadable:
         if isinstance(first, spaces.Box) and first.dtype == np.float64:  # halves the replay buffer
             with np.errstate(over="ignore"):
                 return spaces.Box(first.low.astype(np.float32), first.high.astype(np.float32))
@@ -152,6 +153,8 @@ def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
 
 
 def _encode(own: spaces.Space, common: spaces.Space, value: Any) -> np.ndarray:
+    if isinstance(own, spaces.Tuple) and np.shape(value[0]) != own[0].shape:  # a VecEnv gives a tuple of batches
+        return np.stack([_encode(own, common, row) for row in zip(*value, strict=True)])
     batched = own.shape is not None and np.shape(value) != own.shape
     if batched and np.shape(value)[1:] != own.shape and not is_image_space(own):  # SB3 checks and transposes images
         raise ValueError(f"Expected an observation of shape {own.shape}, or a batch, not {np.shape(value)}.")

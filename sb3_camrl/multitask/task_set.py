@@ -74,7 +74,10 @@ class TaskSet:
         return sources.make_env(name, self._sources[name], render_mode)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        """A new env that plays the tasks in turn, one per episode, for ``EvalCallback`` and ``make_vec_env``."""
+        """A new env that plays the tasks in turn, one per episode.
+
+        Wrap a ``VecEnv`` of several in ``AssignTasks`` before evaluating on it, or all slots start on the first task.
+        """
         return TaskSetEnv(self, render_mode)
 
     @cached_property

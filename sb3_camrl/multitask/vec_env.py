@@ -1,19 +1,38 @@
 """Vectorised task-set envs. In a training env, slot ``i`` always plays task ``i mod T``."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecMonitor,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_camrl.multitask.env import TaskSetEnv, latch_success
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
+
+_TRANSPARENT_WRAPPERS = {
+    "AssignTasks",
+    "VecMonitor",
+    "VecTransposeImage",
+    "Monitor",
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+}
 
 
 def assign_tasks(env: VecEnv) -> None:
@@ -38,9 +57,9 @@ class AssignTasks(VecEnvWrapper):
 class SingleTask(VecEnvWrapper):
     """A plain ``VecEnv`` as a set of one task."""
 
-    def __init__(self, venv: VecEnv, task_spaces: TaskSpaces) -> None:
+    def __init__(self, venv: VecEnv, task_spaces: TaskSpaces, task_set: TaskSet | None) -> None:
         super().__init__(venv, task_spaces.env_observation_space(), task_spaces.action)
-        self.task_spaces = task_spaces
+        self.task_spaces, self.task_set = task_spaces, task_set
         (self._name,) = task_spaces.names
         self._success: list[bool | None] = [None] * venv.num_envs
 
@@ -73,14 +92,9 @@ def make_training_env(task_set: TaskSet, envs_per_task: int, max_episode_steps: 
     def make_slot(slot: int) -> gym.Env:
         env = TaskSetEnv(task_set, use_given_envs=slot < len(task_set))
         env.assign_tasks(slot, n_slots)
-        simulator = id(env.current_env().unwrapped)
-        if simulator in simulators:
-            name = task_set.names[slot % len(task_set)]
-            raise ValueError(f"The factory of task {name!r} returned an env that is in use. Make a new one each call.")
-        simulators.add(simulator)
+        env.current_env()  # now, so that a broken factory fails in the constructor
         return Monitor(gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env)
 
-    simulators: set[int] = set()
     return DummyVecEnv([partial(make_slot, slot) for slot in range(n_slots)])
 
 
@@ -89,29 +103,34 @@ def make_pooled_env(
 ) -> VecEnv:
     """The training env on envpool.
 
-    :param replaces: The env that RL Zoo made. Its monitor files' folder gets this env's episodes.
+    :param replaces: The env that RL Zoo made. This env's episodes go beside its monitor files.
     """
     if task_set._make_pooled_env is None:
         raise ValueError(f"simulator='envpool' needs a Meta-World or MiniGrid suite, not {task_set}.")
     monitor_file = None
     if replaces is not None:
-        monitor = _bare_monitor(replaces)
-        if monitor.results_writer is not None:
-            monitor_file = monitor.results_writer.file_handler.name
-        replaces.close()
+        if not isinstance(replaces.unwrapped, DummyVecEnv) or added_wrappers(replaces):
+            raise ValueError("simulator='envpool' replaces the env, so it cannot keep its wrappers or subprocesses.")
+        if replaces.has_attr("results_writer") and (writer := replaces.get_attr("results_writer", 0)[0]):
+            monitor_file = str(Path(writer.file_handler.name).with_name("envpool"))
     seed = int(np.random.randint(2**31)) if seed is None else seed
-    pooled = task_set._make_pooled_env(envs_per_task, seed, max_episode_steps)
-    return VecMonitor(pooled, monitor_file)
+    return VecMonitor(task_set._make_pooled_env(envs_per_task, seed, max_episode_steps), monitor_file)
 
 
-def _bare_monitor(env: VecEnv) -> Monitor:
-    inner = env.venv if isinstance(env, AssignTasks) else env
-    slot = inner.envs[0] if isinstance(inner, DummyVecEnv) else None
-    if isinstance(slot, Monitor):
-        limited = slot.env.env if isinstance(slot.env, gym.wrappers.TimeLimit) else slot.env
-        if isinstance(limited, TaskSetEnv):
-            return slot
-    raise ValueError("simulator='envpool' replaces the env, so it cannot keep wrappers, frame_stack or subprocesses.")
+def pooled_tasks(env: VecEnv) -> TaskSet | None:
+    """The tasks of an env that runs on envpool, or None for any other env."""
+    return getattr(env.unwrapped, "task_set", None)
+
+
+def added_wrappers(env: VecEnv) -> tuple[str, ...]:
+    """The wrappers around a task-set env that a new env of its tasks would lack."""
+    names = []
+    while isinstance(env, VecEnvWrapper) and not isinstance(env, SingleTask):
+        names.append(type(env).__name__)
+        env = env.venv
+    if env.has_attr("wrapped_task_set"):  # a Gymnasium env prints as <Outer<Inner<Env>>>, from a subprocess too
+        names += re.findall(r"<(\w+)", env.env_method("__str__", indices=0)[0].split("<TaskSetEnv")[0])
+    return tuple(name for name in names if name not in _TRANSPARENT_WRAPPERS)
 
 
 def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
@@ -121,8 +140,10 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
             "VecNormalize (`normalize` in RL Zoo) is not supported, since the algorithm pools statistics over tasks "
             "and saves them itself. Use normalize_obs=True and reward_scale='auto' instead."
         )
-    if isinstance(env, SingleTask):
-        return env, None, env.task_spaces
+    if single := unwrap_vec_wrapper(env, SingleTask):
+        return env, single.task_set, single.task_spaces
+    if pooled := pooled_tasks(env):
+        return env, pooled, pooled._spaces
     if env.has_attr("wrapped_task_set"):
         task_set = env.env_method("wrapped_task_set", indices=0)[0].var
         assign_tasks(env)
@@ -131,7 +152,8 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
     name = spec.id if spec else "task"
     task_spaces = TaskSpaces.unify({name: env.observation_space}, {name: env.action_space})
     factory = _factory_from_spec(spec) if spec and env is env.unwrapped else None  # a spec omits VecEnv wrappers
-    return SingleTask(env, task_spaces), TaskSet({name: factory}) if factory else None, task_spaces
+    task_set = TaskSet({name: factory}) if factory else None
+    return SingleTask(env, task_spaces, task_set), task_set, task_spaces
 
 
 def _factory_from_spec(spec: Any) -> Callable[[], gym.Env] | None:

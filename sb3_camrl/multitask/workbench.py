@@ -1,6 +1,7 @@
 """What a model trains on, however it was given: tasks, a ready ``VecEnv``, or only the spaces in a saved file."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +13,14 @@ from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 from sb3_camrl.multitask.settings import RunSettings
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
-from sb3_camrl.multitask.vec_env import first_spec, inspect_env, make_pooled_env, make_training_env
+from sb3_camrl.multitask.vec_env import (
+    added_wrappers,
+    first_spec,
+    inspect_env,
+    make_pooled_env,
+    make_training_env,
+    pooled_tasks,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Workbench:
     :param observation_space: The training env's, after any wrappers, with images channels first.
     :param known_tasks: None if new envs of the tasks cannot be made.
     :param given_env: The user's or RL Zoo's env, if training is to use that one.
+    :param wrappers: What that env, or the one that a loaded model trained on, adds to the tasks.
     """
 
     spaces: TaskSpaces
@@ -28,6 +37,7 @@ class Workbench:
     action_space: gym.Space
     known_tasks: TaskSet | None = None
     given_env: VecEnv | None = None
+    wrappers: tuple[str, ...] = ()
 
     @classmethod
     def from_arguments(cls, tasks: Any, env: Tasks | VecEnv | None = None) -> "Workbench":
@@ -36,7 +46,14 @@ class Workbench:
         given = env if tasks is None else tasks
         if isinstance(given, VecEnv):
             vec_env, task_set, task_spaces = inspect_env(given)
-            return cls(task_spaces, _channels_first(vec_env.observation_space), vec_env.action_space, task_set, vec_env)
+            return cls(
+                task_spaces,
+                _channels_first(vec_env.observation_space),
+                vec_env.action_space,
+                task_set,
+                vec_env,
+                added_wrappers(vec_env),
+            )
         task_set = TaskSet([] if given is None else given)
         task_spaces = task_set._spaces
         return cls(task_spaces, _channels_first(task_spaces.env_observation_space()), task_spaces.action, task_set)
@@ -65,7 +82,7 @@ class Workbench:
         (old,) = self.spaces.names
         renamed = TaskSpaces.unify({name: self.spaces.own_observations[old]}, {name: self.spaces.own_actions[old]})
         task_set = self.known_tasks and TaskSet({name: self.known_tasks._sources[old]})
-        return Workbench(renamed, self.observation_space, self.action_space, task_set, self.given_env)
+        return replace(self, spaces=renamed, known_tasks=task_set)
 
     @property
     def network_space(self) -> gym.Space:
@@ -89,6 +106,10 @@ class Workbench:
         if (self.observation_space, self.action_space) != plain:
             raise ValueError(f"{action} cannot repeat the wrappers that changed the training env's spaces. {advice}")
 
+    def warn_of_lost_wrappers(self, action: str) -> None:
+        if self.wrappers:
+            warnings.warn(f"{action} uses the plain tasks, without training's wrappers {self.wrappers}.", stacklevel=3)
+
     def check_trainable(self) -> None:
         n_tasks = len(self.spaces.names)
         if self.given_env is not None and self.given_env.num_envs % n_tasks:
@@ -100,10 +121,9 @@ class Workbench:
         """The settings that a given env fixes. A new model refuses to be asked for others."""
         if self.given_env is None:
             return {}
-        fixed = {
-            "envs_per_task": max(self.given_env.num_envs // len(self.spaces.names), 1),
-            "max_episode_steps": getattr(first_spec(self.given_env), "max_episode_steps", None),
-        }
+        fixed = {"envs_per_task": max(self.given_env.num_envs // len(self.spaces.names), 1)}
+        if spec := first_spec(self.given_env):
+            fixed["max_episode_steps"] = spec.max_episode_steps
         if training:
             self.check_trainable()
             for name, value in fixed.items():
@@ -112,12 +132,13 @@ class Workbench:
         return fixed
 
     def training_env(self, run: RunSettings, seed: int | None) -> VecEnv:
-        if run.simulator == "envpool":
+        if run.simulator == "envpool" and not (self.given_env and pooled_tasks(self.given_env)):
             env = make_pooled_env(self.task_set, run.envs_per_task, run.max_episode_steps, seed, self.given_env)
         elif self.given_env is not None:
             env = self.given_env
         else:
             self.check_unwrapped("This model", "Pass an env with the same wrappers to load or set_env.")
+            self.warn_of_lost_wrappers("This model")
             env = make_training_env(self.task_set, run.envs_per_task, run.max_episode_steps)
         if seed is not None:
             env.seed(seed)

@@ -50,9 +50,9 @@ def test_the_switch_fires_as_often_as_its_indicator_says_and_not_in_solo_epochs(
         modes.append(planner.curriculum_epoch)
         indicators.append(planner.indicator)
         pulling.append(planner.pulls() is not None)
-    assert not any(modes[:10] + pulling[:10])
+    assert not any(modes[:9] + pulling[:9])  # the first solo epoch comes before any decision
     assert np.mean(modes[10:]) == pytest.approx(np.mean(indicators[10:]), abs=0.07)
-    assert pulling == modes if preset == "paper" else all(pulling[10:])
+    assert pulling == modes if preset == "paper" else all(pulling[9:])
 
 
 def test_one_anchor_has_the_gradient_of_the_sum_over_sources():

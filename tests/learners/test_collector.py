@@ -147,3 +147,10 @@ def test_a_nan_stops_training_before_it_spreads(algo, broken):
     with pytest.raises(FloatingPointError, match=r"'bad'.* step 200"):
         model.learn(600)
     assert weights(model).isfinite().all() and np.isfinite(model.predict(np.zeros(2), task="good")[0]).all()
+
+
+def test_models_that_cannot_step_together_are_refused():
+    model = small("SAC")
+    model.models["b"].gradient_steps = 5
+    with pytest.raises(ValueError, match="gradient_steps must be the same"):
+        model.learn(30)

@@ -18,7 +18,7 @@ SETS = {
         (spaces.Discrete(4), spaces.Box(-2, 2, (1,))),
     ],
     "dict": [
-        (spaces.Dict(arm=spaces.Box(2, 9, (size,)), camera=IMAGE, mode=spaces.Discrete(3)), None) for size in (2, 4)
+        (spaces.Dict(wrist=spaces.Box(2, 9, (size,)), camera=IMAGE, mode=spaces.Discrete(3)), None) for size in (2, 4)
     ],
     "image": [(IMAGE, None)] * 2,
 }

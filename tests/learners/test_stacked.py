@@ -48,7 +48,7 @@ def assert_same_training_state(ours, stock, before):
     "settings",
     [
         {},
-        {"n_steps": 3, "reward_scale": "auto", "buffer_size": 50, "pull_critic": False},
+        {"n_steps": 3, "reward_scale": "auto", "buffer_size": 50, "pull_critic": True},
         {"ent_coef": 0.2, "target_update_interval": 2, "reward_scale": 3.0},
         {"policy_kwargs": {"net_arch": {"pi": [], "qf": [16, 6, 4]}, "n_critics": 3, "activation_fn": nn.Tanh}},
         {"policy_kwargs": {"net_arch": [8], "n_critics": 1, "optimizer_class": th.optim.AdamW}, "target_entropy": 1},
@@ -214,3 +214,20 @@ def test_changes_made_to_one_model_are_not_ignored():
         assert model.learn(30).engine == "sb3" and calls
     model.models["c"].vf_coef = 0.1
     assert model.learn(30).engine == "sb3"
+
+
+def test_changes_made_by_a_callback_are_not_ignored():
+    model, engines = small("A2C", probe_share=0), []
+    start = model.learn(60).get_parameters()
+
+    def meddle(*_):
+        engines.append(model.engine)
+        if model.num_timesteps == 90:
+            model.set_parameters(start)
+        if model.num_timesteps == 150:
+            model.models["c"].vf_coef = 0.1
+        return True
+
+    model.learn(300, meddle)
+    assert engines == ["stacked"] * 60 + ["sb3"] * 40
+    assert model.get_parameters()["a"]["state_dicts"]["policy.optimizer"]["state"][0]["step"] == 2 + 8

@@ -24,3 +24,10 @@ def test_automatic_reward_scale_is_vec_normalizes_for_each_task():
         scaler.update(np.outer(oracle.get_original_reward(), [1, 1000]).ravel(), dones.repeat(2))
     expected = 1 / np.sqrt(oracle.ret_rms.var)
     assert scaler.scales == pytest.approx([expected, expected / 1000], rel=1e-4)
+
+
+def test_the_first_sparse_reward_is_clipped():
+    scaler = RewardScaler(1, "auto", 0.99)
+    for _ in range(200):
+        scaler.update(np.zeros(1), np.zeros(1, bool))
+    assert scaler(np.ones(1), 0) == 10

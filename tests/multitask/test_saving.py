@@ -32,8 +32,8 @@ def test_load_changes_settings_and_takes_streams_and_any_number_of_envs():
     stream = io.BytesIO()
     small("SAC", priors=[1, 2, 3], preset="paper").save(stream)
     env = make_vec_env(TaskSet(aims()).make_env, 2)
-    loaded = CAMRL.load(stream, env, custom_objects={"batch_size": 7}, gamma=0.5, radius=0.2)
-    assert (loaded.models["a"].batch_size, loaded.models["a"].gamma) == (7, 0.5)
+    loaded = CAMRL.load(stream, env, custom_objects={"target_entropy": 7}, gamma=0.5, ent_coef=0.1, radius=0.2)
+    assert (loaded.models["a"].target_entropy, loaded.models["a"].gamma) == (7, 0.5)
     assert (loaded._coordinator.settings.radius, loaded._coordinator.settings.anchor) == (0.2, "sum")
     assert loaded.replay_buffer is None and loaded.predict(env.reset())[0].shape == (2, 1)
     with pytest.raises(ValueError, match="multiple of 3"):

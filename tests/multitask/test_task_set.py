@@ -68,9 +68,10 @@ def test_success_at_any_step_counts(key):
     assert small("A2C", tasks).evaluate(3).success_rate == {"brief": 1.0, "silent": None}
 
 
-def test_a_given_env_is_the_one_that_trains_and_evaluation_uses_a_copy():
+@pytest.mark.parametrize("as_factory", [False, True])
+def test_a_given_env_is_the_one_that_trains_and_evaluation_uses_a_copy(as_factory):
     env = Aim()
-    model = small("A2C", {"given": env, "other": Aim}, envs_per_task=2).learn(200)
+    model = small("A2C", {"given": (lambda: env) if as_factory else env, "other": Aim}, envs_per_task=2).learn(200)
     model.evaluate(2)
     assert env.steps_taken == 50
 
@@ -83,11 +84,13 @@ def test_a_given_env_is_the_one_that_trains_and_evaluation_uses_a_copy():
         lambda: "Blackjack-v1",
         lambda: gym.make("CartPole-v1"),
         lambda: make_vec_env("CartPole-v1", 2),
+        lambda: make_vec_env("Blackjack-v1", 2),
     ],
 )
 def test_one_plain_env_is_a_set_of_one_task(make):
     model = CAMRL(env=make(), seed=0).learn(100)
-    (name,) = model.task_names
+    model.set_env(model.get_env())
+    (name,) = model.learn(20).task_names
     env = gym.make(name)
     assert env.action_space.contains(model.predict(env.reset(seed=0)[0])[0])
     assert list(model.evaluate(1).mean_return) == [name]
@@ -111,3 +114,22 @@ def test_subprocesses_and_frame_stacking_stay_in_the_loop():
     np.testing.assert_allclose(model.predict(observation, deterministic=True)[0], expected)
     with pytest.raises(ValueError, match="evaluate cannot repeat the wrappers"):
         model.evaluate()
+
+
+def test_wrappers_that_new_envs_would_lack_are_announced():
+    env = make_vec_env(
+        TaskSet(aims()).make_env, 3, wrapper_class=gym.wrappers.ClipReward, wrapper_kwargs={"min_reward": 0}
+    )
+    model = small("A2C", env)
+    model.save("model")
+    for action in (lambda: model.evaluate(1), CAMRL.load("model").get_env):
+        with pytest.warns(UserWarning, match="without training's wrappers.*ClipReward"):
+            action()
+
+
+def test_evaluating_a_task_without_an_end(monkeypatch):
+    endless = partial(Aim, actions=spaces.Discrete(1), sign=0, length=None)  # a reward of 1 at every step
+    assert small("A2C", {"a": endless}, max_episode_steps=7).evaluate(1).mean_return == {"a": 7}
+    monkeypatch.setattr("sb3_camrl.multitask.evaluation.ENDLESS_STEPS", 50)
+    with pytest.raises(RuntimeError, match=r"task 'a' has not ended.*max_episode_steps"):
+        small("A2C", {"a": endless}).evaluate(1)

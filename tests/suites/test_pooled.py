@@ -46,5 +46,6 @@ def test_random_play_scores_on_envpool_as_on_the_official_envs(suite):
 def test_one_seed_gives_one_run_and_a_saved_model_can_move_to_the_official_envs():
     first, again = (CAMRL("MiniGridLadder", simulator="envpool", seed=1).learn(4096) for _ in range(2))
     assert th.equal(weights(first), weights(again))
-    first.save("model")
+    first.set_env(first.get_env())
+    first.learn(4096).save("model")
     assert CAMRL.load("model", simulator="official").get_env().has_attr("task_set")

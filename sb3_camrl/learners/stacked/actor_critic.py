@@ -87,7 +87,7 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
 
     def update_from_rollout(self, own_rows: np.ndarray) -> None:
         first, (n_tasks, n_rows) = self.models[0], own_rows.shape
-        self.update_learning_rate()
+        self.begin_update()
         rollout = self._read_buffers(own_rows)
         n_epochs, batch_size = (first.n_epochs, first.batch_size) if self._ppo else (1, n_rows)
         splits = [[minibatches(own, batch_size) for _ in range(n_epochs)] for own in own_rows]
@@ -132,12 +132,13 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
         head, values, *log_std = leaves = [output.detach().requires_grad_() for output in outputs if output is not None]
         log_probs, entropy = log_prob_and_entropy(head, log_std[0] if log_std else None, batch.actions)
         shares = batch.own / batch.own.sum(dim=1, keepdim=True).clamp(min=1)  # for means over the task's own rows
-        terms = self._loss_terms(batch, shares, log_probs, values.squeeze(-1)) | {
-            "entropy_loss": -entropy.expand_as(shares)
-        }
+        terms = {"entropy_loss": -entropy.expand_as(shares)} | self._loss_terms(
+            batch, shares, log_probs, values[..., 0]
+        )
         means = (th.stack(list(terms.values())) * shares).sum(dim=-1)
+        entropy_loss, policy_loss, value_loss, *_ = means
         first = self.models[0]
-        loss = (means[0] + first.vf_coef * means[1] + first.ent_coef * means[-1]).sum()
+        loss = (policy_loss + first.vf_coef * value_loss + first.ent_coef * entropy_loss).sum()
         at_head, at_values, *at_log_std = th.autograd.grad(loss, leaves)
         self._actor.backward(at_head)
         self._critic.backward(at_values)

@@ -21,13 +21,13 @@ class StackedEngine(Engine):
             self._groups = RowGroups(owners, len(self.models), self.device)
         return self._groups
 
-    def update_learning_rate(self) -> None:
+    def begin_update(self) -> None:
         first = self.models[0]
         learning_rate = first.lr_schedule(first._current_progress_remaining)
         self.record("learning_rate", slice(None), learning_rate)
         for stack in self.stacks:
             if isinstance(stack, TrainedStack):
-                stack.set_learning_rate(learning_rate)
+                stack.begin_update(learning_rate)
 
     def count_updates(self, per_task: np.ndarray) -> None:
         for model, updates in zip(self.models, per_task.tolist(), strict=True):

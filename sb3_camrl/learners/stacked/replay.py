@@ -1,5 +1,6 @@
 """Sampling all tasks' replay buffers with one indexing operation per field."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class StackedReplay:
         self._capacity, self._n_envs, self._device = first.buffer_size, first.n_envs, first.device
         stacks = {field: _stack_in_place(self._buffers, field) for field in FIELDS}
         self._rows = {field: stack.reshape(-1, *stack.shape[3:]) for field, stack in stacks.items()}
-        self._first_step = np.arange(len(self._buffers))[:, None] * self._capacity
+        self._tasks = np.arange(len(self._buffers))[:, None]
+        self._first_step = self._tasks * self._capacity
 
     def sample(self, batch_size: int) -> ReplayBatch:
         sizes = np.array([[buffer.size() * self._n_envs] for buffer in self._buffers])
@@ -55,12 +57,13 @@ class StackedReplay:
         gamma = np.float32(getattr(buffer, "gamma", self._learners.models[0].gamma))
         newest = np.array([[(each.pos - 1) % self._capacity] for each in self._buffers])
         first = last = (self._first_step + steps) * self._n_envs + envs
-        rewards, discounts = rows["rewards"].take(first), np.full(first.shape, gamma)
+        scaled = partial(self._learners.reward_scaler, tasks=self._tasks)
+        rewards, discounts = scaled(rows["rewards"].take(first)), np.full(first.shape, gamma)
         for _ in range(getattr(buffer, "n_steps", 1) - 1):
             goes_on = (rows["dones"].take(last) == 0) & (steps != newest)
             steps = (steps + goes_on) % self._capacity
             last = (self._first_step + steps) * self._n_envs + envs
-            rewards += goes_on * discounts * rows["rewards"].take(last)
+            rewards += goes_on * discounts * scaled(rows["rewards"].take(last))
             discounts[goes_on] *= gamma
         discounts *= 1 - rows["dones"].take(last) * (1 - rows["timeouts"].take(last))
         normalizer = self._learners.normalizer
@@ -68,7 +71,7 @@ class StackedReplay:
             normalizer(rows["observations"].take(first, axis=0)),
             rows["actions"].take(first, axis=0),
             normalizer(rows["next_observations"].take(last, axis=0)),
-            rewards * self._learners.reward_scaler.scales[:, None],
+            rewards,
             discounts,
         )
         return ReplayBatch(

@@ -95,7 +95,7 @@ class StackedSac(StackedEngine, OffPolicyEngine):
 
     def update_from_replay(self, gradient_steps: int) -> None:
         first = self.models[0]
-        self.update_learning_rate()
+        self.begin_update()
         totals = th.zeros(3, len(self.models), device=self.device)
         for step in range(gradient_steps):
             noise = th.randn(

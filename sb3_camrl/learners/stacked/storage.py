@@ -54,14 +54,23 @@ class TrainedStack(WeightStack):
             and not (options["amsgrad"] or options["decoupled_weight_decay"])
         )
         self._one = self.weights.new_ones(())
-        self._unshared = set(range(len(parameters)))  # tasks whose optimizer has no state to share yet
-        for task, (row, optimizer) in enumerate(zip(parameters, optimizers, strict=True)):
-            self._rows[task].grad = self._gradient_rows[task]
-            states = [optimizer.state.get(parameter) for parameter in row]
-            if all(states):
-                self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in states[0]}  # type: ignore[union-attr]
-        self._share_state()
+        self._unshared: set[int] = set()  # tasks whose optimizer has no state to share yet
+        self._adopted: dict[int, Any] = {}
         self._pull: tuple[th.Tensor, th.Tensor, th.Tensor] | None = None
+        for row, gradient in zip(self._rows, self._gradient_rows, strict=True):
+            row.grad = gradient
+        self._adopt_state()
+
+    def _adopt_state(self) -> None:
+        """Take over the models' optimizer states: at first, and again if ``set_parameters`` has replaced one."""
+        for task, (row, optimizer) in enumerate(zip(self._parameters, self._model_optimizers, strict=True)):
+            if self._adopted.get(task) is not optimizer.state:
+                self._adopted[task] = optimizer.state
+                states: list[Any] = [optimizer.state.get(parameter) for parameter in row]
+                keys = states[0] if all(states) else []
+                self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in keys}
+                self._unshared.add(task)
+        self._share_state()
 
     def _joined(self, key: str, states: list[Any]) -> Any:
         if key != "step":
@@ -84,7 +93,8 @@ class TrainedStack(WeightStack):
                     piece = piece.to("cpu" if key == "step" else piece.device, copy=True)
                 self._model_optimizers[task].state[parameter][key] = piece
 
-    def set_learning_rate(self, learning_rate: float) -> None:
+    def begin_update(self, learning_rate: float) -> None:
+        self._adopt_state()
         for optimizer in (self._optimizer, *self._model_optimizers):
             optimizer.param_groups[0]["lr"] = learning_rate
 
@@ -130,5 +140,6 @@ class TrainedStack(WeightStack):
 
     def release(self) -> None:
         super().release()
+        self._adopt_state()
         for task in range(len(self._rows)):
             self._hand_state_to_model(task, copy=True)

@@ -99,6 +99,10 @@ class CAMRL(PerTaskAlgorithm):
         self._pull_mode = PullMode(parts, sequential=transfer.schedule == "sequential")
         self._probe_share = transfer.probe_share
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._coordinator.active = self._learners.guard.active
+
     def _settings(self) -> dict[str, Any]:
         priors = None if self._priors is None else self._priors.tolist()
         return super()._settings() | asdict(self._coordinator.settings) | {"preset": self._preset, "priors": priors}

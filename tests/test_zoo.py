@@ -100,3 +100,10 @@ def test_another_preset_or_learner_brings_its_own_defaults(choice, batch_size):
     zoo.train(["--env", "PendulumFamily-v0", "-n", "6", "--eval-freq", "-1", "--hyperparams", choice, "n_steps:64"])
     inner = CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").models["g6"]
     assert (inner.batch_size, inner.n_steps) == (batch_size, 64)
+
+
+@pytest.mark.filterwarnings("error:.*wrappers")
+def test_the_zoos_time_limit_is_kept_by_a_saved_model():
+    zoo.train(["-n", "60", "--eval-freq", "-1", "--env-kwargs", "max_episode_steps:7", *QUICK])
+    model = CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").learn(60)
+    assert {episode["l"] for episode in model.ep_info_buffer} == {7}

@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 
-from sb3_camrl import CAMRL, Independent, TaskSet
-from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.defaults import hyperparams_file
 from sb3_camrl.suites import SUITES
 
@@ -20,24 +21,52 @@ _ZOO_EVAL_EPISODES = 5
 
 
 def train(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--algo", default=CAMRL.zoo_name)
-    parser.add_argument("--env")
-    parser.add_argument(
-        "-params", "--hyperparams", nargs="+", action=import_extra("rl_zoo3.utils", "zoo").StoreDict, default={}
-    )
-    known, _ = parser.parse_known_args(arguments)
-    defaults = ["--algo", known.algo]
+    own = argparse.ArgumentParser(prog="sb3-camrl train", add_help=False, allow_abbrev=False, usage=argparse.SUPPRESS)
+    group = own.add_argument_group("added to RL Zoo's flags")
+    group.add_argument("--checkpoint-freq", type=int, help="Write a full checkpoint every n steps, and resume from it")
+    group.add_argument("--checkpoint-dir", help="Default: LOG_FOLDER/ALGO/checkpoints/ENV_SEED")
+    checkpoints, arguments = own.parse_known_args(arguments)
+    if {"-h", "--help"} & set(arguments):
+        own.print_help()
+    known = _peek(arguments)
+    defaults, algorithms = ["--algo", known.algo], dict(ALGORITHMS)
+    if checkpoints.checkpoint_freq is not None or checkpoints.checkpoint_dir is not None:
+        check_choice("With checkpoints, --algo", known.algo, ALGORITHMS)
+        run_name = f"{quote(known.env, safe='')}_{known.seed}"
+        folder = checkpoints.checkpoint_dir or Path(known.log_folder, known.algo, "checkpoints", run_name)
+        frequency = {} if checkpoints.checkpoint_freq is None else {"save_freq": checkpoints.checkpoint_freq}
+        algorithms[known.algo] = _resuming(ALGORITHMS[known.algo], ResumeCallback(folder, verbose=1, **frequency))
     if known.env in SUITES:  # the evaluation env plays the tasks in turn, and each should count equally
         n_tasks = len(TaskSet(known.env))
         defaults += ["--eval-episodes", str(n_tasks * math.ceil(_ZOO_EVAL_EPISODES / n_tasks))]
     with tempfile.TemporaryDirectory() as scratch:
         if known.algo in ALGORITHMS:
             defaults += ["--conf-file", str(_conf_file(known.algo, known.env, known.hyperparams, Path(scratch)))]
-        _run("train", defaults + arguments)
+        _run("train", defaults + arguments, algorithms)
 
 
-def _conf_file(algo: str, env_id: str | None, overrides: dict[str, Any], scratch: Path) -> Path:
+def _peek(arguments: list[str]) -> argparse.Namespace:
+    """Those of the zoo's flags that our defaults depend on."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--algo", default=CAMRL.zoo_name)
+    parser.add_argument("--env", default="CartPole-v1")
+    parser.add_argument("--seed", type=int, default=-1)
+    parser.add_argument("-f", "--log-folder", default="logs")
+    store_dict = import_extra("rl_zoo3.utils", "zoo").StoreDict
+    parser.add_argument("-params", "--hyperparams", nargs="+", action=store_dict, default={})
+    return parser.parse_known_args(arguments)[0]
+
+
+def _resuming(algorithm: Any, resume: ResumeCallback) -> Any:
+    """The zoo has no flag that adds a callback, so the class that it is given adds ours."""
+
+    def learn(model: Any, total_timesteps: int, callback: list[Any] | None = None, **kwargs: Any) -> Any:
+        return algorithm.learn(model, total_timesteps, [resume, *(callback or [])], **kwargs)
+
+    return type(algorithm.__name__, (algorithm,), {"learn": learn})
+
+
+def _conf_file(algo: str, env_id: str, overrides: dict[str, Any], scratch: Path) -> Path:
     """Our YAML or, if ``--hyperparams`` picks another learner or preset, the defaults that Python would then use."""
     packaged = hyperparams_file(algo)
     if env_id not in SUITES or not overrides.keys() & {"algo", "preset"}:
@@ -50,12 +79,12 @@ def _conf_file(algo: str, env_id: str | None, overrides: dict[str, Any], scratch
 
 
 def enjoy(arguments: list[str]) -> None:
-    _run("enjoy", ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments])
+    _run("enjoy", ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments], ALGORITHMS)
 
 
-def _run(script: str, arguments: list[str]) -> None:
+def _run(script: str, arguments: list[str], algorithms: dict[str, Any]) -> None:
     """The zoo reads ``sys.argv``, where a later flag overrides an earlier one."""
-    import_extra("rl_zoo3", "zoo").ALGOS.update(ALGORITHMS)
+    import_extra("rl_zoo3", "zoo").ALGOS.update(algorithms)
     main: Callable[[], None] = getattr(import_extra(f"rl_zoo3.{script}", "zoo"), script)
     original, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:

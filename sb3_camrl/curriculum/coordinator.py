@@ -1,5 +1,6 @@
 """The method's memory between epochs, and its decision at the start of each."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,14 @@ class Coordinator:
         self._term_history = History(N_TERMS)
         self.evidence = Evidence(n_tasks)
         self.plan = Plan(np.arange(n_tasks), np.zeros((n_tasks, n_tasks)), np.ones(n_tasks), 0.0)
+        self.active = np.ones(n_tasks, bool)  # the others neither teach, learn nor probe
         self.epoch = 0  # epochs finished since the warm-up
         self.indicator = 0.0
         self.curriculum_epoch = False
 
     @property
     def _transferring(self) -> bool:
-        return self.epoch >= max(self.settings.solo_epochs, 1) and len(self.plan.order) > 1
+        return self.epoch >= max(self.settings.solo_epochs, 1) and int(self.active.sum()) > 1
 
     def start_epoch(self, policy_losses: np.ndarray, actor_gram: np.ndarray, last_layer_gram: np.ndarray) -> None:
         """Choose the mode and, in a curriculum epoch, plan anew."""
@@ -64,18 +66,21 @@ class Coordinator:
         evaluation = self.evidence.evaluation() if expected is None else expected
         hardness = losses if self._difficulty_ranks is None else self._difficulty_ranks
         statistics = TaskStatistics(losses, gram, evaluation, hardness, similarity)
-        return make_plan(self.plan.transfer, statistics, caps, self._term_history, self.settings)
+        return make_plan(
+            self.plan.transfer, statistics, caps * np.outer(self.active, self.active), self._term_history, self.settings
+        )
 
     def pulls(self) -> Pulls | None:
         """This epoch's pulls, or None if every task trains alone."""
         if self.curriculum_epoch or (self._transferring and self.settings.hold_plan):
-            return plan_pulls(self.plan, self.settings)
+            transfer = self.plan.transfer * np.outer(self.active, self.active)
+            return plan_pulls(replace(self.plan, transfer=transfer), self.settings)
         return None
 
     def probe_odds(self) -> np.ndarray | None:
         """[source, target]: whose policy should play each task's next probe, or None for no probes."""
         if self._transferring and self.settings.use_planner and self._expected_transfer is None:
-            return self.evidence.probe_odds()
+            return self.evidence.probe_odds(self.active)
         return None
 
     def state(self) -> dict[str, Any]:

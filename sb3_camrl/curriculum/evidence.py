@@ -66,8 +66,11 @@ class Evidence:
         kept = np.clip(1 + self.leads() / (self.progress() + PROGRESS_FLOOR), 0, 1)
         return self.mastery()[:, None] * kept**2
 
-    def probe_odds(self) -> np.ndarray:
-        """[source, target], each column summing to 1: promising and little-tried sources get most probes."""
+    def probe_odds(self, sources: np.ndarray) -> np.ndarray:
+        """[source, target], each column summing to 1: promising and little-tried sources get most probes.
+
+        :param sources: (T,) bool, at least two: the tasks that may probe
+        """
         promise = (0.05 + self.mastery()[:, None]) * (1.05 + self.leads()) ** 2  # the 0.05s rule nobody out for good
-        odds = promise / np.sqrt(1 + self.probes) * (1 - np.eye(len(self.probes)))
+        odds = promise / np.sqrt(1 + self.probes) * (1 - np.eye(len(self.probes))) * sources[:, None]
         return odds / odds.sum(axis=0)

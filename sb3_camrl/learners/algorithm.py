@@ -1,7 +1,8 @@
 """One SB3 model per task, trained in lockstep: all of CAMRL and Independent but the decision who teaches whom."""
 
 import math
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sb3_camrl.learners import replay_file
 from sb3_camrl.learners.collector import Collector
 from sb3_camrl.learners.engine import Engine, Learners, PullMode
 from sb3_camrl.learners.export import standalone_model
+from sb3_camrl.learners.faults import FaultGuard
 from sb3_camrl.learners.models import (
     ALGORITHMS,
     LearnerSpec,
@@ -39,6 +41,7 @@ from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.workbench import refuse_policy_first
 
 _OWN_SETTINGS = ["algo", "policy", "engine", "shared_init"]
+_EPOCHS_PER_SNAPSHOT = 10
 
 
 class PerTaskAlgorithm(MultiTaskAlgorithm):
@@ -147,7 +150,10 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
                 model.policy.load_state_dict(models[0].policy.state_dict())
         self.models = dict(zip(self.task_names, models, strict=True))
         self._learners = Learners(
-            models, self._normalizer, RewardScaler(n_tasks, self._run.reward_scale, models[0].gamma)
+            models,
+            self._normalizer,
+            RewardScaler(n_tasks, self._run.reward_scale, models[0].gamma),
+            FaultGuard(self, models),
         )
         self._probes = ProbeSchedule(n_tasks, envs_per_task, self._probe_share, self.seed)
         collector_class = OffPolicyCollector if self._learners.off_policy else OnPolicyCollector
@@ -156,6 +162,21 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         self.learning_rate, self.lr_schedule = models[0].learning_rate, models[0].lr_schedule
         self._epochs = self._rounds_into_epoch = 0
         self._metrics: dict[str, np.ndarray] = {}
+        self._live_engine: Engine | None = None
+        self._epoch_anchors: tuple[str, list[np.ndarray]] = (self.engine, [])
+
+    def _check_memory(self) -> None:
+        self._spec.check_memory(
+            self._bench.network_space, self.action_space, len(self.task_names), self._run.envs_per_task
+        )
+
+    @property
+    def set_aside(self) -> dict[str, str]:
+        """With ``on_fault="set_aside"``: the tasks that have stopped training, and why."""
+        return dict(self._learners.guard.reasons)
+
+    def _recall_tasks(self) -> None:
+        self._learners.guard.set_reasons({})
 
     def _default_steps_per_task(self) -> int:
         return 20_000 if self._learners.off_policy else 100_000
@@ -174,6 +195,7 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         """Hand the current decision to the engine and the probe schedule."""
 
     def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
+        self._until_learn_ends.enter_context(self._learners.guard.watching())
         self._collector.prepare()
         self._logged_at, engine_changed = self.num_timesteps, True
         while engine_changed:
@@ -181,11 +203,29 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
             self.engine = choice.name
             if self.verbose >= 1:
                 self.logger.info(f"Using the {choice.name} engine: {choice.reason}.")
-            with closing(choice.engine_class(self._learners, self._pull_mode)) as engine:
-                engine.metrics = self._metrics
+            with self._running(choice.engine_class(self._learners, self._pull_mode)) as engine:
                 engine_changed = self._run_epochs(engine, callback, log_interval)
         if log_interval and self._logged_at != self.num_timesteps:
             self.dump_logs()
+
+    @contextmanager
+    def _running(self, engine: Engine) -> Iterator[Engine]:
+        """An epoch can span two calls of ``learn``, or a resume, and keeps its anchors if the engine is the same."""
+        try:
+            self._live_engine, engine.metrics = engine, self._metrics
+            self._instruct(engine)
+            if self._rounds_into_epoch and self._epoch_anchors[0] == self.engine:
+                for tensor, saved in zip(engine.anchors(), self._epoch_anchors[1], strict=False):
+                    tensor.copy_(th.as_tensor(saved))
+            yield engine
+        finally:
+            self._epoch_anchors, self._live_engine = self._anchors(), None
+            engine.close()
+
+    def _anchors(self) -> tuple[str, list[np.ndarray]]:
+        if self._live_engine is None:
+            return self._epoch_anchors
+        return self.engine, [tensor.cpu().numpy() for tensor in self._live_engine.anchors()]
 
     def _choose_engine(self) -> EngineChoice:
         return choose_engine(self._engine_choice, self._learners, self._pull_mode)
@@ -195,7 +235,6 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         rounds_per_epoch = math.ceil(
             self._run.epoch_steps / (self._collector.steps_per_round * self._run.envs_per_task)
         )
-        self._instruct(engine)
         while self.num_timesteps < self._total_timesteps and self._collector.play_round(engine, callback):
             self._rounds_into_epoch += 1
             if self._rounds_into_epoch < rounds_per_epoch:
@@ -203,6 +242,8 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
             self._epochs, self._rounds_into_epoch = self._epochs + 1, 0
             if log_interval and self._epochs % log_interval == 0:
                 self.dump_logs()
+            if self._epochs % _EPOCHS_PER_SNAPSHOT == 0:
+                self._learners.guard.take_snapshots()
             self._end_epoch(engine)
             if self._choose_engine().name != self.engine:
                 return True
@@ -214,8 +255,8 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         self.logger.record("time/epochs", self._epochs, exclude="tensorboard")
         self.logger.record("train/engine", self.engine, exclude="tensorboard")
         for name, per_task in self._metrics.items():
-            if not np.isnan(per_task).all():
-                self.logger.record(f"train/{name}", float(np.nanmean(per_task)))
+            if (known := self._learners.guard.active & ~np.isnan(per_task)).any():
+                self.logger.record(f"train/{name}", float(per_task[known].mean()))
         super().dump_logs()
 
     def _act(self, task: int, observation: Observation, deterministic: bool) -> np.ndarray:
@@ -250,6 +291,7 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
             raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {self.task_names}.")
         for name, parameters in given.items():
             restore_parameters(self.models[name], parameters)
+        self._epoch_anchors = (self.engine, [])
 
     @property
     def replay_buffer(self) -> dict[str, Any] | None:
@@ -259,7 +301,7 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
 
     def save_replay_buffer(self, path: File) -> None:
         """Write the filled part of every task's replay buffer to one file."""
-        replay_file.write(path, self.replay_buffer or {})
+        replay_file.write(path, self.models)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
         """:param truncate_last_traj: Accepted as in SB3. An unfinished episode is always marked as cut off."""
@@ -282,3 +324,19 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         self._learners.reward_scaler.restore(state["reward_scaler"])
         for model, updates in zip(self.models.values(), state["updates"], strict=True):
             model._n_updates, model.num_timesteps = updates, self.num_timesteps // len(self.models)
+
+    def _resume_state(self) -> dict[str, Any]:
+        return super()._resume_state() | {
+            "replay": replay_file.replay_state(self.models),
+            "collector": self._collector.state(),
+            "metrics": self._metrics,
+            "anchors": self._anchors(),
+            "set_aside": list(self.set_aside.items()),
+        }
+
+    def _restore_run(self, state: dict[str, Any]) -> list[int]:
+        replay_file.restore_replay("The checkpoint", state["replay"], self.models)
+        self._collector.restore(state["collector"])
+        self._metrics, self._epoch_anchors = state["metrics"], tuple(state["anchors"])
+        self._learners.guard.set_reasons(dict(state["set_aside"]))
+        return np.flatnonzero(self._learners.guard.active[self._probes.tasks]).tolist()

@@ -2,18 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_camrl.learners.engine import Engine, Learners
+from sb3_camrl.learners.engine import Decision, Engine, Learners
 from sb3_camrl.learners.probes import ProbeSchedule
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select
 
 EngineKind = TypeVar("EngineKind", bound=Engine)
+
+
+class Step(NamedTuple):
+    """One step of all slots, with raw observations and rewards."""
+
+    observations: Observation  # where an episode has ended, already the next one's first
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: list[dict[str, Any]]
+    last_observations: dict[int, Observation]  # of the episodes that ended, by slot
+    keep_going: bool
 
 
 class Collector(ABC, Generic[EngineKind]):
@@ -49,6 +60,8 @@ class Collector(ABC, Generic[EngineKind]):
         for name in ("train_freq", "gradient_steps", "learning_starts", "n_envs"):
             if any(getattr(model, name, None) != getattr(self.models[0], name, None) for model in self.models):
                 raise ValueError(f"{name} must be the same in every task's model, since they step together.")
+        first_observations = self._without_task(self.algorithm._last_obs)
+        self.learners.guard.screen(first_observations, np.zeros(len(self._returns)), [{}] * len(self._returns), {})
         self._sync_clocks()
 
     @abstractmethod
@@ -71,29 +84,48 @@ class Collector(ABC, Generic[EngineKind]):
             if model.use_sde and model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0:  # as SB3, even at 0
                 model.policy.reset_noise(model.n_envs)
 
-    def _step(
-        self, actions: np.ndarray, callback: BaseCallback
-    ) -> tuple[Observation, np.ndarray, np.ndarray, list, bool]:
-        """Step the env and tell the callback. Returns raw observations and rewards, and whether to go on."""
-        algorithm = self.algorithm
+    def _decide(self, engine: EngineKind, observations: Observation) -> Decision:
+        """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
+        every_task = range(len(self.models))
+        try:
+            decision = engine.act(observations, self.probes.players)
+        except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
+            if self.learners.guard.check_weights(every_task):
+                raise
+        else:
+            finite = all(np.isfinite(np.asarray(column)).all() for column in decision if column is not None)
+            if finite or self.learners.guard.check_weights(every_task):
+                return decision
+        return engine.act(observations, self.probes.players)
+
+    def _step(self, actions: np.ndarray, callback: BaseCallback) -> Step:
+        """Step the env, screen what it gave, and tell the callback."""
+        algorithm, guard = self.algorithm, self.learners.guard
         env: Any = algorithm.env
         new_obs, rewards, dones, infos = env.step(actions)
         algorithm.num_timesteps += env.num_envs
         self.probes.count_step()
         observations = self._without_task(new_obs)
-        self._check_finite(observations, rewards, dones, infos)
+        last = {
+            slot: map_arrays(np.asarray, self._without_task(infos[slot]["terminal_observation"]))
+            for slot in dones.nonzero()[0].tolist()
+            if infos[slot].get("terminal_observation") is not None
+        }
+        guard.screen(observations, rewards, infos, last)
+        in_play = guard.active[self.probes.tasks]
         callback.update_locals(locals() | {"self": algorithm})
         keep_going = bool(callback.on_step())
         algorithm._last_obs, algorithm._last_episode_starts = new_obs, dones
-        self.learners.normalizer.update(observations)
+        self.learners.normalizer.update(select(observations, in_play) if guard.reasons else observations)
         self.learners.reward_scaler.update(rewards, dones)
         self._returns += rewards
         self._lengths += 1
-        for slot in dones.nonzero()[0]:
+        for slot in (dones & in_play).nonzero()[0]:
             if self.probes.players[slot] == self.probes.tasks[slot]:
                 algorithm._update_info_buffer([infos[slot]], dones[[slot]])
             self._finish_episode(slot, infos[slot])
-        return observations, rewards, dones, infos, keep_going
+        last = {slot: observation for slot, observation in last.items() if in_play[slot]}
+        return Step(observations, rewards, dones, infos, last, keep_going)
 
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> None:
         total_reward = info["episode"]["r"] if "episode" in info else self._returns[slot]  # Monitor's is unshaped
@@ -102,24 +134,17 @@ class Collector(ABC, Generic[EngineKind]):
         self._returns[slot], self._lengths[slot] = 0, 0
         self.probes.next_episode(slot, length)
 
-    def _check_finite(self, observations: Observation, rewards: np.ndarray, dones: np.ndarray, infos: list) -> None:
-        """Stop before a NaN reaches the pooled statistics or, through a pull, another task's weights."""
-        faulty = ~np.isfinite(rewards) | ~_finite_rows(observations)
-        for slot in dones.nonzero()[0]:
-            if (last := self._terminal_observation(infos[slot])) is not None:
-                faulty[slot] |= not _finite_rows(select(last, None))[0]
-        if faulty.any():
-            name = self.algorithm.task_names[self.probes.tasks[faulty.argmax()]]
-            self.algorithm._last_obs = None
-            raise FloatingPointError(
-                f"Task {name!r} gave a non-finite observation or reward at step {self.algorithm.num_timesteps}."
-            )
+    def state(self) -> dict[str, Any]:
+        """The episodes in progress, for a checkpoint."""
+        discounted = self.learners.reward_scaler.returns
+        return {
+            "returns": self._returns,
+            "lengths": self._lengths,
+            "discounted": discounted,
+            "probes": self.probes.state(),
+        }
 
-    def _terminal_observation(self, info: dict[str, Any]) -> Any:
-        last = info.get("terminal_observation")
-        return None if last is None else map_arrays(np.asarray, self._without_task(last))
-
-
-def _finite_rows(observations: Observation) -> np.ndarray:
-    arrays = observations.values() if isinstance(observations, dict) else [observations]
-    return np.logical_and.reduce([np.isfinite(array).reshape(len(array), -1).all(axis=1) for array in arrays])
+    def restore(self, state: dict[str, Any]) -> None:
+        self._returns, self._lengths = state["returns"], state["lengths"]
+        self.learners.reward_scaler.returns = state["discounted"]
+        self.probes.restore(state["probes"])

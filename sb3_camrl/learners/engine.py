@@ -9,17 +9,19 @@ import torch as th
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.curriculum.pulls import Pulls
+from sb3_camrl.learners.faults import FaultGuard
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler
 from sb3_camrl.multitask.spaces import Observation
 
 
 @dataclass(frozen=True)
 class Learners:
-    """The per-task models, in task order, and the normalisation that they share."""
+    """The per-task models, in task order, and what they share."""
 
     models: list[Any]
     normalizer: ObservationNormalizer
     reward_scaler: RewardScaler
+    guard: FaultGuard
 
     @property
     def off_policy(self) -> bool:
@@ -58,6 +60,10 @@ class Engine(ABC):
     def set_pulls(self, pulls: Pulls | None) -> None: ...
 
     @abstractmethod
+    def anchors(self) -> list[th.Tensor]:
+        """What ``set_pulls`` fixed for the epoch. A checkpoint reads these, and a resume writes into them."""
+
+    @abstractmethod
     def close(self) -> None:
         """Leave the models as ordinary SB3 models."""
 
@@ -66,9 +72,10 @@ class Engine(ABC):
 
     def policy_losses(self) -> np.ndarray | None:
         """Each task's latest policy loss, or None until every task has been updated."""
+        active = self.learners.guard.active
         for name in ("actor_loss", "policy_loss", "policy_gradient_loss"):
-            if name in self.metrics and not np.isnan(self.metrics[name]).any():
-                return self.metrics[name].copy()
+            if name in self.metrics and np.isfinite(self.metrics[name][active]).all():
+                return np.where(active, self.metrics[name], self.metrics[name][active].mean())
         return None
 
 

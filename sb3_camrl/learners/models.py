@@ -20,6 +20,7 @@ from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.multitask.checks import check_count, nearest
+from sb3_camrl.multitask.memory import check_fits, row_bytes
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"SAC": SAC, "A2C": A2C, "PPO": PPO}
 _SET_BY_US = {
@@ -89,6 +90,14 @@ class LearnerSpec:
         if "train_freq" in kwargs:
             kwargs["train_freq"] = _steps_per_round(kwargs["train_freq"])
         return cls(algo_class, policy, kwargs)
+
+    def check_memory(self, observations: spaces.Space, actions: spaces.Space, n_tasks: int, n_envs: int) -> None:
+        settings = learner_keywords(self.algo_class) | self.kwargs
+        if issubclass(self.algo_class, OffPolicyAlgorithm):
+            n_copies = 1 if settings.get("optimize_memory_usage") else 2
+            check_fits(n_tasks, row_bytes(observations, n_copies, actions, 3), "buffer_size", settings["buffer_size"])
+        else:  # an update makes a flattened copy of the rollout
+            check_fits(n_tasks, 2 * n_envs * row_bytes(observations, 1, actions, 6), "n_steps", settings["n_steps"])
 
     def build(
         self,

@@ -1,10 +1,12 @@
 """A round of SAC: steps into each model's replay buffer, then gradient steps."""
 
+from typing import Any
+
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import VectorizedActionNoise
 
-from sb3_camrl.learners.collector import Collector
+from sb3_camrl.learners.collector import Collector, Step
 from sb3_camrl.learners.engine import OffPolicyEngine
 from sb3_camrl.learners.models import allocate_replay
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select
@@ -21,13 +23,32 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
         super().prepare()
         for model in self.models:
             allocate_replay(model)
-            if model.action_noise is not None:
-                if model.n_envs > 1 and not isinstance(model.action_noise, VectorizedActionNoise):
-                    model.action_noise = VectorizedActionNoise(model.action_noise, model.n_envs)
-                model.action_noise.reset()
+
+    def _action_noises(self) -> list[Any]:
+        """One per slot, or none."""
+        for model in self.models:
+            if model.action_noise and model.n_envs > 1 and not isinstance(model.action_noise, VectorizedActionNoise):
+                model.action_noise = VectorizedActionNoise(model.action_noise, model.n_envs)
+        noises = [model.action_noise for model in self.models if model.action_noise]
+        return [each for noise in noises for each in getattr(noise, "noises", [noise])]
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {
+            "warm_up_rngs": [model.action_space.np_random.bit_generator.state for model in self.models],
+            "action_noise": [getattr(noise, "noise_prev", None) for noise in self._action_noises()],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        for model, generator in zip(self.models, state["warm_up_rngs"], strict=True):
+            model.action_space.np_random.bit_generator.state = generator
+        for noise, previous in zip(self._action_noises(), state["action_noise"], strict=True):
+            noise.noise_prev = previous
 
     def start_episodes(self) -> None:
         super().start_episodes()
+        for noise in self._action_noises():
+            noise.reset()
         for buffer in (model.replay_buffer for model in self.models):
             if buffer is not None and buffer.size() and buffer.handle_timeout_termination:
                 # Mark the abandoned episodes as cut off, or n-step returns would run on into the next ones.
@@ -41,13 +62,14 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
             self._resample_sde_noise(step)
             observations = self._without_task(self.algorithm._last_obs)
             scaled_actions = self._sample_actions(engine, observations)
-            results, rewards, dones, infos, keep_going = self._step(
+            _, rewards, dones, infos, _, keep_going = outcome = self._step(
                 first.policy.unscale_action(scaled_actions), callback
             )
-            results = self._with_terminal_observations(results, dones, infos)
-            for model, slots in zip(self.models, self._slots, strict=True):
+            results = _next_observations(outcome)
+            for task in self.learners.guard.active.nonzero()[0]:
+                slots = self._slots[task]
                 transition = select(observations, slots), select(results, slots), scaled_actions[slots]
-                model.replay_buffer.add(*transition, rewards[slots], dones[slots], infos[slots])
+                self.models[task].replay_buffer.add(*transition, rewards[slots], dones[slots], infos[slots])
             self._reset_action_noise(dones)
             self._sync_clocks()
             if not keep_going:
@@ -64,26 +86,12 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
         if first.num_timesteps < first.learning_starts and not (first.use_sde and first.use_sde_at_warmup):
             actions = np.array([self.models[task].action_space.sample() for task in self.probes.tasks])
         else:
-            actions = engine.act(self.learners.normalizer(observations), self.probes.players).actions
+            actions = self._decide(engine, self.learners.normalizer(observations)).actions
         scaled = first.policy.scale_action(actions)
         for model, slots in zip(self.models, self._slots, strict=True):
             if model.action_noise is not None:
                 scaled[slots] = np.clip(scaled[slots] + model.action_noise(), -1, 1)
         return scaled
-
-    def _with_terminal_observations(self, observations: Observation, dones: np.ndarray, infos: list) -> Observation:
-        """Where an episode ended, the env has already moved on to the next one's first observation."""
-        if dones.any():
-            observations = map_arrays(np.copy, observations)
-        for slot in dones.nonzero()[0]:
-            if (last := self._terminal_observation(infos[slot])) is None:
-                continue
-            if isinstance(observations, dict):
-                for key, array in observations.items():
-                    array[slot] = last[key]
-            else:
-                observations[slot] = last
-        return observations
 
     def _reset_action_noise(self, dones: np.ndarray) -> None:
         for slot in dones.nonzero()[0]:
@@ -91,3 +99,15 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
             model = self.models[task]
             if model.action_noise is not None:
                 model.action_noise.reset(**({"indices": [env_index]} if model.n_envs > 1 else {}))
+
+
+def _next_observations(step: Step) -> Observation:
+    """Where each slot's action led, which at the end of an episode is not what the env now shows."""
+    observations = map_arrays(np.copy, step.observations) if step.last_observations else step.observations
+    for slot, last in step.last_observations.items():
+        if isinstance(observations, dict):
+            for key, array in observations.items():
+                array[slot] = last[key]
+        else:
+            observations[slot] = last
+    return observations

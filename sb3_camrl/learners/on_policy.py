@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_camrl.learners.collector import Collector
+from sb3_camrl.learners.collector import Collector, Step
 from sb3_camrl.learners.engine import OnPolicyEngine
 from sb3_camrl.multitask.spaces import Observation, select
 
@@ -29,19 +29,19 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
             observations = normalizer(self._without_task(algorithm._last_obs))
             starts: Any = algorithm._last_episode_starts
             own_rows[step] = probes.players == probes.tasks
-            actions, values, log_probs = engine.act(observations, probes.players)
+            actions, values, log_probs = self._decide(engine, observations)
             assert values is not None and log_probs is not None
-            results, rewards, dones, infos, keep_going = self._step(self._bounded(actions), callback)
-            if not keep_going:
+            outcome = self._step(self._bounded(actions), callback)
+            if not outcome.keep_going:
                 self._sync_clocks()
                 return False
-            rewards = self._learning_rewards(engine, rewards, dones, infos)
+            rewards = self._learning_rewards(engine, outcome)
             for model, slots in zip(self.models, self._slots, strict=True):
                 taken = select(observations, slots), actions[slots], rewards[slots]
                 model.rollout_buffer.add(*taken, starts[slots], values[slots], log_probs[slots])
-        last_values = engine.values(normalizer(results), probes.tasks)
+        last_values = engine.values(normalizer(outcome.observations), probes.tasks)
         for model, slots in zip(self.models, self._slots, strict=True):
-            model.rollout_buffer.compute_returns_and_advantage(last_values[slots], dones[slots])
+            model.rollout_buffer.compute_returns_and_advantage(last_values[slots], outcome.dones[slots])
         callback.on_rollout_end()
         self._sync_clocks()
         engine.update_from_rollout(np.stack([own_rows[:, slots].T.flatten() for slots in self._slots]))
@@ -55,18 +55,12 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
             return policy.unscale_action(actions)
         return np.clip(actions, policy.action_space.low, policy.action_space.high)
 
-    def _learning_rewards(
-        self, engine: OnPolicyEngine, rewards: np.ndarray, dones: np.ndarray, infos: list
-    ) -> np.ndarray:
+    def _learning_rewards(self, engine: OnPolicyEngine, step: Step) -> np.ndarray:
         """Scaled rewards, plus the value of what a time limit cut off."""
         tasks = self.probes.tasks
-        rewards = self.learners.reward_scaler(rewards, tasks)
-        ended = dones.nonzero()[0]
-        cut_off = [
-            slot for slot in ended if infos[slot].get("TimeLimit.truncated") and "terminal_observation" in infos[slot]
-        ]
-        if cut_off:
-            last = _stacked([self._terminal_observation(infos[slot]) for slot in cut_off])
+        rewards = self.learners.reward_scaler(step.rewards, tasks)
+        if cut_off := [slot for slot in step.last_observations if step.infos[slot].get("TimeLimit.truncated")]:
+            last = _stacked([step.last_observations[slot] for slot in cut_off])
             values = engine.values(self.learners.normalizer(last), tasks[cut_off]).numpy()
             rewards[cut_off] += np.array([self.models[task].gamma for task in tasks[cut_off]], np.float32) * values
         return rewards

@@ -1,5 +1,7 @@
 """Which task's policy plays in each slot."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -34,6 +36,14 @@ class ProbeSchedule:
         under_way = np.count_nonzero(self.players[task :: len(self._credit)] != task)
         if self._credit[task] > under_way * self._episode_steps[task]:
             self.players[slot] = self._rng.choice(len(self._credit), p=self.odds[:, task])
+
+    def state(self) -> dict[str, Any]:
+        generator = self._rng.bit_generator.state
+        return {"players": self.players, "credit": self._credit, "episode_steps": self._episode_steps, "rng": generator}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.players, self._credit, self._episode_steps = state["players"], state["credit"], state["episode_steps"]
+        self._rng.bit_generator.state = state["rng"]
 
     def abandon_episodes(self) -> None:
         self.players = self.tasks.copy()

@@ -23,33 +23,41 @@ def _arrays(buffer: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def write(file: File, buffers: dict[str, Any]) -> None:
-    stored = [
+def replay_state(models: dict[str, Any]) -> list[dict[str, Any]]:
+    """Views of each buffer's filled rows, and of one more, which optimize_memory_usage has already written."""
+    return [
         {"task": name, "position": buffer.pos, "full": buffer.full}
         | {"arrays": {field: array[: buffer.size() + 1] for field, array in _arrays(buffer).items()}}
-        for name, buffer in buffers.items()
+        for name, model in models.items()
+        if (buffer := getattr(model, "replay_buffer", None)) is not None
     ]
-    write_archive(file, Archive({"replay": stored}, {}), _SUFFIX)
 
 
-def read(file: File, models: dict[str, Any]) -> None:
-    stored = read_archive(file, _SUFFIX).state.get("replay")
+def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: dict[str, Any]) -> None:
+    """:param source: What to call the data in an error"""
     if stored == []:  # saved before learning, or by A2C or PPO
         return
     off_policy = all(isinstance(model, OffPolicyAlgorithm) for model in models.values())
     if stored is None or not off_policy or [entry["task"] for entry in stored] != list(models):
-        raise ValueError(f"{file} holds no replay buffers for this model's tasks, {list(models)}.")
+        raise ValueError(f"{source} holds no replay buffers for this model's tasks, {list(models)}.")
     for entry, model in zip(stored, models.values(), strict=True):
         allocate_replay(model)
         if not _fits(entry, _arrays(model.replay_buffer)):
-            raise ValueError(
-                f"{file}: task {entry['task']!r} was saved with another buffer_size, envs_per_task or space."
-            )
+            raise ValueError(f"{source}: task {entry['task']!r} had another buffer_size, envs_per_task or space.")
     for entry, model in zip(stored, models.values(), strict=True):
         buffer = model.replay_buffer
         for field, array in _arrays(buffer).items():
-            array[: len(entry["arrays"][field])] = entry["arrays"][field]
+            saved = entry["arrays"].pop(field)  # so that memory holds only one copy at a time
+            array[: len(saved)] = saved
         buffer.pos, buffer.full = entry["position"], entry["full"]
+
+
+def write(file: File, models: dict[str, Any]) -> None:
+    write_archive(file, Archive({"replay": replay_state(models)}, {}), _SUFFIX)
+
+
+def read(file: File, models: dict[str, Any]) -> None:
+    restore_replay(file, read_archive(file, _SUFFIX).state.get("replay"), models)
 
 
 def _fits(entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> bool:

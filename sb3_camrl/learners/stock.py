@@ -80,8 +80,12 @@ class StockEngine(OffPolicyEngine, OnPolicyEngine):
                 with _replaced(model, "rollout_buffer", buffer):
                     self._train(task, model.train)
 
-    def _order(self) -> Any:
-        return self._pulls.order if self._pulls and self.pull_mode.sequential else range(len(self.models))
+    def anchors(self) -> list[th.Tensor]:
+        return [] if self._pulls is None else list(self._epoch_weights.values())
+
+    def _order(self) -> list[int]:
+        order = self._pulls.order if self._pulls and self.pull_mode.sequential else range(len(self.models))
+        return [task for task in order if self.learners.guard.active[task]]
 
     def _train(self, task: int, train: Callable[[], None]) -> None:
         model, pulls = self.models[task], self._pulls
@@ -92,7 +96,12 @@ class StockEngine(OffPolicyEngine, OnPolicyEngine):
                     anchor = th.as_tensor(pulls.mixing[:, task]).to(weights) @ weights
                     penalty = pull_penalty(rows[task], anchor, float(pulls.strength[task]))
                     hooks.enter_context(loss_hook(model, penalty, part))
-            train()
+            try:
+                train()
+            except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
+                if self.learners.guard.check_weights([task]):
+                    raise
+        self.learners.guard.check_weights([task])  # now, since the next task's anchor may hold these weights
         for key, value in model.logger.name_to_value.items():
             self.record(key.removeprefix("train/"), task, value)
 

@@ -3,6 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import get_system_info
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.multitask import saving
+from sb3_camrl.multitask import resuming, saving
 from sb3_camrl.multitask.archive import File
 from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.defaults import suite_defaults
@@ -29,6 +30,8 @@ from sb3_camrl.multitask.workbench import Workbench
 
 # Far from the seeds that people train with, so that evaluation does not replay training episodes.
 EVALUATION_SEED = 1_000_003
+# Settings that do not change what a checkpoint means.
+_FREE_ON_RESUME = {"seed", "verbose", "tensorboard_log", "n_timesteps", "engine", "on_fault", "stats_window_size"}
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
@@ -36,6 +39,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     zoo_name: ClassVar[str]
     """Its ``--algo`` in RL Zoo, and the name of its YAML."""
+    _until_learn_ends: ExitStack
 
     def __init__(
         self,
@@ -63,6 +67,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         settings = self._adapt_defaults(defaults, given, self.action_space) | given
         self._run = take_fields(RunSettings, settings | self._bench.env_settings(settings, training=_loaded is None))
         self._configure({key: value for key, value in settings.items() if not hasattr(self._run, key)})
+        if _loaded is None:  # a loaded model may only be wanted for predicting
+            self._check_memory()
         self.n_envs = self._run.envs_per_task * len(self.task_names)
         self._normalizer = ObservationNormalizer(self._bench.network_space, self._run.normalize_obs)
         self._episodes = EpisodeLog(self.task_names, self._run.stats_window_size)
@@ -83,6 +89,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
         """What ``_configure`` kept, with defaults filled in, so that a saved model outlives a change of defaults."""
+
+    @abstractmethod
+    def _check_memory(self) -> None:
+        """Refuse buffers that cannot fit."""
 
     @abstractmethod
     def _default_steps_per_task(self) -> int: ...
@@ -144,19 +154,30 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if self.env is None:
             self._attach_env()
         self._bench.check_trainable()
+        self._check_memory()
         tb_log_name = tb_log_name or type(self).__name__
         if reset_num_timesteps or self._last_obs is None:
             self._on_new_episodes()
-        total_timesteps, callback = self._setup_learn(
-            int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
-        callback.on_training_start(locals(), globals())
-        self._train(callback, log_interval)
-        callback.on_training_end()
+            self._recall_tasks()
+        with ExitStack() as self._until_learn_ends:
+            total_timesteps, callback = self._setup_learn(
+                int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
+            )
+            callback.on_training_start(locals(), globals())
+            try:
+                self._train(callback, log_interval)
+            except BaseException:
+                self._last_obs = None  # a step may be half done, so the next call starts new episodes
+                raise
+            callback.on_training_end()
         return self
 
     def _on_new_episodes(self) -> None:
         """Called before the env is reset, which abandons the episodes in progress."""
+
+    @abstractmethod
+    def _recall_tasks(self) -> None:
+        """Give the tasks that were set aside another chance, since their envs are about to be reset."""
 
     def dump_logs(self) -> None:
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
@@ -244,13 +265,52 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self.num_timesteps, self._episode_num = state["num_timesteps"], state["episodes"]
         self._normalizer.restore(state["normalizer"])
 
-    def save(self, path: File) -> None:  # type: ignore[override]
-        """Write one zip file. An existing one is replaced only once the new one is complete."""
+    def _resume_state(self) -> dict[str, Any]:
+        """What a run needs, beyond a saved model, to go on as if it had never stopped."""
+        assert self.env is not None
+        return {
+            "random": resuming.random_state(),
+            "env_episodes": resuming.episode_records(self.env),
+            "observations": self._last_obs,
+            "episode_starts": self._last_episode_starts,
+            "recent_episodes": self._episodes.state(),
+        }
+
+    @abstractmethod
+    def _restore_run(self, state: dict[str, Any]) -> list[int]:
+        """Take back the subclass's part of ``_resume_state``, and return the slots that are still in play."""
+
+    def _resume(self, path: File, saved: saving.SavedModel) -> bool:
+        """Become the checkpoint, just after ``learn`` has reset the env. False if episodes had to restart."""
+        assert self.env is not None
+        saving.check_same_run(path, saved, self._saved({}), _FREE_ON_RESUME)
+        state = saved.state["resume"]
+        self.set_parameters(saved.parameters)
+        self._restore(saved.state)
+        self._num_timesteps_at_start = self.num_timesteps
+        self._episodes.restore(state["recent_episodes"])
+        exact = resuming.replay_episodes(
+            self.env, state["env_episodes"], state["observations"], self._restore_run(state)
+        )
+        if exact:
+            self._last_obs, self._last_episode_starts = state["observations"], state["episode_starts"]
+        else:
+            self._on_new_episodes()
+            self.env.seed(None if self.seed is None else self.seed + self.num_timesteps)  # not the first episodes again
+            self._last_obs = self.env.reset()  # type: ignore[assignment]
+        resuming.restore_random_state(state["random"])
+        return exact
+
+    def _saved(self, extra_state: dict[str, Any]) -> saving.SavedModel:
         common = {"seed": self.seed, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
         settings = common | vars(self._run) | self._settings()
-        saving.write(
-            path, saving.SavedModel(self.zoo_name, self._bench, settings, self._state(), self.get_parameters())
+        return saving.SavedModel(
+            self.zoo_name, self._bench, settings, self._state() | extra_state, self.get_parameters()
         )
+
+    def save(self, path: File) -> None:  # type: ignore[override]
+        """Write one zip file. An existing one is replaced only once the new one is complete."""
+        saving.write(path, self._saved({}))
 
     @classmethod
     def load(
@@ -276,9 +336,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             raise ValueError("Pass tasks or env, not both.")
         if print_system_info:
             get_system_info()
-        saved = saving.read(path, cls.zoo_name, env if tasks is None else tasks, custom_objects)
+        given = env if tasks is None else tasks
+        saved = saving.read(path, cls.zoo_name, custom_objects, unpickle_tasks=given is None)
+        bench = saved.bench if given is None else saved.bench.with_tasks(given)
         settings = cls._change_settings(saved.settings, flatten_settings(kwargs))
-        model = cls(None, env=None, device=device, _loaded=saved.bench, **settings)
+        model = cls(None, env=None, device=device, _loaded=bench, **settings)
         model.set_parameters(saved.parameters)
         model._restore(saved.state)
         return model

@@ -5,9 +5,8 @@ import json
 import os
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -18,8 +17,13 @@ File: TypeAlias = str | os.PathLike | io.BufferedIOBase
 
 FORMAT_NAME = "sb3_camrl"
 FORMAT_VERSION = 1
+PARTIAL_FILES = ".*.partial"
 _MANIFEST = "manifest.json"
 _ARRAY = ":array:"
+
+
+class DamagedFile(ValueError):
+    """Cut off, corrupted or no archive of ours at all."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,26 @@ def atomic_writer(file: File, suffix: str) -> Iterator[IO[bytes]]:
         return
     path = with_suffix(file, suffix)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(PARTIAL_FILES.replace("*", uuid.uuid4().hex))
     try:
         with partial.open("xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
+        _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename outlast a power cut, where the platform and the file system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
@@ -81,25 +96,39 @@ def read_archive(file: File, suffix: str = ".zip") -> Archive:
         source = with_suffix(file, suffix)  # where a save under this name went
         if not source.is_file() and Path(file).is_file():
             source = Path(file)
-    try:
-        with zipfile.ZipFile(source) as entries:
+    with ExitStack() as opened:
+        stream = opened.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        try:
+            entries = opened.enter_context(zipfile.ZipFile(stream))
+            refusal = _refusal(entries)
+            if refusal is None:
+                return _read_entries(entries)
+        except MemoryError:
+            raise
+        except Exception as error:  # every entry has a checksum, and a broken header can raise nearly anything
+            raise DamagedFile(f"{source} is damaged, cut off or not a file of sb3_camrl: {error}") from error
+    raise ValueError(f"{source} {refusal}")
 
-            def load_array(value: dict[str, Any]) -> Any:
-                if _ARRAY not in value:
-                    return value
-                return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)
 
-            if "_stable_baselines3_version" in entries.namelist():
-                raise ValueError(f"{source} was not saved by sb3_camrl. Load it with its SB3 class, as an export.")
-            header = json.loads(entries.read(_MANIFEST))
-            if not isinstance(header, dict) or header.get("format") != FORMAT_NAME:
-                raise ValueError(f"{source} was not saved by sb3_camrl.")
-            if header["version"] > FORMAT_VERSION:
-                raise ValueError(
-                    f"{source} has format version {header['version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade sb3_camrl."
-                )
-            state = json.loads(entries.read(_MANIFEST), object_hook=load_array)["state"]
-            return Archive(state, {name: entries.read(name) for name in header["blobs"]})
-    except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, KeyError, EOFError, NotImplementedError) as error:
-        raise ValueError(f"{source} is damaged, cut off or not a file of sb3_camrl: {error}") from error
+def _refusal(entries: zipfile.ZipFile) -> str | None:
+    """Why a sound zip file is not for this release to read."""
+    if "_stable_baselines3_version" in entries.namelist():
+        return "was not saved by sb3_camrl. Load it with its SB3 class, as an export."
+    header = json.loads(entries.read(_MANIFEST))
+    if header["format"] != FORMAT_NAME:
+        return "was not saved by sb3_camrl."
+    if header["version"] > FORMAT_VERSION:
+        return (
+            f"has format version {header['version']}, and this release reads up to {FORMAT_VERSION}. Upgrade sb3_camrl."
+        )
+    return None
+
+
+def _read_entries(entries: zipfile.ZipFile) -> Archive:
+    def load_array(value: dict[str, Any]) -> Any:
+        if value.keys() != {_ARRAY}:
+            return value
+        return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)
+
+    manifest = json.loads(entries.read(_MANIFEST), object_hook=load_array)
+    return Archive(manifest["state"], {name: entries.read(name) for name in manifest["blobs"]})

@@ -1,5 +1,6 @@
 """The Gymnasium env of a task set."""
 
+import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
@@ -11,6 +12,10 @@ from sb3_camrl.multitask.sources import mark_in_use
 
 if TYPE_CHECKING:
     from sb3_camrl.multitask.task_set import TaskSet
+
+FAULT_KEY = "task_fault"
+# Longer episodes are not recorded, and start again when a run resumes.
+MAX_RECORDED_STEPS = 10_000
 
 
 def latch_success(so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
@@ -38,6 +43,8 @@ class TaskSetEnv(gym.Env):
         self._envs: dict[int, gym.Env] = {}
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
+        self._record: dict[str, Any] | None = None
+        self.contain_faults(False)
         self.assign_tasks(first=0, stride=1)
 
     def assign_tasks(self, first: int, stride: int) -> None:
@@ -69,27 +76,71 @@ class TaskSetEnv(gym.Env):
         self._task = self._next_task
         self._next_task = (self._task + self._stride) % len(self._names)
         self._success = None
-        env = self.current_env()
-        try:
-            observation, info = env.reset(seed=self._pending_seeds.pop(self._task, None), options=options)
-        except Exception as error:
-            error.add_note(f"Raised while resetting task {self._names[self._task]!r}.")
-            raise
-        return self._observe(observation), info
+        if not self._idle:
+            try:
+                env, task_seed = self.current_env(), self._pending_seeds.pop(self._task, None)
+                generator = env.np_random.bit_generator.state
+                self._record = None if options else {"seed": task_seed, "generator": generator, "actions": []}
+                observation, info = env.reset(seed=task_seed, options=options)
+                return self._observe(observation), info
+            except Exception as error:
+                self._on_error(error)
+        return self._blank(), {}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        name = self._names[self._task]
-        try:
-            observation, reward, terminated, truncated, info = self.current_env().step(
-                self._spaces.decode(name, action)
-            )
-        except Exception as error:
-            error.add_note(f"Raised while stepping task {name!r}.")
-            raise
+        if not self._idle:
+            try:
+                return self._step_task(action)
+            except Exception as error:
+                self._on_error(error)
+        return self._blank(), 0.0, False, False, {FAULT_KEY: True}
+
+    def _step_task(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._record is not None:
+            self._record["actions"].append(np.array(action))
+            if len(self._record["actions"]) > MAX_RECORDED_STEPS:
+                self._record = None
+        own_action = self._spaces.decode(self._names[self._task], action)
+        observation, reward, terminated, truncated, info = self.current_env().step(own_action)
         self._success = latch_success(self._success, info)
         if self._success is not None:  # on every step, since an outer TimeLimit may make any step the last
             info = {**info, "is_success": self._success}
         return self._observe(observation), reward, terminated, truncated, info
+
+    def contain_faults(self, contain: bool) -> None:
+        """Whether an exception of the task makes this env idle, and leaves its traceback in ``fault()``."""
+        self._containing, self._idle, self._fault = contain, False, ""
+
+    def idle(self) -> None:
+        """Stop stepping the task, and give blanks."""
+        self._idle = True
+
+    def fault(self) -> str:
+        return self._fault
+
+    def _on_error(self, error: Exception) -> None:
+        if not self._containing:
+            error.add_note(f"Raised by task {self._names[self._task]!r}.")
+            raise error
+        self._idle, self._fault = True, "".join(traceback.format_exception(error))
+
+    def _blank(self) -> dict[str, np.ndarray]:
+        """NaN where possible, since a VecEnv passes on nothing but the observation from a reset."""
+        parts: Any = self.observation_space
+        return {
+            key: np.full(part.shape, np.nan if part.dtype.kind == "f" else 0, part.dtype) for key, part in parts.items()
+        }
+
+    def episode_record(self) -> dict[str, Any] | None:
+        """What it takes to play the current episode again: its random state at the start, and the actions."""
+        return self._record and self._record | {"actions": np.array(self._record["actions"])}
+
+    def rewind(self, record: dict[str, Any]) -> None:
+        """Make the next reset start the recorded episode."""
+        generator = getattr(np.random, record["generator"]["bit_generator"])()
+        generator.state = record["generator"]
+        self.current_env().np_random = np.random.Generator(generator)
+        self._pending_seeds = {} if record["seed"] is None else {self._task: record["seed"]}
 
     def _observe(self, observation: Any) -> dict[str, np.ndarray]:
         one_hot = np.zeros(len(self._names), np.float32)

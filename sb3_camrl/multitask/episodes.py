@@ -41,6 +41,15 @@ class EpisodeLog:
         if episode.player == episode.task:
             self._recent[episode.task].append(episode)
 
+    def state(self) -> list[Episode]:
+        return [episode for recent in self._recent for episode in recent]
+
+    def restore(self, episodes: list) -> None:
+        for recent in self._recent:
+            recent.clear()
+        for episode in episodes:
+            self.add(Episode(*episode))
+
     def record(self, logger: Logger) -> None:
         """Record every task's means and, so that short episodes do not dominate, the mean of those."""
         returns, lengths, success_rates = [], [], []

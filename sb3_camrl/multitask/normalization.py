@@ -66,7 +66,7 @@ class RewardScaler:
         self._fixed = np.full(n_tasks, 1.0 if self._adaptive else reward_scale, np.float32)
         self._gamma = gamma
         self._moments = RunningMeanStd(shape=(n_tasks,))
-        self._returns: np.ndarray | float = 0.0
+        self.returns: np.ndarray | float = 0.0
 
     @property
     def scales(self) -> np.ndarray:
@@ -80,13 +80,13 @@ class RewardScaler:
         return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if self._adaptive else scaled
 
     def start_episodes(self) -> None:
-        self._returns = 0.0
+        self.returns = 0.0
 
     def update(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         if self._adaptive:
-            returns = self._gamma * self._returns + rewards.astype(np.float64)
+            returns = self._gamma * self.returns + rewards.astype(np.float64)
             self._moments.update(returns.reshape(-1, len(self._fixed)))
-            self._returns = np.where(dones, 0.0, returns)
+            self.returns = np.where(dones, 0.0, returns)
 
     def state(self) -> dict[str, Any]:
         return _moments_state(self._moments)

@@ -1,19 +1,20 @@
 """A model as the entries of an archive, and back."""
 
 import io
+import json
 import pickle
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.save_util import data_to_json, json_to_data
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.archive import Archive, File, read_archive, write_archive
 from sb3_camrl.multitask.sources import pickle_sources
 from sb3_camrl.multitask.spaces import TaskSpaces
-from sb3_camrl.multitask.task_set import Tasks, TaskSet
+from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.workbench import Workbench
 
 
@@ -61,7 +62,9 @@ def read_parameters(archive: Archive) -> dict[str, Any]:
     return th.load(io.BytesIO(archive.blobs["parameters.pth"]), map_location="cpu", weights_only=True)
 
 
-def read(file: File, algorithm: str, tasks: Tasks | VecEnv | None, custom_objects: dict[str, Any] | None) -> SavedModel:
+def read(
+    file: File, algorithm: str, custom_objects: dict[str, Any] | None = None, unpickle_tasks: bool = False
+) -> SavedModel:
     archive = read_archive(file)
     if archive.state.get("algorithm") != algorithm:
         raise ValueError(f"{file} holds {archive.state.get('algorithm')!r}, not a model of {algorithm!r}.")
@@ -70,9 +73,32 @@ def read(file: File, algorithm: str, tasks: Tasks | VecEnv | None, custom_object
     bench = Workbench(
         task_spaces, spaces["env_observation"], spaces["env_action"], wrappers=tuple(archive.state["wrappers"])
     )
-    bench = replace(bench, known_tasks=_stored_tasks(file, archive)) if tasks is None else bench.with_tasks(tasks)
+    if unpickle_tasks:
+        bench = replace(bench, known_tasks=_stored_tasks(file, archive))
     settings = json_to_data(archive.blobs["settings.json"].decode(), custom_objects)
     return SavedModel(algorithm, bench, settings, archive.state["training"], read_parameters(archive))
+
+
+def check_same_run(file: File, saved: SavedModel, current: SavedModel, free: set[str]) -> None:
+    """Refuse to resume from another run's checkpoint. Schedules and other objects cannot be compared."""
+    if "resume" not in saved.state:
+        raise ValueError(f"{file} is a saved model, not a checkpoint.")
+    stored, given = (
+        {"tasks": model.bench.spaces.names, "observation space": str(model.bench.observation_space)}
+        | {name: getattr(value, "val", value) for name, value in model.settings.items()}  # SB3's ConstantSchedule
+        for model in (saved, current)
+    )
+    for name in sorted(stored.keys() & given.keys() - free):
+        if _as_json(stored[name]) != _as_json(given[name]):
+            raise ValueError(
+                f"{file} is from a run with {name}={stored[name]!r}, not {given[name]!r}. Give each run its own folder."
+            )
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(
+        json.dumps(value, default=lambda unknown: unknown.item() if isinstance(unknown, np.generic) else "?")
+    )
 
 
 def _stored_tasks(file: File, archive: Archive) -> TaskSet | None:

@@ -20,6 +20,7 @@ class RunSettings:
     normalize_obs: bool = False
     reward_scale: float | str = 1.0
     stats_window_size: int = 20
+    on_fault: str = "raise"
 
     def __post_init__(self) -> None:
         for name in ("envs_per_task", "epoch_steps", "stats_window_size"):
@@ -32,6 +33,7 @@ class RunSettings:
             check_positive("reward_scale, unless 'auto',", self.reward_scale)
         if not isinstance(self.normalize_obs, bool):
             raise ValueError(f"normalize_obs must be True or False, not {self.normalize_obs!r}.")
+        check_choice("on_fault", self.on_fault, ["raise", "set_aside"])
         check_choice("simulator", self.simulator, ["official", "envpool"])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
@@ -14,6 +15,9 @@ from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import TaskSpaces
 
 Tasks: TypeAlias = Union["TaskSet", TaskSource, Iterable[TaskSource], Mapping[str, TaskSource]]
+
+# Planning grows with the cube of the number of tasks, and would outweigh learning beyond this.
+MAX_TASKS = 512
 
 
 class TaskSet:
@@ -34,7 +38,10 @@ class TaskSet:
             vars(self).update(vars(existing))
             return
         self._sources = {}
-        for name, source in _named(tasks):
+        named = _named(tasks)
+        if len(named) > MAX_TASKS:
+            raise ValueError(f"A set holds at most {MAX_TASKS} tasks. Split these into several sets.")
+        for name, source in named:
             if not isinstance(name, str) or not name:
                 raise TypeError(f"A task's name must be a non-empty string, not {name!r}.")
             if name in self._sources:
@@ -98,7 +105,9 @@ def _named(tasks: Any) -> list[tuple[str, TaskSource]]:
         return list(tasks.items())
     if isinstance(tasks, set | frozenset):
         raise TypeError("Tasks need a fixed order. Pass a list, not a set.")
-    listed = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
+    listed = (
+        list(islice(tasks, MAX_TASKS + 1)) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
+    )
     return [(sources.default_name(source), source) for source in listed if source is not None]
 
 

@@ -30,6 +30,7 @@ _TRANSPARENT_WRAPPERS = {
     "VecTransposeImage",
     "Monitor",
     "TimeLimit",
+    "PatchedTimeLimit",  # RL Zoo's
     "OrderEnforcing",
     "PassiveEnvChecker",
 }

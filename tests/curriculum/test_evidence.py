@@ -27,7 +27,7 @@ def test_worked_example_whatever_the_reward_scale(scale, shift):
 
 
 def test_probes_go_to_promising_and_untried_sources():
-    ahead, behind, untried, unmastered = worked_example().probe_odds()[1:, 0]
+    ahead, behind, untried, unmastered = worked_example().probe_odds(np.ones(5, bool))[1:, 0]
     assert ahead > untried > behind > unmastered > 0
 
 

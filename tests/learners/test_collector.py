@@ -133,22 +133,6 @@ def test_schedules_span_the_whole_run_and_never_go_negative():
     assert sorted(set(progress), reverse=True) == pytest.approx([1, 0.76, 0.52, 0.28, 0.04, 0])
 
 
-@pytest.mark.parametrize("algo", ALGOS)
-@pytest.mark.parametrize("broken", ["reward", "observation"])
-def test_a_nan_stops_training_before_it_spreads(algo, broken):
-    def faulty():
-        env = Aim()
-        spoil = lambda value: value * np.nan if env.steps_taken == 100 else value  # noqa: E731
-        if broken == "reward":
-            return gym.wrappers.TransformReward(env, spoil)
-        return gym.wrappers.TransformObservation(env, spoil, env.observation_space)
-
-    model = small(algo, {"good": Aim, "bad": faulty}, normalize_obs=True)
-    with pytest.raises(FloatingPointError, match=r"'bad'.* step 200"):
-        model.learn(600)
-    assert weights(model).isfinite().all() and np.isfinite(model.predict(np.zeros(2), task="good")[0]).all()
-
-
 def test_models_that_cannot_step_together_are_refused():
     model = small("SAC")
     model.models["b"].gradient_steps = 5

@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import shutil
 import threading
 import zipfile
 from pathlib import Path
@@ -11,8 +12,8 @@ import torch as th
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_camrl import CAMRL, Independent, TaskSet
-from tests.toys import ALGOS, Aim, aims, small, weights
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from tests.toys import ALGOS, ROOT, Aim, aims, small, weights
 
 
 @pytest.mark.parametrize("cls", [CAMRL, Independent])
@@ -81,9 +82,7 @@ def test_a_folder_of_the_same_name_does_not_hide_the_file():
 def test_bad_files_are_refused_by_name():
     small("A2C").save("good")
     content = Path("good.zip").read_bytes()
-    middle = (
-        content.index(b"parameters.pth", content.index(b"spaces.json", content.index(b"settings.json") + 200)) + 999
-    )
+    middle = zipfile.ZipFile("good.zip").getinfo("parameters.pth").header_offset + 999
     Path("cut.zip").write_bytes(content[:-100])
     Path("flipped.zip").write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
     A2C("MlpPolicy", "CartPole-v1").save("foreign")
@@ -109,3 +108,33 @@ def test_replay_buffers_come_back_without_their_empty_rows(buffer_size):
         np.testing.assert_array_equal(restored.next_observations, buffer.next_observations)
     with pytest.raises(ValueError, match="buffer_size"):
         small("SAC", buffer_size=20).load_replay_buffer("replay")
+
+
+def test_any_flipped_bit_is_refused_by_name_or_changes_nothing():
+    model, rng, refused = small("A2C").learn(60), np.random.default_rng(0), 0
+    model.save("good")
+    content = Path("good.zip").read_bytes()
+    for position in [*rng.integers(len(content), size=30), *-rng.integers(1, 600, size=30)]:  # the end is the index
+        changed = bytearray(content)
+        changed[position] ^= 1 << int(rng.integers(8))
+        Path("bad.zip").write_bytes(changed)
+        try:
+            assert th.equal(weights(CAMRL.load("bad", device="cpu")), weights(model))
+        except ValueError as error:
+            assert "bad.zip is damaged" in str(error)
+            refused += 1
+    assert refused > 30
+
+
+def test_a_checkpoint_of_format_1_opens_whole_and_resumes(capsys):
+    """Never regenerate these files: they stand for what users have on disk."""
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format_1", "run")
+    expected = json.loads(Path("run/expected.json").read_text())
+    model = CAMRL.load("run/checkpoint_270.zip", device="cpu")
+    assert (model.task_names, model.num_timesteps) == (list(expected["actions"]), 270)
+    np.testing.assert_allclose(model.transfer_matrix, expected["transfer_matrix"])
+    for task, observation in expected["observations"].items():
+        action, _ = model.predict(np.array(observation), task=task, deterministic=True)
+        np.testing.assert_allclose(action, expected["actions"][task], atol=1e-5)
+    model.learn(300, ResumeCallback("run"))
+    assert "Resumed from" in capsys.readouterr().out and model.replay_buffer["Pendulum-v1"].pos == 150

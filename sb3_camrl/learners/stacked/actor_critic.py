@@ -91,7 +91,7 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
         rollout = self._read_buffers(own_rows)
         n_epochs, batch_size = (first.n_epochs, first.batch_size) if self._ppo else (1, n_rows)
         splits = [[minibatches(own, batch_size) for _ in range(n_epochs)] for own in own_rows]
-        learning = np.ones(n_tasks, bool)  # until target_kl stops a task
+        learning = self.learners.guard.active.copy()  # until target_kl stops a task
         epochs_begun, steps = np.zeros(n_tasks, int), np.zeros(n_tasks)
         totals: dict[str, np.ndarray] = {}
         for epoch in range(n_epochs):
@@ -109,7 +109,7 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
                 self._stack.step(first.max_grad_norm, active & learning)
         for name, total in totals.items():
             self.record(name, steps > 0, total[steps > 0] / steps[steps > 0])
-        self.count_updates(epochs_begun * (steps > 0))
+        self.end_update(epochs_begun * (steps > 0))
 
     def _read_buffers(self, own_rows: np.ndarray) -> Rollout:
         """Every field as (T * rows, ...), each task's rows in the order of SB3's flattened buffer."""

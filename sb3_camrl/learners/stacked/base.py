@@ -1,5 +1,7 @@
 """What the stacked SAC and actor-critic engines share."""
 
+import math
+
 import numpy as np
 import torch as th
 
@@ -29,7 +31,15 @@ class StackedEngine(Engine):
             if isinstance(stack, TrainedStack):
                 stack.begin_update(learning_rate)
 
-    def count_updates(self, per_task: np.ndarray) -> None:
+    def anchors(self) -> list[th.Tensor]:
+        return [anchors for stack in self.stacks if isinstance(stack, TrainedStack) for anchors in stack.anchors()]
+
+    def end_update(self, per_task: np.ndarray) -> None:
+        """:param per_task: What each model adds to its count of updates"""
+        if not math.isfinite(
+            sum(float(stack.weights.sum()) for stack in self.stacks if isinstance(stack, TrainedStack))
+        ):
+            self.learners.guard.check_weights(range(len(self.models)))
         for model, updates in zip(self.models, per_task.tolist(), strict=True):
             model._n_updates += updates
         self.record("n_updates", slice(None), [model._n_updates for model in self.models])

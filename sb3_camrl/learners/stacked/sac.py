@@ -55,6 +55,7 @@ class StackedSac(StackedEngine, OffPolicyEngine):
     def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
         super().__init__(learners, pull_mode)
         models, first = self.models, self.models[0]
+        self._active = learners.guard.active
         self.replay = StackedReplay(learners)
         self._actors = TrainedStack([_actor_layout(m.actor) for m in models], [m.actor.optimizer for m in models])
         self._critics = TrainedStack(
@@ -96,6 +97,11 @@ class StackedSac(StackedEngine, OffPolicyEngine):
     def update_from_replay(self, gradient_steps: int) -> None:
         first = self.models[0]
         self.begin_update()
+        tau = (
+            first.tau
+            if self._active.all()
+            else th.as_tensor(first.tau * self._active[:, None]).to(self._targets.weights)
+        )
         totals = th.zeros(3, len(self.models), device=self.device)
         for step in range(gradient_steps):
             noise = th.randn(
@@ -103,11 +109,11 @@ class StackedSac(StackedEngine, OffPolicyEngine):
             ).mT  # as the heads are stored
             totals += self.gradient_step(self.replay.sample(first.batch_size), noise[0], noise[1])
             if step % first.target_update_interval == 0:
-                self._targets.weights.lerp_(self._critics.weights, first.tau)
+                self._targets.weights.lerp_(self._critics.weights, tau)
         means = totals.cpu().numpy() / gradient_steps
         for name, per_task in zip(("ent_coef", "critic_loss", "actor_loss"), means, strict=True):
             self.record(name, slice(None), per_task)
-        self.count_updates(np.full(len(self.models), gradient_steps))
+        self.end_update(gradient_steps * self._active)
 
     def gradient_step(self, batch: ReplayBatch, noise: th.Tensor, next_noise: th.Tensor) -> th.Tensor:
         """One step of temperature, critics and actor. Returns each task's temperature and two losses, (3, T)."""
@@ -139,14 +145,14 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         errors = self._q_values(self._critic, batch.observations, batch.actions) - targets[:, None]
         gradient = errors / errors.shape[2]
         self._critic.backward(gradient.flatten(0, 1))
-        self._critics.step()
+        self._critics.step(active=self._active)
         return (errors * gradient).sum(dim=(1, 2, 3)) / 2
 
     def _update_temperatures(self, log_probs: th.Tensor) -> None:
         """Minimise -log(alpha) (log pi + target entropy)."""
         if self._log_temperatures is not None:
             th.neg(log_probs.mean(dim=1) + self.models[0].target_entropy, out=self._log_temperatures.gradients)
-            self._log_temperatures.step()
+            self._log_temperatures.step(active=self._active)
 
     def _update_actors(self, sample: SquashedSample, temperature: th.Tensor) -> th.Tensor:
         """Minimise the mean of alpha log pi(a|s) - min Q(s, a)."""
@@ -157,5 +163,5 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         at_actions = self._critic.input_gradient(at_q_values.flatten(0, 1), slice(-self._action_size, None))
         at_actions = at_actions.unflatten(0, (-1, self._n_critics)).sum(dim=1)
         self._actor.backward(sample.head_gradient(at_actions, temperature / batch_size))
-        self._actors.step()
+        self._actors.step(active=self._active)
         return (temperature * sample.log_probs - lowest[:, 0]).mean(dim=(1, 2))

@@ -106,6 +106,9 @@ class TrainedStack(WeightStack):
             anchors = th.as_tensor(pulls.mixing.T).to(pulled) @ pulled
             self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), th.empty_like(anchors)
 
+    def anchors(self) -> list[th.Tensor]:
+        return [] if self._pull is None else [self._pull[0]]
+
     def step(self, max_norm: float | None = None, active: np.ndarray | None = None) -> None:
         """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks (by default all)."""
         if self._pull is not None:

@@ -1,0 +1,86 @@
+"""Kill a training process with SIGKILL again and again, and check that the run loses nothing but time.
+
+    python benchmarks/kill.py [--kills 50] [--engine stacked]
+
+Every second kill waits until a checkpoint is being written. After each, every checkpoint in the folder must load and
+none may be older than before. At the end the weights must equal those of a run that was never stopped.
+"""
+
+import argparse
+import multiprocessing
+import random
+import sys
+import tempfile
+import time
+from multiprocessing.synchronize import Event
+from pathlib import Path
+
+import torch as th
+from stable_baselines3.common.callbacks import ConvertCallback
+
+from sb3_camrl import CAMRL, ResumeCallback
+from sb3_camrl.multitask.archive import PARTIAL_FILES
+
+
+def build(engine: str) -> CAMRL:
+    settings = {"learning_starts": 20, "train_freq": 5, "epoch_steps": 40, "max_episode_steps": 30}
+    return CAMRL("PendulumConflict", seed=0, device="cpu", engine=engine, **settings)
+
+
+def train_until_killed(engine: str, folder: Path, stepping: Event) -> None:
+    sys.stdout = (folder / "log.txt").open("a", buffering=1)
+    announce = ConvertCallback(lambda *_: stepping.set() or True)
+    build(engine).learn(10**9, [ResumeCallback(folder, save_freq=100), announce])
+
+
+def kill_once(engine: str, folder: Path, delay: float, during_save: bool) -> None:
+    context = multiprocessing.get_context("fork")  # spares each victim the imports
+    stepping = context.Event()
+    process = context.Process(target=train_until_killed, args=(engine, folder, stepping))
+    process.start()
+    try:
+        if not stepping.wait(120):
+            raise SystemExit("The run did not start or resume.")
+        time.sleep(delay)
+        while during_save and process.is_alive() and not any(folder.glob(PARTIAL_FILES)):
+            time.sleep(0.0005)
+        if not process.is_alive():
+            raise SystemExit("The run died by itself.")
+    finally:
+        process.kill()
+        process.join()
+
+
+def all_weights(model: CAMRL) -> th.Tensor:
+    return th.cat([th.nn.utils.parameters_to_vector(each.policy.parameters()) for each in model.models.values()])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--engine", choices=["stacked", "sb3"], default="stacked")
+    options = parser.parse_args()
+    th.set_num_threads(1)
+    build(options.engine)  # torch imports more when the first optimizer is made
+    rng, newest, in_saves = random.Random(0), 0, 0
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for kill in range(options.kills):
+            kill_once(options.engine, folder, rng.uniform(0, 0.6), during_save=kill % 2 == 1)
+            in_saves += any(folder.glob(PARTIAL_FILES))
+            reached = max((CAMRL.load(path).num_timesteps for path in folder.glob("checkpoint_*.zip")), default=0)
+            if reached < newest:
+                raise SystemExit(f"Kill {kill + 1} took the run back from step {newest} to {reached}.")
+            newest = reached
+        total = newest + 600
+        resumed = build(options.engine).learn(total, ResumeCallback(folder))
+        restarts = (folder / "log.txt").read_text().count("restart")
+    if not newest or restarts or not th.equal(all_weights(resumed), all_weights(build(options.engine).learn(total))):
+        raise SystemExit(f"The killed run (at step {newest}, {restarts} restarts) is not the uninterrupted one.")
+    print(
+        f"{options.kills} kills, {in_saves} of them inside a save; after {total:,} steps the weights are bit-identical."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Whether buffers fit. NumPy allocates lazily, so buffers that do not would only fail hours later."""
+
+import math
+import os
+from pathlib import Path
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_action_dim
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def memory_limit() -> float:
+    """Bytes: the machine's memory, or a container's limit if that is lower. Infinite where neither is known."""
+    limits = [math.inf]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controllers in ("", "memory"):  # cgroup v2 and v1
+            group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
+            files = [_CGROUP_ROOT / controllers / folder / name for folder in (group, *group.parents)]
+            texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+            limits += [int(text) for text in texts if text.isdigit()]
+    return min(limits)
+
+
+def observation_bytes(space: spaces.Space) -> int:
+    if isinstance(space, spaces.Dict):
+        return sum(map(observation_bytes, space.values()))
+    assert space.shape is not None and space.dtype is not None
+    return math.prod(space.shape) * space.dtype.itemsize
+
+
+def row_bytes(observations: spaces.Space, n_copies: int, actions: spaces.Space, n_scalars: int) -> int:
+    """One step in a buffer that keeps ``n_copies`` of the observation and ``n_scalars`` float32 numbers."""
+    return n_copies * observation_bytes(observations) + 4 * (get_action_dim(actions) + n_scalars)
+
+
+def check_fits(n_tasks: int, bytes_per_unit: int, setting: str, value: int) -> None:
+    """:param bytes_per_unit: What one task needs for each unit of the setting"""
+    needed, limit = n_tasks * bytes_per_unit * value, memory_limit()
+    if needed > limit:
+        raise ValueError(
+            f"With {setting}={value:,}, the buffers of {n_tasks} tasks need {needed / 1e9:,.1f} GB, and there are "
+            f"{limit / 1e9:,.1f} GB. Lower {setting} to well below {int(value * limit / needed):,}."
+        )

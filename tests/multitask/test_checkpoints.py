@@ -1,0 +1,188 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
+from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+
+from sb3_camrl import CAMRL, Independent, ResumeCallback
+from sb3_camrl.cli import zoo
+from tests.toys import ROOT, Aim, aims, small, weights
+
+
+class Crash(Exception):
+    pass
+
+
+def at_step(step, action):
+    def callback(local, _):
+        if local["self"].num_timesteps == step:
+            action()
+        return True
+
+    return callback
+
+
+def crash():
+    raise Crash
+
+
+def learn(model, steps, *others, **resume):
+    return model.learn(steps, [ResumeCallback("run", **resume), *map(ConvertCallback, others)])
+
+
+def assert_same_run(resumed, straight):
+    assert th.equal(weights(resumed), weights(straight))
+    np.testing.assert_equal(resumed._state(), straight._state())
+    assert resumed._episodes.state() == straight._episodes.state()
+
+
+NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("cls", "algo", "settings"),
+    [
+        (CAMRL, "SAC", {"engine": "stacked", "action_noise": NOISE, "envs_per_task": 2, "buffer_size": 40}),
+        (CAMRL, "SAC", {"engine": "sb3", "learning_starts": 45, "train_freq": 10}),
+        (CAMRL, "SAC", {"engine": "stacked", "learning_starts": 120}),
+        (CAMRL, "PPO", {"engine": "stacked", "learning_rate": lambda left: 1e-2 * left, "reward_scale": "auto"}),
+        (CAMRL, "A2C", {"preset": "paper", "solo_epochs": 1, "use_sde": True}),
+        (CAMRL, "A2C", {"engine": "sb3"}),
+        (Independent, "A2C", {"engine": "stacked"}),
+    ],
+)
+def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):
+    def build():
+        return small(algo, "PendulumConflict", cls, max_episode_steps=13, epoch_steps=40, **settings)
+
+    straight = build().learn(1200)
+    for crash_at in (420, 900):  # the checkpoints fall inside episodes and epochs
+        with pytest.raises(Crash):
+            learn(build(), 1200, at_step(crash_at, crash), save_freq=170)
+    assert_same_run(learn(build(), 1200, save_freq=170), straight)
+    printed = capsys.readouterr().out
+    assert printed.count("Resumed from") == 2 and "restart" not in printed
+
+
+@pytest.mark.parametrize(
+    ("suite", "settings"),
+    [
+        ("MiniGridDecoy", {"envs_per_task": 1, "n_steps": 40, "batch_size": 40}),
+        ("MT10", {"learning_starts": 10, "max_episode_steps": 30, "train_freq": 10}),
+    ],
+)
+def test_the_real_simulators_resume_exactly_too(suite, settings):
+    def build():
+        return CAMRL(suite, seed=0, device="cpu", **settings)
+
+    learn(build(), 400)
+    assert_same_run(learn(build(), 900), build().learn(900))
+
+
+def test_an_env_that_cannot_be_restored_restarts_its_episodes_and_says_so(capsys):
+    def unseeded():
+        env = Aim(length=7)
+        return gym.wrappers.TransformObservation(env, lambda _: np.random.default_rng().random(2, np.float32), None)
+
+    first = learn(small("SAC", {"a": Aim, "b": unseeded}), 200)
+    resumed = learn(small("SAC", {"a": Aim, "b": unseeded}), 300)
+    assert "episodes in progress restart" in capsys.readouterr().out
+    old, new = first.replay_buffer["b"], resumed.replay_buffer["b"]
+    assert new.pos == 150 and np.array_equal(new.rewards[:100], old.rewards[:100])
+    assert new.timeouts[99, 0] == 1 and old.timeouts[99, 0] == 0
+
+
+@pytest.mark.parametrize(("number", "exception"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_writes_a_checkpoint_and_exits(number, exception):
+    handler = signal.getsignal(number)
+    send = at_step(261, lambda: signal.raise_signal(number))
+    with pytest.raises(exception):
+        learn(small("PPO"), 600, send)
+    assert os.listdir("run") == ["checkpoint_300.zip"] and signal.getsignal(number) == handler
+    assert_same_run(learn(small("PPO"), 600), small("PPO").learn(600))
+
+
+def test_other_callbacks_keep_their_rhythm():
+    for steps in (150, 300):
+        small("A2C").learn(steps, [CheckpointCallback(40, "saves"), ResumeCallback("run")], progress_bar=steps == 300)
+    assert sorted(os.listdir("saves")) == ["rl_model_120_steps.zip", "rl_model_240_steps.zip"]
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_but_never_to_a_fresh_start():
+    learn(small("A2C"), 600, save_freq=120)
+    assert sorted(os.listdir("run")) == ["checkpoint_480.zip", "checkpoint_600.zip"]
+    os.truncate("run/checkpoint_600.zip", 5000)
+    with pytest.warns(UserWarning, match="checkpoint_600.zip is damaged"):
+        assert_same_run(learn(small("A2C"), 600), small("A2C").learn(600))
+    assert CAMRL.load("run/checkpoint_600.zip").num_timesteps == 600
+    for name in ("480", "600"):
+        os.truncate(f"run/checkpoint_{name}.zip", 5000)
+    with pytest.raises(ValueError, match=r"checkpoint_600\.zip is damaged"):
+        learn(small("A2C"), 600)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"gamma": 0.5}, "gamma=0.99, not 0.5"),
+        ({"tasks": dict(reversed(aims().items()))}, "tasks="),
+        ({"cls": Independent}, "'camrl'"),
+    ],
+)
+def test_another_runs_folder_is_refused_and_left_alone(changes, message):
+    learn(small("A2C"), 60)
+    with pytest.raises(ValueError, match=rf"checkpoint_60\.zip.*{message}"):
+        learn(small("A2C", **changes), 120)
+    assert os.listdir("run") == ["checkpoint_60.zip"]
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole_and_the_run_going():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    fill = at_step(150, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1])))
+    try:
+        with pytest.warns(UserWarning, match="No checkpoint could be written"), pytest.raises(Crash):
+            learn(small("SAC"), 600, fill, at_step(450, crash), save_freq=120)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir("run") == ["checkpoint_120.zip"]
+    assert_same_run(learn(small("SAC"), 600), small("SAC").learn(600))
+
+
+def test_task_names_stay_text():
+    tasks = dict.fromkeys(["ALE/Pong-v5", "../x", "=1+1", "größe 1.5", ":array:"], Aim)
+    learn(small("SAC", tasks), 200)
+    model = learn(small("SAC", tasks), 300)
+    assert sorted(map(str, Path().rglob("*"))) == ["run", "run/checkpoint_200.zip", "run/checkpoint_300.zip"]
+    assert CAMRL.load("run/checkpoint_300").task_names == list(tasks)
+    assert [line[:11].strip() for line in str(model.evaluate(1)).splitlines()[1:]] == list(tasks)
+
+
+def test_the_zoo_flag_resumes_the_same_command():
+    arguments = ["--env", "PendulumFamily-v0", "--seed", "1", "--eval-freq", "-1", "--checkpoint-freq", "300"]
+    for steps in ("600", "900"):
+        zoo.train([*arguments, "-n", steps, "--hyperparams", "learning_starts:20", "train_freq:10"])
+    resumed = CAMRL.load("logs/camrl/PendulumFamily-v0_2/PendulumFamily-v0.zip", device="cpu")
+    assert th.equal(
+        weights(resumed), weights(CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10).learn(900))
+    )
+    assert sorted(os.listdir("logs/camrl/checkpoints/PendulumFamily-v0_1")) == [
+        "checkpoint_600.zip",
+        "checkpoint_900.zip",
+    ]
+
+
+def test_a_run_survives_sigkill():
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks" / "kill.py", "--kills", "6"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "6 kills" in done.stdout and "bit-identical" in done.stdout, (
+        done.stdout + done.stderr
+    )

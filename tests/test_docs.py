@@ -1,0 +1,57 @@
+"""The docs' examples run, on a small budget, and the docs name what exists."""
+
+import re
+import shlex
+
+import pytest
+
+import sb3_camrl
+from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.curriculum.settings import TransferSettings
+from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
+from sb3_camrl.multitask.settings import RunSettings, field_names
+from tests.toys import ROOT
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[name].read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def finished_runs(monkeypatch):
+    learn, finished = MultiTaskAlgorithm.learn, []
+
+    def learn_briefly(model, total_timesteps=None, *args, **kwargs):
+        finished.append(learn(model, 600, *args, **kwargs))
+        return model
+
+    monkeypatch.setattr(MultiTaskAlgorithm, "learn", learn_briefly)
+    return finished
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
+def test_python_examples(name, finished_runs):
+    exec("\n".join(blocks(name, "python")), {"__name__": "example"})
+    assert finished_runs
+
+
+def test_zoo_examples(finished_runs, capsys):
+    for line in blocks("quickstart.md", "sh")[0].splitlines():
+        _, command, *arguments = shlex.split(line)
+        COMMANDS[command](arguments)
+    assert [model.engine for model in finished_runs] == ["stacked", "sb3", "stacked"]
+    assert "Mean reward" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", PAGES[name].read_text())
+    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+def test_every_public_name_and_setting_is_documented():
+    text = PAGES["reference.md"].read_text() + PAGES["method.md"].read_text()
+    names = [*sb3_camrl.__all__, *field_names(RunSettings), *field_names(TransferSettings)]
+    assert [name for name in names if f"`{name}`" not in text] == []

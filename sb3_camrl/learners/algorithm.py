@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -175,8 +175,10 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         """With ``on_fault="set_aside"``: the tasks that have stopped training, and why."""
         return dict(self._learners.guard.reasons)
 
-    def _recall_tasks(self) -> None:
-        self._learners.guard.set_reasons({})
+    def _containing_faults(self, new_episodes: bool) -> AbstractContextManager:
+        if new_episodes:  # with its env reset, a task that was set aside gets another chance
+            self._learners.guard.set_reasons({})
+        return self._learners.guard.containing()
 
     def _default_steps_per_task(self) -> int:
         return 20_000 if self._learners.off_policy else 100_000
@@ -195,7 +197,7 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         """Hand the current decision to the engine and the probe schedule."""
 
     def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
-        self._until_learn_ends.enter_context(self._learners.guard.watching())
+        self._learners.guard.begin()
         self._collector.prepare()
         self._logged_at, engine_changed = self.num_timesteps, True
         while engine_changed:
@@ -210,10 +212,13 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
 
     @contextmanager
     def _running(self, engine: Engine) -> Iterator[Engine]:
-        """An epoch can span two calls of ``learn``, or a resume, and keeps its anchors if the engine is the same."""
+        """An epoch can span two calls of ``learn``, or a resume, and keeps its odds and anchors."""
         try:
             self._live_engine, engine.metrics = engine, self._metrics
+            odds = self._probes.odds
             self._instruct(engine)
+            if odds is not None:
+                self._probes.odds = odds
             if self._rounds_into_epoch and self._epoch_anchors[0] == self.engine:
                 for tensor, saved in zip(engine.anchors(), self._epoch_anchors[1], strict=False):
                     tensor.copy_(th.as_tensor(saved))
@@ -235,7 +240,11 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
         rounds_per_epoch = math.ceil(
             self._run.epoch_steps / (self._collector.steps_per_round * self._run.envs_per_task)
         )
+        aside = self.set_aside
         while self.num_timesteps < self._total_timesteps and self._collector.play_round(engine, callback):
+            if self.set_aside != aside:  # a task that was just set aside must stop teaching
+                aside = self.set_aside
+                self._instruct(engine)
             self._rounds_into_epoch += 1
             if self._rounds_into_epoch < rounds_per_epoch:
                 continue
@@ -245,9 +254,9 @@ class PerTaskAlgorithm(MultiTaskAlgorithm):
             if self._epochs % _EPOCHS_PER_SNAPSHOT == 0:
                 self._learners.guard.take_snapshots()
             self._end_epoch(engine)
+            self._instruct(engine)
             if self._choose_engine().name != self.engine:
                 return True
-            self._instruct(engine)
         return False
 
     def dump_logs(self) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_camrl.learners.models import copy_parameters, restore_parameters
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.env import FAULT_KEY
 from sb3_camrl.multitask.spaces import Observation, select
+from sb3_camrl.multitask.vec_env import tell_envs
 
 
 class TaskFault(RuntimeError):
@@ -27,6 +29,8 @@ class FaultGuard:
         self.active = np.ones(len(models), bool)
         self.reasons: dict[str, str] = {}
         self._snapshots: list[dict[str, Any]] = []
+        self._normalizer_states: list[dict[str, Any]] = []
+        self._bypassed: dict[int, tuple[list, Any]] = {}
 
     def set_reasons(self, reasons: dict[str, str]) -> None:
         """Make exactly these tasks the ones that are set aside."""
@@ -34,29 +38,36 @@ class FaultGuard:
         self.active[:] = [name not in reasons for name in self._algorithm.task_names]
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def containing(self) -> Iterator[None]:
         """While this lasts, a task's env reports its exception and idles, so the other slots' step is not lost."""
-        self.check_weights(range(len(self._models)))
-        self.take_snapshots()
-        self._tell_envs("contain_faults", True)
-        self._idle_inactive_envs()
+        tell_envs(self._algorithm.env, "contain_faults", True)
         try:
             yield
         finally:
-            self._snapshots = []
-            with suppress(OSError, EOFError):  # Ctrl-C ends a SubprocVecEnv's workers too
-                self._tell_envs("contain_faults", False)
+            self._snapshots, self._normalizer_states = [], []
+            for slot, (envs, wrapped) in self._bypassed.items():
+                envs[slot] = wrapped
+            self._bypassed = {}
+            with suppress(OSError, EOFError):  # Ctrl-C can end a SubprocVecEnv's workers too
+                tell_envs(self._algorithm.env, "contain_faults", False)
 
-    def _tell_envs(self, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
-        env: Any = self._algorithm.env
-        return env.env_method(method, *arguments, indices=slots) if env.has_attr(method) else []
+    def begin(self) -> None:
+        self.check_weights(range(len(self._models)))
+        self.take_snapshots()
+        self._idle_inactive_envs()
 
     def _idle_inactive_envs(self) -> None:
-        self._tell_envs("idle", slots=np.flatnonzero(~self.active[self._slot_tasks]).tolist())
+        env: Any = self._algorithm.env
+        slots = np.flatnonzero(~self.active[self._slot_tasks]).tolist()
+        if tell_envs(env, "idle", slots=slots) and isinstance(env.unwrapped, DummyVecEnv):
+            envs = env.unwrapped.envs
+            for slot in set(slots) - self._bypassed.keys():  # or Monitor would take the blanks for episodes
+                self._bypassed[slot], envs[slot] = (envs, envs[slot]), envs[slot].unwrapped
 
     def take_snapshots(self) -> None:
-        """What a task returns to if its weights break."""
+        """What a task's weights and the pooled statistics return to if they break."""
         self._snapshots = [copy_parameters(model) for model in self._models]
+        self._normalizer_states = [*self._normalizer_states[-1:], self._algorithm._normalizer.state()]
 
     def check_weights(self, tasks: Iterable[int]) -> bool:
         """Whether all were finite."""
@@ -78,8 +89,8 @@ class FaultGuard:
         faulty |= [FAULT_KEY in info for info in infos]
         for slot, observation in last.items():
             faulty[slot] |= not _sound_rows(select(observation, None))[0]
-        for slot in np.flatnonzero(faulty).tolist():
-            if traceback := "".join(self._tell_envs("fault", slots=[slot])):
+        for slot in np.flatnonzero(faulty & self.active[self._slot_tasks]).tolist():
+            if traceback := "".join(tell_envs(self._algorithm.env, "fault", slots=[slot])):
                 self._report(self._slot_tasks[slot], "raised an exception", traceback)
             else:
                 self._report(self._slot_tasks[slot], "gave a non-finite or enormous observation or reward")
@@ -92,6 +103,8 @@ class FaultGuard:
             return
         algorithm, name = self._algorithm, self._algorithm.task_names[task]
         message = f"Task {name!r} {what} at step {algorithm.num_timesteps}.\n{details}".strip()
+        for earlier in reversed(self._normalizer_states):  # a simulator that diverges passes through finite values
+            algorithm._normalizer.undo_blow_up(earlier)
         if algorithm._run.on_fault == "raise" or self.active.sum() == 1:
             raise TaskFault(message)
         self.set_reasons(self.reasons | {name: message})
@@ -100,8 +113,11 @@ class FaultGuard:
 
 
 def _finite_weights(model: Any) -> bool:
+    """Squares too, or the next forward pass or optimizer step would overflow."""
     temperature = [] if getattr(model, "log_ent_coef", None) is None else [model.log_ent_coef]
-    return bool(th.stack([each.detach().sum() for each in (*model.policy.parameters(), *temperature)]).isfinite().all())
+    return bool(
+        th.stack([each.detach().square().sum() for each in (*model.policy.parameters(), *temperature)]).isfinite().all()
+    )
 
 
 def _arrays(observations: Observation) -> list[np.ndarray]:

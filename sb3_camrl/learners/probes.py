@@ -39,10 +39,17 @@ class ProbeSchedule:
 
     def state(self) -> dict[str, Any]:
         generator = self._rng.bit_generator.state
-        return {"players": self.players, "credit": self._credit, "episode_steps": self._episode_steps, "rng": generator}
+        return {
+            "players": self.players,
+            "odds": self.odds,
+            "credit": self._credit,
+            "episode_steps": self._episode_steps,
+            "rng": generator,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.players, self._credit, self._episode_steps = state["players"], state["credit"], state["episode_steps"]
+        self.odds = state["odds"]
         self._rng.bit_generator.state = state["rng"]
 
     def abandon_episodes(self) -> None:

@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -156,10 +156,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._bench.check_trainable()
         self._check_memory()
         tb_log_name = tb_log_name or type(self).__name__
-        if reset_num_timesteps or self._last_obs is None:
+        if new_episodes := reset_num_timesteps or self._last_obs is None:
             self._on_new_episodes()
-            self._recall_tasks()
-        with ExitStack() as self._until_learn_ends:
+        with self._containing_faults(new_episodes), ExitStack() as self._until_learn_ends:
             total_timesteps, callback = self._setup_learn(
                 int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
             )
@@ -176,8 +175,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """Called before the env is reset, which abandons the episodes in progress."""
 
     @abstractmethod
-    def _recall_tasks(self) -> None:
-        """Give the tasks that were set aside another chance, since their envs are about to be reset."""
+    def _containing_faults(self, new_episodes: bool) -> AbstractContextManager:
+        """Spans all of ``learn``, from before the env's first reset."""
 
     def dump_logs(self) -> None:
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)

@@ -1,4 +1,4 @@
-"""The saved file: a versioned zip, written atomically. docs/reference.md describes its entries."""
+"""The saved file: a versioned zip, written atomically. docs/long-runs.md describes its entries."""
 
 import io
 import json

@@ -5,7 +5,6 @@ import re
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,9 @@ from stable_baselines3.common.logger import HumanOutputFormat
 from sb3_camrl.multitask import saving
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.archive import PARTIAL_FILES, DamagedFile
+from sb3_camrl.multitask.callback_state import callback_state, restore_callbacks
 from sb3_camrl.multitask.checks import check_count
-
-# What the stock callbacks count by, so that they fire at the same steps after a resume.
-_CALLBACK_COUNTERS = (
-    *("n_calls", "last_time_trigger", "n_episodes"),
-    *("best_mean_reward", "last_best_mean_reward", "no_improvement_evals"),
-)
+from sb3_camrl.multitask.vec_env import tell_envs
 
 
 class ResumeCallback(BaseCallback):
@@ -30,7 +25,7 @@ class ResumeCallback(BaseCallback):
     A checkpoint is written between two rounds: every ``save_freq`` steps, when training ends, and after Ctrl-C or
     SIGTERM, which then take their usual course. A second signal does not wait.
 
-    :param folder: One run's own folder
+    :param folder: The folder of this one call of ``learn``
     :param save_freq: Steps summed over all tasks, as in ``learn``
     :param keep: How many checkpoints to keep
     """
@@ -42,7 +37,8 @@ class ResumeCallback(BaseCallback):
         check_count("save_freq", save_freq)
         check_count("keep", keep)
         self.folder, self.save_freq, self.keep = Path(folder), save_freq, keep
-        self._saved_at = 0
+        self._started_at = self._saved_at = 0
+        self._in_round = False
         self._signal: int | None = None
         self._counters: list[dict[str, Any]] = []
 
@@ -57,6 +53,7 @@ class ResumeCallback(BaseCallback):
         self.folder.mkdir(parents=True, exist_ok=True)
         for leftover in self.folder.glob(PARTIAL_FILES):  # from a run that was killed while saving
             leftover.unlink()
+        self._started_at, self._in_round = self.model.num_timesteps, False
         self._counters = self._resume()
         self._saved_at, self._signal = self.model.num_timesteps, None
 
@@ -68,13 +65,19 @@ class ResumeCallback(BaseCallback):
             except DamagedFile as error:
                 damaged[path] = error
                 continue
+            run = saved.state.get("run", {})
+            if run.get("started_at", self._started_at) != self._started_at:
+                raise ValueError(
+                    f"{path} is from a call of learn that began at another step. Give each its own folder."
+                )
             exact = self.model._resume(path, saved)
             for bad_path, reason in damaged.items():
                 bad_path.replace(bad_path.with_suffix(".damaged"))  # or it would take a good one's place among the kept
                 warnings.warn(f"{reason}. Going on from {path}.", stacklevel=2)
             restarted = "" if exact else " The envs' state could not be restored, so the episodes in progress restart."
-            self._announce(f"Resumed from {path}.{restarted}")
-            return saved.state["callbacks"]
+            cut_short = " A callback had stopped that run in the middle of a round." if run["cut_short"] else ""
+            self._announce(f"Resumed from {path}.{restarted}{cut_short}")
+            return run["callbacks"]
         if damaged:  # starting afresh would hide the loss
             raise next(iter(damaged.values()))
         return []
@@ -85,13 +88,13 @@ class ResumeCallback(BaseCallback):
         (self.logger.warn if has_text_log else print)(message)
 
     def _on_training_start(self) -> None:
-        callbacks = list(_all_callbacks(self.locals["callback"]))
-        if [type(each).__name__ for each in callbacks] == [entry["class"] for entry in self._counters]:
-            for callback, entry in zip(callbacks, self._counters, strict=True):
-                vars(callback).update(entry["counters"])
+        restore_callbacks(self.locals["callback"], self._counters)
         if threading.current_thread() is threading.main_thread():
+            undo = self.model._until_learn_ends
             for number in (signal.SIGINT, signal.SIGTERM):
-                self.model._until_learn_ends.callback(signal.signal, number, signal.signal(number, self._on_signal))
+                undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
+            tell_envs(self.training_env, "leave_signals_to", os.getpid())
+            undo.callback(tell_envs, self.training_env, "leave_signals_to", None)
 
     def _on_signal(self, number: int, _frame: Any) -> None:
         if self._signal is not None:
@@ -109,6 +112,10 @@ class ResumeCallback(BaseCallback):
                 self._save()
             except OSError as error:  # the run is worth more than one checkpoint, and space may come back
                 warnings.warn(f"No checkpoint could be written to {self.folder}: {error}", stacklevel=2)
+        self._in_round = True
+
+    def _on_rollout_end(self) -> None:
+        self._in_round = False
 
     def _on_training_end(self) -> None:
         if self.model.num_timesteps != self._saved_at:
@@ -119,14 +126,12 @@ class ResumeCallback(BaseCallback):
     def _save(self) -> None:
         self._saved_at = self.model.num_timesteps
         path = self.folder / f"checkpoint_{self._saved_at}.zip"
-        counters = [
-            {
-                "class": type(callback).__name__,
-                "counters": {name: getattr(callback, name) for name in _CALLBACK_COUNTERS if hasattr(callback, name)},
-            }
-            for callback in _all_callbacks(self.locals["callback"])
-        ]
-        saving.write(path, self.model._saved({"resume": self.model._resume_state(), "callbacks": counters}))
+        run = {
+            "started_at": self._started_at,
+            "cut_short": self._in_round,
+            "callbacks": callback_state(self.locals["callback"]),
+        }
+        saving.write(path, self.model._saved({"resume": self.model._resume_state(), "run": run}))
         for old in self._checkpoints()[self.keep :]:
             old.unlink()
         if self.verbose >= 1:
@@ -135,12 +140,3 @@ class ResumeCallback(BaseCallback):
 
 def _stop(number: int) -> None:
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-
-
-def _all_callbacks(callback: Any) -> Iterator[BaseCallback]:
-    if isinstance(callback, BaseCallback):
-        if type(callback).__name__ not in ("CallbackList", "ProgressBarCallback"):  # a rerun may add or drop the bar
-            yield callback
-        children = [getattr(callback, name, None) for name in ("callback", "callback_on_new_best")]
-        for child in (*getattr(callback, "callbacks", ()), *children):
-            yield from _all_callbacks(child)

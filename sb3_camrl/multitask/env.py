@@ -1,5 +1,7 @@
 """The Gymnasium env of a task set."""
 
+import os
+import signal
 import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat
@@ -44,6 +46,7 @@ class TaskSetEnv(gym.Env):
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
         self._record: dict[str, Any] | None = None
+        self._own_handlers: dict[int, Any] = {}
         self.contain_faults(False)
         self.assign_tasks(first=0, stride=1)
 
@@ -79,8 +82,10 @@ class TaskSetEnv(gym.Env):
         if not self._idle:
             try:
                 env, task_seed = self.current_env(), self._pending_seeds.pop(self._task, None)
-                generator = env.np_random.bit_generator.state
-                self._record = None if options else {"seed": task_seed, "generator": generator, "actions": []}
+                self._record = None
+                if isinstance(env.np_random, np.random.Generator) and not options:
+                    generator = env.np_random.bit_generator.state
+                    self._record = {"seed": task_seed, "generator": generator, "actions": [], "return": 0.0}
                 observation, info = env.reset(seed=task_seed, options=options)
                 return self._observe(observation), info
             except Exception as error:
@@ -93,15 +98,18 @@ class TaskSetEnv(gym.Env):
                 return self._step_task(action)
             except Exception as error:
                 self._on_error(error)
-        return self._blank(), 0.0, False, False, {FAULT_KEY: True}
+        return self._blank(), np.nan, False, False, {FAULT_KEY: True}
 
     def _step_task(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self._record is not None:
-            self._record["actions"].append(np.array(action))
-            if len(self._record["actions"]) > MAX_RECORDED_STEPS:
-                self._record = None
+        recorded_action = np.array(action)  # a copy, since some envs clip the action in place
         own_action = self._spaces.decode(self._names[self._task], action)
         observation, reward, terminated, truncated, info = self.current_env().step(own_action)
+        reward = float(reward)
+        if self._record is not None:
+            self._record["actions"].append(recorded_action)
+            self._record["return"] += reward
+            if len(self._record["actions"]) > MAX_RECORDED_STEPS:
+                self._record = None
         self._success = latch_success(self._success, info)
         if self._success is not None:  # on every step, since an outer TimeLimit may make any step the last
             info = {**info, "is_success": self._success}
@@ -110,6 +118,13 @@ class TaskSetEnv(gym.Env):
     def contain_faults(self, contain: bool) -> None:
         """Whether an exception of the task makes this env idle, and leaves its traceback in ``fault()``."""
         self._containing, self._idle, self._fault = contain, False, ""
+
+    def leave_signals_to(self, process_id: int | None) -> None:
+        """In a ``SubprocVecEnv`` worker, outlive Ctrl-C and SIGTERM while that process saves. None undoes it."""
+        for number, handler in self._own_handlers.items():
+            signal.signal(number, handler)
+        ignored = [] if process_id in (None, os.getpid()) else [signal.SIGINT, signal.SIGTERM]
+        self._own_handlers = {number: signal.signal(number, signal.SIG_IGN) for number in ignored}
 
     def idle(self) -> None:
         """Stop stepping the task, and give blanks."""

@@ -51,6 +51,12 @@ class ObservationNormalizer:
     def state(self) -> dict[str, Any]:
         return {key: _moments_state(moments) for key, moments in self.moments.items()}
 
+    def undo_blow_up(self, earlier: dict[str, Any]) -> None:
+        """Go back to an earlier state if a std has grown a thousandfold since."""
+        floor = MIN_OBSERVATION_STD**2
+        if any((now.var > 1e6 * np.maximum(earlier[key]["var"], floor)).any() for key, now in self.moments.items()):
+            self.restore(earlier)
+
     def restore(self, state: dict[str, Any]) -> None:
         if state.keys() != self.moments.keys():
             raise ValueError("normalize_obs cannot change on load: the saved weights depend on it.")

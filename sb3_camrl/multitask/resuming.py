@@ -35,7 +35,7 @@ def episode_records(env: VecEnv) -> list[dict[str, Any] | None] | None:
 
 
 def replay_episodes(env: VecEnv, records: list | None, expected: dict[str, np.ndarray], slots: list[int]) -> bool:
-    """Play these slots' episodes again from their start, and say whether all arrived at the expected observations.
+    """Play these slots' episodes again from their start, and say whether all gave the same return and last observation.
 
     This needs no access to a simulator's state, and no pickle: only that it draws from its own ``np_random``.
     """
@@ -50,6 +50,8 @@ def replay_episodes(env: VecEnv, records: list | None, expected: dict[str, np.nd
             ((observation, _, terminated, truncated, _),) = env.env_method("step", action, indices=slot)
             if terminated or truncated:
                 return False
+        if env.env_method("episode_record", indices=slot)[0]["return"] != records[slot]["return"]:
+            return False
         if not all(_same(observation[key], batch[slot]) for key, batch in expected.items()):
             return False
     return True

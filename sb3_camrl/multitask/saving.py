@@ -32,8 +32,8 @@ def write(file: File, model: SavedModel) -> None:
     bench, task_set = model.bench, model.bench.known_tasks
     suite = task_set._suite if task_set else None
     spaces = {
-        "own_observations": bench.spaces.own_observations,
-        "own_actions": bench.spaces.own_actions,
+        "own_observations": list(bench.spaces.own_observations.values()),
+        "own_actions": list(bench.spaces.own_actions.values()),
         "observation": bench.spaces.observation,
         "action": bench.spaces.action,
         "env_observation": bench.observation_space,
@@ -69,7 +69,8 @@ def read(
     if archive.state.get("algorithm") != algorithm:
         raise ValueError(f"{file} holds {archive.state.get('algorithm')!r}, not a model of {algorithm!r}.")
     spaces = json_to_data(archive.blobs["spaces.json"].decode())
-    task_spaces = TaskSpaces(spaces["own_observations"], spaces["own_actions"], spaces["observation"], spaces["action"])
+    own = [dict(zip(archive.state["tasks"], spaces[key], strict=True)) for key in ("own_observations", "own_actions")]
+    task_spaces = TaskSpaces(own[0], own[1], spaces["observation"], spaces["action"])
     bench = Workbench(
         task_spaces, spaces["env_observation"], spaces["env_action"], wrappers=tuple(archive.state["wrappers"])
     )
@@ -84,7 +85,7 @@ def check_same_run(file: File, saved: SavedModel, current: SavedModel, free: set
     if "resume" not in saved.state:
         raise ValueError(f"{file} is a saved model, not a checkpoint.")
     stored, given = (
-        {"tasks": model.bench.spaces.names, "observation space": str(model.bench.observation_space)}
+        {"tasks": model.bench.spaces.names}
         | {name: getattr(value, "val", value) for name, value in model.settings.items()}  # SB3's ConstantSchedule
         for model in (saved, current)
     )
@@ -93,6 +94,8 @@ def check_same_run(file: File, saved: SavedModel, current: SavedModel, free: set
             raise ValueError(
                 f"{file} is from a run with {name}={stored[name]!r}, not {given[name]!r}. Give each run its own folder."
             )
+    if (saved.bench.spaces, saved.bench.observation_space) != (current.bench.spaces, current.bench.observation_space):
+        raise ValueError(f"{file} is from a run whose tasks had other spaces. Give each run its own folder.")
 
 
 def _as_json(value: Any) -> Any:

@@ -164,5 +164,10 @@ def _factory_from_spec(spec: Any) -> Callable[[], gym.Env] | None:
     return partial(gym.make, replace(spec, additional_wrappers=wrappers))
 
 
+def tell_envs(env: Any, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
+    """Call a method of ``TaskSetEnv``, and do nothing on envs that are of another kind."""
+    return env.env_method(method, *arguments, indices=slots) if env.has_attr(method) else []
+
+
 def first_spec(env: VecEnv) -> Any:
     return env.get_attr("spec", indices=0)[0] if env.has_attr("spec") else None

@@ -15,6 +15,7 @@ FAULTS = [
     "observation",
     "last observation",
     "huge observation",
+    "divergence",
     "first observation",
     "step",
     "reset",
@@ -34,7 +35,7 @@ class Faulty(Aim):
 
     def reset(self, **kwargs):
         observation, info = super().reset(**kwargs)
-        if self.steps_taken == 100 and self.fault == "reset":
+        if (self.steps_taken == 100 and self.fault == "reset") or self.fault == "dead":
             raise OSError("the simulator is gone")
         return observation * np.nan if (self.steps_taken, self.fault) == (
             100,
@@ -46,6 +47,8 @@ class Faulty(Aim):
         now = self.steps_taken == (100 if self.fault == "last observation" else 99)
         if now and self.fault == "step":
             raise OSError("the simulator is gone")
+        if self.fault == "divergence" and self.steps_taken > 92:
+            observation = np.full_like(observation, 1000.0 ** (self.steps_taken - 92))
         if now and self.fault in ("observation", "last observation", "huge observation"):
             observation = observation + np.float32(1e30 if "huge" in self.fault else np.nan)
         return observation, np.inf if now and self.fault == "reward" else reward, *rest
@@ -67,7 +70,7 @@ def build(algo, fault, **settings):
 def assert_sound(model):
     mean, std = model._normalizer.mean_and_std()
     assert weights(model).isfinite().all() and np.isfinite(model._learners.reward_scaler.scales).all()
-    assert np.abs(mean).max() < 0.2 and 0.5 < std.min() < std.max() < 0.65  # of uniform noise on [-1, 1]
+    assert np.abs(mean).max() < 0.2 and 0.5 < std.min() <= std.max() <= 1  # of noise on [-1, 1], or as at the start
     model.save("after")
     assert th.equal(weights(type(model).load("after", device="cpu")), weights(model))
 
@@ -93,6 +96,7 @@ def test_a_task_can_be_set_aside_while_the_others_go_on(algo, settings, fault):
     assert list(model.set_aside) == ["bad"]
     assert (weights(model) != before).any(dim=1).tolist() == [True, False, True]
     assert model.get_env().envs[1].unwrapped.current_env().steps_taken <= 100
+    assert len(model.get_env().envs[1].rewards) <= 5  # Monitor has not been fed blanks
     assert not model._coordinator.pulls().mixing[1].any() and not model._probes.odds[1].any()
     assert_sound(model)
 
@@ -122,13 +126,13 @@ def test_the_last_task_standing_still_raises():
 
 @pytest.mark.filterwarnings("ignore:(?s).*set aside")
 def test_a_subprocess_survives_its_task_and_a_resumed_run_remembers():
-    def run(steps):
-        task_set = TaskSet({"good": Aim, "bad": partial(Faulty, "step")})
+    def run(steps, fault):
+        task_set = TaskSet({"good": Aim, "bad": partial(Faulty, fault)})
         env = make_vec_env(task_set.make_env, 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
         try:
             return small("A2C", env, CAMRL, on_fault="set_aside").learn(steps, ResumeCallback("run"))
         finally:
             env.close()
 
-    assert "at step 198" in run(240).set_aside["bad"]
-    assert "at step 198" in run(280).set_aside["bad"]
+    assert "at step 198" in run(240, "step").set_aside["bad"]
+    assert "at step 198" in run(280, "dead").set_aside["bad"]

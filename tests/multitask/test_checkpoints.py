@@ -9,10 +9,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
+from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback, EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from sb3_camrl import CAMRL, Independent, ResumeCallback
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
 from sb3_camrl.cli import zoo
 from tests.toys import ROOT, Aim, aims, small, weights
 
@@ -41,6 +43,7 @@ def learn(model, steps, *others, **resume):
 def assert_same_run(resumed, straight):
     assert th.equal(weights(resumed), weights(straight))
     np.testing.assert_equal(resumed._state(), straight._state())
+    np.testing.assert_equal(resumed._probes.state(), straight._probes.state())
     assert resumed._episodes.state() == straight._episodes.state()
 
 
@@ -134,6 +137,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_but_never_to_a_fresh_s
     [
         ({"gamma": 0.5}, "gamma=0.99, not 0.5"),
         ({"tasks": dict(reversed(aims().items()))}, "tasks="),
+        ({"tasks": aims(actions=gym.spaces.Box(-5, 5, (1,)))}, "other spaces"),
         ({"cls": Independent}, "'camrl'"),
     ],
 )
@@ -157,12 +161,12 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole_and_the_run_going():
 
 
 def test_task_names_stay_text():
-    tasks = dict.fromkeys(["ALE/Pong-v5", "../x", "=1+1", "größe 1.5", ":array:"], Aim)
-    learn(small("SAC", tasks), 200)
+    tasks = dict.fromkeys(["ALE/Pong-v5", "../x", "=1+1", "größe 1.5", ":array:", ":serialized:"], Aim)
+    learn(small("SAC", tasks), 240)
     model = learn(small("SAC", tasks), 300)
-    assert sorted(map(str, Path().rglob("*"))) == ["run", "run/checkpoint_200.zip", "run/checkpoint_300.zip"]
+    assert sorted(map(str, Path().rglob("*"))) == ["run", "run/checkpoint_240.zip", "run/checkpoint_300.zip"]
     assert CAMRL.load("run/checkpoint_300").task_names == list(tasks)
-    assert [line[:11].strip() for line in str(model.evaluate(1)).splitlines()[1:]] == list(tasks)
+    assert [line[:12].strip() for line in str(model.evaluate(1)).splitlines()[1:]] == list(tasks)
 
 
 def test_the_zoo_flag_resumes_the_same_command():
@@ -186,3 +190,49 @@ def test_a_run_survives_sigkill():
     assert done.returncode == 0 and "6 kills" in done.stdout and "bit-identical" in done.stdout, (
         done.stdout + done.stderr
     )
+
+
+def test_an_epoch_keeps_its_probe_odds_across_a_resume():
+    first = small("A2C", epoch_steps=60, probe_share=0.4).learn(870)
+    learn(small("A2C", epoch_steps=60, probe_share=0.4), 840)
+    assert_same_run(learn(small("A2C", epoch_steps=60, probe_share=0.4), 870), first)
+
+
+def test_a_signal_that_also_reaches_the_workers_still_writes_a_checkpoint():
+    env = make_vec_env(TaskSet(aims()).make_env, 3, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
+
+    def signal_all():
+        for process_id in (*(process.pid for process in env.processes), os.getpid()):
+            os.kill(process_id, signal.SIGTERM)
+
+    with pytest.raises(SystemExit):
+        learn(small("A2C", env), 600, at_step(63, signal_all))
+    env.close()
+    assert os.listdir("run") == ["checkpoint_90.zip"]
+
+
+def test_each_call_of_learn_has_its_own_folder():
+    for _ in range(2):
+        model = learn(small("A2C"), 60)
+        assert model.learn(60, ResumeCallback("second"), reset_num_timesteps=False).num_timesteps == 120
+    with pytest.raises(ValueError, match="began at another step"):
+        model.learn(60, ResumeCallback("run"), reset_num_timesteps=False)
+
+
+def test_a_run_that_a_callback_stopped_says_so(capsys):
+    learn(small("PPO"), 600, lambda local, _: local["self"].num_timesteps < 100)
+    learn(small("PPO"), 120)
+    assert "in the middle of a round" in capsys.readouterr().out
+
+
+def test_the_best_model_follows_a_resumed_run_into_its_new_folder():
+    for folder in ("first", "second"):
+        evaluation = EvalCallback(make_vec_env(TaskSet(aims()).make_env), eval_freq=20, best_model_save_path=folder)
+        small("A2C").learn(120, [ResumeCallback("run"), evaluation])
+    assert Path("second/best_model.zip").read_bytes() == Path("first/best_model.zip").read_bytes()
+
+
+def test_rewards_that_depend_on_lost_state_are_noticed(capsys):
+    for steps in (100, 120):
+        learn(small("A2C", {"a": lambda: gym.wrappers.NormalizeReward(Aim(length=7))}), steps)
+    assert "episodes in progress restart" in capsys.readouterr().out

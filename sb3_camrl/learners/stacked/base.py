@@ -37,7 +37,11 @@ class StackedEngine(Engine):
     def end_update(self, per_task: np.ndarray) -> None:
         """:param per_task: What each model adds to its count of updates"""
         if not math.isfinite(
-            sum(float(stack.weights.sum()) for stack in self.stacks if isinstance(stack, TrainedStack))
+            sum(
+                float(stack.weights.view(-1).dot(stack.weights.view(-1)))
+                for stack in self.stacks
+                if isinstance(stack, TrainedStack)
+            )
         ):
             self.learners.guard.check_weights(range(len(self.models)))
         for model, updates in zip(self.models, per_task.tolist(), strict=True):

@@ -1,0 +1,57 @@
+"""What SB3's stock callbacks count by, so that they fire at the same steps after a resume."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
+
+_COUNTERS = (
+    "n_calls",
+    "last_time_trigger",
+    "n_episodes",
+    "best_mean_reward",
+    "last_best_mean_reward",
+    "no_improvement_evals",
+)
+
+
+def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
+    return [
+        {
+            "class": type(callback).__name__,
+            "counters": {name: getattr(callback, name) for name in _COUNTERS if hasattr(callback, name)},
+            "best_model": str(_best_model(callback) or ""),
+        }
+        for callback in _all_callbacks(root)
+    ]
+
+
+def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
+    """Does nothing if the callbacks are not those of the checkpoint."""
+    callbacks = list(_all_callbacks(root))
+    if [type(callback).__name__ for callback in callbacks] != [entry["class"] for entry in state]:
+        return
+    for callback, entry in zip(callbacks, state, strict=True):
+        counters, best_model = dict(entry["counters"]), _best_model(callback)
+        if best_model is not None and not best_model.exists():  # RL Zoo gives every start a new folder
+            if Path(entry["best_model"]).is_file():
+                shutil.copyfile(entry["best_model"], best_model)
+            else:
+                del counters["best_mean_reward"]
+        vars(callback).update(counters)
+
+
+def _best_model(callback: BaseCallback) -> Path | None:
+    folder = getattr(callback, "best_model_save_path", None)
+    return None if folder is None else Path(folder, "best_model.zip")
+
+
+def _all_callbacks(callback: Any) -> Iterator[BaseCallback]:
+    if isinstance(callback, BaseCallback):
+        if not isinstance(callback, CallbackList | ProgressBarCallback):  # a rerun may add or drop the bar
+            yield callback
+        children = [getattr(callback, name, None) for name in ("callback", "callback_on_new_best")]
+        for child in (*getattr(callback, "callbacks", ()), *children):
+            yield from _all_callbacks(child)

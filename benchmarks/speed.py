@@ -1,6 +1,6 @@
 """Stock SB3, SBX and sb3_camrl side by side, on one core and the same settings.
 
-    python benchmarks/speed.py [update] [mt10] [minigrid] [planning] [scaling] [--repeats 7]
+    python benchmarks/speed.py [update] [mt10] [minigrid] [planning] [scaling] [--repeats 5]
 
 Every contender lives in a process of its own, all pinned to the same core. They take turns at short slices of
 work, so that a machine whose speed drifts slows all alike, and a ratio is the median over those turns.
@@ -40,7 +40,7 @@ def ask(pipe: Connection, go_on: bool) -> Any:
 
 
 def race(title: str, unit: str, contenders: dict[str, Callable[[], Workload]], repeats: int) -> None:
-    """Print each contender's time per unit, and how many times as fast the last one is."""
+    """Print each contender's time per unit, also as a multiple of the last one's."""
     context = multiprocessing.get_context("spawn")
     pipes = {}
     for name, make_workload in contenders.items():
@@ -76,6 +76,7 @@ def mt10(repeats: int) -> None:
         "SBX, blocks of 100": partial(workloads.peer_suite, "sbx", "MT10", train_freq=200, gradient_steps=100),
         "SB3": partial(workloads.peer_suite, "stable_baselines3", "MT10"),
         "the simulator alone": partial(workloads.simulator_alone, "MT10"),
+        "CAMRL, blocks of 100": partial(workloads.camrl_suite, "MT10", train_freq=200, gradient_steps=100),
         "CAMRL, envpool": partial(workloads.camrl_suite, "MT10", simulator="envpool"),
         "CAMRL": partial(workloads.camrl_suite, "MT10"),
     }
@@ -110,7 +111,7 @@ def main() -> None:
     sections = {section.__name__: section for section in (update, mt10, minigrid, planning, scaling)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     if unknown := set(options.sections) - sections.keys():
         parser.error(f"unknown sections: {sorted(unknown)}")

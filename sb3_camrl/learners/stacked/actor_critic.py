@@ -106,7 +106,7 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
                 totals = {name: totals.get(name, 0) + active * values for name, values in metrics.items()}
                 if getattr(first, "target_kl", None) is not None:
                     learning &= ~active | (metrics["approx_kl"] <= 1.5 * first.target_kl)
-                self._stack.step(first.max_grad_norm, active & learning)
+                self._stack.step(active & learning, first.max_grad_norm)
         for name, total in totals.items():
             self.record(name, steps > 0, total[steps > 0] / steps[steps > 0])
         self.end_update(epochs_begun * (steps > 0))

@@ -84,6 +84,7 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         self._target = StackedMlp(self._targets.weights.view(by_critic), None, sizes, activation)
         self._critic_inputs = th.empty(len(models), self._n_critics, first.batch_size, sizes[0], device=self.device)
 
+    @th.inference_mode()
     def act(self, observations: Any, players: np.ndarray) -> Decision:
         groups, policy = self.groups(players), self.models[0].policy
         mean, log_std = groups.collect(self._actor(groups.deal(observations))).chunk(2, dim=-1)
@@ -97,16 +98,13 @@ class StackedSac(StackedEngine, OffPolicyEngine):
     def update_from_replay(self, gradient_steps: int) -> None:
         first = self.models[0]
         self.begin_update()
-        tau = (
-            first.tau
-            if self._active.all()
-            else th.as_tensor(first.tau * self._active[:, None]).to(self._targets.weights)
-        )
+        tau = first.tau
+        if not self._active.all():
+            tau = th.as_tensor(tau * self._active[:, None]).to(self._targets.weights)
+        noise_shape = (2, len(self.models), self._action_size, first.batch_size)  # transposed, as the heads are stored
         totals = th.zeros(3, len(self.models), device=self.device)
         for step in range(gradient_steps):
-            noise = th.randn(
-                2, len(self.models), self._action_size, first.batch_size, device=self.device
-            ).mT  # as the heads are stored
+            noise = th.randn(noise_shape, device=self.device).mT
             totals += self.gradient_step(self.replay.sample(first.batch_size), noise[0], noise[1])
             if step % first.target_update_interval == 0:
                 self._targets.weights.lerp_(self._critics.weights, tau)
@@ -115,6 +113,7 @@ class StackedSac(StackedEngine, OffPolicyEngine):
             self.record(name, slice(None), per_task)
         self.end_update(gradient_steps * self._active)
 
+    @th.inference_mode()  # most operations here are so small that autograd's bookkeeping shows
     def gradient_step(self, batch: ReplayBatch, noise: th.Tensor, next_noise: th.Tensor) -> th.Tensor:
         """One step of temperature, critics and actor. Returns each task's temperature and two losses, (3, T)."""
         if self._log_temperatures is None:
@@ -145,23 +144,24 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         errors = self._q_values(self._critic, batch.observations, batch.actions) - targets[:, None]
         gradient = errors / errors.shape[2]
         self._critic.backward(gradient.flatten(0, 1))
-        self._critics.step(active=self._active)
+        self._critics.step(self._active)
         return (errors * gradient).sum(dim=(1, 2, 3)) / 2
 
     def _update_temperatures(self, log_probs: th.Tensor) -> None:
         """Minimise -log(alpha) (log pi + target entropy)."""
         if self._log_temperatures is not None:
             th.neg(log_probs.mean(dim=1) + self.models[0].target_entropy, out=self._log_temperatures.gradients)
-            self._log_temperatures.step(active=self._active)
+            self._log_temperatures.step(self._active)
 
     def _update_actors(self, sample: SquashedSample, temperature: th.Tensor) -> th.Tensor:
         """Minimise the mean of alpha log pi(a|s) - min Q(s, a)."""
         batch_size = sample.actions.shape[1]
         q_values = self._q_values(self._critic, None, sample.actions)
-        lowest, which = q_values.min(dim=1, keepdim=True)
-        at_q_values = th.zeros_like(q_values).scatter_(1, which, -1 / batch_size)
+        lowest = q_values.amin(dim=1, keepdim=True)
+        is_lowest = (q_values == lowest).float()
+        at_q_values = is_lowest / is_lowest.sum(dim=1, keepdim=True).mul_(-batch_size)
         at_actions = self._critic.input_gradient(at_q_values.flatten(0, 1), slice(-self._action_size, None))
-        at_actions = at_actions.unflatten(0, (-1, self._n_critics)).sum(dim=1)
+        at_actions = at_actions.mT.unflatten(0, (-1, self._n_critics)).sum(dim=1).mT
         self._actor.backward(sample.head_gradient(at_actions, temperature / batch_size))
-        self._actors.step(active=self._active)
+        self._actors.step(self._active)
         return (temperature * sample.log_probs - lowest[:, 0]).mean(dim=(1, 2))

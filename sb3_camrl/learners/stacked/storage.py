@@ -109,8 +109,8 @@ class TrainedStack(WeightStack):
     def anchors(self) -> list[th.Tensor]:
         return [] if self._pull is None else [self._pull[0]]
 
-    def step(self, max_norm: float | None = None, active: np.ndarray | None = None) -> None:
-        """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks (by default all)."""
+    def step(self, active: np.ndarray, max_norm: float | None = None) -> None:
+        """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks."""
         if self._pull is not None:
             anchors, slope, offsets = self._pull
             pulled = slice(anchors.shape[1])
@@ -118,13 +118,14 @@ class TrainedStack(WeightStack):
         if max_norm is not None:
             norms = th.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
             self.gradients.mul_((max_norm / (norms + 1e-6)).clamp_(max=1.0))
-        resting: list[int] = [] if active is None else np.flatnonzero(~active).tolist()
+        resting = [task for task, steps in enumerate(active.tolist()) if not steps]
         if self._plain_adam and not resting and not self._unshared:
             self._step_adam()
             return
         for task in resting:
             self._rows[task].grad = None
-        self._optimizer.step()
+        with th.inference_mode(False):  # the first step makes the state, which the models keep
+            self._optimizer.step()
         for task in resting:
             self._rows[task].grad = self._gradient_rows[task]
         self._share_state()

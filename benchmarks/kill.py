@@ -3,15 +3,19 @@
     python benchmarks/kill.py [--kills 50] [--engine stacked]
 
 Every second kill waits until a checkpoint is being written. After each, every checkpoint in the folder must load and
-none may be older than before. At the end the weights must equal those of a run that was never stopped.
+none may be older than before. Then saves run out of room at random points, one for every five kills. At the end
+the weights must equal those of a run that was never stopped.
 """
 
 import argparse
+import io
 import multiprocessing
 import random
+import resource
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from multiprocessing.synchronize import Event
 from pathlib import Path
 
@@ -51,6 +55,22 @@ def kill_once(engine: str, folder: Path, delay: float, during_save: bool) -> Non
         process.join()
 
 
+def fail_to_save(engine: str, folder: Path, room: int, steps: int) -> None:
+    """Train on while no file may pass ``room`` bytes, which cuts a save off as a full disk does."""
+    before = {path: path.read_bytes() for path in folder.glob("*.zip")}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with redirect_stdout(io.StringIO()):
+            build(engine).learn(steps, ResumeCallback(folder))
+    except OSError:
+        if before == {path: path.read_bytes() for path in folder.glob("*.zip")}:
+            return
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    raise SystemExit(f"With room for {room} bytes, the save did not fail cleanly.")
+
+
 def all_weights(model: CAMRL) -> th.Tensor:
     return th.cat([th.nn.utils.parameters_to_vector(each.policy.parameters()) for each in model.models.values()])
 
@@ -72,14 +92,16 @@ def main() -> None:
             if reached < newest:
                 raise SystemExit(f"Kill {kill + 1} took the run back from step {newest} to {reached}.")
             newest = reached
+        for _ in range(options.kills // 5):
+            size = (folder / f"checkpoint_{newest}.zip").stat().st_size
+            fail_to_save(options.engine, folder, rng.randrange(size), newest + 30)
         total = newest + 600
         resumed = build(options.engine).learn(total, ResumeCallback(folder))
         restarts = (folder / "log.txt").read_text().count("restart")
     if not newest or restarts or not th.equal(all_weights(resumed), all_weights(build(options.engine).learn(total))):
         raise SystemExit(f"The killed run (at step {newest}, {restarts} restarts) is not the uninterrupted one.")
-    print(
-        f"{options.kills} kills, {in_saves} of them inside a save; after {total:,} steps the weights are bit-identical."
-    )
+    print(f"{options.kills} kills, {in_saves} of them inside a save, and {options.kills // 5} failed saves.")
+    print(f"After {total:,} steps the weights are bit-identical.")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ VARIANTS = {
     "camrl-envpool": (CAMRL, {"simulator": "envpool"}),
     "paper": (CAMRL, {"preset": "paper"}),
     "independent": (Independent, {}),
+    "independent-envpool": (Independent, {"simulator": "envpool"}),
 }
 EPISODES = 50  # per task, as in Meta-World's protocol
 
@@ -46,11 +47,11 @@ def append_rows(rows: list[list[Any]]) -> None:
         csv.writer(file, lineterminator="\n").writerows(header + rows)
 
 
-def success_on_envpool(trained: CAMRL) -> list[float]:
+def success_on_envpool(trained: Any) -> list[float]:
     """As ``evaluate``, with full-length episodes, but on the simulator that the model trained on."""
     file = io.BytesIO()
     trained.save(file)
-    model = CAMRL.load(file, envs_per_task=EPISODES // 5, max_episode_steps=None, seed=10**6)
+    model = type(trained).load(file, envs_per_task=EPISODES // 5, max_episode_steps=None, seed=10**6)
     env, deterministic = model.get_env(), isinstance(model.action_space, spaces.Box)
     assert isinstance(env, VecEnv)
     observations, outcomes = env.reset(), [[] for _ in range(env.num_envs)]

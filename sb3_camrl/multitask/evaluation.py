@@ -11,6 +11,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.multitask.env import latch_success
+from sb3_camrl.multitask.resuming import random_state, restore_random_state
 from sb3_camrl.multitask.task_set import TaskSet
 
 # Longer than any benchmark's episode: past this, an env is taken never to end.
@@ -43,16 +44,14 @@ class EvaluationResult:
 @contextmanager
 def private_randomness(seed: int) -> Iterator[None]:
     """Seed the global generators, and put them back afterwards so that training goes on as it would have."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with th.random.fork_rng(devices=range(th.cuda.device_count()) if th.cuda.is_initialized() else []):
+    before = random_state()
+    try:
         random.seed(seed)
         np.random.seed(seed % 2**32)
         th.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+        yield
+    finally:
+        restore_random_state(before)
 
 
 def play_episode(

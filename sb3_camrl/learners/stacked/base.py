@@ -23,26 +23,23 @@ class StackedEngine(Engine):
             self._groups = RowGroups(owners, len(self.models), self.device)
         return self._groups
 
+    def _trained_stacks(self) -> list[TrainedStack]:
+        return [stack for stack in self.stacks if isinstance(stack, TrainedStack)]
+
     def begin_update(self) -> None:
         first = self.models[0]
         learning_rate = first.lr_schedule(first._current_progress_remaining)
         self.record("learning_rate", slice(None), learning_rate)
-        for stack in self.stacks:
-            if isinstance(stack, TrainedStack):
-                stack.begin_update(learning_rate)
+        for stack in self._trained_stacks():
+            stack.begin_update(learning_rate)
 
     def anchors(self) -> list[th.Tensor]:
-        return [anchors for stack in self.stacks if isinstance(stack, TrainedStack) for anchors in stack.anchors()]
+        return [anchors for stack in self._trained_stacks() for anchors in stack.anchors()]
 
     def end_update(self, per_task: np.ndarray) -> None:
         """:param per_task: What each model adds to its count of updates"""
-        if not math.isfinite(
-            sum(
-                float(stack.weights.view(-1).dot(stack.weights.view(-1)))
-                for stack in self.stacks
-                if isinstance(stack, TrainedStack)
-            )
-        ):
+        flat_weights = [stack.weights.view(-1) for stack in self._trained_stacks()]
+        if not math.isfinite(sum(float(flat.dot(flat)) for flat in flat_weights)):
             self.learners.guard.check_weights(range(len(self.models)))
         for model, updates in zip(self.models, per_task.tolist(), strict=True):
             model._n_updates += updates

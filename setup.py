@@ -6,7 +6,17 @@ METAWORLD = ["metaworld>=3.1,<4"]
 MINIGRID = ["minigrid>=3.0"]
 # rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
-CHECKS = ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "types-PyYAML", "build", "setuptools>=70.1"]
+CHECKS = [
+    "pytest",
+    "pytest-xdist",
+    "hypothesis",
+    "torchjd",
+    "ruff",
+    "mypy",
+    "types-PyYAML",
+    "build",
+    "setuptools>=70.1",
+]
 
 setup(
     name="sb3_camrl",

@@ -1,11 +1,18 @@
 """Multi-task reinforcement learning for Stable-Baselines3. Importing it registers the suites with Gymnasium."""
 
+from sb3_camrl import policies
+from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.independent import Independent
+from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
+from sb3_camrl.baselines.pcgrad import PCGrad
+from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.learners.faults import TaskFault
 from sb3_camrl.learners.hook import loss_hook
 from sb3_camrl.multitask.checkpoints import ResumeCallback
 from sb3_camrl.multitask.evaluation import EvaluationResult
+from sb3_camrl.multitask.family import TaskFamily
+from sb3_camrl.multitask.sampling import SampleTasks
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import AssignTasks
 from sb3_camrl.suites import register_suites
@@ -15,10 +22,18 @@ register_suites()
 __all__ = [
     "CAMRL",
     "AssignTasks",
+    "Distral",
     "EvaluationResult",
     "Independent",
+    "MultiTaskPPO",
+    "MultiTaskSAC",
+    "PCGrad",
     "ResumeCallback",
+    "SampleTasks",
+    "SoftModule",
+    "TaskFamily",
     "TaskFault",
     "TaskSet",
     "loss_hook",
+    "policies",
 ]

@@ -12,13 +12,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
-from sb3_camrl.learners.algorithm import PerTaskAlgorithm
-from sb3_camrl.learners.engine import Engine, PullMode
-from sb3_camrl.learners.models import resolve_algorithm
+from sb3_camrl.learners.audition import audition
+from sb3_camrl.learners.engine import PerTaskEngine, PullMode
+from sb3_camrl.learners.models import copy_parameters, resolve_algorithm, restore_parameters
 from sb3_camrl.learners.parameters import actor_parameters, gram_matrix, last_actor_layer
-from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.learners.per_task import PerTaskAlgorithm
+from sb3_camrl.multitask.checks import check_choice, check_count
 from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.settings import field_names
+from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import Tasks
 
 _METHOD_SETTINGS = ["preset", "priors", *field_names(TransferSettings)]
@@ -81,7 +84,7 @@ class CAMRL(PerTaskAlgorithm):
     def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         if changes.get("preset", saved["preset"]) != saved["preset"]:
             raise ValueError(f"The model was trained with preset={saved['preset']!r}. Change single settings instead.")
-        return saved | changes
+        return {"fresh_anchors": False} | saved | changes  # as files from before that setting were trained
 
     def _setting_names(self) -> list[str]:
         return super()._setting_names() + _METHOD_SETTINGS
@@ -89,36 +92,59 @@ class CAMRL(PerTaskAlgorithm):
     def _configure(self, settings: dict[str, Any]) -> None:
         method = {name: settings.pop(name) for name in _METHOD_SETTINGS if name in settings}
         self._preset, priors = method.pop("preset"), method.pop("priors")
-        self._priors = None if priors is None else read_priors(priors, self.task_names)
+        priors = None if priors is None else read_priors(priors, self.task_names)
         transfer = replace(PRESETS[self._preset], **method)
-        self._coordinator = Coordinator(len(self.task_names), transfer, self._priors, self.seed)
+        self._coordinator = Coordinator(len(self.task_names), transfer, priors, self.seed)
         super()._configure(settings)
         on_policy = issubclass(self._spec.algo_class, OnPolicyAlgorithm)
         pull_critic = on_policy if transfer.pull_critic == "auto" else transfer.pull_critic
         parts = ("actor", "critic") if pull_critic else ("actor",)
-        self._pull_mode = PullMode(parts, sequential=transfer.schedule == "sequential")
+        self._pull_mode = PullMode(parts, transfer.schedule == "sequential", transfer.fresh_anchors)
         self._probe_share = transfer.probe_share
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
+    def _adopt(self, models: list[Any]) -> None:
+        super()._adopt(models)
         self._coordinator.active = self._learners.guard.active
 
+    def add_task(self, name: str, task: TaskSource, n_probe_episodes: int = 4) -> None:
+        """Add a task that starts as a copy of the model that plays it best, with that model as its teacher in B.
+
+        :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
+        :param n_probe_episodes: Episodes that each existing policy plays on it. They count in ``num_timesteps``.
+        """
+        check_count("n_probe_episodes", n_probe_episodes)
+        bench = self._bench_with(name, task)
+        seed = int(np.random.default_rng(None if self.seed is None else [self.seed, len(self.models)]).integers(2**31))
+        greedy = isinstance(self.action_space, spaces.Box)
+
+        def act(player: int, observation: Observation) -> np.ndarray:
+            return self._act(player, self._normalizer(observation), greedy)
+
+        returns, steps = audition(bench.task_set, act, n_probe_episodes, seed, self._run.max_episode_steps)
+        # Where no policy finds a reward, the one that is best at its own task has the most to pass on.
+        source = int(np.lexsort((self._coordinator.evidence.mastery(), np.array(returns)))[-1])
+        self._admit(bench, source)
+        restore_parameters(self.models[name], copy_parameters(self._learners.models[source]))
+        self._coordinator.add_task(source)
+        self.num_timesteps += steps
+        self._probes.probe_steps += steps
+
     def _settings(self) -> dict[str, Any]:
-        priors = None if self._priors is None else self._priors.tolist()
+        priors = None if self._coordinator.priors is None else self._coordinator.priors.tolist()
         return super()._settings() | asdict(self._coordinator.settings) | {"preset": self._preset, "priors": priors}
 
     def _on_episode(self, episode: Episode) -> None:
         super()._on_episode(episode)
         self._coordinator.evidence.add(episode.task, episode.player, episode.total_reward, episode.success)
 
-    def _end_epoch(self, engine: Engine) -> None:
+    def _end_epoch(self, engine: PerTaskEngine) -> None:
         models = self.models.values()
         if (policy_losses := engine.policy_losses()) is not None:  # None during the warm-up
             actor_gram = gram_matrix(map(actor_parameters, models))
             last_layer_gram = gram_matrix([last_actor_layer(model).weight] for model in models)
             self._coordinator.start_epoch(policy_losses, actor_gram, last_layer_gram)
 
-    def _instruct(self, engine: Engine) -> None:
+    def _instruct(self, engine: PerTaskEngine) -> None:
         engine.set_pulls(self._coordinator.pulls())
         self._probes.odds = self._coordinator.probe_odds()
 

@@ -12,10 +12,10 @@ from stable_baselines3.common.logger import configure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_camrl import CAMRL, Independent, TaskSet
-from tests.toys import Aim, aims, small, weights
+from tests.toys import BASELINES, Aim, aims, pair_name, small, weights
 
 
-@pytest.fixture(params=[(CAMRL, "SAC"), (CAMRL, "PPO"), (Independent, "A2C")], ids=lambda pair: pair[1])
+@pytest.fixture(params=[(CAMRL, "SAC"), (CAMRL, "PPO"), (Independent, "A2C"), *BASELINES], ids=pair_name)
 def model(request):
     cls, algo = request.param
     return small(algo, cls=cls)
@@ -36,7 +36,7 @@ def test_defaults_follow_the_action_space():
     assert isinstance(CAMRL("CartPole-v1"), BaseAlgorithm)
 
 
-@pytest.mark.parametrize(("tasks", "budget"), [("PendulumFamily", 48_000), (aims(), 60_000), ("CartPole-v1", 100_000)])
+@pytest.mark.parametrize(("tasks", "budget"), [("PendulumFamily", 12_000), (aims(), 60_000), ("CartPole-v1", 100_000)])
 def test_learn_has_a_default_budget(tasks, budget):
     seen = []
     CAMRL(tasks).learn(callback=lambda local, _: seen.append(local["total_timesteps"]))
@@ -128,6 +128,12 @@ def test_set_parameters_takes_a_dict_or_a_file(model):
     assert th.equal(weights(model), start)
     model.set_parameters("trained")
     assert th.equal(weights(model), trained) and not th.equal(start, trained)
+
+
+def test_a_seed_fixes_the_run(model):
+    algo = model._spec.algo_class.__name__
+    first, again, other = (weights(small(algo, cls=type(model), seed=seed).learn(180)) for seed in (0, 0, 1))
+    assert th.equal(first, again) and not th.equal(first, other)
 
 
 def test_evaluating_does_not_change_the_run():

@@ -1,5 +1,6 @@
 """The real RL Zoo, through our launchers."""
 
+import csv
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +17,16 @@ from sb3_camrl.cli.demo import demo
 from tests.toys import ROOT, weights
 
 QUICK = ["--env", "PendulumFamily-v0", "--seed", "1", "--hyperparams", "learning_starts:20", "train_freq:10"]
+QUICK += ["gradient_steps:1"]
+
+
+def inner(model):
+    return model.models["g6"] if hasattr(model, "models") else model.model
 
 
 @pytest.mark.parametrize("algo", zoo.ALGORITHMS)
 def test_train_resume_and_enjoy(algo, capsys):
+    quick = QUICK if algo != "mtppo" else [*QUICK[:5], "n_envs:6", "n_steps:100", "n_epochs:1"]
     zoo.train(
         [
             "--algo",
@@ -32,18 +39,18 @@ def test_train_resume_and_enjoy(algo, capsys):
             "600",
             "--progress",
             "--save-replay-buffer",
-            *QUICK,
+            *quick,
         ]
     )
     run, cls = Path(f"logs/{algo}/PendulumFamily-v0_1"), zoo.ALGORITHMS[algo]
     assert np.load(run / "evaluations.npz")["results"].shape == (2, 6)
-    assert cls.load(run / "rl_model_600_steps.zip").models["g6"].learning_starts == 20
+    assert cls.load(run / "rl_model_600_steps.zip").num_timesteps == 600
     assert len(load_results(run)) == 6
 
-    zoo.train(["--algo", algo, "-n", "600", "--eval-freq", "-1", "-i", str(run / "PendulumFamily-v0.zip"), *QUICK])
+    zoo.train(["--algo", algo, "-n", "600", "--eval-freq", "-1", "-i", str(run / "PendulumFamily-v0.zip"), *quick])
     resumed = cls.load(f"logs/{algo}/PendulumFamily-v0_2/PendulumFamily-v0.zip")
-    assert (resumed.num_timesteps, resumed.models["g6"]._n_updates) == (600, 18 + 8)
-    assert "Loading replay buffer" in capsys.readouterr().out
+    assert (resumed.num_timesteps, inner(resumed)._n_updates) == (600, 2 + 1 if algo == "mtppo" else 18 + 8)
+    assert ("Loading replay buffer" in capsys.readouterr().out) == (algo != "mtppo")
 
     zoo.enjoy(
         ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "400", "--exp-id", "1", "--load-best"]
@@ -53,8 +60,33 @@ def test_train_resume_and_enjoy(algo, capsys):
 
 def test_the_zoo_and_python_give_the_same_run():
     zoo.train(["-n", "600", "--eval-freq", "-1", *QUICK])
-    ours = CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10).learn(600)
+    ours = CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10, gradient_steps=1).learn(600)
     assert th.equal(weights(CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip")), weights(ours))
+
+
+@pytest.mark.parametrize(
+    ("algo", "searched"),
+    [
+        ("camrl", "pull_strength"),
+        ("independent", "tau"),
+        ("mtsac", "tau"),
+        ("mtppo", "clip_range"),
+        ("distral", "c_kl"),
+        ("pcgrad", "tau"),
+        ("softmodule", "tau"),
+    ],
+)
+def test_optimize_and_train_with_the_best_trial(algo, searched):
+    quick = QUICK if algo != "mtppo" else [*QUICK[:5], "n_envs:6", "n_steps:50"]
+    common = ["--algo", algo, "-n", "300", "--storage", "study.log", "--study-name", "s", *quick]
+    search = ["-optimize", "--n-trials", "2", "--n-evaluations", "1", "--no-optim-plots"]
+    zoo.train([*search, "--env-kwargs", "max_episode_steps:10", "--eval-env-kwargs", "max_episode_steps:10", *common])
+    (report,) = Path("logs", algo).glob("report_*.csv")
+    trials = list(csv.DictReader(report.read_text().splitlines()))
+    assert [trial["state"] for trial in trials] == ["COMPLETE"] * 2
+    zoo.train(["--trial-id", "1", "--eval-freq", "-1", *common])
+    (saved,) = Path("logs", algo).glob("*/PendulumFamily-v0.zip")
+    assert zoo.ALGORITHMS[algo].load(saved)._settings()[searched] == float(trials[1][f"params_{searched}"])
 
 
 def test_a_conf_file_of_ones_own():

@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_camrl import CAMRL
+from sb3_camrl import CAMRL, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule
 
 ROOT = Path(__file__).parents[1]
 ALGOS = ["SAC", "A2C", "PPO"]
@@ -17,6 +17,13 @@ SMALL = {
     "A2C": {"n_steps": 10},
     "PPO": {"n_steps": 20, "batch_size": 10, "n_epochs": 2},
 }
+# Each baseline with each kind of update that it has.
+BASELINES = [(MultiTaskSAC, "SAC"), (MultiTaskPPO, "PPO"), (MultiTaskPPO, "A2C")]
+BASELINES += [(cls, algo) for cls in (Distral, PCGrad, SoftModule) for algo in ("SAC", "PPO")]
+
+
+def pair_name(pair):
+    return f"{pair[0].__name__}-{pair[1]}"
 
 
 class Aim(gym.Env):
@@ -72,6 +79,8 @@ def aims(**kwargs):
 
 def small(algo="SAC", tasks=None, cls=CAMRL, **settings):
     defaults = {"seed": 0, "device": "cpu", "epoch_steps": 20, "policy_kwargs": {"net_arch": [8, 8]}}
+    if cls is SoftModule:
+        defaults["policy_kwargs"]["modules"] = [2, 2, 8]
     return cls(aims() if tasks is None else tasks, algo, **defaults | SMALL[algo] | settings)
 
 

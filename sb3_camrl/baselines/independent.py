@@ -1,6 +1,6 @@
 """The baseline that isolates transfer."""
 
-from sb3_camrl.learners.algorithm import PerTaskAlgorithm
+from sb3_camrl.learners.per_task import PerTaskAlgorithm
 
 
 class Independent(PerTaskAlgorithm):

@@ -5,18 +5,33 @@ import math
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import yaml
 
-from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from sb3_camrl import (
+    CAMRL,
+    Distral,
+    Independent,
+    MultiTaskPPO,
+    MultiTaskSAC,
+    PCGrad,
+    ResumeCallback,
+    SoftModule,
+    TaskSet,
+)
+from sb3_camrl.cli.search_spaces import suggest
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.defaults import hyperparams_file
 from sb3_camrl.suites import SUITES
 
-ALGORITHMS = {algorithm.zoo_name: algorithm for algorithm in (CAMRL, Independent)}
+ALGORITHMS: dict[str, Any] = {
+    algorithm.zoo_name: algorithm
+    for algorithm in (CAMRL, Independent, MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule)
+}
 _ZOO_EVAL_EPISODES = 5
 
 
@@ -41,7 +56,11 @@ def train(arguments: list[str]) -> None:
         defaults += ["--eval-episodes", str(n_tasks * math.ceil(_ZOO_EVAL_EPISODES / n_tasks))]
     with tempfile.TemporaryDirectory() as scratch:
         if known.algo in ALGORITHMS:
-            defaults += ["--conf-file", str(_conf_file(known.algo, known.env, known.hyperparams, Path(scratch)))]
+            conf_file = known.conf_file or _conf_file(known.algo, known.env, known.hyperparams, Path(scratch))
+            defaults += ["--conf-file", str(conf_file)]
+            search = import_extra("rl_zoo3.hyperparams_opt", "zoo")
+            search.HYPERPARAMS_SAMPLER[known.algo] = partial(suggest, known.algo, _learner(known, Path(conf_file)))
+            search.HYPERPARAMS_CONVERTER[known.algo] = dict
         _run("train", defaults + arguments, algorithms)
 
 
@@ -52,9 +71,18 @@ def _peek(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--seed", type=int, default=-1)
     parser.add_argument("-f", "--log-folder", default="logs")
+    parser.add_argument("-conf", "--conf-file")
     store_dict = import_extra("rl_zoo3.utils", "zoo").StoreDict
     parser.add_argument("-params", "--hyperparams", nargs="+", action=store_dict, default={})
     return parser.parse_known_args(arguments)[0]
+
+
+def _learner(known: argparse.Namespace, conf_file: Path) -> str | None:
+    """The ``algo`` that the flags or a YAML name."""
+    entries = yaml.safe_load(conf_file.read_bytes()) if conf_file.suffix in (".yml", ".yaml") else {}
+    entry = entries.get(known.env) or entries.get("default") or {}
+    algo = (entry | known.hyperparams).get("algo")
+    return algo.upper() if isinstance(algo, str) else None
 
 
 def _resuming(algorithm: Any, resume: ResumeCallback) -> Any:
@@ -69,9 +97,9 @@ def _resuming(algorithm: Any, resume: ResumeCallback) -> Any:
 def _conf_file(algo: str, env_id: str, overrides: dict[str, Any], scratch: Path) -> Path:
     """Our YAML or, if ``--hyperparams`` picks another learner or preset, the defaults that Python would then use."""
     packaged = hyperparams_file(algo)
-    if env_id not in SUITES or not overrides.keys() & {"algo", "preset"}:
+    entry = yaml.safe_load(packaged.read_text(encoding="utf-8")).get(env_id)
+    if entry is None or not overrides.keys() & {"algo", "preset"}:
         return packaged
-    entry = yaml.safe_load(packaged.read_text(encoding="utf-8"))[env_id]
     entry = ALGORITHMS[algo]._adapt_defaults(entry, overrides, TaskSet(env_id).action_space)
     adapted = scratch / packaged.name
     adapted.write_text(yaml.safe_dump({env_id: entry}), encoding="utf-8")

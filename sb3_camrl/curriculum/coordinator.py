@@ -9,7 +9,7 @@ from sb3_camrl.curriculum.evidence import Evidence
 from sb3_camrl.curriculum.history import History
 from sb3_camrl.curriculum.objective import N_TERMS, TaskStatistics
 from sb3_camrl.curriculum.planner import Plan, make_plan
-from sb3_camrl.curriculum.priors import prior_caps
+from sb3_camrl.curriculum.priors import extend_priors, prior_caps
 from sb3_camrl.curriculum.pulls import Pulls, plan_pulls
 from sb3_camrl.curriculum.settings import TransferSettings
 from sb3_camrl.curriculum.switch import indicator
@@ -28,8 +28,7 @@ class Coordinator:
 
     def __init__(self, n_tasks: int, settings: TransferSettings, priors: np.ndarray | None, seed: int | None) -> None:
         self.settings = settings
-        self._expected_transfer = priors if priors is not None and priors.ndim == 2 else None
-        self._difficulty_ranks = priors if priors is not None and priors.ndim == 1 else None
+        self.priors = priors
         self._rng = np.random.default_rng(seed)
         self._loss_history = History(n_tasks)
         self._term_history = History(N_TERMS)
@@ -39,6 +38,10 @@ class Coordinator:
         self.epoch = 0  # epochs finished since the warm-up
         self.indicator = 0.0
         self.curriculum_epoch = False
+
+    @property
+    def _expected_transfer(self) -> np.ndarray | None:
+        return self.priors if self.priors is not None and self.priors.ndim == 2 else None
 
     @property
     def _transferring(self) -> bool:
@@ -64,11 +67,21 @@ class Coordinator:
         if self.settings.evidence_caps:
             caps = self.evidence.caps() if expected is None else prior_caps(expected)
         evaluation = self.evidence.evaluation() if expected is None else expected
-        hardness = losses if self._difficulty_ranks is None else self._difficulty_ranks
+        hardness = self.priors if self.priors is not None and self.priors.ndim == 1 else losses
         statistics = TaskStatistics(losses, gram, evaluation, hardness, similarity)
         return make_plan(
             self.plan.transfer, statistics, caps * np.outer(self.active, self.active), self._term_history, self.settings
         )
+
+    def add_task(self, source: int) -> None:
+        """B gains a row and a column, and until the next plan the newcomer learns from its source alone."""
+        order, transfer = np.append(self.plan.order, len(self.plan.order)), np.pad(self.plan.transfer, (0, 1))
+        transfer[source, -1] = self.settings.radius
+        weights = np.append(self.plan.explaining_weights, self.plan.explaining_weights[source])
+        self.plan = Plan(order, transfer, weights, self.plan.duality_gap)
+        self.priors = None if self.priors is None else extend_priors(self.priors, source)
+        self.evidence.add_task()
+        self._loss_history.add_series(like=source)
 
     def pulls(self) -> Pulls | None:
         """This epoch's pulls, or None if every task trains alone."""

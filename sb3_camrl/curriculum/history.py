@@ -11,6 +11,9 @@ class History:
         self.mean = np.zeros(n_series)
         self.variance = np.zeros(n_series)
 
+    def add_series(self, like: int) -> None:
+        self.mean, self.variance = np.append(self.mean, self.mean[like]), np.append(self.variance, self.variance[like])
+
     def add(self, values: np.ndarray) -> None:
         """:param values: (new values, series)"""
         self.count += len(values)

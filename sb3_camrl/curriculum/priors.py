@@ -47,6 +47,15 @@ def _in_task_order(priors: Mapping[str, Any], names: list[str]) -> list[Any]:
     return [priors[name] for name in names]
 
 
+def extend_priors(priors: np.ndarray, source: int) -> np.ndarray:
+    """With one more task: the hardest of all, or one that only its source is expected to teach."""
+    if priors.ndim == 1:
+        return np.append(priors, priors.max() + 1)
+    extended = np.pad(priors, (0, 1))
+    extended[source, -1] = priors.max() if priors.max() > 0 else 1
+    return extended
+
+
 def prior_caps(expected_transfer: np.ndarray) -> np.ndarray:
     """The largest entry gets the whole radius, and an entry of zero or less gets none."""
     largest = expected_transfer.max()

@@ -22,8 +22,9 @@ class TransferSettings:
     schedule: str = "lockstep"
     pull_strength: float | str = 0.03
     anchor: str = "mean"
-    pull_critic: bool | str = "auto"
-    solo_epochs: int = 2
+    fresh_anchors: bool = True
+    pull_critic: bool | str = True
+    solo_epochs: int = 1
 
     mode_switch: bool = True
     hold_plan: bool = True
@@ -48,7 +49,7 @@ class TransferSettings:
     similarity_weight: float = 1.0  # multiplies l4
     variance_floor: float = 0.01  # eps
 
-    probe_share: float = 0.1
+    probe_share: float = 0.05
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -81,6 +82,7 @@ PRESETS = {
         schedule="sequential",
         pull_strength="auto",
         anchor="sum",
+        fresh_anchors=False,
         pull_critic=False,
         solo_epochs=10,
         hold_plan=False,
@@ -90,5 +92,6 @@ PRESETS = {
         difficulty="policy_loss",
         scale_terms=False,
         rank_sharpness=200.0,
+        probe_share=0.1,
     ),
 }

@@ -11,7 +11,7 @@ from sb3_camrl.learners.engine import Decision, Engine, Learners
 from sb3_camrl.learners.probes import ProbeSchedule
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.episodes import Episode
-from sb3_camrl.multitask.spaces import Observation, map_arrays, select
+from sb3_camrl.multitask.spaces import Observation, map_arrays, select, task_indices
 
 EngineKind = TypeVar("EngineKind", bound=Engine)
 
@@ -39,8 +39,8 @@ class Collector(ABC, Generic[EngineKind]):
     ) -> None:
         self.algorithm, self.learners, self.models, self.probes = algorithm, learners, learners.models, probes
         self._on_episode = on_episode
-        self._without_task = algorithm._bench.spaces.without_task
-        self._slots = [slice(task, None, len(self.models)) for task in range(len(self.models))]
+        self._model_inputs: Any = dict if learners.shared else algorithm._bench.spaces.without_task
+        self._slots = [slice(first, None, len(self.models)) for first in range(len(self.models))]  # of each model
         self._returns = np.zeros(len(probes.tasks))
         self._lengths = np.zeros(len(probes.tasks), int)
 
@@ -60,9 +60,16 @@ class Collector(ABC, Generic[EngineKind]):
         for name in ("train_freq", "gradient_steps", "learning_starts", "n_envs"):
             if any(getattr(model, name, None) != getattr(self.models[0], name, None) for model in self.models):
                 raise ValueError(f"{name} must be the same in every task's model, since they step together.")
-        first_observations = self._without_task(self.algorithm._last_obs)
-        self.learners.guard.screen(first_observations, np.zeros(len(self._returns)), [{}] * len(self._returns), {})
+        first, n_slots = self.algorithm._last_obs, len(self._returns)
+        self.probes.move_to(tasks := self._tasks_in(first))
+        self.learners.guard.screen(self._model_inputs(first), np.zeros(n_slots), [{}] * n_slots, {}, (tasks, tasks))
         self._sync_clocks()
+
+    def _tasks_in(self, observations: Any) -> np.ndarray:
+        """Each slot's task. Only a sampler changes it."""
+        if None not in self.algorithm._curricula.samplings:
+            return self.probes.tasks
+        return task_indices(observations, self.learners.n_tasks)
 
     @abstractmethod
     def play_round(self, engine: EngineKind, callback: BaseCallback) -> bool:
@@ -74,7 +81,7 @@ class Collector(ABC, Generic[EngineKind]):
         progress = max(1 - algorithm.num_timesteps / max(algorithm._total_timesteps, 1), 0.0)
         algorithm._current_progress_remaining = progress
         for model in self.models:
-            model.num_timesteps = algorithm.num_timesteps // len(self.models)
+            model.num_timesteps = algorithm.num_timesteps // self.learners.n_tasks
             model._current_progress_remaining = progress
 
     def _resample_sde_noise(self, step: int) -> None:
@@ -86,15 +93,15 @@ class Collector(ABC, Generic[EngineKind]):
 
     def _decide(self, engine: EngineKind, observations: Observation) -> Decision:
         """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
-        every_task = range(len(self.models))
+        every_model = range(len(self.models))
         try:
             decision = engine.act(observations, self.probes.players)
         except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
-            if self.learners.guard.check_weights(every_task):
+            if self.learners.guard.check_weights(every_model):
                 raise
         else:
             finite = all(np.isfinite(np.asarray(column)).all() for column in decision if column is not None)
-            if finite or self.learners.guard.check_weights(every_task):
+            if finite or self.learners.guard.check_weights(every_model):
                 return decision
         return engine.act(observations, self.probes.players)
 
@@ -105,14 +112,14 @@ class Collector(ABC, Generic[EngineKind]):
         new_obs, rewards, dones, infos = env.step(actions)
         algorithm.num_timesteps += env.num_envs
         self.probes.count_step()
-        observations = self._without_task(new_obs)
+        observations, next_tasks = self._model_inputs(new_obs), self._tasks_in(new_obs)
         last = {
-            slot: map_arrays(np.asarray, self._without_task(infos[slot]["terminal_observation"]))
+            slot: map_arrays(np.asarray, self._model_inputs(infos[slot]["terminal_observation"]))
             for slot in dones.nonzero()[0].tolist()
             if infos[slot].get("terminal_observation") is not None
         }
-        guard.screen(observations, rewards, infos, last)
-        in_play = guard.active[self.probes.tasks]
+        guard.screen(observations, rewards, infos, last, (self.probes.tasks, next_tasks))
+        in_play, probing = guard.active[self.probes.tasks], self.probes.players != self.probes.tasks
         callback.update_locals(locals() | {"self": algorithm})
         keep_going = bool(callback.on_step())
         algorithm._last_obs, algorithm._last_episode_starts = new_obs, dones
@@ -121,9 +128,10 @@ class Collector(ABC, Generic[EngineKind]):
         self._returns += rewards
         self._lengths += 1
         for slot in (dones & in_play).nonzero()[0]:
-            if self.probes.players[slot] == self.probes.tasks[slot]:
+            if not probing[slot]:
                 algorithm._update_info_buffer([infos[slot]], dones[[slot]])
             self._finish_episode(slot, infos[slot])
+        self.probes.move_to(next_tasks)
         last = {slot: observation for slot, observation in last.items() if in_play[slot]}
         return Step(observations, rewards, dones, infos, last, keep_going)
 

@@ -16,12 +16,20 @@ from sb3_camrl.multitask.spaces import Observation
 
 @dataclass(frozen=True)
 class Learners:
-    """The per-task models, in task order, and what they share."""
+    """The models, in task order, and what they have in common.
+
+    :param shared: There is one model for all tasks, which sees the task's one-hot.
+    """
 
     models: list[Any]
     normalizer: ObservationNormalizer
     reward_scaler: RewardScaler
     guard: FaultGuard
+    shared: bool = False
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.guard.active)
 
     @property
     def off_policy(self) -> bool:
@@ -30,10 +38,14 @@ class Learners:
 
 @dataclass(frozen=True)
 class PullMode:
-    """:param sequential: Take each anchor just before its task's update, not at the start of the epoch."""
+    """
+    :param sequential: Take each anchor just before its task's update, not at the start of the epoch.
+    :param fresh: Take all anchors anew before each round's update.
+    """
 
     parts: tuple[str, ...] = ("actor",)
     sequential: bool = False
+    fresh: bool = False
 
 
 class Decision(NamedTuple):
@@ -42,19 +54,31 @@ class Decision(NamedTuple):
     actions: np.ndarray
     values: th.Tensor | None = None
     log_probs: th.Tensor | None = None
+    bonuses: np.ndarray | None = None  # added to the rewards that A2C and PPO learn from
 
 
 class Engine(ABC):
     """Acts for all tasks and updates them, for the length of one ``learn`` call."""
 
-    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
-        self.learners, self.models, self.pull_mode = learners, learners.models, pull_mode
+    def __init__(self, learners: Learners) -> None:
+        self.learners, self.models = learners, learners.models
         self.metrics: dict[str, np.ndarray] = {}
         """Each task's latest losses, by their names in SB3's log."""
 
     @abstractmethod
     def act(self, observations: Observation, players: np.ndarray) -> Decision:
         """Sample each slot's action from the policy of task ``players[slot]``. Observations are normalised."""
+
+    def record(self, name: str, tasks: Any, values: Any) -> None:
+        self.metrics.setdefault(name, np.full(self.learners.n_tasks, np.nan))[tasks] = values
+
+
+class PerTaskEngine(Engine):
+    """An engine whose models can be pulled toward each other."""
+
+    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
+        super().__init__(learners)
+        self.pull_mode = pull_mode
 
     @abstractmethod
     def set_pulls(self, pulls: Pulls | None) -> None: ...
@@ -66,9 +90,6 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None:
         """Leave the models as ordinary SB3 models."""
-
-    def record(self, name: str, tasks: Any, values: Any) -> None:
-        self.metrics.setdefault(name, np.full(len(self.models), np.nan))[tasks] = values
 
     def policy_losses(self) -> np.ndarray | None:
         """Each task's latest policy loss, or None until every task has been updated."""

@@ -23,10 +23,10 @@ class TaskFault(RuntimeError):
 class FaultGuard:
     """Finds faults, and then stops training or sets the task aside."""
 
-    def __init__(self, algorithm: MultiTaskAlgorithm, models: list[Any]) -> None:
-        self._algorithm, self._models = algorithm, models
-        self._slot_tasks = np.arange(algorithm.n_envs) % len(models)
-        self.active = np.ones(len(models), bool)
+    def __init__(self, algorithm: MultiTaskAlgorithm, models: list[Any], shared: bool) -> None:
+        self._algorithm, self._models, self._shared = algorithm, models, shared
+        self.active = np.ones(len(algorithm.task_names), bool)
+        self._slot_tasks = np.arange(algorithm.n_envs) % len(self.active)  # a sampler rules out setting aside
         self.reasons: dict[str, str] = {}
         self._snapshots: list[dict[str, Any]] = []
         self._normalizer_states: list[dict[str, Any]] = []
@@ -73,27 +73,40 @@ class FaultGuard:
         """Whether all were finite."""
         broken = [task for task in tasks if not _finite_weights(self._models[task])]
         if broken and not self._snapshots:
-            raise TaskFault(f"Task {self._algorithm.task_names[broken[0]]!r} has non-finite weights.")
+            owner = "The shared model" if self._shared else f"Task {self._algorithm.task_names[broken[0]]!r}"
+            raise TaskFault(f"{owner} has non-finite weights.")
         for task in broken:
             restore_parameters(self._models[task], self._snapshots[task])
+        if broken and self._shared:  # no task can go on without it
+            step = self._algorithm.num_timesteps
+            raise TaskFault(f"The shared model got non-finite weights at step {step}, and is back at recent ones.")
         for task in broken:
             self._report(task, "got non-finite weights", "Its model has been put back to recent finite ones.")
         return not broken
 
-    def screen(self, observations: Observation, rewards: np.ndarray, infos: list, last: dict[int, Observation]) -> None:
+    def screen(
+        self,
+        observations: Observation,
+        rewards: np.ndarray,
+        infos: list,
+        last: dict[int, Observation],
+        tasks: tuple[np.ndarray, np.ndarray],
+    ) -> None:
         """Check one step of all slots, and blank the rows of tasks that are set aside.
 
         :param last: The final observations of the episodes that just ended, by slot
+        :param tasks: Each slot's task before and after the step
         """
-        faulty = ~(_sound_rows(observations) & _sound_rows(rewards))
+        faulty = ~_sound_rows(rewards)
         faulty |= [FAULT_KEY in info for info in infos]
         for slot, observation in last.items():
             faulty[slot] |= not _sound_rows(select(observation, None))[0]
-        for slot in np.flatnonzero(faulty & self.active[self._slot_tasks]).tolist():
+        blamed = np.where(faulty, *tasks)
+        for slot in np.flatnonzero((faulty | ~_sound_rows(observations)) & self.active[blamed]).tolist():
             if traceback := "".join(tell_envs(self._algorithm.env, "fault", slots=[slot])):
-                self._report(self._slot_tasks[slot], "raised an exception", traceback)
+                self._report(blamed[slot], "raised an exception", traceback)
             else:
-                self._report(self._slot_tasks[slot], "gave a non-finite or enormous observation or reward")
+                self._report(blamed[slot], "gave a non-finite or enormous observation or reward")
         if self.reasons:
             for array in (rewards, *_arrays(observations)):
                 array[~self.active[self._slot_tasks]] = 0

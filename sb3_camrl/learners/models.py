@@ -69,7 +69,7 @@ def learner_keywords(algo_class: type[BaseAlgorithm]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class LearnerSpec:
-    """How to build one task's model."""
+    """How to build an SB3 model that the collector feeds."""
 
     algo_class: type[BaseAlgorithm]
     policy: Any
@@ -85,11 +85,16 @@ class LearnerSpec:
         for name, value in kwargs.items():
             if name not in defaults:
                 hint = nearest(name, [*defaults, *others])
-                raise ValueError(f"Unknown setting {name!r} for per-task {algo_class.__name__} models.{hint}")
+                raise ValueError(f"Unknown setting {name!r} for {algo_class.__name__} models.{hint}")
             _check_value(name, value, defaults[name])
         if "train_freq" in kwargs:
             kwargs["train_freq"] = _steps_per_round(kwargs["train_freq"])
         return cls(algo_class, policy, kwargs)
+
+    def settings(self) -> dict[str, Any]:
+        """With SB3's defaults filled in."""
+        algo = self.algo_class.__name__ if self.algo_class in ALGORITHMS.values() else self.algo_class
+        return {"algo": algo, "policy": self.policy} | learner_keywords(self.algo_class) | self.kwargs
 
     def check_memory(self, observations: spaces.Space, actions: spaces.Space, n_tasks: int, n_envs: int) -> None:
         settings = learner_keywords(self.algo_class) | self.kwargs

@@ -60,16 +60,16 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
         callback.on_rollout_start()
         for step in range(self.steps_per_round):
             self._resample_sde_noise(step)
-            observations = self._without_task(self.algorithm._last_obs)
+            observations = self._model_inputs(self.algorithm._last_obs)
             scaled_actions = self._sample_actions(engine, observations)
             _, rewards, dones, infos, _, keep_going = outcome = self._step(
                 first.policy.unscale_action(scaled_actions), callback
             )
             results = _next_observations(outcome)
-            for task in self.learners.guard.active.nonzero()[0]:
-                slots = self._slots[task]
+            for index in [0] if self.learners.shared else self.learners.guard.active.nonzero()[0]:
+                slots = self._slots[index]
                 transition = select(observations, slots), select(results, slots), scaled_actions[slots]
-                self.models[task].replay_buffer.add(*transition, rewards[slots], dones[slots], infos[slots])
+                self.models[index].replay_buffer.add(*transition, rewards[slots], dones[slots], infos[slots])
             self._reset_action_noise(dones)
             self._sync_clocks()
             if not keep_going:
@@ -84,7 +84,7 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
         """Actions in [-1, 1], as the replay buffer stores them."""
         first = self.models[0]
         if first.num_timesteps < first.learning_starts and not (first.use_sde and first.use_sde_at_warmup):
-            actions = np.array([self.models[task].action_space.sample() for task in self.probes.tasks])
+            actions = np.array([model.action_space.sample() for model in self.models * first.n_envs])
         else:
             actions = self._decide(engine, self.learners.normalizer(observations)).actions
         scaled = first.policy.scale_action(actions)

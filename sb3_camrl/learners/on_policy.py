@@ -26,16 +26,18 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
         callback.on_rollout_start()
         for step in range(self.steps_per_round):
             self._resample_sde_noise(step)
-            observations = normalizer(self._without_task(algorithm._last_obs))
+            observations = normalizer(self._model_inputs(algorithm._last_obs))
             starts: Any = algorithm._last_episode_starts
             own_rows[step] = probes.players == probes.tasks
-            actions, values, log_probs = self._decide(engine, observations)
+            actions, values, log_probs, bonuses = self._decide(engine, observations)
             assert values is not None and log_probs is not None
             outcome = self._step(self._bounded(actions), callback)
             if not outcome.keep_going:
                 self._sync_clocks()
                 return False
             rewards = self._learning_rewards(engine, outcome)
+            if bonuses is not None:
+                rewards += bonuses
             for model, slots in zip(self.models, self._slots, strict=True):
                 taken = select(observations, slots), actions[slots], rewards[slots]
                 model.rollout_buffer.add(*taken, starts[slots], values[slots], log_probs[slots])
@@ -62,7 +64,8 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
         if cut_off := [slot for slot in step.last_observations if step.infos[slot].get("TimeLimit.truncated")]:
             last = _stacked([step.last_observations[slot] for slot in cut_off])
             values = engine.values(self.learners.normalizer(last), tasks[cut_off]).numpy()
-            rewards[cut_off] += np.array([self.models[task].gamma for task in tasks[cut_off]], np.float32) * values
+            gammas = [self.models[slot % len(self.models)].gamma for slot in cut_off]
+            rewards[cut_off] += np.array(gammas, np.float32) * values
         return rewards
 
 

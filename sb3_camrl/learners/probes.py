@@ -19,8 +19,13 @@ class ProbeSchedule:
         self._episode_steps = np.ones(n_tasks)  # a running mean of each task's episode length
         self._rng = np.random.default_rng(None if seed is None else [seed, 1])
 
+    def move_to(self, tasks: np.ndarray) -> None:
+        """Follow slots that a sampler has moved to other tasks."""
+        moved = tasks != self.tasks
+        self.tasks[moved] = self.players[moved] = tasks[moved]
+
     def count_step(self) -> None:
-        probing = np.bincount(self.tasks, self.players != self.tasks)
+        probing = np.bincount(self.tasks, self.players != self.tasks, len(self._credit))
         self.probe_steps += int(probing.sum())
         self._credit -= probing
         if self.odds is not None:

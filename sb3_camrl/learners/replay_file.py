@@ -15,8 +15,8 @@ FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "t
 
 def _arrays(buffer: Any) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
-    for field in FIELDS:
-        stored = getattr(buffer, field, {})  # optimize_memory_usage has no next_observations
+    for field in (*FIELDS, "tasks"):  # only a shared buffer has tasks, and optimize_memory_usage drops a field
+        stored = getattr(buffer, field, {})
         arrays |= (
             {f"{field}.{key}": part for key, part in stored.items()} if isinstance(stored, dict) else {field: stored}
         )

@@ -12,7 +12,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.sac.policies import SACPolicy
 
-from sb3_camrl.learners.engine import Engine, Learners, PullMode
+from sb3_camrl.learners.engine import Learners, PerTaskEngine, PullMode
 from sb3_camrl.learners.parameters import optimizer_of
 from sb3_camrl.learners.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.learners.stacked.mlp import ACTIVATIONS
@@ -30,7 +30,7 @@ _SHARED_SETTINGS = (
 
 class EngineChoice(NamedTuple):
     name: str
-    engine_class: type[Engine]
+    engine_class: type[PerTaskEngine]
     reason: str
 
 

@@ -15,6 +15,7 @@ from sb3_camrl.learners.engine import (
     Learners,
     OffPolicyEngine,
     OnPolicyEngine,
+    PerTaskEngine,
     PullMode,
     enough_rows,
     minibatches,
@@ -24,7 +25,7 @@ from sb3_camrl.learners.parameters import parameters_of, weight_matrix
 from sb3_camrl.multitask.spaces import Observation, select
 
 
-class StockEngine(OffPolicyEngine, OnPolicyEngine):
+class StockEngine(PerTaskEngine, OffPolicyEngine, OnPolicyEngine):
     """Takes any policy and any setting, at SB3's speed."""
 
     def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
@@ -44,7 +45,7 @@ class StockEngine(OffPolicyEngine, OnPolicyEngine):
                 with th.no_grad():
                     outputs.append(model.policy(obs_as_tensor(inputs, model.device)))
         actions, *critique = (_in_slot_order(column, players) for column in zip(*outputs, strict=True))
-        return Decision(actions.numpy(), *(column.flatten() for column in critique))
+        return Decision(actions.numpy(), *(column.flatten() for column in critique))  # type: ignore[arg-type]
 
     def values(self, observations: Observation, tasks: np.ndarray) -> th.Tensor:
         values = []
@@ -62,13 +63,13 @@ class StockEngine(OffPolicyEngine, OnPolicyEngine):
             self._epoch_weights = {part: weight_matrix(rows) for part, rows in self._parameters.items()}
 
     def update_from_replay(self, gradient_steps: int) -> None:
-        for task in self._order():
+        for task in self._begin_update():
             model = self.models[task]
             with _replaced(model, "_vec_normalize_env", _ReplayNormalizer(self.learners, task)):
                 self._train(task, partial(model.train, gradient_steps=gradient_steps, batch_size=model.batch_size))
 
     def update_from_rollout(self, own_rows: np.ndarray) -> None:
-        for task in self._order():
+        for task in self._begin_update():
             model, own = self.models[task], own_rows[task]
             if own.all():
                 self._train(task, model.train)
@@ -83,7 +84,10 @@ class StockEngine(OffPolicyEngine, OnPolicyEngine):
     def anchors(self) -> list[th.Tensor]:
         return [] if self._pulls is None else list(self._epoch_weights.values())
 
-    def _order(self) -> list[int]:
+    def _begin_update(self) -> list[int]:
+        """The tasks to update in this round, in order."""
+        if self.pull_mode.fresh:
+            self.set_pulls(self._pulls)
         order = self._pulls.order if self._pulls and self.pull_mode.sequential else range(len(self.models))
         return [task for task in order if self.learners.guard.active[task]]
 

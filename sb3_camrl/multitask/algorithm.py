@@ -10,7 +10,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import get_system_info
@@ -23,8 +23,9 @@ from sb3_camrl.multitask.defaults import suite_defaults
 from sb3_camrl.multitask.episodes import EpisodeLog
 from sb3_camrl.multitask.evaluation import EvaluationResult, evaluate_tasks
 from sb3_camrl.multitask.normalization import ObservationNormalizer
+from sb3_camrl.multitask.sampling import Curricula
 from sb3_camrl.multitask.settings import RunSettings, flatten_settings, take_fields
-from sb3_camrl.multitask.spaces import TASK_KEY, Observation, map_arrays, select
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation, map_arrays, select, task_indices
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.workbench import Workbench
 
@@ -66,6 +67,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         given = flatten_settings(settings)
         settings = self._adapt_defaults(defaults, given, self.action_space) | given
         self._run = take_fields(RunSettings, settings | self._bench.env_settings(settings, training=_loaded is None))
+        self._curricula = Curricula()
         self._configure({key: value for key, value in settings.items() if not hasattr(self._run, key)})
         if _loaded is None:  # a loaded model may only be wanted for predicting
             self._check_memory()
@@ -114,6 +116,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self.n_envs = self.env.num_envs
         self._last_obs = None
 
+    def _move_to(self, bench: Workbench) -> None:
+        """Take a larger set of tasks, whose env is made on first use."""
+        self._bench, self.observation_space, self.env, self._last_obs = bench, bench.observation_space, None, None
+        self.n_envs = self._run.envs_per_task * len(self.task_names)
+        recent, self._episodes = self._episodes.state(), EpisodeLog(self.task_names, self._run.stats_window_size)
+        self._episodes.restore(recent)
+
     def get_env(self) -> VecEnv | None:
         """The training env. A loaded model makes it on first use, or gives None if its tasks were not stored."""
         if self.env is None and self._bench.has_tasks:
@@ -158,6 +167,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         tb_log_name = tb_log_name or type(self).__name__
         if new_episodes := reset_num_timesteps or self._last_obs is None:
             self._on_new_episodes()
+        self._curricula.begin(self, self._bench.known_tasks, new_episodes)
         with self._containing_faults(new_episodes), ExitStack() as self._until_learn_ends:
             total_timesteps, callback = self._setup_learn(
                 int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -170,6 +180,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 raise
             callback.on_training_end()
         return self
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        """Samplers come last, after a ``ResumeCallback`` has put their state back."""
+        if samplings := list(self._curricula.samplings.values()):
+            given = callback if isinstance(callback, list | BaseCallback) else ConvertCallback(callback)
+            callback = [*(given if isinstance(given, list) else [given]), *samplings]
+        return super()._init_callback(callback, progress_bar)
 
     def _on_new_episodes(self) -> None:
         """Called before the env is reset, which abandons the episodes in progress."""
@@ -219,8 +236,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return task_spaces.decode(task, action), state
 
     def _predict_by_one_hot(self, observation: Mapping[str, Any], deterministic: bool) -> np.ndarray:
-        # Frame stacking repeats the one-hot, with the newest copy last.
-        tasks = np.asarray(observation[TASK_KEY])[..., -len(self.task_names) :].argmax(axis=-1)
+        tasks = task_indices(observation, len(self.task_names))
         inputs = self._normalizer(map_arrays(np.asarray, self._bench.spaces.without_task(observation)))
         if tasks.ndim == 0:
             return self._act(int(tasks), inputs, deterministic)
@@ -248,9 +264,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             action, _ = self.predict(observation, deterministic=greedy, task=task)
             return action[()]  # envs that look actions up in a dict need a scalar
 
-        task_set = self._bench.task_set
-        time_limit = None if task_set._suite else self._run.max_episode_steps  # a suite has its official one
-        return evaluate_tasks(task_set, act, n_eval_episodes, seed, time_limit)
+        return evaluate_tasks(self._bench.task_set, act, n_eval_episodes, seed, self._run.max_episode_steps)
 
     def _state(self) -> dict[str, Any]:
         """What training has changed, besides weights, as JSON values and arrays."""
@@ -258,11 +272,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             "num_timesteps": self.num_timesteps,
             "episodes": self._episode_num,
             "normalizer": self._normalizer.state(),
+            "samplers": self._curricula.state(),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.num_timesteps, self._episode_num = state["num_timesteps"], state["episodes"]
         self._normalizer.restore(state["normalizer"])
+        self._curricula.restore(state.get("samplers", []))
 
     def _resume_state(self) -> dict[str, Any]:
         """What a run needs, beyond a saved model, to go on as if it had never stopped."""
@@ -295,6 +311,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._last_obs, self._last_episode_starts = state["observations"], state["episode_starts"]
         else:
             self._on_new_episodes()
+            self._curricula.begin(self, self._bench.known_tasks, new_episodes=True)
             self.env.seed(None if self.seed is None else self.seed + self.num_timesteps)  # not the first episodes again
             self._last_obs = self.env.reset()  # type: ignore[assignment]
         resuming.restore_random_state(state["random"])

@@ -29,6 +29,17 @@ def check_count(setting: str, value: Any, minimum: int = 1) -> None:
         raise ValueError(f"{setting} must be a whole number of at least {minimum}, not {value!r}.")
 
 
+def check_flag(setting: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{setting} must be True or False, not {value!r}.")
+
+
+def check_finite(setting: str, value: Any, minimum: float = -math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value) or float(value) < minimum:
+        bound = f" of at least {minimum}" if math.isfinite(minimum) else ""
+        raise ValueError(f"{setting} must be a finite number{bound}, not {value!r}.")
+
+
 def check_positive(setting: str, value: Any) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{setting} must be a positive number, not {value!r}.")

@@ -18,7 +18,9 @@ def hyperparams_file(algorithm: str) -> Path:
 def suite_defaults(algorithm: str, task_set: TaskSet) -> dict[str, Any]:
     if task_set._suite is None:
         return {}
-    settings = dict(yaml.safe_load(hyperparams_file(algorithm).read_text(encoding="utf-8"))[task_set._suite])
+    settings = dict(yaml.safe_load(hyperparams_file(algorithm).read_text(encoding="utf-8")).get(task_set._suite, {}))
+    if not settings:  # the algorithm does not fit the suite, and will say why
+        return {}
     del settings["vec_env_wrapper"]
     settings["envs_per_task"] = settings.pop("n_envs") // len(task_set)
     settings.update(settings.pop("env_kwargs", {}))

@@ -11,11 +11,13 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_camrl.multitask.sources import mark_in_use
+from sb3_camrl.multitask.spaces import TASK_KEY
 
 if TYPE_CHECKING:
     from sb3_camrl.multitask.task_set import TaskSet
 
 FAULT_KEY = "task_fault"
+ODDS_OPTION = "member_odds"
 # Longer episodes are not recorded, and start again when a run resumes.
 MAX_RECORDED_STEPS = 10_000
 
@@ -24,6 +26,12 @@ def latch_success(so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
     """Whether any step so far succeeded; None while the task has given no success signal."""
     signal = info.get("success", info.get("is_success"))
     return so_far if signal is None else bool(so_far or signal)
+
+
+def _generator(state: dict[str, Any]) -> np.random.Generator:
+    bits = getattr(np.random, state["bit_generator"])()
+    bits.state = state
+    return np.random.Generator(bits)
 
 
 class TaskSetEnv(gym.Env):
@@ -46,6 +54,7 @@ class TaskSetEnv(gym.Env):
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
         self._record: dict[str, Any] | None = None
+        self._odds: dict[int | None, np.ndarray | None] = {}
         self._own_handlers: dict[int, Any] = {}
         self.contain_faults(False)
         self.assign_tasks(first=0, stride=1)
@@ -54,6 +63,10 @@ class TaskSetEnv(gym.Env):
         """From the next reset on, play tasks ``first``, ``first + stride``, ... (mod the number of tasks)."""
         self._first, self._stride = first, stride
         self._task = self._next_task = first % len(self._names)
+
+    def set_odds(self, odds: np.ndarray | None, family: int | None) -> None:
+        """From the next reset on, draw the task by these odds or, given a family's index, that task's member."""
+        self._odds[family] = odds
 
     def wrapped_task_set(self) -> CloudpickleWrapper:
         """The task set, in a form that can leave a ``SubprocVecEnv`` worker even if it holds lambdas."""
@@ -79,18 +92,33 @@ class TaskSetEnv(gym.Env):
         self._task = self._next_task
         self._next_task = (self._task + self._stride) % len(self._names)
         self._success = None
+        if (odds := self._odds.get(None)) is not None:
+            self._task = int(self.np_random.choice(len(odds), p=odds))
+            # With a seed from this env's generator, a checkpoint needs none of the waiting tasks'.
+            self._pending_seeds[self._task] = int(self.np_random.integers(2**31))
         if not self._idle:
             try:
-                env, task_seed = self.current_env(), self._pending_seeds.pop(self._task, None)
-                self._record = None
-                if isinstance(env.np_random, np.random.Generator) and not options:
-                    generator = env.np_random.bit_generator.state
-                    self._record = {"seed": task_seed, "generator": generator, "actions": [], "return": 0.0}
-                observation, info = env.reset(seed=task_seed, options=options)
-                return self._observe(observation), info
+                return self._reset_task(options)
             except Exception as error:
                 self._on_error(error)
         return self._blank(), {}
+
+    def _reset_task(self, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+        env, seed, member_odds = (
+            self.current_env(),
+            self._pending_seeds.pop(self._task, None),
+            self._odds.get(self._task),
+        )
+        self._record = None
+        if isinstance(env.np_random, np.random.Generator) and not options:
+            self._record = {"seed": seed, "generator": env.np_random.bit_generator.state, "actions": [], "return": 0.0}
+            if self._odds:
+                own_generator = self.np_random.bit_generator.state
+                self._record["draw"] = {"task": self._task, "generator": own_generator, "member_odds": member_odds}
+        if member_odds is not None:
+            options = (options or {}) | {ODDS_OPTION: member_odds}
+        observation, info = env.reset(seed=seed, options=options)
+        return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if not self._idle:
@@ -140,11 +168,13 @@ class TaskSetEnv(gym.Env):
         self._idle, self._fault = True, "".join(traceback.format_exception(error))
 
     def _blank(self) -> dict[str, np.ndarray]:
-        """NaN where possible, since a VecEnv passes on nothing but the observation from a reset."""
+        """NaN where possible and for the one-hot's 1, since from a reset a VecEnv passes on only the observation."""
         parts: Any = self.observation_space
-        return {
+        blank = {
             key: np.full(part.shape, np.nan if part.dtype.kind == "f" else 0, part.dtype) for key, part in parts.items()
         }
+        blank[TASK_KEY][np.arange(len(self._names)) != self._task] = 0
+        return blank
 
     def episode_record(self) -> dict[str, Any] | None:
         """What it takes to play the current episode again: its random state at the start, and the actions."""
@@ -152,9 +182,10 @@ class TaskSetEnv(gym.Env):
 
     def rewind(self, record: dict[str, Any]) -> None:
         """Make the next reset start the recorded episode."""
-        generator = getattr(np.random, record["generator"]["bit_generator"])()
-        generator.state = record["generator"]
-        self.current_env().np_random = np.random.Generator(generator)
+        if draw := record.get("draw"):  # the samplers send their odds again before the episode after
+            self._task = self._next_task = draw["task"]
+            self.np_random, self._odds = _generator(draw["generator"]), {self._task: draw["member_odds"]}
+        self.current_env().np_random = _generator(record["generator"])
         self._pending_seeds = {} if record["seed"] is None else {self._task: record["seed"]}
 
     def _observe(self, observation: Any) -> dict[str, np.ndarray]:

@@ -72,13 +72,15 @@ def play_episode(
 def evaluate_tasks(
     task_set: TaskSet, act: Callable[[str, Any], Any], n_episodes: int, seed: int, time_limit: int | None
 ) -> EvaluationResult:
-    """:param act: Maps a task's name and its own observation to its own action."""
+    """
+    :param act: Maps a task's name and its own observation to its own action.
+    :param time_limit: Not for a suite's tasks, which have their official one
+    """
     result = EvaluationResult({}, {}, {})
     for name in task_set.names:
+        limit = None if name in task_set._suite_tasks else time_limit
         with private_randomness(seed), closing(task_set.make_task(name)) as env:
-            episodes = [
-                play_episode(name, env, act, seed if index == 0 else None, time_limit) for index in range(n_episodes)
-            ]
+            episodes = [play_episode(name, env, act, None if index else seed, limit) for index in range(n_episodes)]
         returns, successes = zip(*episodes, strict=True)
         has_signal = any(success is not None for success in successes)
         result.mean_return[name] = float(np.mean(returns))

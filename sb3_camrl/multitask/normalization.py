@@ -97,6 +97,13 @@ class RewardScaler:
     def state(self) -> dict[str, Any]:
         return _moments_state(self._moments)
 
+    def state_with_added_task(self, source: int | None) -> dict[str, Any]:
+        """The newcomer gets the source's statistics, or the median of all."""
+        state = self.state()
+        for name in ("mean", "var"):
+            state[name] = np.append(state[name], np.median(state[name]) if source is None else state[name][source])
+        return state
+
     def restore(self, state: dict[str, Any]) -> None:
         vars(self._moments).update(state)
 

@@ -46,7 +46,12 @@ def write(file: File, model: SavedModel) -> None:
         "spaces.json": data_to_json(spaces).encode(),
         "parameters.pth": parameters.getvalue(),
     }
-    if task_set and suite is None and (sources := pickle_sources(task_set._sources)):
+    own = (
+        {name: each for name, each in task_set._sources.items() if name not in task_set._suite_tasks}
+        if task_set
+        else {}
+    )
+    if own and (sources := pickle_sources(own)):
         blobs["tasks.pkl"] = sources
     state = {
         "algorithm": model.algorithm,
@@ -106,10 +111,13 @@ def _as_json(value: Any) -> Any:
 
 def _stored_tasks(file: File, archive: Archive) -> TaskSet | None:
     try:
-        if archive.state["suite"] is not None:
-            return TaskSet(archive.state["suite"])
-        if "tasks.pkl" in archive.blobs:
-            return TaskSet(pickle.loads(archive.blobs["tasks.pkl"]))
+        own = pickle.loads(archive.blobs["tasks.pkl"]) if "tasks.pkl" in archive.blobs else {}
+        if archive.state["suite"] is None:
+            return TaskSet(own) if own else None
+        task_set = TaskSet(archive.state["suite"])
+        for name, source in own.items():
+            task_set = task_set._with_task(name, source)
+        return task_set if task_set.names == archive.state["tasks"] else None
     except Exception as error:  # a missing simulator or module must not lock the weights away
         warnings.warn(f"The tasks in {file} cannot be made here, so the model can only predict: {error}", stacklevel=4)
     return None

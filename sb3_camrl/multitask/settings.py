@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from sb3_camrl.multitask.checks import check_choice, check_count, check_positive
+from sb3_camrl.multitask.checks import check_choice, check_count, check_flag, check_positive
 
 Settings = TypeVar("Settings")
 
@@ -31,8 +31,7 @@ class RunSettings:
             check_positive("n_timesteps", self.n_timesteps)
         if self.reward_scale != "auto":
             check_positive("reward_scale, unless 'auto',", self.reward_scale)
-        if not isinstance(self.normalize_obs, bool):
-            raise ValueError(f"normalize_obs must be True or False, not {self.normalize_obs!r}.")
+        check_flag("normalize_obs", self.normalize_obs)
         check_choice("on_fault", self.on_fault, ["raise", "set_aside"])
         check_choice("simulator", self.simulator, ["official", "envpool"])
 

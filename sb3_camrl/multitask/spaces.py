@@ -28,6 +28,11 @@ def select(observation: Observation, rows: Any) -> Observation:
     return map_arrays(lambda array: array[rows], observation)
 
 
+def task_indices(observation: Mapping[str, Any], n_tasks: int) -> np.ndarray:
+    """From a task-set env's observation, or a batch. Frame stacking repeats the one-hot, with the newest last."""
+    return np.asarray(observation[TASK_KEY])[..., -n_tasks:].argmax(axis=-1)
+
+
 @dataclass(frozen=True)
 class TaskSpaces:
     """Each task's own spaces, the common ones, and the conversions between them."""

@@ -29,6 +29,7 @@ class TaskSet:
 
     _sources: dict[str, TaskSource]
     _suite: str | None = None
+    _suite_tasks: tuple[str, ...] = ()  # add_task puts others after these
     # (envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
     _make_pooled_env: Callable[[int, int, int | None], VecEnv] | None = None
 
@@ -42,8 +43,7 @@ class TaskSet:
         if len(named) > MAX_TASKS:
             raise ValueError(f"A set holds at most {MAX_TASKS} tasks. Split these into several sets.")
         for name, source in named:
-            if not isinstance(name, str) or not name:
-                raise TypeError(f"A task's name must be a non-empty string, not {name!r}.")
+            _check_name(name)
             if name in self._sources:
                 raise ValueError(f"Two tasks are named {name!r}. Pass a mapping with a different name for each.")
             sources.check_source(name, source)
@@ -58,7 +58,7 @@ class TaskSet:
         return len(self._sources)
 
     def __repr__(self) -> str:
-        return f"TaskSet({self._suite or self.names!r})"
+        return f"TaskSet({self._suite if len(self) == len(self._suite_tasks) else self.names!r})"
 
     @property
     def names(self) -> list[str]:
@@ -87,6 +87,14 @@ class TaskSet:
         """
         return TaskSetEnv(self, render_mode)
 
+    def _with_task(self, name: str, task: TaskSource) -> "TaskSet":
+        _check_name(name)
+        if name in self._sources:
+            raise ValueError(f"There is already a task named {name!r}.")
+        grown = TaskSet(self._sources | {name: task})
+        grown._suite, grown._suite_tasks = self._suite, self._suite_tasks
+        return grown
+
     @cached_property
     def _spaces(self) -> TaskSpaces:
         observations, actions = {}, {}
@@ -98,6 +106,11 @@ class TaskSet:
             if env is not source:
                 env.close()
         return TaskSpaces.unify(observations, actions)
+
+
+def _check_name(name: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"A task's name must be a non-empty string, not {name!r}.")
 
 
 def _named(tasks: Any) -> list[tuple[str, TaskSource]]:

@@ -11,6 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from sb3_camrl.multitask.settings import RunSettings
+from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.vec_env import (
@@ -75,6 +76,18 @@ class Workbench:
             raise ValueError(
                 f"The model was built for {self.observation_space} and {self.action_space}, not "
                 f"{other.observation_space} and {other.action_space}. Pass a VecEnv with the same wrappers."
+            )
+        return other
+
+    def with_added_task(self, name: str, task: TaskSource) -> "Workbench":
+        if self.wrappers:
+            raise ValueError(f"Task {name!r} cannot be added, since its env would lack the wrappers {self.wrappers}.")
+        other = Workbench.from_arguments(self.task_set._with_task(name, task))
+        if other.action_space != self.action_space or _shapes(other.network_space) != _shapes(self.network_space):
+            raise ValueError(
+                f"Task {name!r} has the spaces {other.spaces.own_observations[name]} and "
+                f"{other.spaces.own_actions[name]}, which do not fit networks built for {self.spaces.observation} "
+                f"and {self.action_space}. Wrap it to have those."
             )
         return other
 
@@ -154,6 +167,13 @@ def refuse_policy_first(tasks: Any, algorithm: str) -> None:
             f"{algorithm} takes the tasks first, not the policy: {algorithm}(tasks, policy={tasks!r}), "
             "where tasks is a suite's name, an env, or a list or mapping of them."
         )
+
+
+def _shapes(space: gym.Space) -> Any:
+    """All that a network's first layer depends on."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _shapes(part) for key, part in space.items()}
+    return (space.shape, space.dtype) if isinstance(space, gym.spaces.Box) else space
 
 
 def _channels_first(space: Any) -> gym.spaces.Dict:

@@ -19,7 +19,7 @@ def suite_env(
     """:param pooled: The same tasks, in the same order, on envpool."""
     if suite not in _task_sets:
         task_set = TaskSet(tasks)
-        task_set._suite = suite
+        task_set._suite, task_set._suite_tasks = suite, tuple(tasks)
         if pooled is not None:
             task_set._make_pooled_env = partial(PooledEnv, task_set, pooled)
         _task_sets[suite] = task_set

@@ -14,9 +14,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet
 from sb3_camrl.cli import zoo
-from tests.toys import ROOT, Aim, aims, small, weights
+from tests.toys import BASELINES, ROOT, Aim, aims, small, weights
 
 
 class Crash(Exception):
@@ -60,6 +60,10 @@ NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
         (CAMRL, "A2C", {"preset": "paper", "solo_epochs": 1, "use_sde": True}),
         (CAMRL, "A2C", {"engine": "sb3"}),
         (Independent, "A2C", {"engine": "stacked"}),
+        *((cls, algo, {"train_freq": 10} if algo == "SAC" else {}) for cls, algo in BASELINES),
+        (MultiTaskSAC, "SAC", {"sampler": "by_value", "train_freq": 10, "n_steps": 3}),
+        (MultiTaskPPO, "A2C", {"sampler": "mastering_rate", "sampler_kwargs": {"lowest": -150, "highest": -20}}),
+        (MultiTaskPPO, "A2C", {"sampler": "staged", "sampler_kwargs": {"threshold": -80, "window": 4}}),
     ],
 )
 def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):

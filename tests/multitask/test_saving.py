@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import os
 import shutil
@@ -13,11 +14,10 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
-from tests.toys import ALGOS, ROOT, Aim, aims, small, weights
+from tests.toys import ALGOS, BASELINES, ROOT, Aim, aims, small, weights
 
 
-@pytest.mark.parametrize("cls", [CAMRL, Independent])
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize(("cls", "algo"), [*itertools.product([CAMRL, Independent], ALGOS), *BASELINES])
 def test_everything_comes_back_and_trains_on(algo, cls):
     model = small(algo, cls=cls, normalize_obs=True, reward_scale="auto", learning_rate=lambda _: np.float64(1e-3))
     model.learn(600).save("lam0.5")
@@ -136,5 +136,6 @@ def test_a_checkpoint_of_format_1_opens_whole_and_resumes(capsys):
     for task, observation in expected["observations"].items():
         action, _ = model.predict(np.array(observation), task=task, deterministic=True)
         np.testing.assert_allclose(action, expected["actions"][task], atol=1e-5)
+    assert not model._pull_mode.fresh  # as it was trained
     model.learn(300, ResumeCallback("run"))
     assert "Resumed from" in capsys.readouterr().out and model.replay_buffer["Pendulum-v1"].pos == 150

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import yaml
 
-from sb3_camrl import CAMRL, TaskSet
+from sb3_camrl import CAMRL, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
 from sb3_camrl.multitask.defaults import hyperparams_file
 from sb3_camrl.suites import SUITES
 
@@ -24,6 +24,18 @@ def test_every_suite_trains_saves_and_loads(suite):
 def test_camrl_and_independent_have_the_same_learners():
     camrl, independent = (yaml.safe_load(hyperparams_file(name).read_text()) for name in ("camrl", "independent"))
     assert camrl == independent and camrl.keys() == {*SUITES, "default"}
+
+
+@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("cls", [MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule])
+def test_every_baseline_has_settings_that_train_on_every_suite_that_it_fits(cls, suite):
+    entries = yaml.safe_load(hyperparams_file(cls.zoo_name).read_text())
+    if cls is MultiTaskSAC and "MiniGrid" in suite:
+        with pytest.raises(ValueError, match="Use MultiTaskPPO"):
+            cls(suite)
+        return
+    brief = {"learning_starts": 2} if entries[suite]["algo"] == "SAC" else {"n_steps": 4, "batch_size": 4}
+    assert cls(suite, envs_per_task=1, **brief).learn(40).model._n_updates > 0
 
 
 def play(suite, task, actions, seed=0):

@@ -10,6 +10,7 @@ from stable_baselines3 import PPO
 
 from sb3_camrl.curriculum.pulls import Pulls
 from sb3_camrl.learners.engine import Decision, Learners, OnPolicyEngine, PullMode, enough_rows, minibatches
+from sb3_camrl.learners.losses import a2c_terms, ppo_terms
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters
 from sb3_camrl.learners.stacked.base import StackedEngine
 from sb3_camrl.learners.stacked.mlp import StackedMlp, layer_sizes
@@ -157,17 +158,7 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
             std = ((batch.own * advantages.square()).sum(dim=1, keepdim=True) / degrees_of_freedom).sqrt()
             advantages = batch.own * advantages / (std + 1e-8)
         if not self._ppo:
-            return {"policy_loss": -advantages * log_probs, "value_loss": (batch.returns - values).square()}
+            return a2c_terms(advantages, log_probs, values, batch.returns)
         # A probe's action may be all but impossible for this policy; its ratio must not overflow.
-        log_ratio = (log_probs - batch.log_probs) * batch.own
-        ratio, clip = log_ratio.exp(), first.clip_range(first._current_progress_remaining)
-        if first.clip_range_vf is not None:
-            value_clip = first.clip_range_vf(first._current_progress_remaining)
-            values = batch.values + (values - batch.values).clamp(-value_clip, value_clip)
-        excess = ratio.detach() - 1
-        return {
-            "policy_gradient_loss": -th.min(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip)),
-            "value_loss": (batch.returns - values).square(),
-            "approx_kl": excess - log_ratio.detach(),
-            "clip_fraction": (excess.abs() > clip).float(),
-        }
+        log_ratios = (log_probs - batch.log_probs) * batch.own
+        return ppo_terms(first, advantages, log_ratios, values, batch.values, batch.returns)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import torch as th
 
-from sb3_camrl.learners.engine import Engine, Learners, PullMode
+from sb3_camrl.learners.engine import Learners, PerTaskEngine, PullMode
 from sb3_camrl.learners.stacked.row_groups import RowGroups
 from sb3_camrl.learners.stacked.storage import TrainedStack, WeightStack
 
 
-class StackedEngine(Engine):
+class StackedEngine(PerTaskEngine):
     def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
         super().__init__(learners, pull_mode)
         self.device: th.device = self.models[0].device
@@ -32,6 +32,8 @@ class StackedEngine(Engine):
         self.record("learning_rate", slice(None), learning_rate)
         for stack in self._trained_stacks():
             stack.begin_update(learning_rate)
+            if self.pull_mode.fresh:
+                stack.renew_anchors()
 
     def anchors(self) -> list[th.Tensor]:
         return [anchors for stack in self._trained_stacks() for anchors in stack.anchors()]

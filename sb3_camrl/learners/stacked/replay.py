@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.engine import Learners
+from sb3_camrl.learners.n_step import follow_n_steps
 from sb3_camrl.learners.replay_file import FIELDS
 
 
@@ -54,18 +55,14 @@ class StackedReplay:
     def gather(self, steps: np.ndarray, envs: np.ndarray) -> ReplayBatch:
         """The transitions that start at these (T, batch) positions of each task's buffer."""
         rows, buffer = self._rows, self._buffers[0]
-        gamma = np.float32(getattr(buffer, "gamma", self._learners.models[0].gamma))
-        newest = np.array([[(each.pos - 1) % self._capacity] for each in self._buffers])
-        first = last = (self._first_step + steps) * self._n_envs + envs
+
+        def row_at(steps: np.ndarray) -> np.ndarray:
+            return (self._first_step + steps % self._capacity) * self._n_envs + envs
+
+        first, newest = row_at(steps), row_at(np.array([[each.pos - 1] for each in self._buffers]))
+        n_steps, gamma = getattr(buffer, "n_steps", 1), getattr(buffer, "gamma", self._learners.models[0].gamma)
         scaled = partial(self._learners.reward_scaler, tasks=self._tasks)
-        rewards, discounts = scaled(rows["rewards"].take(first)), np.full(first.shape, gamma)
-        for _ in range(getattr(buffer, "n_steps", 1) - 1):
-            goes_on = (rows["dones"].take(last) == 0) & (steps != newest)
-            steps = (steps + goes_on) % self._capacity
-            last = (self._first_step + steps) * self._n_envs + envs
-            rewards += goes_on * discounts * scaled(rows["rewards"].take(last))
-            discounts[goes_on] *= gamma
-        discounts *= 1 - rows["dones"].take(last) * (1 - rows["timeouts"].take(last))
+        last, rewards, discounts = follow_n_steps(rows, row_at, steps, newest, n_steps, gamma, scaled)
         normalizer = self._learners.normalizer
         fields = (
             normalizer(rows["observations"].take(first, axis=0)),

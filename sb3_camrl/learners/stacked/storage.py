@@ -103,8 +103,14 @@ class TrainedStack(WeightStack):
         self._pull = None
         if pulls is not None and pulls.strength.any():
             pulled = self.weights[:, :n_columns]
-            anchors = th.as_tensor(pulls.mixing.T).to(pulled) @ pulled
+            self._mixing = th.as_tensor(pulls.mixing.T).to(pulled)
+            anchors = self._mixing @ pulled
             self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), th.empty_like(anchors)
+
+    def renew_anchors(self) -> None:
+        if self._pull is not None:
+            anchors = self._pull[0]
+            th.mm(self._mixing, self.weights[:, : anchors.shape[1]], out=anchors)
 
     def anchors(self) -> list[th.Tensor]:
         return [] if self._pull is None else [self._pull[0]]

@@ -1,0 +1,165 @@
+"""Which runs docs/results.md and the baselines' pages rest on, and how each is made."""
+
+import itertools
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from measure import Every, score_task, training_success
+
+import sb3_camrl
+from sb3_camrl import CAMRL, Independent, TaskSet
+from sb3_camrl.multitask.defaults import suite_defaults
+from sb3_camrl.suites.minigrid import Level, MiniGridTask
+
+MODELS = Path(__file__).parents[1] / "logs" / "benchmarks"
+MINIGRID = ("MiniGridLadder", "MiniGridRemapped", "MiniGridDecoy")
+CURVE_POINTS = 20
+NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
+
+A2C = {"algo": "A2C", "n_steps": 8, "learning_rate": 1e-3, "ent_coef": 0.01, "normalize_advantage": True}
+ABLATIONS = {
+    "paper": {"preset": "paper"},
+    "anchor=sum": {"anchor": "sum", "radius": 0.05},
+    "no probes": {"probe_share": 0.0},
+    "no caps": {"evidence_caps": False},
+    "difficulty=policy_loss": {"difficulty": "policy_loss"},
+    "no shared init": {"shared_init": False},
+    "no critic pull": {"pull_critic": False},
+    "unscaled terms": {"scale_terms": False},
+    "predecessors only": {"teach_all": False},
+    "no held plan": {"hold_plan": False},
+    "AMRL": {"mode_switch": False, "evaluation_weight": 0, "difficulty_weight": 0, "similarity_weight": 0},
+}
+VARIANTS = {name: ("CAMRL", settings) for name, settings in ABLATIONS.items()} | {
+    "camrl": ("CAMRL", {}),
+    "independent": ("Independent", {}),
+    "uniform": ("CAMRL", {"use_planner": False, "pull_strength": 0.01}),
+    "camrl A2C": ("CAMRL", A2C),
+    "independent A2C": ("Independent", A2C),
+    "stale anchors": ("CAMRL", {"fresh_anchors": False}),
+    "mtppo": ("MultiTaskPPO", {}),
+    "mtsac": ("MultiTaskSAC", {}),
+    "pcgrad": ("PCGrad", {}),
+    "softmodule": ("SoftModule", {}),
+    "distral": ("Distral", {}),
+}
+
+
+class Run(NamedTuple):
+    suite: str
+    variant: str
+    steps: int
+    seed: int
+
+
+class Result(NamedTuple):
+    """
+    :param scores: Each scored task's, at the end
+    :param curve: At equal intervals, up to the end
+    :param transfer: B, averaged over the curve's points and flattened
+    """
+
+    scores: list[float]
+    curve: list[float]
+    transfer: list[float]
+
+
+def _runs(suites: Any, variants: Any, steps: int, n_seeds: int) -> list[Run]:
+    """Tuning used seeds from 100 up."""
+    combinations = itertools.product(range(1, n_seeds + 1), suites, variants)
+    return [Run(suite, variant, steps, seed) for seed, suite, variant in combinations]
+
+
+PAIR = ("camrl", "independent")
+EXPERIMENTS = {
+    "minigrid": _runs(MINIGRID, ["camrl"], 800_000, 10)
+    + _runs(MINIGRID[::2], ["independent"], 800_000, 10)
+    + _runs(MINIGRID[1:2], ["independent"], 800_000, 3),
+    "uniform": _runs(MINIGRID, ["uniform"], 800_000, 5),
+    "a2c": _runs(MINIGRID[:1], ["camrl A2C", "independent A2C"], 400_000, 5),
+    "pendulum": _runs(["PendulumFamily", "PendulumConflict"], PAIR, 7_200, 10)
+    + _runs(["PendulumFamily"], ["stale anchors"], 7_200, 3),
+    "mt10": _runs(["MT10"], PAIR, 1_000_000, 3),
+    "hills": _runs(["Hills"], PAIR, 240_000, 5),
+    "ablations": _runs(MINIGRID[::2], ABLATIONS, 400_000, 3),
+    "newcomer": _runs(["Unlock"], ["added"], 20_480, 3) + _runs(["Unlock"], ["alone"], 204_800, 3),
+    "baselines": _runs(MINIGRID[:1], ["mtppo", "pcgrad", "softmodule", "distral"], 400_000, 3)
+    + _runs(["MT10"], ["mtsac"], 100_000, 3),
+}
+
+
+class Hill(gym.Wrapper):
+    """MountainCar with another engine. The stock one has the force 0.001."""
+
+    def __init__(self, force: float) -> None:
+        super().__init__(gym.make("MountainCar-v0"))
+        self.unwrapped.force = force
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        return observation, reward, terminated, truncated, {"success": terminated}
+
+
+def _ladder_settings() -> dict[str, Any]:
+    return suite_defaults("camrl", TaskSet("MiniGridLadder"))
+
+
+def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
+    if suite == "Hills":  # written once and never tuned on, with the learner's settings from MiniGrid
+        forces = (0.005, 0.004, 0.003, 0.002, 0.0015, 0.001)
+        tasks = TaskSet({f"force {force}": partial(Hill, force) for force in forces})
+        return tasks, _ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
+    return TaskSet(suite), {} if suite.startswith("Pendulum") else {"simulator": "envpool"}
+
+
+def perform(run: Run) -> Result:
+    if run.suite == "Unlock":
+        return _add_newcomer(run) if run.variant == "added" else _train_newcomer_alone(run)
+    (tasks, settings), (algorithm, changes) = _tasks_and_settings(run.suite), VARIANTS[run.variant]
+    model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", **settings | changes)
+    names = [name for name in tasks.names if not name.endswith("-decoy")]
+    by_return = run.suite.startswith("Pendulum")
+
+    def scores(n_episodes: int) -> list[float]:
+        return [score_task(model, tasks, name, n_episodes, "return" if by_return else "success") for name in names]
+
+    interval = run.steps // (12 if by_return else CURVE_POINTS)
+    curve = Every(interval, lambda: np.mean(scores(5)) if by_return else training_success(model, names))
+    transfer = Every(interval, lambda: model.transfer_matrix if run.variant == "camrl" else [])
+    model.learn(run.steps, [curve, transfer], log_interval=None)
+    if run[:3] == ("MiniGridLadder", "camrl", 800_000):
+        model.save(MODELS / f"ladder_{run.seed}")
+    final = [] if run.variant in ABLATIONS else scores(50 if run.suite == "MT10" else 20)
+    return Result(final, curve.values, np.mean(transfer.values, axis=0).ravel().tolist())
+
+
+def _newcomer_curve(model: Any, interval: int) -> Every:
+    return Every(interval, lambda: score_task(model, TaskSet(NEWCOMER), "Unlock", 20, "success"))
+
+
+def _add_newcomer(run: Run) -> Result:
+    """The steps are the newcomer's own. The scores are the probes' steps, then the old tasks' before and after."""
+    if not (MODELS / f"ladder_{run.seed}.zip").exists():
+        perform(Run("MiniGridLadder", "camrl", 800_000, run.seed))
+    model, ladder = CAMRL.load(MODELS / f"ladder_{run.seed}", device="cpu"), TaskSet("MiniGridLadder")
+
+    def old_tasks() -> float:
+        return float(np.mean([score_task(model, ladder, name, 20, "success") for name in ladder.names]))
+
+    before, steps_before = old_tasks(), model.num_timesteps
+    with warnings.catch_warnings(action="ignore"):  # that training moves to the official envs
+        model.add_task("Unlock", NEWCOMER["Unlock"])
+    probe_steps, total = model.num_timesteps - steps_before, run.steps * len(model.task_names)
+    curve = _newcomer_curve(model, total // CURVE_POINTS)
+    model.learn(total, curve, log_interval=None, reset_num_timesteps=False)
+    return Result([probe_steps, before, old_tasks()], curve.values, [])
+
+
+def _train_newcomer_alone(run: Run) -> Result:
+    model = Independent(NEWCOMER, seed=run.seed, device="cpu", **_ladder_settings())
+    model.learn(run.steps, curve := _newcomer_curve(model, run.steps // CURVE_POINTS), log_interval=None)
+    return Result([], curve.values, [])

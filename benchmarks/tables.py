@@ -1,0 +1,132 @@
+"""The tables of docs/results.md, as Markdown."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from experiments import ABLATIONS, EXPERIMENTS, MINIGRID, Result, Run
+from scipy.stats import ttest_ind
+
+from sb3_camrl import TaskSet
+
+Results = dict[Run, Result]
+PENDULUM_GOAL, NEWCOMER_GOAL = -250, 0.8
+
+
+def of(results: Results, suite: str, variant: str) -> dict[Run, Result]:
+    return {run: results[run] for run in sorted(results) if run[:2] == (suite, variant)}
+
+
+def finals(results: Results, suite: str, variant: str) -> list[float]:
+    return [np.mean(result.scores) for result in of(results, suite, variant).values()]
+
+
+def curves(results: Results, suite: str, variant: str) -> np.ndarray:
+    return np.array([result.curve for result in of(results, suite, variant).values()])
+
+
+def steps_to_reach(goal: float, run: Run, result: Result) -> float:
+    """The first point of the curve at or above the goal; infinite if there is none."""
+    reached = np.flatnonzero(np.array(result.curve) >= goal)
+    return (reached[0] + 1) * run.steps / len(result.curve) if len(reached) else np.inf
+
+
+def _digits(*values: float) -> str:
+    return ",.2f" if max(map(abs, values)) < 10 else ",.0f"
+
+
+def spread(values: Iterable[float]) -> str:
+    values = list(values)
+    form = _digits(*values)
+    return f"{np.mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def difference(ours: Iterable[float], theirs: Iterable[float]) -> str:
+    """With Welch's 95% interval."""
+    low, high = ttest_ind(list(ours), list(theirs), equal_var=False).confidence_interval()
+    form = "+" + _digits(low, high)
+    return f"{(low + high) / 2:{form}} [{low:{form}}, {high:{form}}]"
+
+
+def against_independent(results: Results) -> Iterator[list]:
+    yield ["Suite", "Steps", "Seeds", "`CAMRL`", "`Independent`", "Difference"]
+    rows = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C")]
+    for suite, learner in rows + [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "Hills")]:
+        ours, theirs = (finals(results, suite, variant + learner) for variant in ("camrl", "independent"))
+        steps = next(iter(of(results, suite, "camrl" + learner))).steps
+        seeds = len(ours) if len(ours) == len(theirs) else f"{len(ours)} and {len(theirs)}"
+        yield [suite + learner, f"{steps:,}", seeds, spread(ours), spread(theirs), difference(ours, theirs)]
+
+
+def pendulum(results: Results) -> Iterator[list]:
+    yield ["Suite", "Variant", "Seeds", f"Median steps to {PENDULUM_GOAL}", "Seeds that get there", "Area"]
+    for suite in ("PendulumFamily", "PendulumConflict"):
+        for variant in ("camrl", "independent", "stale anchors"):
+            if steps := [steps_to_reach(PENDULUM_GOAL, *each) for each in of(results, suite, variant).items()]:
+                areas = curves(results, suite, variant).mean(axis=1)
+                yield [suite, variant, len(steps), f"{np.median(steps):,.0f}", np.isfinite(steps).sum(), spread(areas)]
+
+
+def mt10(results: Results) -> Iterator[list]:
+    yield ["Task", "`CAMRL`, by seed", "`Independent`, by seed"]
+    for task, name in enumerate(TaskSet("MT10").names):
+        runs = (of(results, "MT10", variant).values() for variant in ("camrl", "independent"))
+        yield [name, *(", ".join(f"{result.scores[task]:.2f}" for result in each) for each in runs)]
+
+
+def against_uniform(results: Results) -> Iterator[list]:
+    yield ["Area under the curve", "`CAMRL`", "Uniform pull", "Difference"]
+    areas = [np.array([curves(results, suite, v).mean(axis=1) for suite in MINIGRID]) for v in ("camrl", "uniform")]
+    for name, ours, theirs in [*zip(MINIGRID, *areas, strict=True), ("All three", *(a.mean(axis=0) for a in areas))]:
+        yield [name, spread(ours), spread(theirs), difference(ours, theirs)]
+
+
+def ablations(results: Results) -> Iterator[list]:
+    """The rows that also have longer runs use the start of those."""
+    yield ["Variant", "Seeds", *MINIGRID[::2], "Both, against the default"]
+    steps = EXPERIMENTS["ablations"][0].steps
+
+    def areas(variant: str) -> np.ndarray:
+        return np.array(
+            [
+                [np.mean(each.curve[: len(each.curve) * steps // run.steps]) for run, each in runs.items()]
+                for runs in (of(results, suite, variant) for suite in MINIGRID[::2])
+            ]
+        )
+
+    default = areas("camrl")
+    for variant in ("camrl", "independent", "uniform", *ABLATIONS):
+        own = areas(variant)
+        change = "" if variant == "camrl" else difference(own.mean(axis=0), default.mean(axis=0))
+        yield [variant, own.shape[1], *map(spread, own), change]
+
+
+def newcomer(results: Results) -> Iterator[list]:
+    yield ["Seed", "Alone", "Added: its own steps", "Probe steps", "Old tasks before", "After"]
+    pairs = zip(*(of(results, "Unlock", variant).items() for variant in ("alone", "added")), strict=True)
+    for alone, (run, added) in pairs:
+        steps = [steps_to_reach(NEWCOMER_GOAL, *alone), steps_to_reach(NEWCOMER_GOAL, run, added), added.scores[0]]
+        yield [run.seed, *(f"{each:,.0f}" for each in steps), *(f"{each:.2f}" for each in added.scores[1:])]
+
+
+def baselines(results: Results) -> Iterator[list]:
+    yield ["Suite", "Baseline", "Steps", "Seeds", "Success in training, at the first point", "Success at the end"]
+    for suite, variant, steps in dict.fromkeys(run[:3] for run in EXPERIMENTS["baselines"]):
+        first, last = curves(results, suite, variant)[:, 0], finals(results, suite, variant)
+        yield [suite, variant, f"{steps:,}", len(last), spread(first), spread(last)]
+
+
+def print_table(rows: Iterable[list]) -> None:
+    header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
+    print("", header, "|---" * header.count(" |") + "|", *body, sep="\n")
+
+
+# Each table, and the experiments that it needs.
+TABLES = {
+    against_independent: ["minigrid", "a2c", "pendulum", "mt10", "hills"],
+    pendulum: ["pendulum"],
+    mt10: ["mt10"],
+    against_uniform: ["minigrid", "uniform"],
+    ablations: ["minigrid", "uniform", "ablations"],
+    newcomer: ["newcomer"],
+    baselines: ["baselines"],
+}

@@ -1,0 +1,15 @@
+"""Gradient surgery."""
+
+from typing import Any
+
+from sb3_camrl.baselines.shared import SharedAlgorithm
+
+
+class PCGrad(SharedAlgorithm):
+    """PCGrad (Yu et al. 2020, arXiv 2001.06782), on any shared ``policy``. See docs/baselines/pcgrad.md."""
+
+    zoo_name = "pcgrad"
+    _default_policy = "PCGradPolicy"
+
+    def _policy_kwargs(self) -> dict[str, Any]:
+        return super()._policy_kwargs() | {"project_gradients": True}

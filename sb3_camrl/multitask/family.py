@@ -1,0 +1,67 @@
+"""Several tasks that one policy learns as one, under a sampler."""
+
+from functools import partial
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+
+from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.multitask.env import ODDS_OPTION, TaskSetEnv
+from sb3_camrl.multitask.samplers import Sampler, make_sampler
+from sb3_camrl.multitask.task_set import Tasks, TaskSet
+
+MEMBER_KEY = "family_member"
+
+
+class TaskFamily:
+    """One task made of several. In training a sampler picks each episode's member; elsewhere they take turns.
+
+    :param tasks: The members, in any form that ``TaskSet`` takes. The policy is not told which one it plays.
+    :param sampler: "mastering_rate" or "staged"
+    :param settings: That sampler's, as in docs/samplers.md
+    """
+
+    __module__ = "sb3_camrl"  # saved models name this class, and only the package's own exports are stable
+
+    def __init__(self, tasks: Tasks, sampler: str = "mastering_rate", **settings: Any) -> None:
+        check_choice("A family's sampler", sampler, ["mastering_rate", "staged"])
+        self._members, self._sampler, self._settings = TaskSet(tasks), sampler, settings
+        self._make_sampler()
+
+    def _make_sampler(self) -> Sampler:
+        return make_sampler(self._sampler, self._members.names, self._settings)
+
+    def __call__(self, render_mode: str | None = None) -> gym.Env:
+        return _FamilyEnv(TaskSetEnv(self._members, render_mode))
+
+    def __reduce__(self) -> tuple:
+        return partial(TaskFamily, **self._settings), (self._members._suite or self._members._sources, self._sampler)
+
+
+class _FamilyEnv(gym.Env):
+    metadata = TaskSetEnv.metadata
+
+    def __init__(self, members: TaskSetEnv) -> None:
+        self._members, self._spaces, self.render_mode = members, members.task_set._spaces, members.render_mode
+        self.observation_space, self.action_space = self._spaces.observation, self._spaces.action
+        self._member = -1
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        n_members, odds = len(self._spaces.names), (options or {}).get(ODDS_OPTION)
+        in_turn = (self._member + 1) % n_members if seed is None else 0
+        self._member = in_turn if odds is None else int(self.np_random.choice(n_members, p=odds))
+        self._members.assign_tasks(self._member, n_members)
+        # With a seed from this env's generator, a checkpoint needs no member's.
+        observation, info = self._members.reset(seed=int(self.np_random.integers(2**31)))
+        return self._spaces.without_task(observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self._members.step(action)
+        return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
+
+    def render(self) -> Any:
+        return self._members.render()
+
+    def close(self) -> None:
+        self._members.close()

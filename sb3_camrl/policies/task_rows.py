@@ -1,0 +1,24 @@
+"""A batch of mixed tasks as one rectangular block per task, and back, with gradients."""
+
+import torch as th
+
+
+class TaskRows:
+    """:param tasks: Each row's task"""
+
+    def __init__(self, tasks: th.Tensor, n_tasks: int) -> None:
+        counts, by_task = tasks.bincount(minlength=n_tasks), tasks.argsort(stable=True)
+        place = th.empty_like(tasks)
+        place[by_task] = th.arange(len(tasks), device=tasks.device) - (counts.cumsum(0) - counts)[tasks[by_task]]
+        self._shape = (n_tasks, int(counts.max()))
+        self._places = tasks * self._shape[1] + place
+        # Spare places repeat row 0. They are never collected, so no gradient passes through them.
+        self._sources = tasks.new_zeros(n_tasks * self._shape[1])
+        self._sources[self._places] = th.arange(len(tasks), device=tasks.device)
+
+    def deal(self, rows: th.Tensor) -> th.Tensor:
+        """From (rows, ...) to (T, most rows of a task, ...)."""
+        return rows.index_select(0, self._sources).unflatten(0, self._shape)
+
+    def collect(self, blocks: th.Tensor) -> th.Tensor:
+        return blocks.flatten(0, 1).index_select(0, self._places)

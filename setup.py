@@ -3,6 +3,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 METAWORLD = ["metaworld>=3.1,<4"]
+ATARI = ["ale-py>=0.12", "opencv-python-headless"]
 MINIGRID = ["minigrid>=3.0"]
 # rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
@@ -44,10 +45,10 @@ setup(
     extras_require={
         "metaworld": METAWORLD,
         "minigrid": MINIGRID,
-        "atari": ["ale-py>=0.12", "opencv-python-headless"],
+        "atari": ATARI,
         "fast": ["envpool>=1.2"],
         "zoo": ZOO,
-        "dev": METAWORLD + MINIGRID + ZOO + CHECKS,
+        "dev": METAWORLD + MINIGRID + ATARI + ZOO + CHECKS,
     },
     entry_points={"console_scripts": ["sb3-camrl = sb3_camrl.cli.main:main"]},
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from measure import Every, score_task, training_success
+from measure import Every, RandomPolicy, score_task, training_success
 
 import sb3_camrl
 from sb3_camrl import CAMRL, Independent, TaskSet
@@ -18,6 +18,7 @@ from sb3_camrl.suites.minigrid import Level, MiniGridTask
 MODELS = Path(__file__).parents[1] / "logs" / "benchmarks"
 MINIGRID = ("MiniGridLadder", "MiniGridRemapped", "MiniGridDecoy")
 CURVE_POINTS = 20
+FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
 NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
 A2C = {"algo": "A2C", "n_steps": 8, "learning_rate": 1e-3, "ent_coef": 0.01, "normalize_advantage": True}
@@ -87,6 +88,9 @@ EXPERIMENTS = {
     "hills": _runs(["Hills"], PAIR, 240_000, 5),
     "ablations": _runs(MINIGRID[::2], ABLATIONS, 400_000, 3),
     "newcomer": _runs(["Unlock"], ["added"], 20_480, 3) + _runs(["Unlock"], ["alone"], 204_800, 3),
+    "minigrid9": _runs(["MiniGrid9"], PAIR, 1_350_000, 3) + _runs(["MiniGrid9"], ["random"], 0, 1),
+    "mt50": _runs(["MT50"], ["camrl"], 1_000_000, 1) + _runs(["MT50"], ["random"], 0, 1),
+    "atari10": _runs(["Atari10"], ["camrl"], 70_000, 1) + _runs(["Atari10"], ["random"], 0, 1),
     "baselines": _runs(MINIGRID[:1], ["mtppo", "pcgrad", "softmodule", "distral"], 400_000, 3)
     + _runs(["MT10"], ["mtsac"], 100_000, 3),
 }
@@ -113,27 +117,38 @@ def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
         forces = (0.005, 0.004, 0.003, 0.002, 0.0015, 0.001)
         tasks = TaskSet({f"force {force}": partial(Hill, force) for force in forces})
         return tasks, _ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
-    return TaskSet(suite), {} if suite.startswith("Pendulum") else {"simulator": "envpool"}
+    return TaskSet(suite), {} if suite.startswith(("Pendulum", "Atari")) else {"simulator": "envpool"}
 
 
 def perform(run: Run) -> Result:
     if run.suite == "Unlock":
         return _add_newcomer(run) if run.variant == "added" else _train_newcomer_alone(run)
-    (tasks, settings), (algorithm, changes) = _tasks_and_settings(run.suite), VARIANTS[run.variant]
-    model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", **settings | changes)
+    tasks, settings = _tasks_and_settings(run.suite)
+    if run.variant == "random":
+        model = RandomPolicy(tasks, run.seed)
+    else:
+        algorithm, changes = VARIANTS[run.variant]
+        model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", **settings | changes)
     names = [name for name in tasks.names if not name.endswith("-decoy")]
-    by_return = run.suite.startswith("Pendulum")
+    by_return, n_episodes = run.suite.startswith(("Pendulum", "Atari")), FINAL_EPISODES.get(run.suite, 20)
 
     def scores(n_episodes: int) -> list[float]:
         return [score_task(model, tasks, name, n_episodes, "return" if by_return else "success") for name in names]
 
+    if run.variant == "random":
+        return Result(scores(n_episodes), [], [])
+    if run.suite == "Atari10":  # its episodes are too long to score along the way
+        model.learn(run.steps, log_interval=None)
+        return Result(scores(n_episodes), [], [])
     interval = run.steps // (12 if by_return else CURVE_POINTS)
     curve = Every(interval, lambda: np.mean(scores(5)) if by_return else training_success(model, names))
-    transfer = Every(interval, lambda: model.transfer_matrix if run.variant == "camrl" else [])
+    transfer = Every(
+        interval, lambda: model.transfer_matrix if run.variant == "camrl" and run.suite in MINIGRID else []
+    )
     model.learn(run.steps, [curve, transfer], log_interval=None)
     if run[:3] == ("MiniGridLadder", "camrl", 800_000):
         model.save(MODELS / f"ladder_{run.seed}")
-    final = [] if run.variant in ABLATIONS else scores(50 if run.suite == "MT10" else 20)
+    final = [] if run.variant in ABLATIONS else scores(n_episodes)
     return Result(final, curve.values, np.mean(transfer.values, axis=0).ravel().tolist())
 
 

@@ -1,5 +1,6 @@
 """Scoring a model during and after training."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,15 @@ def score_task(model: Any, tasks: TaskSet, name: str, n_episodes: int, metric: s
                     if seeds:
                         playing[env] = env.reset(seed=seeds.pop())[0]
     return total / n_episodes
+
+
+class RandomPolicy:
+    def __init__(self, tasks: TaskSet, seed: int) -> None:
+        self._actions = copy.deepcopy(tasks.action_space)
+        self._actions.seed(seed)
+
+    def predict(self, observations: np.ndarray, **_: Any) -> tuple[list, None]:
+        return [self._actions.sample() for _ in observations], None
 
 
 def training_success(model: Any, names: list[str]) -> float:

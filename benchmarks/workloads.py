@@ -15,7 +15,7 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.learners.models import ALGORITHMS, learner_keywords
+from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
 from sb3_camrl.learners.stacked.sac import StackedSac
 from sb3_camrl.multitask.defaults import suite_defaults
 from sb3_camrl.suites.pendulum import make_pendulum

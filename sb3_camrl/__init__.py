@@ -1,6 +1,7 @@
 """Multi-task reinforcement learning for Stable-Baselines3. Importing it registers the suites with Gymnasium."""
 
 from sb3_camrl import policies
+from sb3_camrl.baselines.discrete_sac import DiscreteSAC
 from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
@@ -16,12 +17,15 @@ from sb3_camrl.multitask.sampling import SampleTasks
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import AssignTasks
 from sb3_camrl.suites import register_suites
+from sb3_camrl.suites.atari import atari_suite
+from sb3_camrl.suites.metaworld import metaworld_suite
 
 register_suites()
 
 __all__ = [
     "CAMRL",
     "AssignTasks",
+    "DiscreteSAC",
     "Distral",
     "EvaluationResult",
     "Independent",
@@ -34,6 +38,8 @@ __all__ = [
     "TaskFamily",
     "TaskFault",
     "TaskSet",
+    "atari_suite",
     "loss_hook",
+    "metaworld_suite",
     "policies",
 ]

@@ -12,9 +12,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
+from sb3_camrl.learners.algorithms import resolve_algorithm
 from sb3_camrl.learners.audition import audition
 from sb3_camrl.learners.engine import PerTaskEngine, PullMode
-from sb3_camrl.learners.models import copy_parameters, resolve_algorithm, restore_parameters
+from sb3_camrl.learners.models import copy_parameters, restore_parameters
 from sb3_camrl.learners.parameters import actor_parameters, gram_matrix, last_actor_layer
 from sb3_camrl.learners.per_task import PerTaskAlgorithm
 from sb3_camrl.multitask.checks import check_choice, check_count
@@ -46,7 +47,8 @@ class CAMRL(PerTaskAlgorithm):
 
     :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, or a ``TaskSet``.
         A task is a Gymnasium id, a function that returns an env, or an env.
-    :param algo: "SAC", "A2C", "PPO" or a subclass. The default is SAC for Box actions and A2C for the others.
+    :param algo: "SAC", "A2C", "PPO", "DiscreteSAC", "TD3", "DDPG", "TQC", "CrossQ" or a subclass of one.
+        The default is SAC for Box actions and A2C for the others.
     :param preset: "default", or "paper" for the method as published.
     :param priors: One difficulty rank per task, or a matrix of expected transfer, as a mapping, an array or
         the path of an ``.npy`` file.
@@ -77,7 +79,9 @@ class CAMRL(PerTaskAlgorithm):
         defaults = super()._adapt_defaults(defaults, given, actions)
         if given.get("preset") != "paper":
             return defaults
-        uses_sac = issubclass(resolve_algorithm((defaults | given).get("algo"), actions), SAC)
+        uses_sac = isinstance(actions, spaces.Box) and issubclass(
+            resolve_algorithm((defaults | given).get("algo"), actions), SAC
+        )
         return defaults | {"shared_init": False} | (_PAPER_SAC if uses_sac else {})
 
     @classmethod

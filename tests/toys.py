@@ -17,6 +17,8 @@ SMALL = {
     "A2C": {"n_steps": 10},
     "PPO": {"n_steps": 20, "batch_size": 10, "n_epochs": 2},
 }
+OTHER_OFF_POLICY = ["TD3", "DDPG", "TQC", "CrossQ", "DiscreteSAC"]
+SMALL |= dict.fromkeys(OTHER_OFF_POLICY, SMALL["SAC"])
 # Each baseline with each kind of update that it has.
 BASELINES = [(MultiTaskSAC, "SAC"), (MultiTaskPPO, "PPO"), (MultiTaskPPO, "A2C")]
 BASELINES += [(cls, algo) for cls in (Distral, PCGrad, SoftModule) for algo in ("SAC", "PPO")]
@@ -81,7 +83,9 @@ def small(algo="SAC", tasks=None, cls=CAMRL, **settings):
     defaults = {"seed": 0, "device": "cpu", "epoch_steps": 20, "policy_kwargs": {"net_arch": [8, 8]}}
     if cls is SoftModule:
         defaults["policy_kwargs"]["modules"] = [2, 2, 8]
-    return cls(aims() if tasks is None else tasks, algo, **defaults | SMALL[algo] | settings)
+    if tasks is None:
+        tasks = aims(actions=spaces.Discrete(2) if algo == "DiscreteSAC" else None)
+    return cls(tasks, algo, **defaults | SMALL[algo] | settings)
 
 
 def weights(model):

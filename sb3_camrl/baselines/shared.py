@@ -13,8 +13,9 @@ from sb3_camrl.baselines.actor_critic_update import ActorCriticUpdate
 from sb3_camrl.baselines.replay import SharedReplayBuffer
 from sb3_camrl.baselines.sac_update import SacUpdate, give_each_task_a_temperature
 from sb3_camrl.baselines.update import SharedUpdate
+from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.lockstep import LockstepAlgorithm
-from sb3_camrl.learners.models import ALGORITHMS, LearnerSpec, resolve_algorithm
+from sb3_camrl.learners.models import LearnerSpec
 from sb3_camrl.multitask.checks import check_choice, check_positive
 from sb3_camrl.multitask.samplers import make_sampler
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation
@@ -48,9 +49,10 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
             algo = cls._algos[0] if isinstance(actions, spaces.Box) or "PPO" not in cls._algos else "PPO"
         name = algo.upper() if isinstance(algo, str) else next((n for n in ALGORITHMS if ALGORITHMS[n] is algo), algo)
         check_choice(f"{cls.__name__}'s algo", name, cls._algos)
-        if cls._algos == ("SAC",) and not isinstance(actions, spaces.Box):
-            raise ValueError(f"{cls.__name__} needs Box actions, and these tasks have {actions}. Use MultiTaskPPO.")
-        return resolve_algorithm(name, actions)
+        if name == "SAC" and not isinstance(actions, spaces.Box):
+            advice = "algo='PPO'" if "PPO" in cls._algos else "MultiTaskPPO"
+            raise ValueError(f"{cls.__name__}'s SAC needs Box actions, and these tasks have {actions}. Use {advice}.")
+        return ALGORITHMS[name]
 
     def _own_defaults(self, off_policy: bool) -> dict[str, Any]:
         """The settings that are not the learner's."""
@@ -110,6 +112,7 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
         n_tasks, kwargs = len(self.task_names), self._learner_kwargs()
         if self._spec.algo_class is SAC:
             kwargs |= {"replay_buffer_class": SharedReplayBuffer, "replay_buffer_kwargs": {"n_tasks": n_tasks}}
+            kwargs["n_steps"] = 1  # for now, or SB3 would warn that the buffer ignores them
         self.model = replace(self._spec, kwargs=kwargs).build(
             self.observation_space, self.action_space, n_tasks * self._run.envs_per_task, self.seed, self.device
         )
@@ -118,6 +121,7 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
             raise ValueError("PCGrad needs a shared network, and in DistralPolicy each task has its own.")
         if self._spec.algo_class is SAC:
             self.model.buffer_size *= n_tasks
+            self.model.n_steps = self._spec.kwargs.get("n_steps", 1)
             give_each_task_a_temperature(self.model, n_tasks)
         self._assemble({"shared": self.model}, shared=True)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import gymnasium as gym
 import yaml
 
 from sb3_camrl import (
@@ -23,6 +24,7 @@ from sb3_camrl import (
     SoftModule,
     TaskSet,
 )
+from sb3_camrl.cli.conf_file import read_entry, same_id
 from sb3_camrl.cli.search_spaces import suggest
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.defaults import hyperparams_file
@@ -51,17 +53,37 @@ def train(arguments: list[str]) -> None:
         folder = checkpoints.checkpoint_dir or Path(known.log_folder, known.algo, "checkpoints", run_name)
         frequency = {} if checkpoints.checkpoint_freq is None else {"save_freq": checkpoints.checkpoint_freq}
         algorithms[known.algo] = _resuming(ALGORITHMS[known.algo], ResumeCallback(folder, verbose=1, **frequency))
-    if known.env in SUITES:  # the evaluation env plays the tasks in turn, and each should count equally
-        n_tasks = len(TaskSet(known.env))
-        defaults += ["--eval-episodes", str(n_tasks * math.ceil(_ZOO_EVAL_EPISODES / n_tasks))]
     with tempfile.TemporaryDirectory() as scratch:
+        overrides, entry = ["--env", known.env], None
         if known.algo in ALGORITHMS:
-            conf_file = known.conf_file or _conf_file(known.algo, known.env, known.hyperparams, Path(scratch))
-            defaults += ["--conf-file", str(conf_file)]
-            search = import_extra("rl_zoo3.hyperparams_opt", "zoo")
-            search.HYPERPARAMS_SAMPLER[known.algo] = partial(suggest, known.algo, _learner(known, Path(conf_file)))
-            search.HYPERPARAMS_CONVERTER[known.algo] = dict
-        _run("train", defaults + arguments, algorithms)
+            entry = _entry(known)
+            if entry is not None:
+                conf_file = Path(scratch, f"{known.algo}.yml")
+                conf_file.write_text(yaml.safe_dump({known.env: entry}, sort_keys=False))
+                overrides += ["--conf-file", str(conf_file)]
+            _register_search_space(known.algo, ((entry or {}) | known.hyperparams).get("algo"))
+        if known.env in SUITES:
+            defaults += _evaluation_flags(known, entry)
+        _run("train", defaults + arguments + overrides, algorithms)
+
+
+def _suite_arguments(known: argparse.Namespace, entry: dict[str, Any] | None) -> dict[str, Any]:
+    """Those of the ``env_kwargs`` that say which tasks are meant."""
+    env_kwargs = known.env_kwargs or ((entry or {}) | known.hyperparams).get("env_kwargs") or {}
+    return {name: env_kwargs[name] for name in ("tasks", "rewards") if name in env_kwargs}
+
+
+def _task_set(known: argparse.Namespace, entry: dict[str, Any] | None) -> TaskSet:
+    return TaskSet(gym.make(known.env, **_suite_arguments(known, entry)))
+
+
+def _evaluation_flags(known: argparse.Namespace, entry: dict[str, Any] | None) -> list[str]:
+    """The evaluation env plays the tasks in turn, and each should count equally. A YAML's tasks would not reach it."""
+    n_tasks = len(_task_set(known, entry))
+    flags = ["--eval-episodes", str(n_tasks * math.ceil(_ZOO_EVAL_EPISODES / n_tasks))]
+    if not known.env_kwargs and (arguments := _suite_arguments(known, entry)):
+        flags = ["--eval-env-kwargs", *(f"{name}:{value!r}" for name, value in arguments.items()), *flags]
+    return flags
 
 
 def _peek(arguments: list[str]) -> argparse.Namespace:
@@ -74,15 +96,17 @@ def _peek(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("-conf", "--conf-file")
     store_dict = import_extra("rl_zoo3.utils", "zoo").StoreDict
     parser.add_argument("-params", "--hyperparams", nargs="+", action=store_dict, default={})
-    return parser.parse_known_args(arguments)[0]
+    parser.add_argument("--env-kwargs", nargs="+", action=store_dict, default={})
+    known = parser.parse_known_args(arguments)[0]
+    if known.env not in gym.registry:
+        known.env = next((suite for suite in SUITES if same_id(known.env, suite)), known.env)
+    return known
 
 
-def _learner(known: argparse.Namespace, conf_file: Path) -> str | None:
-    """The ``algo`` that the flags or a YAML name."""
-    entries = yaml.safe_load(conf_file.read_bytes()) if conf_file.suffix in (".yml", ".yaml") else {}
-    entry = entries.get(known.env) or entries.get("default") or {}
-    algo = (entry | known.hyperparams).get("algo")
-    return algo.upper() if isinstance(algo, str) else None
+def _register_search_space(algo: str, learner: Any) -> None:
+    search = import_extra("rl_zoo3.hyperparams_opt", "zoo")
+    search.HYPERPARAMS_SAMPLER[algo] = partial(suggest, algo, learner.upper() if isinstance(learner, str) else None)
+    search.HYPERPARAMS_CONVERTER[algo] = dict
 
 
 def _resuming(algorithm: Any, resume: ResumeCallback) -> Any:
@@ -94,20 +118,29 @@ def _resuming(algorithm: Any, resume: ResumeCallback) -> Any:
     return type(algorithm.__name__, (algorithm,), {"learn": learn})
 
 
-def _conf_file(algo: str, env_id: str, overrides: dict[str, Any], scratch: Path) -> Path:
-    """Our YAML or, if ``--hyperparams`` picks another learner or preset, the defaults that Python would then use."""
-    packaged = hyperparams_file(algo)
-    entry = yaml.safe_load(packaged.read_text(encoding="utf-8")).get(env_id)
-    if entry is None or not overrides.keys() & {"algo", "preset"}:
-        return packaged
-    entry = ALGORITHMS[algo]._adapt_defaults(entry, overrides, TaskSet(env_id).action_space)
-    adapted = scratch / packaged.name
-    adapted.write_text(yaml.safe_dump({env_id: entry}), encoding="utf-8")
-    return adapted
+def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
+    """The settings to hand to the zoo, or None for a Python file, which it reads itself.
+
+    Ours follow the flags as they follow keywords in Python: another learner, preset or choice of tasks changes them.
+    """
+    if known.conf_file is not None and not known.conf_file.lower().endswith((".yml", ".yaml")):
+        return None
+    path = hyperparams_file(known.algo) if known.conf_file is None else Path(known.conf_file)
+    print(f"Reading the settings of {known.env} from {path}")
+    if known.conf_file is not None:
+        return read_entry(path, known.env, may_default=known.env not in SUITES)
+    entry = read_entry(path, known.env, may_default=True)
+    if known.env not in SUITES:
+        return entry
+    task_set = _task_set(known, entry)
+    ALGORITHMS[known.algo]._learner_class((entry | known.hyperparams).get("algo"), task_set.action_space)
+    if listed := entry.get("env_kwargs", {}).get("tasks"):
+        entry["n_envs"] = entry["n_envs"] // len(listed) * len(task_set)
+    return ALGORITHMS[known.algo]._adapt_defaults(entry, known.hyperparams, task_set.action_space)
 
 
 def enjoy(arguments: list[str]) -> None:
-    _run("enjoy", ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments], ALGORITHMS)
+    _run("enjoy", ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments, "--env", _peek(arguments).env], ALGORITHMS)
 
 
 def _run(script: str, arguments: list[str], algorithms: dict[str, Any]) -> None:

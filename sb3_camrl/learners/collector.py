@@ -7,9 +7,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_camrl.learners.advice import LONG_EPISODE, Advice
 from sb3_camrl.learners.engine import Decision, Engine, Learners
 from sb3_camrl.learners.probes import ProbeSchedule
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
+from sb3_camrl.multitask.env import LIFE_LOST_KEY
 from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select, task_indices
 
@@ -21,7 +23,7 @@ class Step(NamedTuple):
 
     observations: Observation  # where an episode has ended, already the next one's first
     rewards: np.ndarray
-    dones: np.ndarray
+    dones: np.ndarray  # as the learners should see them, so perhaps also where a life was lost
     infos: list[dict[str, Any]]
     last_observations: dict[int, Observation]  # of the episodes that ended, by slot
     keep_going: bool
@@ -43,6 +45,8 @@ class Collector(ABC, Generic[EngineKind]):
         self._slots = [slice(first, None, len(self.models)) for first in range(len(self.models))]  # of each model
         self._returns = np.zeros(len(probes.tasks))
         self._lengths = np.zeros(len(probes.tasks), int)
+        vetted = getattr(algorithm._bench.known_tasks, "_suite_tasks", ())
+        self._advice = Advice(algorithm.task_names, vetted, algorithm._run)
 
     @property
     @abstractmethod
@@ -122,7 +126,10 @@ class Collector(ABC, Generic[EngineKind]):
         in_play, probing = guard.active[self.probes.tasks], self.probes.players != self.probes.tasks
         callback.update_locals(locals() | {"self": algorithm})
         keep_going = bool(callback.on_step())
-        algorithm._last_obs, algorithm._last_episode_starts = new_obs, dones
+        ends = dones
+        if algorithm._run.terminal_on_life_loss:
+            ends = dones | np.array([info.get(LIFE_LOST_KEY, False) for info in infos], bool)
+        algorithm._last_obs, algorithm._last_episode_starts = new_obs, ends
         self.learners.normalizer.update(select(observations, in_play) if guard.reasons else observations)
         self.learners.reward_scaler.update(rewards, dones)
         self._returns += rewards
@@ -131,14 +138,18 @@ class Collector(ABC, Generic[EngineKind]):
             if not probing[slot]:
                 algorithm._update_info_buffer([infos[slot]], dones[[slot]])
             self._finish_episode(slot, infos[slot])
+        for slot in ((self._lengths == LONG_EPISODE) & in_play).nonzero()[0]:
+            self._advice.on_long_episode(self.probes.tasks[slot])
+            self.probes.players[slot] = self.probes.tasks[slot]  # or a probe could keep the slot for ever
         self.probes.move_to(next_tasks)
         last = {slot: observation for slot, observation in last.items() if in_play[slot]}
-        return Step(observations, rewards, dones, infos, last, keep_going)
+        return Step(observations, rewards, ends, infos, last, keep_going)
 
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> None:
         total_reward = info["episode"]["r"] if "episode" in info else self._returns[slot]  # Monitor's is unshaped
         task, player, length = int(self.probes.tasks[slot]), int(self.probes.players[slot]), int(self._lengths[slot])
-        self._on_episode(Episode(task, player, float(total_reward), length, info.get("is_success")))
+        self._on_episode(episode := Episode(task, player, float(total_reward), length, info.get("is_success")))
+        self._advice.on_episode(episode)
         self._returns[slot], self._lengths[slot] = 0, 0
         self.probes.next_episode(slot, length)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib import CrossQ
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
@@ -51,8 +52,13 @@ def _first_layers(model: Any) -> list[str]:
     """The names of the linear layers that read the features."""
     policy = model.policy
     if isinstance(model, OffPolicyAlgorithm):
-        critics = [[network] for critic in (policy.critic, policy.critic_target) for network in critic.q_networks]
-        branches = [[policy.actor.latent_pi, policy.actor.mu], [policy.actor.latent_pi, policy.actor.log_std], *critics]
+        actors = [getattr(policy, name) for name in ("actor", "actor_target") if hasattr(policy, name)]
+        branches = [[network] for critic in (policy.critic, policy.critic_target) for network in critic.q_networks] + [
+            [getattr(actor, "latent_pi", None), getattr(actor, head)]
+            for actor in actors
+            for head in ("mu", "log_std", "logits")
+            if hasattr(actor, head)
+        ]
     else:
         mlp = policy.mlp_extractor
         branches = [[mlp.policy_net, policy.action_net], [mlp.value_net, policy.value_net]]
@@ -75,10 +81,11 @@ def _fold_inputs(
 ) -> None:
     off_policy = isinstance(model, OffPolicyAlgorithm)
     extractor = (model.actor if off_policy else model.policy).features_extractor
-    if type(extractor) not in (FlattenExtractor, CombinedExtractor):
+    if type(extractor) not in (FlattenExtractor, CombinedExtractor) or isinstance(model, CrossQ):
+        obstacle = "CrossQ's batch normalisation" if isinstance(model, CrossQ) else f"a {type(extractor).__name__}"
         raise ValueError(
-            f"Task {task!r} cannot be exported: padding and normalize_obs cannot be folded into a "
-            f"{type(extractor).__name__}. Use save() and predict(task=...)."
+            f"Task {task!r} cannot be exported: padding and normalize_obs cannot be folded into "
+            f"{obstacle}. Use save() and predict(task=...)."
         )
     common = model.observation_space
     shifts, scales, kept = [], [], []

@@ -13,10 +13,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.learners import replay_file
+from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.collector import Collector, EngineKind
 from sb3_camrl.learners.engine import Learners
 from sb3_camrl.learners.faults import FaultGuard
-from sb3_camrl.learners.models import copy_parameters, learner_keywords, resolve_algorithm, restore_parameters
+from sb3_camrl.learners.models import copy_parameters, restore_parameters
 from sb3_camrl.learners.off_policy import OffPolicyCollector
 from sb3_camrl.learners.on_policy import OnPolicyCollector
 from sb3_camrl.learners.probes import ProbeSchedule

@@ -1,7 +1,6 @@
 """Building the per-task SB3 models, their buffers and their saved parameters."""
 
 import copy
-import inspect
 import math
 from dataclasses import dataclass
 from numbers import Real
@@ -11,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, SAC, HerReplayBuffer
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -19,52 +18,14 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_camrl.multitask.checks import check_count, nearest
-from sb3_camrl.multitask.memory import check_fits, row_bytes
+from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
+from sb3_camrl.multitask.checks import check_count, check_fraction, nearest
+from sb3_camrl.multitask.memory import SPARE_FRAMES, check_fits, row_bytes
 
-ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"SAC": SAC, "A2C": A2C, "PPO": PPO}
-_SET_BY_US = {
-    "self",
-    "stats_window_size",
-    "policy",
-    "env",
-    "seed",
-    "device",
-    "verbose",
-    "tensorboard_log",
-    "_init_setup_model",
-}
 _FRACTIONS = ("gamma", "tau", "gae_lambda")
 _LEAST_COUNTS = {"gradient_steps": -1, "learning_starts": 0} | dict.fromkeys(
     ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval"), 1
 )
-
-
-def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorithm]:
-    """The SB3 class for a name, a class or None."""
-    continuous = isinstance(action_space, spaces.Box)
-    if algo is None:
-        return SAC if continuous else A2C
-    algo_class: Any = ALGORITHMS.get(algo.upper()) if isinstance(algo, str) else algo
-    if not any(base in ALGORITHMS.values() for base in getattr(algo_class, "__mro__", ())):
-        raise ValueError(
-            f"algo must be one of {list(ALGORITHMS)} or a subclass, not {algo!r}.{nearest(algo, ALGORITHMS)}"
-        )
-    if issubclass(algo_class, SAC) and not continuous:
-        raise ValueError(f"algo='SAC' needs Box actions, and these tasks have {action_space}. Use 'A2C' or 'PPO'.")
-    return algo_class
-
-
-def learner_keywords(algo_class: type[BaseAlgorithm]) -> dict[str, Any]:
-    """The keywords that a user may pass to the class, with their defaults."""
-    keywords: dict[str, Any] = {}
-    for cls in algo_class.__mro__:
-        parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
-        named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        keywords = {each.name: each.default for each in named if each.name not in _SET_BY_US} | keywords
-        if all(each.kind is not each.VAR_KEYWORD for each in parameters):
-            break
-    return keywords
 
 
 @dataclass(frozen=True)
@@ -89,6 +50,8 @@ class LearnerSpec:
             _check_value(name, value, defaults[name])
         if "train_freq" in kwargs:
             kwargs["train_freq"] = _steps_per_round(kwargs["train_freq"])
+        else:
+            _steps_per_round(defaults.get("train_freq", 1))  # a subclass may default to episodes
         return cls(algo_class, policy, kwargs)
 
     def settings(self) -> dict[str, Any]:
@@ -99,7 +62,9 @@ class LearnerSpec:
     def check_memory(self, observations: spaces.Space, actions: spaces.Space, n_tasks: int, n_envs: int) -> None:
         settings = learner_keywords(self.algo_class) | self.kwargs
         if issubclass(self.algo_class, OffPolicyAlgorithm):
-            n_copies = 1 if settings.get("optimize_memory_usage") else 2
+            n_copies: float = 1 if settings.get("optimize_memory_usage") else 2
+            if settings.get("stacked_frames") and observations.shape:
+                n_copies = (1 + SPARE_FRAMES) / observations.shape[0]
             check_fits(n_tasks, row_bytes(observations, n_copies, actions, 3), "buffer_size", settings["buffer_size"])
         else:  # an update makes a flattened copy of the rollout
             check_fits(n_tasks, 2 * n_envs * row_bytes(observations, 1, actions, 6), "n_steps", settings["n_steps"])
@@ -133,8 +98,8 @@ def _check_value(name: str, value: Any, default: Any) -> None:
     number = float(value) if isinstance(value, Real) else math.nan
     if isinstance(value, str) and isinstance(default, Real):
         raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
-    if name in _FRACTIONS and not 0 <= number <= 1:
-        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
+    if name in _FRACTIONS:
+        check_fraction(name, value)
     if name == "learning_rate" and not (callable(value) or number >= 0):
         raise ValueError(f"learning_rate must be a schedule or a number of at least 0, not {value!r}.")
     if name == "ent_coef" and number < 0:

@@ -1,8 +1,9 @@
-"""A round of SAC: steps into each model's replay buffer, then gradient steps."""
+"""A round of an off-policy learner: steps into each model's replay buffer, then gradient steps."""
 
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import VectorizedActionNoise
 
@@ -18,6 +19,10 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
     @property
     def steps_per_round(self) -> int:
         return self.models[0].train_freq.frequency
+
+    @property
+    def _continuous(self) -> bool:
+        return isinstance(self.models[0].action_space, spaces.Box)
 
     def prepare(self) -> None:
         super().prepare()
@@ -63,7 +68,7 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
             observations = self._model_inputs(self.algorithm._last_obs)
             scaled_actions = self._sample_actions(engine, observations)
             _, rewards, dones, infos, _, keep_going = outcome = self._step(
-                first.policy.unscale_action(scaled_actions), callback
+                first.policy.unscale_action(scaled_actions) if self._continuous else scaled_actions, callback
             )
             results = _next_observations(outcome)
             for index in [0] if self.learners.shared else self.learners.guard.active.nonzero()[0]:
@@ -81,12 +86,14 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
         return True
 
     def _sample_actions(self, engine: OffPolicyEngine, observations: Observation) -> np.ndarray:
-        """Actions in [-1, 1], as the replay buffer stores them."""
+        """Continuous ones in [-1, 1], as the replay buffer stores them."""
         first = self.models[0]
         if first.num_timesteps < first.learning_starts and not (first.use_sde and first.use_sde_at_warmup):
             actions = np.array([model.action_space.sample() for model in self.models * first.n_envs])
         else:
             actions = self._decide(engine, self.learners.normalizer(observations)).actions
+        if not self._continuous:
+            return actions
         scaled = first.policy.scale_action(actions)
         for model, slots in zip(self.models, self._slots, strict=True):
             if model.action_noise is not None:

@@ -37,7 +37,10 @@ def parameters_of(model: Any, part: str) -> list[nn.Parameter]:
 def last_actor_layer(model: Any) -> nn.Linear:
     """The layer that gives the mean action or the logits."""
     policy = model.policy
-    head = policy.actor.mu if isinstance(model, OffPolicyAlgorithm) else policy.action_net
+    if isinstance(model, OffPolicyAlgorithm):
+        head = policy.actor.mu if hasattr(policy.actor, "mu") else policy.actor.logits
+    else:
+        head = policy.action_net
     return [module for module in head.modules() if isinstance(module, nn.Linear)][-1]
 
 

@@ -15,7 +15,7 @@ FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "t
 
 def _arrays(buffer: Any) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
-    for field in (*FIELDS, "tasks"):  # only a shared buffer has tasks, and optimize_memory_usage drops a field
+    for field in (*FIELDS, "tasks", "priorities"):  # no buffer has all of them
         stored = getattr(buffer, field, {})
         arrays |= (
             {f"{field}.{key}": part for key, part in stored.items()} if isinstance(stored, dict) else {field: stored}
@@ -28,6 +28,7 @@ def replay_state(models: dict[str, Any]) -> list[dict[str, Any]]:
     return [
         {"task": name, "position": buffer.pos, "full": buffer.full}
         | {"arrays": {field: array[: buffer.size() + 1] for field, array in _arrays(buffer).items()}}
+        | ({"extra": buffer.extra_state()} if hasattr(buffer, "extra_state") else {})
         for name, model in models.items()
         if (buffer := getattr(model, "replay_buffer", None)) is not None
     ]
@@ -50,6 +51,8 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
             saved = entry["arrays"].pop(field)  # so that memory holds only one copy at a time
             array[: len(saved)] = saved
         buffer.pos, buffer.full = entry["position"], entry["full"]
+        if "extra" in entry:
+            buffer.restore_extra(entry.pop("extra"))
 
 
 def write(file: File, models: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.sac.policies import SACPolicy
 
+from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.engine import Learners, PerTaskEngine, PullMode
 from sb3_camrl.learners.parameters import optimizer_of
 from sb3_camrl.learners.stacked.actor_critic import StackedActorCritic
@@ -59,11 +60,12 @@ def _obstacle(models: list[Any]) -> str | None:
 
 
 def _model_obstacle(model: Any) -> str | None:
+    if type(model) not in (SAC, A2C, PPO):
+        return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__
     policy, observations = model.policy, model.observation_space
     optimizers = [optimizer_of(model, part) for part in ("actor", "critic")]
     buffer_class: Any = model.replay_buffer_class if isinstance(model, SAC) else model.rollout_buffer_class
     obstacles = {
-        f"the subclass {type(model).__name__}": type(model) not in (SAC, A2C, PPO),
         f"the policy {type(policy).__name__}": type(policy) not in (SACPolicy, ActorCriticPolicy),
         "observations other than Box vectors": not isinstance(observations, spaces.Box) or is_image_space(observations),
         f"{type(model.action_space).__name__} actions": not isinstance(

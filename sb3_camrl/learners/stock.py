@@ -86,7 +86,7 @@ class StockEngine(PerTaskEngine, OffPolicyEngine, OnPolicyEngine):
 
     def _begin_update(self) -> list[int]:
         """The tasks to update in this round, in order."""
-        if self.pull_mode.fresh:
+        if self.pull_mode.fresh and self._pulls is not None and self._pulls.strength.any():
             self.set_pulls(self._pulls)
         order = self._pulls.order if self._pulls and self.pull_mode.sequential else range(len(self.models))
         return [task for task in order if self.learners.guard.active[task]]

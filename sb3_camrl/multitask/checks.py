@@ -40,6 +40,11 @@ def check_finite(setting: str, value: Any, minimum: float = -math.inf) -> None:
         raise ValueError(f"{setting} must be a finite number{bound}, not {value!r}.")
 
 
+def check_fraction(setting: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{setting} must be a number from 0 to 1, not {value!r}.")
+
+
 def check_positive(setting: str, value: Any) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{setting} must be a positive number, not {value!r}.")

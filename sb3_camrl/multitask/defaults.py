@@ -22,6 +22,6 @@ def suite_defaults(algorithm: str, task_set: TaskSet) -> dict[str, Any]:
     if not settings:  # the algorithm does not fit the suite, and will say why
         return {}
     del settings["vec_env_wrapper"]
-    settings["envs_per_task"] = settings.pop("n_envs") // len(task_set)
     settings.update(settings.pop("env_kwargs", {}))
+    settings["envs_per_task"] = settings.pop("n_envs") // len(settings.pop("tasks", task_set))
     return settings

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sb3_camrl.multitask.task_set import TaskSet
 
 FAULT_KEY = "task_fault"
+LIFE_LOST_KEY = "life_lost"
 ODDS_OPTION = "member_odds"
 # Longer episodes are not recorded, and start again when a run resumes.
 MAX_RECORDED_STEPS = 10_000

@@ -35,7 +35,20 @@ class TaskFamily:
         return _FamilyEnv(TaskSetEnv(self._members, render_mode))
 
     def __reduce__(self) -> tuple:
-        return partial(TaskFamily, **self._settings), (self._members._suite or self._members._sources, self._sampler)
+        members = self._members
+        if members._suite is None:
+            return partial(TaskFamily, **self._settings), (members._sources, self._sampler)
+        return partial(TaskFamily, **self._settings), (_SuiteByName(members), self._sampler)
+
+
+class _SuiteByName:
+    """Unpickles as the suite's env, so that the file names none of its classes."""
+
+    def __init__(self, suite: TaskSet) -> None:
+        self._suite = suite
+
+    def __reduce__(self) -> tuple:
+        return partial(gym.make, **self._suite._suite_arguments), (self._suite._suite,)
 
 
 class _FamilyEnv(gym.Env):

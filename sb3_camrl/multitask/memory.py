@@ -7,6 +7,7 @@ from pathlib import Path
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_action_dim
 
+SPARE_FRAMES = 0.02  # room in a pool of frames for each episode's first one, per step
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -33,9 +34,9 @@ def observation_bytes(space: spaces.Space) -> int:
     return math.prod(space.shape) * space.dtype.itemsize
 
 
-def row_bytes(observations: spaces.Space, n_copies: int, actions: spaces.Space, n_scalars: int) -> int:
+def row_bytes(observations: spaces.Space, n_copies: float, actions: spaces.Space, n_scalars: int) -> int:
     """One step in a buffer that keeps ``n_copies`` of the observation and ``n_scalars`` float32 numbers."""
-    return n_copies * observation_bytes(observations) + 4 * (get_action_dim(actions) + n_scalars)
+    return int(n_copies * observation_bytes(observations)) + 4 * (get_action_dim(actions) + n_scalars)
 
 
 def check_fits(n_tasks: int, bytes_per_unit: int, setting: str, value: int) -> None:

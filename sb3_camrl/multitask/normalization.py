@@ -65,11 +65,14 @@ class ObservationNormalizer:
 
 
 class RewardScaler:
-    """A factor per task: a fixed one, or for ``"auto"`` one over the std of its discounted return."""
+    """A factor per task: a fixed one, or for ``"auto"`` one over the std of its discounted return.
+
+    ``"sign"`` keeps only each reward's sign, as is usual on Atari.
+    """
 
     def __init__(self, n_tasks: int, reward_scale: float | str, gamma: float) -> None:
-        self._adaptive = reward_scale == "auto"
-        self._fixed = np.full(n_tasks, 1.0 if self._adaptive else reward_scale, np.float32)
+        self._adaptive, self._signs = reward_scale == "auto", reward_scale == "sign"
+        self._fixed = np.full(n_tasks, 1.0 if isinstance(reward_scale, str) else reward_scale, np.float32)
         self._gamma = gamma
         self._moments = RunningMeanStd(shape=(n_tasks,))
         self.returns: np.ndarray | float = 0.0
@@ -82,7 +85,7 @@ class RewardScaler:
 
     def __call__(self, rewards: np.ndarray, tasks: Any) -> np.ndarray:
         """:param tasks: Indices that broadcast against the rewards"""
-        scaled = rewards * self.scales[tasks]
+        scaled = (np.sign(rewards) if self._signs else rewards) * self.scales[tasks]
         return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if self._adaptive else scaled
 
     def start_episodes(self) -> None:

@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3.common.save_util import data_to_json, json_to_data
@@ -57,6 +58,7 @@ def write(file: File, model: SavedModel) -> None:
         "algorithm": model.algorithm,
         "tasks": bench.spaces.names,
         "suite": suite,
+        "suite_arguments": dict(task_set._suite_arguments) if task_set else {},
         "wrappers": bench.wrappers,
         "training": model.state,
     }
@@ -114,7 +116,7 @@ def _stored_tasks(file: File, archive: Archive) -> TaskSet | None:
         own = pickle.loads(archive.blobs["tasks.pkl"]) if "tasks.pkl" in archive.blobs else {}
         if archive.state["suite"] is None:
             return TaskSet(own) if own else None
-        task_set = TaskSet(archive.state["suite"])
+        task_set = TaskSet(gym.make(archive.state["suite"], **archive.state.get("suite_arguments", {})))
         for name, source in own.items():
             task_set = task_set._with_task(name, source)
         return task_set if task_set.names == archive.state["tasks"] else None

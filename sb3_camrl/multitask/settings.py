@@ -19,6 +19,7 @@ class RunSettings:
     epoch_steps: int = 200
     normalize_obs: bool = False
     reward_scale: float | str = 1.0
+    terminal_on_life_loss: bool = False
     stats_window_size: int = 20
     on_fault: str = "raise"
 
@@ -29,9 +30,10 @@ class RunSettings:
             check_count("max_episode_steps", self.max_episode_steps)
         if self.n_timesteps is not None:
             check_positive("n_timesteps", self.n_timesteps)
-        if self.reward_scale != "auto":
-            check_positive("reward_scale, unless 'auto',", self.reward_scale)
+        if self.reward_scale not in ("auto", "sign"):
+            check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
         check_flag("normalize_obs", self.normalize_obs)
+        check_flag("terminal_on_life_loss", self.terminal_on_life_loss)
         check_choice("on_fault", self.on_fault, ["raise", "set_aside"])
         check_choice("simulator", self.simulator, ["official", "envpool"])
 

@@ -124,7 +124,10 @@ def _common_action(by_task: dict[str, spaces.Space]) -> spaces.Space:
         return first
     if isinstance(first, spaces.Box):
         return spaces.Box(-1, 1, (size,), np.float32)
-    raise ValueError(f"{type(first).__name__} actions must be the same in all tasks, but {_listing(by_task)}.")
+    raise ValueError(
+        f"{type(first).__name__} actions must be the same in all tasks, but {_listing(by_task)}. "
+        "Wrap the tasks to take one space, or train them as separate sets."
+    )
 
 
 def _common_observation(by_task: dict[str, spaces.Space]) -> spaces.Space:
@@ -134,7 +137,10 @@ def _common_observation(by_task: dict[str, spaces.Space]) -> spaces.Space:
     keys = {task: sorted(dicts[task]) if task in dicts else "no Dict" for task in by_task}
     first_task, first = next(iter(dicts.items()))
     if any(own != sorted(first) for own in keys.values()):
-        raise ValueError(f"Dict observations need the same keys in all tasks, but {_listing(keys)}.")
+        raise ValueError(
+            f"Dict observations need the same keys in all tasks, but {_listing(keys)}. "
+            "Wrap the tasks to drop the odd keys, or to add them as zeros."
+        )
     if TASK_KEY in first.spaces:
         raise ValueError(f"Task {first_task!r} observes a key {TASK_KEY!r}, which holds the task id here. Rename it.")
     return spaces.Dict({key: _common_array({task: space[key] for task, space in dicts.items()}) for key in first})

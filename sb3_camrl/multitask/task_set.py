@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from itertools import islice
+from types import MappingProxyType
 from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
@@ -29,6 +30,7 @@ class TaskSet:
 
     _sources: dict[str, TaskSource]
     _suite: str | None = None
+    _suite_arguments: Mapping[str, Any] = MappingProxyType({})
     _suite_tasks: tuple[str, ...] = ()  # add_task puts others after these
     # (envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
     _make_pooled_env: Callable[[int, int, int | None], VecEnv] | None = None
@@ -93,6 +95,7 @@ class TaskSet:
             raise ValueError(f"There is already a task named {name!r}.")
         grown = TaskSet(self._sources | {name: task})
         grown._suite, grown._suite_tasks = self._suite, self._suite_tasks
+        grown._suite_arguments = dict(self._suite_arguments)
         return grown
 
     @cached_property

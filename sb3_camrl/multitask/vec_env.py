@@ -107,7 +107,10 @@ def make_pooled_env(
     :param replaces: The env that RL Zoo made. This env's episodes go beside its monitor files.
     """
     if task_set._make_pooled_env is None:
-        raise ValueError(f"simulator='envpool' needs a Meta-World or MiniGrid suite, not {task_set}.")
+        raise ValueError(
+            f"simulator='envpool' needs a Meta-World or MiniGrid suite, without v1 rewards, families or added tasks, "
+            f"not {task_set}."
+        )
     monitor_file = None
     if replaces is not None:
         if not isinstance(replaces.unwrapped, DummyVecEnv) or added_wrappers(replaces):

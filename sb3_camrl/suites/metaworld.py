@@ -1,5 +1,6 @@
-"""Meta-World v3, with v2 rewards."""
+"""Meta-World v3."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, SupportsFloat
@@ -7,9 +8,10 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.multitask.checks import check_choice, import_extra
+from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.pooled import PooledTask
-from sb3_camrl.suites.suite import suite_env
+from sb3_camrl.suites.suite import chosen_names, suite_env
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.
 GOAL_SEED = 0
@@ -23,9 +25,9 @@ def _goals(name: str) -> list[Any]:
 class MetaWorldTask(gym.Wrapper):
     """One task, with a goal drawn at each reset. Unlike Meta-World's own envs it obeys ``reset(seed=...)``."""
 
-    def __init__(self, name: str, render_mode: str | None = None) -> None:
+    def __init__(self, name: str, rewards: str = "v2", render_mode: str | None = None) -> None:
         env_class = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS[name]
-        self._simulator = env_class(render_mode=render_mode)
+        self._simulator = env_class(render_mode=render_mode, reward_function_version=rewards)
         super().__init__(self._simulator)
         self._name = name
         # The declared bounds of the goal are [0, 0], which real observations leave.
@@ -61,7 +63,36 @@ class _PooledMetaWorldTask(PooledTask):
         return rewards, info["success"] > 0
 
 
-def mt10(render_mode: str | None = None) -> gym.Env:
-    names = list(import_extra("metaworld.env_dict", "metaworld").MT10_V3)
-    tasks = {name: partial(MetaWorldTask, name) for name in names}
-    return suite_env("MT10-v0", tasks, render_mode, [_PooledMetaWorldTask(name) for name in names])
+def _suite(suite: str, names: list[str], rewards: str, render_mode: str | None, **arguments: Any) -> gym.Env:
+    check_choice("rewards", rewards, ["v1", "v2"])
+    tasks = {name: partial(MetaWorldTask, name, rewards) for name in names}
+    pooled = [_PooledMetaWorldTask(name) for name in names] if rewards == "v2" else None  # envpool has only those
+    return suite_env(suite, tasks, render_mode, pooled, arguments | {"rewards": rewards})
+
+
+def _benchmark(benchmark: str, render_mode: str | None = None, rewards: str = "v2") -> gym.Env:
+    names = list(getattr(import_extra("metaworld.env_dict", "metaworld"), f"{benchmark}_V3"))
+    return _suite(f"{benchmark}-v0", names, rewards, render_mode)
+
+
+_BENCHMARKS = ("MT10", "MT25", "MT50")
+mt10, mt25, mt50 = (partial(_benchmark, benchmark) for benchmark in _BENCHMARKS)
+
+
+def subset(
+    tasks: Sequence[str] = ("reach-v3", "push-v3"), rewards: str = "v2", render_mode: str | None = None
+) -> gym.Env:
+    known = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS
+    names = chosen_names("A Meta-World task", tasks, known)
+    return _suite("MetaWorld-v0", names, rewards, render_mode, tasks=names)
+
+
+def metaworld_suite(tasks: str | Sequence[str], rewards: str = "v2") -> TaskSet:
+    """Meta-World tasks, such as ``["reach-v3", "push-v3"]``, or "MT10", "MT25" or "MT50".
+
+    :param rewards: "v2", or "v1" for those of the CAMRL paper
+    """
+    if not isinstance(tasks, str):
+        return TaskSet(subset(tasks, rewards))
+    check_choice("tasks, unless a list of names,", tasks, _BENCHMARKS)
+    return TaskSet(_benchmark(tasks, rewards=rewards))

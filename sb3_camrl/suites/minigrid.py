@@ -1,20 +1,22 @@
-"""MiniGrid, seen as a flat one-hot of each visible cell's object type and state."""
+"""MiniGrid, seen as a flat one-hot of each visible cell's object type and state, and in some suites its colour."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.suites.pooled import PooledTask
 from sb3_camrl.suites.suite import suite_env
 
-N_ACTIONS = 7
 VIEW_CELLS = 7 * 7
 N_OBJECT_TYPES = 11
 N_STATES = 3
+COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")  # in MiniGrid's order
+MISSION_WORDS = (*COLOURS, "key", "ball", "box")
 # Row (type * N_STATES + state) is that cell's code.
 _CELL_CODES = np.hstack(
     [np.repeat(np.eye(N_OBJECT_TYPES), N_STATES, axis=0), np.tile(np.eye(N_STATES), (N_OBJECT_TYPES, 1))]
@@ -27,17 +29,34 @@ def one_hot(images: np.ndarray) -> np.ndarray:
     return codes.reshape(*images.shape[:-3], -1)
 
 
+@cache
+def _mission_code(mission: str | bytes) -> np.ndarray:
+    words = (mission if isinstance(mission, str) else mission.rstrip(b"\0").decode()).split()
+    return np.array([word in words for word in MISSION_WORDS], np.float32)
+
+
+def colours_and_mission(observations: Any) -> np.ndarray:
+    """(..., 303): each cell's colour, then which colours and objects the mission names."""
+    images, missions = observations["image"], observations["mission"]
+    colours = np.eye(len(COLOURS), dtype=np.float32).take(images[..., 1], axis=0).reshape(*images.shape[:-3], -1)
+    named = _mission_code(missions) if isinstance(missions, str) else [_mission_code(row.tobytes()) for row in missions]
+    return np.concatenate([colours, named], axis=-1)
+
+
 @dataclass(frozen=True)
 class Level(PooledTask):
     """A MiniGrid level and what a suite changes in it, for the official env and for envpool alike.
 
     :param action_shift: Action ``a`` is executed as ``(a + action_shift) mod 7``.
     :param decoy: The reward is negated, and there is no success signal.
+    :param mission: The observation also holds the colours and the mission.
     """
 
     name: str
     action_shift: int = 0
     decoy: bool = False
+    mission: bool = False
+    n_actions: int = 7
 
     @property
     def gym_id(self) -> str:
@@ -47,10 +66,11 @@ class Level(PooledTask):
         return self.gym_id, {}
 
     def observe(self, observations: Any) -> np.ndarray:
-        return one_hot(observations["image"])
+        cells = one_hot(observations["image"])
+        return np.concatenate([cells, colours_and_mission(observations)], axis=-1) if self.mission else cells
 
     def act(self, actions: Any) -> Any:
-        return (actions + self.action_shift) % N_ACTIONS
+        return (actions + self.action_shift) % self.n_actions
 
     def score(self, rewards: Any, info: dict[str, Any]) -> tuple[Any, Any]:
         return (-rewards, None) if self.decoy else (rewards, rewards > 0)
@@ -61,7 +81,8 @@ class MiniGridTask(gym.Wrapper):
         import_extra("minigrid", "minigrid")
         super().__init__(gym.make(level.gym_id, render_mode=render_mode, disable_env_checker=True))
         self._level = level
-        self.observation_space = gym.spaces.Box(0, 1, (VIEW_CELLS * _CELL_CODES.shape[1],), np.float32)
+        size = VIEW_CELLS * _CELL_CODES.shape[1] + level.mission * (VIEW_CELLS * len(COLOURS) + len(MISSION_WORDS))
+        self.observation_space = gym.spaces.Box(0, 1, (size,), np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -101,3 +122,35 @@ def remapped(render_mode: str | None = None) -> gym.Env:
 
 def decoy(render_mode: str | None = None) -> gym.Env:
     return _suite("MiniGridDecoy-v0", _with_twins("decoy", decoy=True), render_mode)
+
+
+# The paper's nine, each last in its family of easier levels.
+_FAMILIES = {
+    "DistShift": ("1",),
+    "DoorKey-": ("5x5", "6x6", "8x8", "16x16"),
+    "Dynamic-Obstacles-": ("5x5", "6x6", "8x8", "16x16"),
+    "Empty-": ("5x5", "6x6", "8x8", "16x16"),
+    "Fetch-": ("5x5-N2", "6x6-N2", "8x8-N3"),
+    "KeyCorridor": ("S3R1", "S3R2", "S3R3"),
+    "LavaCrossing": ("S9N1", "S9N2", "S9N3"),
+    "LavaGap": ("S5", "S6", "S7"),
+    "Memory": ("S7", "S11", "S13Random", "S17Random"),
+}
+
+
+def _family(stem: str) -> list[Level]:
+    n_actions = 3 if stem == "Dynamic-Obstacles-" else 7  # it only turns and moves
+    return [Level(stem + size, mission=True, n_actions=n_actions) for size in _FAMILIES[stem]]
+
+
+def nine(render_mode: str | None = None) -> gym.Env:
+    hardest = [_family(stem)[-1] for stem in _FAMILIES]
+    return _suite("MiniGrid9-v0", {level.name: level for level in hardest}, render_mode)
+
+
+def nine_families(render_mode: str | None = None) -> gym.Env:
+    families = {
+        stem.rstrip("-"): TaskFamily({level.name: partial(MiniGridTask, level) for level in _family(stem)})
+        for stem in _FAMILIES
+    }
+    return suite_env("MiniGrid9Families-v0", families, render_mode)

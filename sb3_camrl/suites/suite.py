@@ -1,10 +1,13 @@
 """From a suite's tasks to its registered env."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 
+from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.pooled import PooledEnv, PooledTask
@@ -14,13 +17,34 @@ _task_sets: dict[str, TaskSet] = {}
 
 
 def suite_env(
-    suite: str, tasks: Mapping[str, TaskSource], render_mode: str | None, pooled: list[PooledTask] | None = None
+    suite: str,
+    tasks: Mapping[str, TaskSource],
+    render_mode: str | None,
+    pooled: Sequence[PooledTask] | None = None,
+    arguments: dict[str, Any] | None = None,
 ) -> gym.Env:
-    """:param pooled: The same tasks, in the same order, on envpool."""
-    if suite not in _task_sets:
+    """
+    :param pooled: The same tasks, in the same order, on envpool.
+    :param arguments: What ``gym.make`` needs beside the id to make this set again, as JSON values
+    """
+    key = json.dumps([suite, arguments or {}])
+    if key not in _task_sets:
         task_set = TaskSet(tasks)
-        task_set._suite, task_set._suite_tasks = suite, tuple(tasks)
+        task_set._suite, task_set._suite_tasks, task_set._suite_arguments = suite, tuple(tasks), arguments or {}
         if pooled is not None:
-            task_set._make_pooled_env = partial(PooledEnv, task_set, pooled)
-        _task_sets[suite] = task_set
-    return _task_sets[suite].make_env(render_mode)
+            task_set._make_pooled_env = partial(PooledEnv, task_set, list(pooled))
+        _task_sets[key] = task_set
+    return _task_sets[key].make_env(render_mode)
+
+
+def chosen_names(what: str, chosen: Any, known: Iterable[str]) -> list[str]:
+    """A user's choice among a simulator's tasks, checked."""
+    if not isinstance(chosen, list | tuple):
+        raise TypeError(f"tasks must be a list of names, not {chosen!r}.")
+    known = list(known)
+    for name in chosen:
+        if name not in known:
+            raise ValueError(f"{what} named {name!r} does not exist.{nearest(name, known)}")
+        if chosen.count(name) > 1:
+            raise ValueError(f"Task {name!r} is listed twice.")
+    return list(chosen)

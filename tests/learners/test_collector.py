@@ -3,14 +3,14 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-import stable_baselines3
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl import CAMRL, Independent
-from sb3_camrl.learners.stock import StockEngine
+from sb3_camrl.learners.algorithms import ALGORITHMS
+from sb3_camrl.learners.stock import StockEngine, _ReplayNormalizer
 from tests.toys import ALGOS, SMALL, Aim, small, weights
 
 
@@ -26,6 +26,11 @@ from tests.toys import ALGOS, SMALL, Aim, small, weights
             {"n_steps": 3, "action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))},
         ),
         ("SAC", "Pendulum-v1", 1, {"use_sde": True, "sde_sample_freq": 2, "train_freq": 3, "gradient_steps": -1}),
+        ("TD3", "Pendulum-v1", 2, {"action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))}),
+        ("DDPG", "Pendulum-v1", 1, {"action_noise": NormalActionNoise(np.zeros(1), np.ones(1)), "n_steps": 2}),
+        ("TQC", "Pendulum-v1", 1, {"use_sde": True, "use_sde_at_warmup": True, "sde_sample_freq": 4}),
+        ("CrossQ", "Pendulum-v1", 1, {"use_sde": True}),
+        ("DiscreteSAC", "CartPole-v1", 2, {"prioritized_replay": True, "importance_exponent": 1.0}),
         ("A2C", "CartPole-v1", 2, {}),
         ("A2C", "Pendulum-v1", 1, {"use_sde": True}),
         ("PPO", "CartPole-v1", 1, {}),
@@ -36,10 +41,10 @@ def test_one_task_reproduces_stock_learn(cls, algo, env_id, n_envs, extra):
     make = partial(gym.make, env_id, max_episode_steps=17)
     settings = SMALL[algo] | extra | {"seed": 3, "device": "cpu", "learning_rate": LinearSchedule(1e-3, 0, 1)}
     ours = cls(make, algo, envs_per_task=n_envs, engine="sb3", policy_kwargs={"net_arch": [8]}, **settings).learn(120)
-    stock_class = getattr(stable_baselines3, algo)
+    stock_class = ALGORITHMS[algo]
     stock = stock_class("MlpPolicy", make_vec_env(make, n_envs), policy_kwargs={"net_arch": [8]}, **settings).learn(120)
     # Values at a time limit come from one batch here and from single rows in SB3, which can round differently.
-    tolerance = 1e-6 if algo != "SAC" and n_envs > 1 else 0
+    tolerance = 1e-6 if algo in ("A2C", "PPO") and n_envs > 1 else 0
     th.testing.assert_close(weights(ours)[0], weights(stock), rtol=0, atol=tolerance)
 
 
@@ -70,7 +75,7 @@ def test_num_timesteps_is_what_the_envs_counted_probes_included(algo):
 
     model = small(algo, {"a": make, "b": make, "c": make}, envs_per_task=2).learn(3000)
     assert model.num_timesteps == sum(env.steps_taken for env in made) == 3000
-    assert 0.07 < model._probes.probe_steps / 3000 < 0.11
+    assert 0.035 < model._probes.probe_steps / 3000 < 0.055
 
 
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
@@ -125,6 +130,38 @@ def test_anchors_are_fresh_only_in_the_sequential_schedule(schedule, monkeypatch
     engine.update_from_replay(2)
     assert not th.equal(before, teacher())
     th.testing.assert_close(anchors, [teacher() if schedule == "sequential" else before], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("engine", ["sb3", "stacked"])
+def test_fresh_anchors_follow_the_sources_within_an_epoch(engine):
+    def run(**settings):
+        return weights(small("A2C", engine=engine, use_planner=False, mode_switch=False, **settings).learn(600))
+
+    # An epoch of one round has fresh anchors anyway. Two such epochs pass before the longer ones' first pull.
+    every_round = run(epoch_steps=10, solo_epochs=2, fresh_anchors=False)
+    assert th.equal(run(epoch_steps=20), every_round)
+    assert not th.equal(run(epoch_steps=20, fresh_anchors=False), every_round)
+
+
+@pytest.mark.parametrize("algo", ["PPO", "DiscreteSAC"])
+def test_learners_get_signs_and_lost_lives_while_the_log_keeps_true_scores(algo):
+    class Lives(Aim):
+        def step(self, action):
+            observation, _, terminated, truncated, _ = super().step(action)
+            return observation, 25.0, terminated, truncated, {"life_lost": self.time == 2}
+
+    task = partial(Lives, actions=gym.spaces.Discrete(2))
+    model = small(algo, {"a": task}, reward_scale="sign", terminal_on_life_loss=True).learn(20)
+    assert [episode["r"] for episode in model.ep_info_buffer] == [125] * 4 and model.evaluate(1).mean_return["a"] == 125
+    if algo == "PPO":
+        buffer = model.models["a"].rollout_buffer
+        assert buffer.episode_starts[:6, 0].tolist() == [1, 0, 1, 0, 0, 1] and buffer.returns[
+            1
+        ].item() == pytest.approx(1)
+    else:
+        normalizer = _ReplayNormalizer(model._learners, 0)
+        batch = model.replay_buffer["a"].gather(np.array([0, 2]), normalizer, n_steps=3, gamma=0.5)
+        assert (batch.rewards.tolist(), batch.discounts.tolist()) == ([1.5, 1.75], [0, 0.125])
 
 
 def test_schedules_span_the_whole_run_and_never_go_negative():

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet
 from sb3_camrl.cli import zoo
-from tests.toys import BASELINES, ROOT, Aim, aims, small, weights
+from tests.toys import BASELINES, ROOT, SMALL, Aim, aims, small, weights
 
 
 class Crash(Exception):
@@ -59,6 +59,8 @@ NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
         (CAMRL, "PPO", {"engine": "stacked", "learning_rate": lambda left: 1e-2 * left, "reward_scale": "auto"}),
         (CAMRL, "A2C", {"preset": "paper", "solo_epochs": 1, "use_sde": True}),
         (CAMRL, "A2C", {"engine": "sb3"}),
+        (CAMRL, "TD3", {"action_noise": NOISE, "train_freq": 10}),
+        (CAMRL, "CrossQ", {"train_freq": 10}),
         (Independent, "A2C", {"engine": "stacked"}),
         *((cls, algo, {"train_freq": 10} if algo == "SAC" else {}) for cls, algo in BASELINES),
         (MultiTaskSAC, "SAC", {"sampler": "by_value", "train_freq": 10, "n_steps": 3}),
@@ -68,7 +70,8 @@ NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
 )
 def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):
     def build():
-        return small(algo, "PendulumConflict", cls, max_episode_steps=13, epoch_steps=40, **settings)
+        brief = {"gradient_steps": 1} if "train_freq" in SMALL[algo] else {"envs_per_task": 1}
+        return small(algo, "PendulumConflict", cls, max_episode_steps=13, epoch_steps=40, **brief | settings)
 
     straight = build().learn(1200)
     for crash_at in (420, 900):  # the checkpoints fall inside episodes and epochs
@@ -176,10 +179,11 @@ def test_task_names_stay_text():
 def test_the_zoo_flag_resumes_the_same_command():
     arguments = ["--env", "PendulumFamily-v0", "--seed", "1", "--eval-freq", "-1", "--checkpoint-freq", "300"]
     for steps in ("600", "900"):
-        zoo.train([*arguments, "-n", steps, "--hyperparams", "learning_starts:20", "train_freq:10"])
+        zoo.train([*arguments, "-n", steps, "--hyperparams", "learning_starts:20", "train_freq:10", "gradient_steps:1"])
     resumed = CAMRL.load("logs/camrl/PendulumFamily-v0_2/PendulumFamily-v0.zip", device="cpu")
     assert th.equal(
-        weights(resumed), weights(CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10).learn(900))
+        weights(resumed),
+        weights(CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10, gradient_steps=1).learn(900)),
     )
     assert sorted(os.listdir("logs/camrl/checkpoints/PendulumFamily-v0_1")) == [
         "checkpoint_600.zip",

@@ -14,10 +14,13 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
-from tests.toys import ALGOS, BASELINES, ROOT, Aim, aims, small, weights
+from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, small, weights
 
 
-@pytest.mark.parametrize(("cls", "algo"), [*itertools.product([CAMRL, Independent], ALGOS), *BASELINES])
+@pytest.mark.parametrize(
+    ("cls", "algo"),
+    [*itertools.product([CAMRL, Independent], ALGOS), *itertools.product([CAMRL], OTHER_OFF_POLICY), *BASELINES],
+)
 def test_everything_comes_back_and_trains_on(algo, cls):
     model = small(algo, cls=cls, normalize_obs=True, reward_scale="auto", learning_rate=lambda _: np.float64(1e-3))
     model.learn(600).save("lam0.5")

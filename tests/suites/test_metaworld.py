@@ -4,7 +4,7 @@ import pytest
 from metaworld.evaluation import evaluation
 from metaworld.policies import ENV_POLICY_MAP
 
-from sb3_camrl import CAMRL, TaskSet
+from sb3_camrl import CAMRL, TaskSet, metaworld_suite
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Constant.s. may be too high", "ignore:.*observation space", "ignore:.*Box"
@@ -54,3 +54,21 @@ def test_a_task_is_the_official_env_step_for_step_and_obeys_its_seed():
         assert outcome == expected_outcome and outcome[2] == (step == 499)
     assert not np.array_equal(ours.reset()[0][-3:], first[-3:])
     np.testing.assert_array_equal(ours.reset(seed=0)[0], first)
+
+
+@pytest.mark.parametrize("rewards", ["v1", "v2"])
+def test_a_subset_has_the_chosen_rewards_also_after_loading(rewards):
+    CAMRL(metaworld_suite(["door-open-v3"], rewards), max_episode_steps=5).save("model")
+    ours = CAMRL.load("model")._bench.task_set.make_task("door-open-v3")
+    ours.reset(seed=0)
+    assert ours.unwrapped.reward_function_version == rewards
+    assert (ours.step(np.zeros(4, np.float32))[1] < 0) == (rewards == "v1")  # v1 starts at minus the distance
+
+
+def test_bad_subsets():
+    with pytest.raises(ValueError, match="Did you mean 'reach-v3'"):
+        metaworld_suite(["reach"])
+    with pytest.raises(ValueError, match="rewards must be"):
+        metaworld_suite("MT10", "v3")
+    with pytest.raises(ValueError, match="v1 rewards"):
+        CAMRL(metaworld_suite(["reach-v3"], "v1"), simulator="envpool")

@@ -11,7 +11,7 @@ pytest.importorskip("envpool")
 
 @pytest.mark.filterwarnings("ignore:Constant.s. may be too high")
 def test_scripted_experts_see_their_goals_and_succeed_on_envpool():
-    model = CAMRL("MT10", simulator="envpool", seed=0)
+    model = CAMRL("MT10", simulator="envpool", seed=0, envs_per_task=1, max_episode_steps=200)
     env, experts = model.get_env(), [ENV_POLICY_MAP[name]() for name in model.task_names]
     observation = env.reset()
     for step in range(200):
@@ -49,3 +49,9 @@ def test_one_seed_gives_one_run_and_a_saved_model_can_move_to_the_official_envs(
     first.set_env(first.get_env())
     first.learn(4096).save("model")
     assert CAMRL.load("model", simulator="official").get_env().has_attr("task_set")
+
+
+def test_missions_on_envpool_name_one_colour_and_one_object():
+    missions = CAMRL("MiniGrid9", simulator="envpool", seed=0).get_env().reset()["obs"][4::9, -9:]
+    assert (missions[:, :6].sum(axis=1) == 1).all() and (missions[:, 6:8].sum(axis=1) == 1).all()
+    assert len(np.unique(missions, axis=0)) > 3

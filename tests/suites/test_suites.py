@@ -2,23 +2,28 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import yaml
+from minigrid.core.constants import IDX_TO_COLOR
 
 from sb3_camrl import CAMRL, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
+from sb3_camrl.multitask import evaluation
 from sb3_camrl.multitask.defaults import hyperparams_file
+from sb3_camrl.multitask.evaluation import play_episode
 from sb3_camrl.suites import SUITES
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_every_suite_trains_saves_and_loads(suite):
-    model = CAMRL(suite.removesuffix("-v0"), seed=0, **({} if "MiniGrid" in suite else {"learning_starts": 10}))
-    model.learn(200).save("model")
-    loaded, env = CAMRL.load("model"), gym.make(suite)
-    for _ in model.task_names:
-        observation, _ = env.reset()
-        assert env.observation_space.contains(observation)
-        actions = [each.predict(observation, deterministic=True)[0] for each in (model, loaded)]
-        np.testing.assert_array_equal(*actions)
-    assert model.engine == "stacked" and all(each._n_updates for each in model.models.values())
+def test_every_suite_trains_saves_loads_and_evaluates(suite, monkeypatch):
+    brief = {"n_steps": 4, "batch_size": 4} if "MiniGrid" in suite else {"learning_starts": 2, "batch_size": 4}
+    model = CAMRL(suite.removesuffix("-v0"), seed=0, envs_per_task=1, **brief)
+    model.learn(8 * len(model.task_names)).save("model")
+    loaded, observations = CAMRL.load("model"), model._last_obs
+    assert model.observation_space.contains({key: batch[-1] for key, batch in observations.items()})
+    np.testing.assert_array_equal(*(each.predict(observations, deterministic=True)[0] for each in (model, loaded)))
+    assert model.engine == ("sb3" if "Atari" in suite else "stacked")
+    assert all(each._n_updates for each in model.models.values())
+    monkeypatch.setattr(evaluation, "play_episode", lambda *arguments: play_episode(*arguments[:-1], time_limit=3))
+    scores = loaded.evaluate(1).mean_return
+    assert list(scores) == model.task_names and np.isfinite(list(scores.values())).all()
 
 
 def test_camrl_and_independent_have_the_same_learners():
@@ -26,16 +31,21 @@ def test_camrl_and_independent_have_the_same_learners():
     assert camrl == independent and camrl.keys() == {*SUITES, "default"}
 
 
-@pytest.mark.parametrize("suite", SUITES)
 @pytest.mark.parametrize("cls", [MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule])
-def test_every_baseline_has_settings_that_train_on_every_suite_that_it_fits(cls, suite):
+def test_every_baseline_has_settings_for_every_suite_that_it_fits(cls):
     entries = yaml.safe_load(hyperparams_file(cls.zoo_name).read_text())
-    if cls is MultiTaskSAC and "MiniGrid" in suite:
-        with pytest.raises(ValueError, match="Use MultiTaskPPO"):
-            cls(suite)
-        return
-    brief = {"learning_starts": 2} if entries[suite]["algo"] == "SAC" else {"n_steps": 4, "batch_size": 4}
-    assert cls(suite, envs_per_task=1, **brief).learn(40).model._n_updates > 0
+    fitting = {suite for suite in SUITES if cls is not MultiTaskSAC or not suite.startswith(("MiniGrid", "Atari"))}
+    assert entries.keys() == {*fitting, "default"}
+    for suite in ("MetaWorld-v0", "PendulumConflict-v0", "MiniGrid9Families-v0", "Atari-v0"):  # the rest extend these
+        if suite not in fitting:
+            with pytest.raises(ValueError, match="Use MultiTaskPPO"):
+                cls(suite)
+            continue
+        brief = {"learning_starts": 2} if entries[suite]["algo"] == "SAC" else {"n_steps": 4}
+        model = cls(suite, envs_per_task=1, batch_size=4, **brief)
+        assert model.learn(4 * len(model.task_names)).model._n_updates > 0
+    sizes = {"MT10-v0": 10, "MT25-v0": 25, "MT50-v0": 50, "Atari10-v0": 10, "MiniGrid9-v0": 9}
+    assert all(entries[suite]["n_envs"] % size == 0 for suite, size in sizes.items() if suite in fitting)
 
 
 def play(suite, task, actions, seed=0):
@@ -71,3 +81,22 @@ def test_minigrid_one_hot_holds_each_cells_type_and_state():
     cells = TaskSet("MiniGridLadder").make_task("DoorKey-5x5").reset(seed=1)[0].reshape(7, 7, 14)
     image = gym.make("MiniGrid-DoorKey-5x5-v0").reset(seed=1)[0]["image"]
     np.testing.assert_array_equal(cells, np.dstack([np.eye(11)[image[..., 0]], np.eye(3)[image[..., 2]]]))
+
+
+def test_minigrid9_shows_colours_and_what_the_mission_names():
+    official, ours = gym.make("MiniGrid-Fetch-8x8-N3-v0"), TaskSet("MiniGrid9").make_task("Fetch-8x8-N3")
+    for seed in range(5):
+        image, observation = official.reset(seed=seed)[0]["image"], ours.reset(seed=seed)[0]
+        np.testing.assert_array_equal(observation[686:-9].reshape(7, 7, 6), np.eye(6)[image[..., 1]])
+        colour, kind = observation[-9:].nonzero()[0]
+        assert (IDX_TO_COLOR[colour], ["key", "ball"][kind - 6]) == (
+            official.unwrapped.targetColor,
+            official.unwrapped.targetType,
+        )
+
+
+def test_minigrid9s_families_begin_with_their_easiest_levels():
+    model = CAMRL("MiniGrid9Families", envs_per_task=1, n_steps=4, batch_size=4).learn(36)
+    sampling = model._curricula.samplings[model.task_names.index("DoorKey")]
+    assert sampling.sampler.names[::3] == ["DoorKey-5x5", "DoorKey-16x16"]
+    assert sampling.odds == pytest.approx([0.95, 0.05, 0, 0])

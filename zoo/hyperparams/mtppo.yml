@@ -1,7 +1,7 @@
 # MultiTaskPPO's settings per suite. MultiTaskPPO("MT10") reads this file too, so keep to plain YAML values.
 # n_envs must be a multiple of the number of tasks; the other counts are per task, except n_timesteps.
 
-MT10-v0:
+MT10-v0: &metaworld
   n_timesteps: 1000000
   n_envs: 40
   vec_env_wrapper: sb3_camrl.AssignTasks
@@ -16,6 +16,25 @@ MT10-v0:
   gamma: 0.98
   normalize_obs: true
   reward_scale: 0.1
+
+MT25-v0:
+  <<: *metaworld
+  n_timesteps: 2500000
+  n_envs: 50
+
+MT50-v0:
+  <<: *metaworld
+  n_timesteps: 5000000
+  n_envs: 100
+
+# Any subset: give tasks, and rewards: v1 if you want those.
+MetaWorld-v0:
+  <<: *metaworld
+  n_timesteps: 200000
+  n_envs: 8
+  env_kwargs:
+    tasks: [reach-v3, push-v3]
+    max_episode_steps: 150
 
 PendulumFamily-v0: &pendulum
   n_timesteps: 300000
@@ -48,6 +67,38 @@ MiniGridLadder-v0: &minigrid
 MiniGridRemapped-v0: *minigrid
 
 MiniGridDecoy-v0: *minigrid
+
+MiniGrid9-v0: &minigrid9
+  <<: *minigrid
+  n_timesteps: 1350000
+  n_envs: 144
+
+MiniGrid9Families-v0: *minigrid9
+
+Atari10-v0: &atari
+  n_timesteps: 10000000
+  n_envs: 20
+  vec_env_wrapper: sb3_camrl.AssignTasks
+  algo: PPO
+  policy: MultiHeadPolicy
+  policy_kwargs:
+    net_arch: []
+  n_steps: 128
+  batch_size: 32
+  n_epochs: 4
+  learning_rate: 0.00025
+  clip_range: 0.1
+  ent_coef: 0.01
+  reward_scale: sign
+  terminal_on_life_loss: true
+
+# Any games.
+Atari-v0:
+  <<: *atari
+  n_timesteps: 2000000
+  n_envs: 8
+  env_kwargs:
+    tasks: [Pong, Breakout]
 
 # Any other id: one task with SB3's own settings.
 default:

@@ -1,7 +1,7 @@
 # MultiTaskSAC's settings per suite. MultiTaskSAC("MT10") reads this file too, so keep to plain YAML values.
 # n_envs must be a multiple of the number of tasks; the other counts are per task, except n_timesteps.
 
-MT10-v0:
+MT10-v0: &metaworld
   n_timesteps: 1000000
   n_envs: 20
   vec_env_wrapper: sb3_camrl.AssignTasks
@@ -24,6 +24,29 @@ MT10-v0:
   max_grad_norm: 1.0
   normalize_obs: true
   reward_scale: 0.1
+
+MT25-v0:
+  <<: *metaworld
+  n_timesteps: 2500000
+  n_envs: 25
+  buffer_size: 100000
+  train_freq: 2
+
+MT50-v0:
+  <<: *metaworld
+  n_timesteps: 5000000
+  n_envs: 50
+  buffer_size: 100000
+  train_freq: 2
+
+# Any subset: give tasks, and rewards: v1 if you want those.
+MetaWorld-v0:
+  <<: *metaworld
+  n_timesteps: 200000
+  n_envs: 4
+  env_kwargs:
+    tasks: [reach-v3, push-v3]
+    max_episode_steps: 150
 
 PendulumFamily-v0: &pendulum
   n_timesteps: 12000

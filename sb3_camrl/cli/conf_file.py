@@ -1,0 +1,60 @@
+"""One env's entry from a zoo YAML as people type it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_camrl.multitask.checks import nearest
+
+_COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_starts", "n_steps", "n_epochs"}
+_COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps"}
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-3 and 1.5e6 as numbers, as YAML 1.2 does and PyYAML does not."""
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def same_id(first: object, second: str) -> bool:
+    """Whatever the letter case, and with or without a suite's "-v0"."""
+    return str(first).lower().removesuffix("-v0") == second.lower().removesuffix("-v0")
+
+
+def read_entry(path: Path, env_id: str, may_default: bool) -> dict[str, Any]:
+    """:param may_default: Whether the entry "default" can stand in"""
+    try:
+        with path.open("rb") as file:  # from bytes, PyYAML itself reads byte-order marks and UTF-16
+            entries = yaml.load(file, _Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise ValueError(f"Cannot read the settings in {path}: {error}") from error
+    if not isinstance(entries, dict):
+        raise ValueError(f"{path} must map env ids to their settings.")
+    matches = [env_id] if env_id in entries else [key for key in entries if same_id(key, env_id)]
+    if len(matches) > 1:
+        raise ValueError(f"{path} has several entries for {env_id}: {matches}. Keep one.")
+    if not matches and not (may_default and "default" in entries):
+        raise ValueError(f"{path} has no entry for {env_id}.{nearest(env_id, map(str, entries))}")
+    entry = entries[matches[0] if matches else "default"]
+    if not isinstance(entry, dict):
+        raise ValueError(f"{path}: the entry for {env_id} must hold its settings, indented beneath it, not {entry!r}.")
+    for name, value in entry.items():
+        if isinstance(value, str) and re.fullmatch(
+            r"[-+\d][\d,.' _]*[kKM%]?", value
+        ):  # the zoo's own error names no key
+            raise ValueError(f"{path}: {name} is the text {value!r}. Write a number as 0.001, 1e-3 or 1000000.")
+    return _with_whole_counts(entry)
+
+
+def _with_whole_counts(settings: dict[str, Any]) -> dict[str, Any]:
+    def whole(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _with_whole_counts(value)
+        return int(value) if name in _COUNTS and isinstance(value, float) and value.is_integer() else value
+
+    return {name: whole(name, value) for name, value in settings.items()}

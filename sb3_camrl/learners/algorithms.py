@@ -1,0 +1,64 @@
+"""Which SB3 algorithms can be a task's learner, and why the others cannot."""
+
+import inspect
+from typing import Any
+
+from gymnasium import spaces
+from sb3_contrib import TQC, CrossQ
+from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_camrl.baselines.discrete_sac import DiscreteSAC
+from sb3_camrl.multitask.checks import nearest
+
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
+    each.__name__: each for each in (SAC, A2C, PPO, DiscreteSAC, TD3, DDPG, TQC, CrossQ)
+}
+_NO_ACTOR = "it has no actor to pull or to compare. For Discrete actions off-policy, use 'DiscreteSAC'"
+_REFUSED = {
+    "DQN": _NO_ACTOR,
+    "QRDQN": _NO_ACTOR,
+    "TRPO": "its actor moves by a line search, which a penalty in the loss cannot reach. Use 'PPO'",
+    "ARS": "it has no loss to add a penalty to. Use 'PPO' or 'SAC'",
+    "RecurrentPPO": "the tasks step together without a recurrent state. Use 'PPO' on stacked frames",
+    "MaskablePPO": "the tasks step together without action masks. Use 'PPO'",
+}
+_SET_BY_US = {"self", "stats_window_size", "policy", "env", "seed", "device", "verbose", "tensorboard_log"}
+
+
+def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorithm]:
+    """The SB3 class for a name, a class or None."""
+    if algo is None:
+        return SAC if isinstance(action_space, spaces.Box) else A2C
+    if isinstance(algo, str):
+        lineage = [name for name in (*ALGORITHMS, *_REFUSED) if name.lower() == algo.lower()]
+        algo_class: Any = next(map(ALGORITHMS.get, lineage), None)
+    else:
+        lineage, algo_class = [base.__name__ for base in getattr(algo, "__mro__", ())], algo
+    if not any(base in ALGORITHMS.values() for base in getattr(algo_class, "__mro__", ())):
+        for name in filter(_REFUSED.__contains__, lineage):
+            raise ValueError(f"algo cannot be {name}: {_REFUSED[name]}.")
+        raise ValueError(
+            f"algo must be one of {list(ALGORITHMS)} or a subclass, not {algo!r}.{nearest(algo, ALGORITHMS)}"
+        )
+    needed = spaces.Discrete if issubclass(algo_class, DiscreteSAC) else spaces.Box
+    if not issubclass(algo_class, A2C | PPO) and not isinstance(action_space, needed):
+        others = {spaces.Box: ", or 'SAC'", spaces.Discrete: ", or 'DiscreteSAC'"}.get(type(action_space), "")
+        raise ValueError(
+            f"algo={algo_class.__name__!r} needs {needed.__name__} actions, and these tasks have {action_space}. "
+            f"Use 'A2C' or 'PPO'{others}."
+        )
+    return algo_class
+
+
+def learner_keywords(algo_class: type[BaseAlgorithm]) -> dict[str, Any]:
+    """The keywords that a user may pass to the class, with their defaults."""
+    keywords: dict[str, Any] = {}
+    for cls in algo_class.__mro__:
+        parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        own = [each for each in named if each.name not in _SET_BY_US and not each.name.startswith("_")]
+        keywords = {each.name: each.default for each in own} | keywords
+        if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+            break
+    return keywords

@@ -1,0 +1,65 @@
+"""Atari games with the standard preprocessing, whole episodes and true scores."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+from stable_baselines3.common.atari_wrappers import AtariWrapper
+
+from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.multitask.env import LIFE_LOST_KEY
+from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.suites.suite import chosen_names, suite_env
+
+ATARI10 = (
+    *("YarsRevenge", "Jamesbond", "FishingDerby", "Venture", "DoubleDunk"),
+    *("Kangaroo", "IceHockey", "ChopperCommand", "Krull", "Robotank"),
+)
+_ID_SUFFIX = "NoFrameskip-v4"
+
+
+class AtariTask(gym.Wrapper):
+    """Clipping and lost lives are left to the learner, or ``Monitor`` would log clipped scores of single lives."""
+
+    def __init__(self, game: str, render_mode: str | None = None) -> None:
+        import_extra("cv2", "atari")
+        ale = import_extra("ale_py", "atari")
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+        # With all 18 actions, an action means the same in every game.
+        env = gym.make(game + _ID_SUFFIX, full_action_space=True, render_mode=render_mode, disable_env_checker=True)
+        frames = gym.wrappers.ReshapeObservation(
+            AtariWrapper(env, terminal_on_life_loss=False, clip_reward=False), (84, 84)
+        )
+        super().__init__(gym.wrappers.FrameStackObservation(frames, 4))
+        self._game: Any = env.unwrapped
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._lives = self._game.ale.lives()
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        lost, self._lives = 0 < info["lives"] < self._lives, info["lives"]
+        return observation, reward, terminated, truncated, info | {LIFE_LOST_KEY: lost}
+
+
+def _suite(suite: str, games: Sequence[str], render_mode: str | None, **arguments: Any) -> gym.Env:
+    return suite_env(suite, {game: partial(AtariTask, game) for game in games}, render_mode, arguments=arguments)
+
+
+def atari10(render_mode: str | None = None) -> gym.Env:
+    return _suite("Atari10-v0", ATARI10, render_mode)
+
+
+def games(tasks: Sequence[str] = ("Pong", "Breakout"), render_mode: str | None = None) -> gym.Env:
+    import_extra("ale_py", "atari")
+    known = [name.removesuffix(_ID_SUFFIX) for name in gym.registry if name.endswith(_ID_SUFFIX)]
+    names = chosen_names("An Atari game", tasks, known)
+    return _suite("Atari-v0", names, render_mode, tasks=names)
+
+
+def atari_suite(tasks: Sequence[str]) -> TaskSet:
+    """Any Atari games, such as ``["Pong", "Breakout"]``, with the preprocessing and the settings of ``Atari10``."""
+    return TaskSet(games(tasks))

@@ -1,0 +1,110 @@
+"""What docs/own-tasks.md promises, from training to export."""
+
+import threading
+import warnings
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from sb3_camrl import CAMRL, PCGrad
+from sb3_camrl.learners import collector
+from sb3_camrl.learners.algorithms import ALGORITHMS
+from tests.toys import Aim, Noise, small
+
+CAMERA = spaces.Box(0, 255, (36, 36, 3), np.uint8)
+
+
+def robot(n_joints, actions):
+    return Noise(spaces.Dict(camera=CAMERA, joints=spaces.Box(-2, 5, (n_joints,), np.float64)), actions)
+
+
+def assert_export_acts_as_predict(model, algo, name, env):
+    model.export(name, "exported")
+    observation = env.reset(seed=0)[0]
+    action = model.predict(observation, task=name, deterministic=True)[0]
+    exported = ALGORITHMS[algo].load("exported", device="cpu").predict(observation, deterministic=True)[0]
+    assert env.action_space.contains(action[()])
+    np.testing.assert_allclose(exported, action, atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "TD3", "DDPG", "TQC", "PPO", "A2C", "DiscreteSAC"])
+def test_robots_with_cameras_and_different_arms(algo):
+    actions = {"A2C": [spaces.MultiDiscrete([2, 3])] * 2, "DiscreteSAC": [spaces.Discrete(3)] * 2}.get(
+        algo, [spaces.Box(0, 10, (1,)), spaces.Box(-0.1, 0.1, (3,))]
+    )
+    tasks = {"short": partial(robot, 2, actions[0]), "long": partial(robot, 4, actions[1])}
+    model = small(algo, tasks, normalize_obs=True).learn(80)
+    for name, make in tasks.items():
+        assert_export_acts_as_predict(model, algo, name, make())
+
+
+class Doubling(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.layer = th.nn.Linear(space.shape[0], 4)
+
+    def forward(self, observations):
+        return 2 * self.layer(observations)
+
+
+@pytest.mark.parametrize(
+    ("algo", "policy_kwargs", "obstacle"),
+    [("SAC", {"features_extractor_class": Doubling}, "a Doubling"), ("CrossQ", {}, "CrossQ's batch")],
+)
+def test_what_hides_the_first_layer_exports_only_without_padding(algo, policy_kwargs, obstacle):
+    tasks = {"full": partial(Aim, actions=spaces.Box(0, 3, (1,))), "padded": partial(Aim, 1, 1, spaces.Box(0, 1, (2,)))}
+    model = small(algo, tasks, policy_kwargs=policy_kwargs | {"net_arch": [8]}).learn(120)
+    assert_export_acts_as_predict(model, algo, "full", tasks["full"]())
+    with pytest.raises(ValueError, match=rf"'padded' cannot be exported.*{obstacle}.*Use save"):
+        model.export("padded", "padded")
+
+
+def test_a_shared_policy_runs_a_custom_extractor_on_the_state():
+    model = small("PPO", cls=PCGrad, policy_kwargs={"features_extractor_class": Doubling})
+    before = model.policy.features_extractor.extractor.layer.weight.clone()
+    assert not th.equal(model.learn(60).policy.features_extractor.extractor.layer.weight, before)
+
+
+def test_different_multi_discrete_actions_are_refused_with_advice():
+    tasks = {name: partial(robot, 2, spaces.MultiDiscrete(n)) for name, n in {"a": [2, 3], "b": [4]}.items()}
+    with pytest.raises(ValueError, match=r"'b' has MultiDiscrete.*Wrap the tasks"):
+        CAMRL(tasks)
+
+
+def test_rewards_a_thousand_times_apart_get_advice_that_works():
+    tasks = {"cents": Aim, "grand": lambda: gym.wrappers.TransformReward(Aim(-1), lambda reward: 1000 * reward)}
+    with pytest.warns(UserWarning, match="'grand' are .* times those of 'cents'.*reward_scale='auto'"):
+        small("PPO", tasks).learn(40)
+    fast = {"envs_per_task": 2, "batch_size": 40, "n_epochs": 4, "gamma": 0.0, "learning_rate": 0.01}
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        scores = small("PPO", tasks, reward_scale="auto", **fast).learn(4000).evaluate(20).mean_return
+    assert scores["cents"] > 4.2 and scores["grand"] > 4200
+
+
+def test_episodes_of_very_different_length_or_with_no_end(monkeypatch):
+    monkeypatch.setattr(collector, "LONG_EPISODE", 150)
+    tasks = {"blink": partial(Aim, length=1), "long": partial(Aim, length=100), "endless": partial(Aim, length=None)}
+    with pytest.warns(UserWarning, match="task 'endless' has lasted.*max_episode_steps"):
+        model = small("A2C", tasks).learn(900)
+    assert np.isfinite(model.transfer_matrix).all() and all(each._n_updates for each in model.models.values())
+    limited = small("A2C", tasks, max_episode_steps=200).learn(900)
+    assert limited.evaluate(1).mean_return["endless"] < 200
+
+
+def test_an_env_that_cannot_be_copied_trains_and_says_what_it_cannot_do():
+    env = Aim()
+    env.connection = threading.Lock()
+    model = small("A2C", {"robot": env, "twin": Aim}).learn(40)
+    model.save("model")
+    assert (
+        env.steps_taken == 20 and CAMRL.load("model", tasks={"robot": env, "twin": Aim}).learn(20).num_timesteps == 20
+    )
+    assert_export_acts_as_predict(model, "A2C", "robot", env)
+    for needs_a_copy in (model.evaluate, partial(small, "A2C", {"robot": env}, envs_per_task=2)):
+        with pytest.raises(ValueError, match=r"'robot' is an env that cannot be copied.*Pass a function"):
+            needs_a_copy()

@@ -26,7 +26,18 @@ Workload = Callable[[], int]
 N_TASKS, N_OBSERVATIONS, N_ACTIONS = 10, 39, 4
 WARM_UP = 200  # steps per task, for everyone
 
+# Timings stay comparable when the YAML is tuned, since these are laid over it.
+_FIXED = {
+    "MT10": {"envs_per_task": 1, "train_freq": 2, "batch_size": 128, "n_steps": 3, "max_episode_steps": 200},
+    "MiniGridLadder": {"envs_per_task": 8, "n_steps": 64, "batch_size": 128, "n_epochs": 4},
+}
+_TRANSFER = {"fresh_anchors": False, "pull_critic": "auto", "probe_share": 0.1, "evidence_caps": False}
+
 th.set_num_threads(1)
+
+
+def suite_settings(suite: str) -> dict[str, Any]:
+    return suite_defaults("camrl", TaskSet(suite)) | _FIXED[suite]
 
 
 class NoiseEnv(gym.Env):
@@ -106,7 +117,7 @@ def _task_env(task_set: TaskSet, name: str, settings: dict[str, Any]) -> Any:
 def peer_suite(package: str, suite: str, **changes: Any) -> Workload:
     """A model per task, with the suite's settings but without normalisation, trained one after another."""
     task_set = TaskSet(suite)
-    settings = suite_defaults("camrl", task_set)
+    settings = suite_settings(suite)
     keywords = {key: value for key, value in settings.items() if key in learner_keywords(ALGORITHMS[settings["algo"]])}
     if settings["algo"] == "SAC":
         keywords["learning_starts"] = WARM_UP
@@ -129,7 +140,7 @@ def peer_suite(package: str, suite: str, **changes: Any) -> Workload:
 
 def simulator_alone(suite: str) -> Workload:
     task_set = TaskSet(suite)
-    settings = suite_defaults("camrl", task_set)
+    settings = suite_settings(suite)
     envs = [_task_env(task_set, name, settings) for name in task_set.names]
     for env in envs:
         env.reset()
@@ -144,14 +155,14 @@ def simulator_alone(suite: str) -> Workload:
 
 
 def suite_model(suite: str, **changes: Any) -> CAMRL:
-    off_policy = suite_defaults("camrl", TaskSet(suite))["algo"] == "SAC"
-    return CAMRL(suite, seed=0, device="cpu", **({"learning_starts": WARM_UP} if off_policy else {}), **changes)
+    warm_up = {"learning_starts": WARM_UP} if suite_settings(suite)["algo"] == "SAC" else {}
+    return CAMRL(suite, seed=0, device="cpu", **_FIXED[suite] | _TRANSFER | warm_up | changes)
 
 
 def pendulum_model(n_tasks: int, **changes: Any) -> CAMRL:
     """A simulator that costs next to nothing leaves our own overhead most visible."""
     tasks = {f"{gravity:.3f}": partial(make_pendulum, gravity) for gravity in np.linspace(6, 12, n_tasks)}
-    settings = suite_defaults("camrl", TaskSet("MT10")) | {"learning_starts": WARM_UP}
+    settings = suite_settings("MT10") | _TRANSFER | {"learning_starts": WARM_UP}
     return CAMRL(tasks, seed=0, device="cpu", **settings | changes)
 
 

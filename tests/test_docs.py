@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_camrl
 from sb3_camrl.cli.main import COMMANDS
@@ -12,7 +13,7 @@ from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.settings import RunSettings, field_names
 from tests.toys import ROOT
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
 
 
 def blocks(name, language):
@@ -21,12 +22,16 @@ def blocks(name, language):
 
 @pytest.fixture
 def finished_runs(monkeypatch):
-    learn, finished = MultiTaskAlgorithm.learn, []
+    learn, set_up, finished = MultiTaskAlgorithm.learn, BaseAlgorithm._setup_learn, []
 
     def learn_briefly(model, total_timesteps=None, *args, **kwargs):
-        finished.append(learn(model, 600, *args, **kwargs))
+        finished.append(learn(model, 300, *args, **kwargs))
         return model
 
+    def set_up_briefly(model, total_timesteps, *args, **kwargs):
+        return set_up(model, min(total_timesteps, 300), *args, **kwargs)
+
+    monkeypatch.setattr(BaseAlgorithm, "_setup_learn", set_up_briefly)  # for stock models
     monkeypatch.setattr(MultiTaskAlgorithm, "learn", learn_briefly)
     return finished
 

@@ -50,7 +50,7 @@ def test_train_resume_and_enjoy(algo, capsys):
     zoo.train(["--algo", algo, "-n", "600", "--eval-freq", "-1", "-i", str(run / "PendulumFamily-v0.zip"), *quick])
     resumed = cls.load(f"logs/{algo}/PendulumFamily-v0_2/PendulumFamily-v0.zip")
     assert (resumed.num_timesteps, inner(resumed)._n_updates) == (600, 2 + 1 if algo == "mtppo" else 18 + 8)
-    assert ("Loading replay buffer" in capsys.readouterr().out) == (algo != "mtppo")
+    assert "Loading replay buffer" in capsys.readouterr().out
 
     zoo.enjoy(
         ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "400", "--exp-id", "1", "--load-best"]
@@ -70,7 +70,7 @@ def test_the_zoo_and_python_give_the_same_run():
         ("camrl", "pull_strength"),
         ("independent", "tau"),
         ("mtsac", "tau"),
-        ("mtppo", "clip_range"),
+        ("mtppo", "gae_lambda"),
         ("distral", "c_kl"),
         ("pcgrad", "tau"),
         ("softmodule", "tau"),
@@ -117,7 +117,7 @@ def test_the_launchers_run_mt10():
         command = [sys.executable, ROOT / "zoo" / script, "--algo", "camrl", "--env", "MT10-v0", *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    assert "reach-v3" in launch("train.py", "-n", "2000")
+    assert "reach-v3" in launch("train.py", "-n", "3000")
     assert "Success rate" in launch("enjoy.py", "--no-render", "-n", "400")
 
 

@@ -13,7 +13,7 @@ _SUFFIX = ".pkl"
 FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
 
-def _arrays(buffer: Any) -> dict[str, np.ndarray]:
+def buffer_arrays(buffer: Any) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
     for field in (*FIELDS, "tasks", "priorities"):  # no buffer has all of them
         stored = getattr(buffer, field, {})
@@ -27,7 +27,7 @@ def replay_state(models: dict[str, Any]) -> list[dict[str, Any]]:
     """Views of each buffer's filled rows, and of one more, which optimize_memory_usage has already written."""
     return [
         {"task": name, "position": buffer.pos, "full": buffer.full}
-        | {"arrays": {field: array[: buffer.size() + 1] for field, array in _arrays(buffer).items()}}
+        | {"arrays": {field: array[: buffer.size() + 1] for field, array in buffer_arrays(buffer).items()}}
         | ({"extra": buffer.extra_state()} if hasattr(buffer, "extra_state") else {})
         for name, model in models.items()
         if (buffer := getattr(model, "replay_buffer", None)) is not None
@@ -43,11 +43,11 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
         raise ValueError(f"{source} holds no replay buffers for this model's tasks, {list(models)}.")
     for entry, model in zip(stored, models.values(), strict=True):
         allocate_replay(model)
-        if not _fits(entry, _arrays(model.replay_buffer)):
+        if not _fits(entry, buffer_arrays(model.replay_buffer)):
             raise ValueError(f"{source}: task {entry['task']!r} had another buffer_size, envs_per_task or space.")
     for entry, model in zip(stored, models.values(), strict=True):
         buffer = model.replay_buffer
-        for field, array in _arrays(buffer).items():
+        for field, array in buffer_arrays(buffer).items():
             saved = entry["arrays"].pop(field)  # so that memory holds only one copy at a time
             array[: len(saved)] = saved
         buffer.pos, buffer.full = entry["position"], entry["full"]

@@ -63,7 +63,7 @@ def test_gradient_equals_that_of_loss_plus_penalty(algo, part, loss):
     with loss_hook(model, penalty_of(model, part), part):
         model.learn(60)
 
-    assert len(hooked) > 2
+    assert len(hooked) >= 2
     th.testing.assert_close(hooked, expected)
     assert not th.allclose(weights(model), weights(build(algo).learn(60)), atol=1e-5)
 

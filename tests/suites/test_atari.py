@@ -22,8 +22,8 @@ def test_frames_are_sb3s_and_scores_are_the_games_own():
 
 
 def test_a_list_of_games_is_saved_by_name_and_stores_each_frame_once():
-    model = CAMRL(atari_suite(["Venture", "Pong", "Krull"]), buffer_size=100).learn(60)
-    assert [buffer.frames.count for buffer in model.replay_buffer.values()] == [21] * 3
+    model = CAMRL(atari_suite(["Venture", "Pong", "Krull"]), buffer_size=100).learn(48)
+    assert [buffer.frames.count for buffer in model.replay_buffer.values()] == [16 + 1] * 3
     model.save("model")
     assert CAMRL.load("model").get_env().num_envs == 3
 

@@ -1,5 +1,6 @@
 """The figures of docs/results.md."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ from sb3_camrl import TaskSet
 
 LINES = {"camrl": ("CAMRL", "#0072b2"), "uniform": ("Uniform pull", "#e69f00"), "independent": ("Independent", "#666")}
 PANELS = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C")]
-PANELS += [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "Hills")]
+PANELS += [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "MiniGrid9", "Hills")]
 
 
 def learning_curves(results: Results) -> Figure:
-    figure = Figure((12, 5.6), layout="constrained")
-    for axes, (suite, learner) in zip(figure.subplots(2, 4).flat, PANELS, strict=True):
+    panels = [(suite, learner) for suite, learner in PANELS if of(results, suite, "camrl" + learner)]
+    figure = Figure((12, 3 * math.ceil(len(panels) / 4)), layout="constrained")
+    for place, (suite, learner) in enumerate(panels, start=1):
+        axes = figure.add_subplot(math.ceil(len(panels) / 4), 4, place)
         for variant, (label, colour) in LINES.items():
             if runs := of(results, suite, variant + learner):
                 values = curves(results, suite, variant + learner)
@@ -45,5 +48,6 @@ def transfer_maps(results: Results) -> Figure:
 
 
 def draw_figures(results: Results, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
     learning_curves(results).savefig(folder / "curves.png", dpi=80)
     transfer_maps(results).savefig(folder / "transfer.png", dpi=80)

@@ -1,6 +1,7 @@
 """The tables of docs/results.md, as Markdown."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from experiments import ABLATIONS, EXPERIMENTS, MINIGRID, Result, Run
@@ -37,12 +38,17 @@ def _digits(*values: float) -> str:
 def spread(values: Iterable[float]) -> str:
     values = list(values)
     form = _digits(*values)
+    if len(values) == 1:
+        return f"{values[0]:{form}}"
     return f"{np.mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def difference(ours: Iterable[float], theirs: Iterable[float]) -> str:
     """With Welch's 95% interval."""
-    low, high = ttest_ind(list(ours), list(theirs), equal_var=False).confidence_interval()
+    ours, theirs = list(ours), list(theirs)
+    if min(len(ours), len(theirs)) < 2:
+        return ""
+    low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     form = "+" + _digits(low, high)
     return f"{(low + high) / 2:{form}} [{low:{form}}, {high:{form}}]"
 
@@ -52,6 +58,8 @@ def against_independent(results: Results) -> Iterator[list]:
     rows = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C")]
     for suite, learner in rows + [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "Hills")]:
         ours, theirs = (finals(results, suite, variant + learner) for variant in ("camrl", "independent"))
+        if not ours or not theirs:
+            continue
         steps = next(iter(of(results, suite, "camrl" + learner))).steps
         seeds = len(ours) if len(ours) == len(theirs) else f"{len(ours)} and {len(theirs)}"
         yield [suite + learner, f"{steps:,}", seeds, spread(ours), spread(theirs), difference(ours, theirs)]
@@ -64,13 +72,6 @@ def pendulum(results: Results) -> Iterator[list]:
             if steps := [steps_to_reach(PENDULUM_GOAL, *each) for each in of(results, suite, variant).items()]:
                 areas = curves(results, suite, variant).mean(axis=1)
                 yield [suite, variant, len(steps), f"{np.median(steps):,.0f}", np.isfinite(steps).sum(), spread(areas)]
-
-
-def mt10(results: Results) -> Iterator[list]:
-    yield ["Task", "`CAMRL`, by seed", "`Independent`, by seed"]
-    for task, name in enumerate(TaskSet("MT10").names):
-        runs = (of(results, "MT10", variant).values() for variant in ("camrl", "independent"))
-        yield [name, *(", ".join(f"{result.scores[task]:.2f}" for result in each) for each in runs)]
 
 
 def against_uniform(results: Results) -> Iterator[list]:
@@ -115,16 +116,27 @@ def baselines(results: Results) -> Iterator[list]:
         yield [suite, variant, f"{steps:,}", len(last), spread(first), spread(last)]
 
 
+def by_task(suite: str, results: Results) -> Iterator[list]:
+    columns = {variant: of(results, suite, variant) for variant in ("camrl", "independent", "random")}
+    scores = {variant: np.array([each.scores for each in runs.values()]) for variant, runs in columns.items() if runs}
+    yield [suite, *(f"{variant}, n = {len(each)}" for variant, each in scores.items())]
+    for task, name in enumerate(TaskSet(suite).names):
+        yield [name, *(spread(each[:, task]) for each in scores.values())]
+    if suite != "Atari10":  # games' scores have no common scale
+        yield ["**mean**", *(spread(each.mean(axis=1)) for each in scores.values())]
+
+
 def print_table(rows: Iterable[list]) -> None:
     header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
     print("", header, "|---" * header.count(" |") + "|", *body, sep="\n")
 
 
-# Each table, and the experiments that it needs.
+# Each table, and the experiments that must be complete for it. The others say how many seeds they have.
 TABLES = {
-    against_independent: ["minigrid", "a2c", "pendulum", "mt10", "hills"],
-    pendulum: ["pendulum"],
-    mt10: ["mt10"],
+    against_independent: [],
+    pendulum: [],
+    partial(by_task, "MT10"): [],
+    **{partial(by_task, suite): [suite.lower()] for suite in ("MiniGrid9", "MT50", "Atari10")},
     against_uniform: ["minigrid", "uniform"],
     ablations: ["minigrid", "uniform", "ablations"],
     newcomer: ["newcomer"],

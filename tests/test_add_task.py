@@ -40,6 +40,8 @@ def test_the_newcomer_starts_from_the_best_and_the_others_keep_what_they_have(al
 def test_replay_and_settings_carry_over(cls, settings):
     model = small("SAC", cls=cls, **settings).learn(300)
     model.add_task("smaller", partial(Aim, size=1))
+    model.save_replay_buffer("replay")
+    model.load_replay_buffer("replay")
     model.learn(200, reset_num_timesteps=False).save("model")
     assert [buffer.pos for buffer in model.replay_buffer.values()] == [150, 150, 150, 50]
     assert cls.load("model").predict(np.zeros(1), task="smaller")[0].shape == (1,)

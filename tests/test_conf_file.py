@@ -62,12 +62,21 @@ def test_or_a_message_that_names_the_cause(content, message):
         train(content.encode())
 
 
+def test_default_stands_in_for_a_missing_entry():
+    assert (
+        train(
+            CLEAN.replace("Family", "Conflict").encode().replace(b"steps: 1\n", b"steps: 6\n  n_envs: 6\n")
+        ).num_timesteps
+        == 6
+    )
+
+
 @pytest.mark.parametrize("route", ["yaml", "flags"])
 def test_a_choice_of_tasks_reaches_the_evaluation_env(route):
     tasks = ["door-open-v3", "reach-v3", "push-v3"]
     entry = f"{{policy: MlpPolicy, n_timesteps: 6, n_envs: 3, env_kwargs: {{tasks: {tasks}, rewards: v1}}}}"
     Path("mine.yml").write_text(f"MetaWorld-v0: {entry}")
-    choice = ["-conf", "mine.yml"] if route == "yaml" else ["--env-kwargs", f"tasks:{tasks}", "rewards:'v1'"]
+    choice = ["--conf", "mine.yml"] if route == "yaml" else ["--env-kwargs", f"tasks:{tasks}", "rewards:'v1'"]
     zoo.train(["--env", "MetaWorld-v0", "-n", "6", "--eval-freq", "6", "--eval-episodes", "1", *choice])
     assert CAMRL.load("logs/camrl/MetaWorld-v0_1/best_model").task_names == tasks
     assert np.load("logs/camrl/MetaWorld-v0_1/evaluations.npz")["results"].max() < 0  # v2's are never negative

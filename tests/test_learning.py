@@ -34,6 +34,7 @@ def test_tasks_that_look_alike_and_need_opposite_actions_are_all_learned(algo, c
 def test_every_other_learner_learns_them_too(algo):
     exploration = {"action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.3))}
     exploration = exploration if algo in ("TD3", "DDPG") else {"ent_coef": 0.02}
+    exploration |= {"policy_delay": 1} if algo == "CrossQ" else {}
     fast = {
         "train_freq": 1,
         "batch_size": 64,

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_camrl import CAMRL, PCGrad
@@ -68,6 +69,46 @@ def test_a_shared_policy_runs_a_custom_extractor_on_the_state():
     model = small("PPO", cls=PCGrad, policy_kwargs={"features_extractor_class": Doubling})
     before = model.policy.features_extractor.extractor.layer.weight.clone()
     assert not th.equal(model.learn(60).policy.features_extractor.extractor.layer.weight, before)
+
+
+def test_batch_normalisation_survives_probes_and_is_refused_by_pcgrad():
+    class Normalising(Doubling):
+        def __init__(self, space):
+            super().__init__(space)
+            self.layer = th.nn.Sequential(self.layer, th.nn.BatchNorm1d(4))
+
+    settings = {"policy_kwargs": {"features_extractor_class": Normalising}}
+    assert small("PPO", probe_share=0.5, **settings).learn(300)._probes.probe_steps > 50
+    with pytest.raises(ValueError, match="LayerNorm"):
+        small("PPO", cls=PCGrad, **settings)
+
+
+def test_multi_discrete_actions_keep_their_start():
+    actions = spaces.MultiDiscrete([3, 3], start=[-1, 5])
+    model = small("A2C", {"a": partial(Noise, spaces.Discrete(2), actions)}).learn(30)  # Noise checks every action
+    assert actions.contains(model.predict(0)[0])
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "settings", "message"),
+    [
+        (spaces.Box(0, 255, (32, 32, 3), np.uint8), None, {}, "'arm' has an image.*36 pixels"),
+        (spaces.Dict(a=spaces.Discrete(2)), None, {"n_steps": 3}, "'arm' has Dict.*n_steps=1"),
+        (spaces.Discrete(2), spaces.Box(0, np.float32([0, 1])), {}, "'arm' has an action whose two bounds"),
+        (spaces.Discrete(2), spaces.MultiDiscrete([[2, 2]]), {}, "'arm' has actions.*flatten"),
+        (spaces.Discrete(2), None, {"action_noise": NormalActionNoise(np.zeros(3), np.ones(3))}, "widest task has 2"),
+    ],
+)
+def test_what_sb3_would_trip_over_is_refused_with_advice(observations, actions, settings, message):
+    with pytest.raises(ValueError, match=message):
+        CAMRL({"arm": partial(Noise, observations, actions)}, **settings)
+
+
+def test_a_function_that_hands_out_one_env_does_not_get_it_closed():
+    env = Aim()
+    env.close = lambda: pytest.fail("closed")
+    small("A2C", {"robot": lambda: env}).learn(10)
+    assert env.steps_taken == 10
 
 
 def test_different_multi_discrete_actions_are_refused_with_advice():

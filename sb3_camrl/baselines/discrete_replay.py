@@ -124,7 +124,12 @@ class DiscreteReplayBuffer(ReplayBuffer):
     def extra_state(self) -> dict[str, Any]:
         """What a replay file needs besides the rows."""
         frames = None if self.frames is None else self.frames.state()
-        return {"n_usable": self.n_usable, "highest_priority": self.highest_priority, "frames": frames}
+        return {
+            "buffer_size": self.buffer_size,
+            "n_usable": self.n_usable,
+            "highest_priority": self.highest_priority,
+            "frames": frames,
+        }
 
     def restore_extra(self, state: dict[str, Any]) -> None:
         self.n_usable, self.highest_priority = state["n_usable"], state["highest_priority"]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import SAC
+from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_camrl import policies
 from sb3_camrl.baselines.actor_critic_update import ActorCriticUpdate
@@ -14,6 +15,7 @@ from sb3_camrl.baselines.replay import SharedReplayBuffer
 from sb3_camrl.baselines.sac_update import SacUpdate, give_each_task_a_temperature
 from sb3_camrl.baselines.update import SharedUpdate
 from sb3_camrl.learners.algorithms import ALGORITHMS
+from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.lockstep import LockstepAlgorithm
 from sb3_camrl.learners.models import LearnerSpec
 from sb3_camrl.multitask.checks import check_choice, check_positive
@@ -64,6 +66,7 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
         self._own = {name: settings.pop(name, default) for name, default in defaults.items()}
         policy = self._policy_class(settings.pop("policy", None), algo_class is SAC)
         self._spec = LearnerSpec.checked(algo_class, policy, settings, [*self._setting_names(), *defaults])
+        check_fit(self._spec, self._bench, shared=True)
         if unsupported := [name for name in _NOT_IMPLEMENTED if settings.get(name)]:
             raise ValueError(f"{type(self).__name__} does not implement {unsupported[0]}.")
         if self._own.get("max_grad_norm") is not None:
@@ -119,6 +122,8 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
         self.policy = self.model.policy
         if self.policy.own_settings["project_gradients"] and hasattr(self.policy, "distilled_outputs"):
             raise ValueError("PCGrad needs a shared network, and in DistralPolicy each task has its own.")
+        if self.policy.own_settings["project_gradients"] and get_parameters_by_name(self.policy, ["running_"]):
+            raise ValueError("PCGrad cannot split batch normalisation by task. Use LayerNorm in the feature extractor.")
         if self._spec.algo_class is SAC:
             self.model.buffer_size *= n_tasks
             self.model.n_steps = self._spec.kwargs.get("n_steps", 1)

@@ -1,12 +1,15 @@
 """One env's entry from a zoo YAML as people type it."""
 
+import difflib
 import re
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import yaml
 
 from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.suites import SUITES
 
 _COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_starts", "n_steps", "n_epochs"}
 _COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps"}
@@ -26,8 +29,8 @@ def same_id(first: object, second: str) -> bool:
     return str(first).lower().removesuffix("-v0") == second.lower().removesuffix("-v0")
 
 
-def read_entry(path: Path, env_id: str, may_default: bool) -> dict[str, Any]:
-    """:param may_default: Whether the entry "default" can stand in"""
+def read_entry(path: Path, env_id: str) -> dict[str, Any]:
+    """The entry "default" stands in for a missing one, but not for one that looks misspelt."""
     try:
         with path.open("rb") as file:  # from bytes, PyYAML itself reads byte-order marks and UTF-16
             entries = yaml.load(file, _Loader)
@@ -38,8 +41,10 @@ def read_entry(path: Path, env_id: str, may_default: bool) -> dict[str, Any]:
     matches = [env_id] if env_id in entries else [key for key in entries if same_id(key, env_id)]
     if len(matches) > 1:
         raise ValueError(f"{path} has several entries for {env_id}: {matches}. Keep one.")
-    if not matches and not (may_default and "default" in entries):
-        raise ValueError(f"{path} has no entry for {env_id}.{nearest(env_id, map(str, entries))}")
+    unknown = [key for key in map(str, entries) if not any(same_id(key, known) for known in gym.registry)]
+    misspelt = difflib.get_close_matches(env_id, unknown, n=1, cutoff=0.85) if env_id in SUITES else []
+    if not matches and (misspelt or "default" not in entries):
+        raise ValueError(f"{path} has no entry for {env_id}.{nearest(env_id, misspelt or unknown)}")
     entry = entries[matches[0] if matches else "default"]
     if not isinstance(entry, dict):
         raise ValueError(f"{path}: the entry for {env_id} must hold its settings, indented beneath it, not {entry!r}.")

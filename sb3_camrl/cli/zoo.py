@@ -5,9 +5,11 @@ import math
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import quote
 
 import gymnasium as gym
@@ -25,6 +27,7 @@ from sb3_camrl import (
     TaskSet,
 )
 from sb3_camrl.cli.conf_file import read_entry, same_id
+from sb3_camrl.cli.resuming import resuming, with_stored_envs
 from sb3_camrl.cli.search_spaces import suggest
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.defaults import hyperparams_file
@@ -47,16 +50,19 @@ def train(arguments: list[str]) -> None:
         own.print_help()
     known = _peek(arguments)
     defaults, algorithms = ["--algo", known.algo], dict(ALGORITHMS)
+    entry = _entry(known) if known.algo in ALGORITHMS else None
     if checkpoints.checkpoint_freq is not None or checkpoints.checkpoint_dir is not None:
         check_choice("With checkpoints, --algo", known.algo, ALGORITHMS)
         run_name = f"{quote(known.env, safe='')}_{known.seed}"
         folder = checkpoints.checkpoint_dir or Path(known.log_folder, known.algo, "checkpoints", run_name)
         frequency = {} if checkpoints.checkpoint_freq is None else {"save_freq": checkpoints.checkpoint_freq}
-        algorithms[known.algo] = _resuming(ALGORITHMS[known.algo], ResumeCallback(folder, verbose=1, **frequency))
+        resume, packaged = ResumeCallback(folder, verbose=1, **frequency), known.conf_file is None
+        algorithms[known.algo] = resuming(ALGORITHMS[known.algo], resume, list(known.hyperparams) if packaged else None)
+        if entry is not None and packaged:
+            entry = with_stored_envs(entry, resume, known.algo)
     with tempfile.TemporaryDirectory() as scratch:
-        overrides, entry = ["--env", known.env], None
+        overrides = ["--env", known.env]
         if known.algo in ALGORITHMS:
-            entry = _entry(known)
             if entry is not None:
                 conf_file = Path(scratch, f"{known.algo}.yml")
                 conf_file.write_text(yaml.safe_dump({known.env: entry}, sort_keys=False))
@@ -88,7 +94,7 @@ def _evaluation_flags(known: argparse.Namespace, entry: dict[str, Any] | None) -
 
 def _peek(arguments: list[str]) -> argparse.Namespace:
     """Those of the zoo's flags that our defaults depend on."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--algo", default=CAMRL.zoo_name)
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--seed", type=int, default=-1)
@@ -109,15 +115,6 @@ def _register_search_space(algo: str, learner: Any) -> None:
     search.HYPERPARAMS_CONVERTER[algo] = dict
 
 
-def _resuming(algorithm: Any, resume: ResumeCallback) -> Any:
-    """The zoo has no flag that adds a callback, so the class that it is given adds ours."""
-
-    def learn(model: Any, total_timesteps: int, callback: list[Any] | None = None, **kwargs: Any) -> Any:
-        return algorithm.learn(model, total_timesteps, [resume, *(callback or [])], **kwargs)
-
-    return type(algorithm.__name__, (algorithm,), {"learn": learn})
-
-
 def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
     """The settings to hand to the zoo, or None for a Python file, which it reads itself.
 
@@ -127,10 +124,8 @@ def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
         return None
     path = hyperparams_file(known.algo) if known.conf_file is None else Path(known.conf_file)
     print(f"Reading the settings of {known.env} from {path}")
-    if known.conf_file is not None:
-        return read_entry(path, known.env, may_default=known.env not in SUITES)
-    entry = read_entry(path, known.env, may_default=True)
-    if known.env not in SUITES:
+    entry = read_entry(path, known.env)
+    if known.conf_file is not None or known.env not in SUITES:
         return entry
     task_set = _task_set(known, entry)
     ALGORITHMS[known.algo]._learner_class((entry | known.hyperparams).get("algo"), task_set.action_space)
@@ -147,8 +142,11 @@ def _run(script: str, arguments: list[str], algorithms: dict[str, Any]) -> None:
     """The zoo reads ``sys.argv``, where a later flag overrides an earlier one."""
     import_extra("rl_zoo3", "zoo").ALGOS.update(algorithms)
     main: Callable[[], None] = getattr(import_extra(f"rl_zoo3.{script}", "zoo"), script)
-    original, sys.argv = sys.argv, [sys.argv[0], *arguments]
-    try:
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(sys, "argv", [sys.argv[0], *arguments]))
+        if _peek(arguments).env in ("Atari10-v0", "Atari-v0"):
+            # A greedy policy can idle for ever. The zoo samples on Atari, but would then also wrap our env, and
+            # taking it for MiniGrid has only the first effect.
+            manager = import_extra("rl_zoo3.exp_manager", "zoo").ExperimentManager
+            stack.enter_context(patch.object(manager, "is_minigrid", staticmethod(lambda _: True)))
         main()
-    finally:
-        sys.argv = original

@@ -16,7 +16,7 @@ from sb3_camrl.multitask.task_set import TaskSet
 def audition(
     task_set: TaskSet, act: Callable[[int, Observation], np.ndarray], n_episodes: int, seed: int, time_limit: int | None
 ) -> tuple[list[float], int]:
-    """Each earlier task's mean return on the set's last one, over the same episodes, and the steps that this took.
+    """Each earlier task's mean return on the set's last one, from the same seed, and the steps that this took.
 
     :param act: From the playing task and an observation to an action, both in the common spaces
     """
@@ -31,7 +31,8 @@ def audition(
 
     with private_randomness(seed), closing(task_set.make_task(newcomer)) as env:
         for _ in players:
-            episodes = [play_episode(newcomer, env, own_action, seed + each, time_limit) for each in range(n_episodes)]
+            seeds = [seed] + [None] * (n_episodes - 1)  # a family starts again from its first member at every seed
+            episodes = [play_episode(newcomer, env, own_action, each, time_limit) for each in seeds]
             returns.append(float(np.mean([total_reward for total_reward, _ in episodes])))
     if not all(map(math.isfinite, returns)):
         raise TaskFault(f"Task {newcomer!r} gave a non-finite reward, and has not been added.")

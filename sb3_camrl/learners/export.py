@@ -1,6 +1,7 @@
 """One task's model as a stock SB3 model on that task's own spaces."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,10 @@ def standalone_model(
     parts = own_observations.values() if isinstance(own_observations, spaces.Dict) else [own_observations]
     if any(isinstance(part, spaces.Tuple) or np.any(getattr(part, "start", 0)) for part in [*parts, own_actions]):
         raise ValueError(f"Task {task!r} cannot be exported: SB3 takes neither Tuple spaces nor a start other than 0.")
+    if any(isinstance(part, spaces.Box) and not part.shape for part in parts):
+        raise ValueError(f"Task {task!r} cannot be exported: SB3 takes no Box of shape (). Give it the shape (1,).")
+    if own_actions.shape != model.action_space.shape and spec.kwargs.get("action_noise"):  # it has the common width
+        spec = replace(spec, kwargs=spec.kwargs | {"action_noise": None})
     with private_randomness(0):
         exported = spec.build(own_observations, own_actions, model.n_envs, None, model.device)
     exported.num_timesteps = model.num_timesteps

@@ -80,7 +80,8 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
             if not keep_going:
                 return False
         callback.on_rollout_end()
-        gradient_steps = first.gradient_steps if first.gradient_steps >= 0 else self.steps_per_round * first.n_envs
+        steps_per_task = self.steps_per_round * self.algorithm._run.envs_per_task
+        gradient_steps = first.gradient_steps if first.gradient_steps >= 0 else steps_per_task
         if first.num_timesteps > first.learning_starts and gradient_steps > 0:
             engine.update_from_replay(gradient_steps)
         return True

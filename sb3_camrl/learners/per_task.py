@@ -11,8 +11,9 @@ import torch as th
 
 from sb3_camrl.learners.engine import PerTaskEngine, PullMode
 from sb3_camrl.learners.export import standalone_model
+from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.lockstep import LockstepAlgorithm
-from sb3_camrl.learners.models import LearnerSpec
+from sb3_camrl.learners.models import LearnerSpec, allocate_replay
 from sb3_camrl.learners.selection import EngineChoice, choose_engine
 from sb3_camrl.multitask.archive import File, atomic_writer
 from sb3_camrl.multitask.checks import check_choice, check_flag
@@ -42,6 +43,7 @@ class PerTaskAlgorithm(LockstepAlgorithm[PerTaskEngine]):
         algo_class = self._learner_class(settings.get("algo"), self.action_space)
         kwargs = {name: value for name, value in settings.items() if name not in _OWN_SETTINGS}
         self._spec = LearnerSpec.checked(algo_class, settings.get("policy"), kwargs, self._setting_names())
+        check_fit(self._spec, self._bench, shared=False)
 
     def _settings(self) -> dict[str, Any]:
         return {"engine": self._engine_choice, "shared_init": self._shared_init} | self._spec.settings()
@@ -97,6 +99,8 @@ class PerTaskAlgorithm(LockstepAlgorithm[PerTaskEngine]):
         models, scaler, probe_steps = self._learners.models, self._learners.reward_scaler, self._probes.probe_steps
         self._move_to(bench)
         self._adopt([*models, self._new_model(len(models))])
+        if getattr(models[0], "replay_buffer", None) is not None:
+            allocate_replay(self._learners.models[-1])
         self._learners.reward_scaler.restore(scaler.state_with_added_task(source))
         self._probes.probe_steps = probe_steps
 

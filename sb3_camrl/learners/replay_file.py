@@ -43,7 +43,11 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
         raise ValueError(f"{source} holds no replay buffers for this model's tasks, {list(models)}.")
     for entry, model in zip(stored, models.values(), strict=True):
         allocate_replay(model)
-        if not _fits(entry, buffer_arrays(model.replay_buffer)):
+        size = model.replay_buffer.buffer_size  # a ring of frames depends on it even before the buffer is full
+        if (
+            not _fits(entry, buffer_arrays(model.replay_buffer))
+            or entry.get("extra", {}).get("buffer_size", size) != size
+        ):
             raise ValueError(f"{source}: task {entry['task']!r} had another buffer_size, envs_per_task or space.")
     for entry, model in zip(stored, models.values(), strict=True):
         buffer = model.replay_buffer

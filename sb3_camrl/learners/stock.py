@@ -51,6 +51,7 @@ class StockEngine(PerTaskEngine, OffPolicyEngine, OnPolicyEngine):
         values = []
         for task in np.unique(tasks):
             model = self.models[task]
+            model.policy.set_training_mode(False)  # during a probe it has not acted since its update
             with th.no_grad():
                 values.append(
                     model.policy.predict_values(obs_as_tensor(select(observations, tasks == task), model.device))

@@ -1,9 +1,11 @@
 """The base of every multi-task algorithm: SB3's contract over a task set."""
 
 import time
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -66,16 +68,19 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         defaults = suite_defaults(self.zoo_name, self._bench.task_set) if use_suite else {}
         given = flatten_settings(settings)
         settings = self._adapt_defaults(defaults, given, self.action_space) | given
-        self._run = take_fields(RunSettings, settings | self._bench.env_settings(settings, training=_loaded is None))
-        self._curricula = Curricula()
+        self._given_settings, self._curricula = sorted(given), Curricula()
+        self._set_up(settings, loaded=_loaded is not None)
+
+    def _set_up(self, settings: dict[str, Any], loaded: bool) -> None:
+        self._run = take_fields(RunSettings, settings | self._bench.env_settings(settings, training=not loaded))
         self._configure({key: value for key, value in settings.items() if not hasattr(self._run, key)})
-        if _loaded is None:  # a loaded model may only be wanted for predicting
+        if not loaded:  # a loaded model may only be wanted for predicting
             self._check_memory()
         self.n_envs = self._run.envs_per_task * len(self.task_names)
         self._normalizer = ObservationNormalizer(self._bench.network_space, self._run.normalize_obs)
         self._episodes = EpisodeLog(self.task_names, self._run.stats_window_size)
-        self.set_random_seed(seed)
-        if _loaded is None or (_loaded.given_env is not None and self._run.simulator == "official"):
+        self.set_random_seed(self.seed)
+        if not loaded or (self._bench.given_env is not None and self._run.simulator == "official"):
             self._attach_env()
         self._setup_model()
 
@@ -284,6 +289,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """What a run needs, beyond a saved model, to go on as if it had never stopped."""
         assert self.env is not None
         return {
+            "given_settings": self._given_settings,
             "random": resuming.random_state(),
             "env_episodes": resuming.episode_records(self.env),
             "observations": self._last_obs,
@@ -297,8 +303,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _resume(self, path: File, saved: saving.SavedModel) -> bool:
         """Become the checkpoint, just after ``learn`` has reset the env. False if episodes had to restart."""
+        self._keep_stored_defaults(path, saved)
         assert self.env is not None
-        saving.check_same_run(path, saved, self._saved({}), _FREE_ON_RESUME)
         state = saved.state["resume"]
         self.set_parameters(saved.parameters)
         self._restore(saved.state)
@@ -317,11 +323,23 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         resuming.restore_random_state(state["random"])
         return exact
 
+    def _keep_stored_defaults(self, path: File, saved: saving.SavedModel) -> None:
+        """A run goes on under the defaults that it began with."""
+        current, saved = self._saved({}), replace(saved, settings=self._change_settings(saved.settings, {}))
+        chosen = {*self._given_settings, *saved.state.get("resume", {}).get("given_settings", ())}
+        if changed := saving.changed_defaults(path, saved, current, chosen, _FREE_ON_RESUME):
+            kept = {name: saved.settings[name] for name in changed}
+            warnings.warn(f"{path} was begun under other defaults, and keeps them: {kept}.", stacklevel=2)
+            self._set_up(vars(self._run) | self._settings() | kept, loaded=False)
+            self._until_learn_ends.enter_context(self._containing_faults(new_episodes=True))
+            self._last_episode_starts = np.ones(self.n_envs, bool)
+
     def _saved(self, extra_state: dict[str, Any]) -> saving.SavedModel:
         common = {"seed": self.seed, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
         settings = common | vars(self._run) | self._settings()
+        rewards = getattr(self._bench.known_tasks, "_suite_arguments", {}).get("rewards")
         return saving.SavedModel(
-            self.zoo_name, self._bench, settings, self._state() | extra_state, self.get_parameters()
+            self.zoo_name, self._bench, settings, self._state() | extra_state, self.get_parameters(), rewards
         )
 
     def save(self, path: File) -> None:  # type: ignore[override]

@@ -65,9 +65,12 @@ class TaskSetEnv(gym.Env):
         self._first, self._stride = first, stride
         self._task = self._next_task = first % len(self._names)
 
-    def set_odds(self, odds: np.ndarray | None, family: int | None) -> None:
+    def set_odds(self, odds: np.ndarray, family: int | None) -> None:
         """From the next reset on, draw the task by these odds or, given a family's index, that task's member."""
         self._odds[family] = odds
+
+    def clear_odds(self) -> None:
+        self._odds = {}
 
     def wrapped_task_set(self) -> CloudpickleWrapper:
         """The task set, in a form that can leave a ``SubprocVecEnv`` worker even if it holds lambdas."""

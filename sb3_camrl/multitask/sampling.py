@@ -42,6 +42,9 @@ class Sampling(BaseCallback):
         if self.outdated:
             self.send_odds()
 
+    def _on_training_end(self) -> None:
+        self.training_env.env_method("clear_odds")
+
     def _on_step(self) -> bool:
         rewards, dones, infos = (self.locals[name] for name in ("rewards", "dones", "infos"))
         self.returns = rewards.astype(float) + (0 if self.returns is None else self.returns)
@@ -105,9 +108,6 @@ class SampleTasks(Sampling):
                 self.model._last_original_obs = normalized.get_original_obs()
         super()._on_training_start()
 
-    def _on_training_end(self) -> None:
-        self.training_env.env_method("set_odds", None, None)
-
 
 class Curricula:
     """A multi-task algorithm's samplers: that of its tasks, and one for each family among them."""
@@ -117,7 +117,7 @@ class Curricula:
         self._stored: dict[int | None, dict[str, Any]] = {}  # of families, until a loaded model gets its tasks
 
     def add(self, sampler: Sampler, family: int | None = None) -> None:
-        sampling = self.samplings[family] = Sampling()
+        sampling = self.samplings.setdefault(family, Sampling())
         sampling.sampler, sampling.family = sampler, family
 
     def begin(self, model: Any, task_set: TaskSet | None, new_episodes: bool) -> None:
@@ -126,6 +126,7 @@ class Curricula:
             if isinstance(source, TaskFamily) and index not in self.samplings:
                 self.add(source._make_sampler(), index)
         self._apply_stored()
+        tell_envs(model.env, "clear_odds")  # of a run on the same env that an exception ended
         for sampling in self.samplings.values():
             sampling.model, sampling.n_tasks = model, len(model.task_names)
             sampling.returns = None if new_episodes else sampling.returns

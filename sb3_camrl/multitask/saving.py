@@ -26,6 +26,7 @@ class SavedModel:
     settings: dict[str, Any]
     state: dict[str, Any]
     parameters: dict[str, Any]
+    rewards: str | None = None  # of a suite that has several versions, unless they are its default ones
 
 
 def write(file: File, model: SavedModel) -> None:
@@ -84,25 +85,41 @@ def read(
     if unpickle_tasks:
         bench = replace(bench, known_tasks=_stored_tasks(file, archive))
     settings = json_to_data(archive.blobs["settings.json"].decode(), custom_objects)
-    return SavedModel(algorithm, bench, settings, archive.state["training"], read_parameters(archive))
+    return SavedModel(
+        algorithm,
+        bench,
+        settings,
+        archive.state["training"],
+        read_parameters(archive),
+        archive.state.get("suite_arguments", {}).get("rewards"),
+    )
 
 
-def check_same_run(file: File, saved: SavedModel, current: SavedModel, free: set[str]) -> None:
-    """Refuse to resume from another run's checkpoint. Schedules and other objects cannot be compared."""
+def changed_defaults(file: File, saved: SavedModel, current: SavedModel, chosen: set[str], free: set[str]) -> list[str]:
+    """The settings that differ because an upgrade changed their defaults. Another run's checkpoint is refused.
+
+    Schedules and other objects cannot be compared.
+
+    :param chosen: The settings that the user gave, now or then
+    """
     if "resume" not in saved.state:
         raise ValueError(f"{file} is a saved model, not a checkpoint.")
     stored, given = (
-        {"tasks": model.bench.spaces.names}
+        {"tasks": model.bench.spaces.names, "rewards": model.rewards}
         | {name: getattr(value, "val", value) for name, value in model.settings.items()}  # SB3's ConstantSchedule
         for model in (saved, current)
     )
-    for name in sorted(stored.keys() & given.keys() - free):
-        if _as_json(stored[name]) != _as_json(given[name]):
+    changed = [
+        name for name in sorted(stored.keys() & given.keys() - free) if _as_json(stored[name]) != _as_json(given[name])
+    ]
+    for name in changed:
+        if name in chosen or name in ("tasks", "rewards"):
             raise ValueError(
                 f"{file} is from a run with {name}={stored[name]!r}, not {given[name]!r}. Give each run its own folder."
             )
     if (saved.bench.spaces, saved.bench.observation_space) != (current.bench.spaces, current.bench.observation_space):
         raise ValueError(f"{file} is from a run whose tasks had other spaces. Give each run its own folder.")
+    return changed
 
 
 def _as_json(value: Any) -> Any:

@@ -4,6 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -52,6 +53,16 @@ def make_env(task: str, source: TaskSource, render_mode: str | None = None) -> g
     return _copy_env(task, env) if id(env.unwrapped) in _in_use else env  # such as from ``lambda: env``
 
 
+def is_kept_by(source: TaskSource, env: gym.Env) -> bool:
+    """Whether the source is this env, or hands it out as ``lambda: env`` does. Then it must not be closed."""
+    kept: list[Any] = [source]
+    if inspect.isfunction(source):
+        with suppress(ValueError):  # a name in its closure may be unbound
+            names = inspect.getclosurevars(source)
+            kept = [*names.nonlocals.values(), *names.globals.values(), *(source.__defaults__ or ())]
+    return any(isinstance(each, gym.Env) and each.unwrapped is env.unwrapped for each in kept)
+
+
 def mark_in_use(env: gym.Env) -> None:
     _in_use[id(env.unwrapped)] = env.unwrapped
 
@@ -67,7 +78,7 @@ def _copy_env(task: str, env: gym.Env) -> gym.Env:
         return copy.deepcopy(env)
     except Exception as error:
         raise ValueError(
-            f"Task {task!r} is an env that cannot be copied ({error}). Pass a function that makes it instead."
+            f"Task {task!r} is an env that cannot be copied ({error}). Pass a function that makes a new one."
         ) from error
 
 

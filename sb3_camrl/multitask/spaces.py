@@ -85,6 +85,8 @@ class TaskSpaces:
         own, common = self.own_actions[task], self.action
         if isinstance(own, spaces.Discrete):
             return action % own.n + own.start
+        if isinstance(own, spaces.MultiDiscrete):
+            return action + own.start  # SB3 counts from 0, whatever the space says
         if not self.rescales_actions:
             return action
         assert isinstance(own, spaces.Box) and isinstance(common, spaces.Box)
@@ -112,6 +114,8 @@ def _common_action(by_task: dict[str, spaces.Space]) -> spaces.Space:
             raise ValueError(f"Task {task!r} has actions {space}, which SB3 cannot learn. Wrap it to flatten them.")
         if isinstance(space, spaces.Box) and not space.is_bounded():
             raise ValueError(f"Task {task!r} has unbounded actions. Give its action space finite bounds.")
+        if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary) and len(space.shape) != 1:
+            raise ValueError(f"Task {task!r} has actions {space}, of more than one axis. Wrap it to flatten them.")
     one_of_each_kind = {type(space): task for task, space in reversed(by_task.items())}
     if len(one_of_each_kind) > 1:
         kinds = {task: f"{kind.__name__} actions" for kind, task in one_of_each_kind.items()}

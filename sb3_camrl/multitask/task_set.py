@@ -106,7 +106,7 @@ class TaskSet:
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
             observations[name], actions[name] = env.observation_space, env.action_space
-            if env is not source:
+            if not sources.is_kept_by(source, env):
                 env.close()
         return TaskSpaces.unify(observations, actions)
 

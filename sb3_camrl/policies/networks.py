@@ -87,14 +87,18 @@ class MultiHeadMlp(TaskNetwork):
 
 
 class YolorMlp(TaskNetwork):
-    """y = m_t * head(x + a_t), where x is a shared trunk's output and the vectors a and m are learned per task."""
+    """y = m_t * head(x + a_t), where x is a shared trunk's output and the vectors a and m are learned per task.
+
+    The head begins with the last hidden layer. Through a linear one, a_t could only add a constant.
+    """
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.trunk, self.head = sizes.trunk(), nn.Linear(sizes.last_hidden, sizes.output)
-        self.shifts = nn.Parameter(th.normal(0, 0.02, (sizes.n_tasks, sizes.last_hidden)))
+        layers, n_shifted = sizes.trunk(), [sizes.state, *sizes.hidden[:-1]][-1]
+        self.trunk, self.neck, self.head = layers[:-2], layers[-2:], nn.Linear(sizes.last_hidden, sizes.output)
+        self.shifts = nn.Parameter(th.normal(0, 0.02, (sizes.n_tasks, n_shifted)))
         self.scales = nn.Parameter(th.normal(1, 0.02, (sizes.n_tasks, sizes.output)))
 
     def forward(self, features: th.Tensor) -> th.Tensor:
         one_hot, state = self.split(features)
-        return (one_hot @ self.scales) * self.head(self.trunk(state) + one_hot @ self.shifts)
+        return (one_hot @ self.scales) * self.head(self.neck(self.trunk(state) + one_hot @ self.shifts))

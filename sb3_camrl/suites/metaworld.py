@@ -67,7 +67,7 @@ def _suite(suite: str, names: list[str], rewards: str, render_mode: str | None, 
     check_choice("rewards", rewards, ["v1", "v2"])
     tasks = {name: partial(MetaWorldTask, name, rewards) for name in names}
     pooled = [_PooledMetaWorldTask(name) for name in names] if rewards == "v2" else None  # envpool has only those
-    return suite_env(suite, tasks, render_mode, pooled, arguments | {"rewards": rewards})
+    return suite_env(suite, tasks, render_mode, pooled, arguments | ({} if rewards == "v2" else {"rewards": rewards}))
 
 
 def _benchmark(benchmark: str, render_mode: str | None = None, rewards: str = "v2") -> gym.Env:

@@ -68,6 +68,16 @@ def test_ppo_and_a2c(algo, settings, actions):
     assert ours.model._n_updates == stock.model._n_updates
 
 
+def test_one_tasks_advantages_can_grow_without_drowning_the_others():
+    plain, inflated = (small("PPO", cls=MultiTaskPPO, learning_rate=3e-3).learn(60) for _ in range(2))
+    inflated.model.rollout_buffer.advantages[:20] *= 1000  # flattened by env, so these are the first task's
+    before = weights(plain)
+    for model in (plain, inflated):
+        np.random.seed(0)
+        update_of(model).update_from_rollout(None)
+    assert_same_step(inflated, plain, before)
+
+
 def test_advantages_are_normalised_within_each_task():
     tasks, advantages = th.tensor([0, 1, 0, 1, 2, 0]), th.tensor([1.0, 100, 2, 300, 7, 3])
     normalised = normalize_per_task(advantages, (tasks == th.arange(4)[:, None]).float())
@@ -104,3 +114,18 @@ def test_soft_module_weighs_the_tasks_by_their_temperatures():
     temperatures = th.tensor([0.1, 0.2, 2.0])
     weighted = update_of(small("SAC", cls=SoftModule)).task_weights(temperatures)
     th.testing.assert_close(weighted, 3 * th.softmax(-temperatures.log(), 0))
+
+
+def test_a_task_with_an_enormous_temperature_has_no_say_in_soft_modules_step():
+    models = [small("SAC", cls=SoftModule, learning_rate=3e-3).learn(90) for _ in range(2)]
+    batch, before = draw(models[0]), weights(models[0])
+    for model, extra_reward in zip(models, (0, 50), strict=True):
+        model.model.log_ent_coef.data[2] = 12
+        th.manual_seed(0)
+        own = batch._replace(rewards=batch.rewards + extra_reward * (batch.tasks == 2), discounts=0 * batch.discounts)
+        update_of(model).gradient_step(own)
+    assert_same_step(*models, before)
+
+
+def test_as_many_updates_as_steps_counts_per_task():
+    assert small("SAC", cls=MultiTaskSAC, gradient_steps=-1).learn(90).model._n_updates == 10

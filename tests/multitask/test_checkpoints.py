@@ -16,6 +16,8 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet
 from sb3_camrl.cli import zoo
+from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
+from sb3_camrl.multitask import algorithm
 from tests.toys import BASELINES, ROOT, SMALL, Aim, aims, small, weights
 
 
@@ -155,6 +157,23 @@ def test_another_runs_folder_is_refused_and_left_alone(changes, message):
     assert os.listdir("run") == ["checkpoint_60.zip"]
 
 
+def test_a_run_keeps_the_defaults_that_it_began_with_but_no_choice_that_was_dropped(monkeypatch):
+    def build(**settings):
+        return CAMRL("PendulumFamily", seed=0, device="cpu", learning_starts=10, train_freq=20, **settings)
+
+    with monkeypatch.context() as old_release:
+        old_release.setitem(PRESETS, "default", TransferSettings(probe_share=0.3, fresh_anchors=False))
+        old_defaults = {"envs_per_task": 2, "batch_size": 8, "epoch_steps": 40, "max_episode_steps": 7}
+        old_release.setattr(algorithm, "suite_defaults", lambda *_: old_defaults)
+        learn(build(), 480)
+        straight = build().learn(960)
+    with pytest.warns(UserWarning, match="begun under other defaults.*'probe_share': 0.3"):
+        assert_same_run(learn(build(), 960), straight)
+    build(gamma=0.5).learn(6, ResumeCallback("chosen"))
+    with pytest.raises(ValueError, match=r"gamma=0\.5"):
+        build().learn(6, ResumeCallback("chosen"))
+
+
 def test_a_full_disk_leaves_the_previous_checkpoint_whole_and_the_run_going():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     fill = at_step(150, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1])))
@@ -189,6 +208,18 @@ def test_the_zoo_flag_resumes_the_same_command():
         "checkpoint_600.zip",
         "checkpoint_900.zip",
     ]
+
+
+def test_a_zoo_run_outlives_a_change_of_the_packaged_yaml(monkeypatch):
+    arguments = ["--env", "PendulumFamily-v0", "--seed", "1", "--eval-freq", "-1", "--checkpoint-freq", "300"]
+    Path("old.yml").write_text("PendulumFamily-v0: {policy: MlpPolicy, n_timesteps: 1, n_envs: 12, batch_size: 8}")
+    with monkeypatch.context() as old_release:
+        old_release.setattr(zoo, "hyperparams_file", lambda _: Path("old.yml"))
+        zoo.train([*arguments, "-n", "60"])
+    with pytest.warns(UserWarning, match="other defaults"):
+        zoo.train([*arguments, "-n", "120"])
+    resumed = CAMRL.load("logs/camrl/PendulumFamily-v0_2/PendulumFamily-v0.zip")
+    assert (resumed.n_envs, resumed.models["g6"].batch_size, resumed.num_timesteps) == (12, 8, 120)
 
 
 def test_a_run_survives_sigkill():

@@ -114,6 +114,13 @@ def test_by_value_finds_the_hardest_task_with_the_models_own_critic(cls, algo):
     assert {episode.total_reward for episode in model._episodes.state() if episode.task == 1} == {0}
 
 
+def test_a_sampler_leaves_no_odds_in_the_users_env():
+    env, counts = make_vec_env(TaskSet(LADDER).make_env, 3), Counter()
+    small("A2C", env, MultiTaskPPO, sampler="staged", sampler_kwargs={"threshold": 99}).learn(30)
+    small("A2C", env).learn(30, count_pay(counts))
+    assert counts == {1.0: 10, 0.0: 10, 0.5: 10}
+
+
 def test_a_sampled_task_is_blamed_for_its_own_fault():
     with pytest.raises(TaskFault, match="'dead' raised"):
         tasks = {"easy": LADDER["easy"], "also easy": LADDER["easy"], "dead": partial(Faulty, "dead")}

@@ -62,11 +62,11 @@ def test_each_row_meets_its_own_tasks_head_column_and_implicit_vectors(tasks):
         hidden = apply(columns.trunk[0], task, row[3:]).relu()
         th.testing.assert_close(columns(inputs)[index], apply(columns.head, task, hidden))
         shifted = yolor.trunk(row[3:]) + yolor.shifts[task]
-        th.testing.assert_close(yolor(inputs)[index], yolor.scales[task] * yolor.head(shifted))
+        th.testing.assert_close(yolor(inputs)[index], yolor.scales[task] * yolor.head(yolor.neck(shifted)))
 
 
 def test_yolors_vectors_start_near_zero_and_one():
-    network = YolorMlp(Sizes(50, 4, [50], 50, nn.ReLU))
+    network = YolorMlp(Sizes(50, 4, [50, 4], 50, nn.ReLU))
     for vectors, mean in ((network.shifts.detach(), 0), (network.scales.detach(), 1)):
         assert (vectors.mean().item(), vectors.std().item()) == pytest.approx((mean, 0.02), abs=0.002)
 

@@ -3,6 +3,7 @@ import pytest
 from stable_baselines3.common.env_util import make_atari_env
 
 from sb3_camrl import CAMRL, atari_suite
+from sb3_camrl.cli import zoo
 
 
 def test_frames_are_sb3s_and_scores_are_the_games_own():
@@ -35,3 +36,18 @@ def test_a_list_of_games_is_saved_by_name_and_stores_each_frame_once():
 def test_bad_lists(games, message):
     with pytest.raises((ValueError, TypeError), match=message):
         atari_suite(games)
+
+
+def test_the_zoo_samples_its_actions_in_evaluation(monkeypatch):
+    predict, greedy = CAMRL.predict, set()
+
+    def spy(model, *args, deterministic, **kwargs):
+        greedy.add(deterministic)
+        return predict(model, *args, **kwargs)
+
+    monkeypatch.setattr(CAMRL, "predict", spy)
+    zoo.train(
+        ["--env", "Atari-v0", "-n", "8", "--eval-freq", "8", "--env-kwargs", "tasks:['Pong']", "max_episode_steps:3"]
+    )
+    zoo.enjoy(["--env", "Atari-v0", "--no-render", "-n", "3"])
+    assert greedy == {False}

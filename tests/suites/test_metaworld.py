@@ -4,7 +4,7 @@ import pytest
 from metaworld.evaluation import evaluation
 from metaworld.policies import ENV_POLICY_MAP
 
-from sb3_camrl import CAMRL, TaskSet, metaworld_suite
+from sb3_camrl import CAMRL, ResumeCallback, TaskSet, metaworld_suite
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Constant.s. may be too high", "ignore:.*observation space", "ignore:.*Box"
@@ -63,6 +63,12 @@ def test_a_subset_has_the_chosen_rewards_also_after_loading(rewards):
     ours.reset(seed=0)
     assert ours.unwrapped.reward_function_version == rewards
     assert (ours.step(np.zeros(4, np.float32))[1] < 0) == (rewards == "v1")  # v1 starts at minus the distance
+
+
+def test_a_checkpoint_does_not_resume_under_other_rewards():
+    CAMRL(metaworld_suite(["reach-v3"])).learn(4, ResumeCallback("run"))
+    with pytest.raises(ValueError, match="rewards=None, not 'v1'"):
+        CAMRL(metaworld_suite(["reach-v3"], "v1")).learn(8, ResumeCallback("run"))
 
 
 def test_bad_subsets():

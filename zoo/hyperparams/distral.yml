@@ -84,8 +84,8 @@ MiniGridLadder-v0: &minigrid
   learning_rate: 0.001
   ent_coef: 0.01
   two_columns: true
-  c_kl: 0.0005
-  c_ent: 0.0005
+  c_kl: 0.0001
+  c_ent: 0.0001
 
 MiniGridRemapped-v0: *minigrid
 

@@ -59,7 +59,7 @@ MiniGridLadder-v0: &minigrid
   algo: PPO
   policy: MultiTaskPolicy
   n_steps: 32
-  batch_size: 64
+  batch_size: 32
   n_epochs: 4
   learning_rate: 0.001
   ent_coef: 0.01

@@ -84,7 +84,7 @@ MiniGridLadder-v0: &minigrid
   n_steps: 32
   batch_size: 64
   n_epochs: 4
-  learning_rate: 0.001
+  learning_rate: 0.002
   ent_coef: 0.01
 
 MiniGridRemapped-v0: *minigrid

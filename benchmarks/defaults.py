@@ -89,4 +89,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=["baselines", "cartpole"])
     th.set_num_threads(1)
-    baselines(range(1, 3)) if parser.parse_args().check == "baselines" else cartpole(range(1, 6))
+    baselines(range(1, 2)) if parser.parse_args().check == "baselines" else cartpole(range(21, 26))

@@ -92,7 +92,7 @@ EXPERIMENTS = {
     "mt50": _runs(["MT50"], ["camrl"], 1_000_000, 1) + _runs(["MT50"], ["random"], 0, 1),
     "atari10": _runs(["Atari10"], ["camrl"], 70_000, 1) + _runs(["Atari10"], ["random"], 0, 1),
     "baselines": _runs(MINIGRID[:1], ["mtppo", "pcgrad", "softmodule", "distral"], 300_000, 3)
-    + _runs(["MT10"], ["mtsac"], 80_000, 3),
+    + _runs(["MT10"], ["mtsac"], 120_000, 3),
 }
 
 

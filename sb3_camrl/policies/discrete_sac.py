@@ -59,7 +59,7 @@ class DiscreteCritic(BaseModel):
 
 
 class DiscreteSACPolicy(SACPolicy):
-    """Takes ``SACPolicy``'s keywords. Behind ``NatureCNN`` there are no hidden layers by default, else two of 64.
+    """Takes ``SACPolicy``'s keywords. Behind ``NatureCNN`` there are no hidden layers by default, else two of 128.
 
     :param dueling: Each critic gives a state value and the actions' advantages.
     """
@@ -72,7 +72,9 @@ class DiscreteSACPolicy(SACPolicy):
         if self.default_extractor is not None:
             kwargs.setdefault("features_extractor_class", self.default_extractor)
         if kwargs.get("net_arch") is None:
-            kwargs["net_arch"] = [] if kwargs.get("features_extractor_class") is NatureCNN else [64, 64]
+            kwargs["net_arch"] = [] if kwargs.get("features_extractor_class") is NatureCNN else [128, 128]
+        if kwargs.get("optimizer_class", th.optim.Adam) is th.optim.Adam and kwargs.get("optimizer_kwargs") is None:
+            kwargs["optimizer_kwargs"] = {"fused": True}  # one kernel, where the default loops over the tensors
         super().__init__(*args, **kwargs)
 
     def make_actor(self, features_extractor: Any = None) -> Any:

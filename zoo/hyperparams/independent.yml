@@ -100,7 +100,6 @@ Atari10-v0: &atari
   policy: CnnPolicy
   policy_kwargs:
     dueling: true
-    optimizer_kwargs: {fused: true}
   stacked_frames: true
   buffer_size: 100000
   batch_size: 32
@@ -109,7 +108,9 @@ Atari10-v0: &atari
   train_freq: 8
   n_steps: 3
   tau: 0.005
+  gamma: 0.99
   ent_coef: auto_0.02
+  target_entropy_ratio: 0.5
   reward_scale: sign
   terminal_on_life_loss: true
 

@@ -36,7 +36,8 @@ def _digits(*values: float) -> str:
 
 
 def spread(values: Iterable[float]) -> str:
-    values = list(values)
+    if not (values := list(values)):
+        return "not run"
     form = _digits(*values)
     if len(values) == 1:
         return f"{values[0]:{form}}"
@@ -58,10 +59,10 @@ def against_independent(results: Results) -> Iterator[list]:
     rows = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C")]
     for suite, learner in rows + [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "Hills")]:
         ours, theirs = (finals(results, suite, variant + learner) for variant in ("camrl", "independent"))
-        if not ours or not theirs:
+        if not ours:
             continue
         steps = next(iter(of(results, suite, "camrl" + learner))).steps
-        seeds = len(ours) if len(ours) == len(theirs) else f"{len(ours)} and {len(theirs)}"
+        seeds = len(ours) if len(theirs) in (0, len(ours)) else f"{len(ours)} and {len(theirs)}"
         yield [suite + learner, f"{steps:,}", seeds, spread(ours), spread(theirs), difference(ours, theirs)]
 
 

@@ -101,7 +101,9 @@ def test_observations_that_are_no_frame_stack_are_refused():
 )
 def test_it_is_a_proper_sb3_algorithm(policy, space, wrap, settings):
     env = wrap(make_vec_env(partial(Noise, space, TWO), 2))
-    model = DiscreteSAC(policy, env, learning_starts=10, train_freq=1, buffer_size=40, batch_size=4, seed=0, device="cpu", **settings)
+    model = DiscreteSAC(
+        policy, env, learning_starts=10, train_freq=1, buffer_size=40, batch_size=4, seed=0, device="cpu", **settings
+    )
     model.learn(20).save("model")
     model.save_replay_buffer("replay")
     model.policy.save("policy")

@@ -106,11 +106,6 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
     def _learner_kwargs(self) -> dict[str, Any]:
         return self._spec.kwargs | {"policy_kwargs": self._policy_kwargs()}
 
-    def _check_memory(self) -> None:
-        self._spec.check_memory(
-            self._bench.network_space, self.action_space, len(self.task_names), self._run.envs_per_task
-        )
-
     def _setup_model(self) -> None:
         n_tasks, kwargs = len(self.task_names), self._learner_kwargs()
         if self._spec.algo_class is SAC:

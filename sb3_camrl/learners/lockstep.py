@@ -17,7 +17,7 @@ from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.collector import Collector, EngineKind
 from sb3_camrl.learners.engine import Learners
 from sb3_camrl.learners.faults import FaultGuard
-from sb3_camrl.learners.models import copy_parameters, restore_parameters
+from sb3_camrl.learners.models import LearnerSpec, copy_parameters, restore_parameters
 from sb3_camrl.learners.off_policy import OffPolicyCollector
 from sb3_camrl.learners.on_policy import OnPolicyCollector
 from sb3_camrl.learners.probes import ProbeSchedule
@@ -46,6 +46,7 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
     :param settings: Any other setting in docs/reference.md, or any keyword of the learner.
     """
 
+    _spec: LearnerSpec
     _probe_share = 0.0
 
     def __init__(
@@ -88,6 +89,11 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
     def _setting_names(self) -> list[str]:
         """What to suggest for a misspelt setting, besides the learner's keywords."""
         return [*_COMMON_SETTINGS, *field_names(RunSettings)]
+
+    def _check_memory(self, n_added: int = 0) -> None:
+        self._spec.check_memory(
+            self._bench.network_space, self.action_space, len(self.task_names) + n_added, self._run.envs_per_task
+        )
 
     def _assemble(self, models: dict[str, Any], shared: bool = False) -> None:
         """:param models: One per task, or the one that is ``shared``, by their names in a saved file"""

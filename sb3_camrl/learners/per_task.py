@@ -48,11 +48,6 @@ class PerTaskAlgorithm(LockstepAlgorithm[PerTaskEngine]):
     def _settings(self) -> dict[str, Any]:
         return {"engine": self._engine_choice, "shared_init": self._shared_init} | self._spec.settings()
 
-    def _check_memory(self, n_added: int = 0) -> None:
-        self._spec.check_memory(
-            self._bench.network_space, self.action_space, len(self.task_names) + n_added, self._run.envs_per_task
-        )
-
     def _new_model(self, task: int) -> Any:
         seed = None if task else self.seed  # only the first model seeds the global generators
         model = self._spec.build(

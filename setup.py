@@ -7,6 +7,8 @@ ATARI = ["ale-py>=0.12", "opencv-python-headless"]
 MINIGRID = ["minigrid>=3.0"]
 # rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
+RAY = ["ray>=2.50,<3"]
+REPORT = ["matplotlib", "imageio[ffmpeg]"]
 CHECKS = [
     "pytest",
     "pytest-xdist",
@@ -47,8 +49,10 @@ setup(
         "minigrid": MINIGRID,
         "atari": ATARI,
         "fast": ["envpool>=1.2"],
+        "ray": RAY,
+        "report": REPORT,
         "zoo": ZOO,
-        "dev": METAWORLD + MINIGRID + ATARI + ZOO + CHECKS,
+        "dev": METAWORLD + MINIGRID + ATARI + RAY + REPORT + ZOO + CHECKS,
     },
     entry_points={"console_scripts": ["sb3-camrl = sb3_camrl.cli.main:main"]},
 )

@@ -17,7 +17,7 @@ from sb3_camrl.learners.audition import audition
 from sb3_camrl.learners.engine import PerTaskEngine, PullMode
 from sb3_camrl.learners.models import copy_parameters, restore_parameters
 from sb3_camrl.learners.parameters import actor_parameters, gram_matrix, last_actor_layer
-from sb3_camrl.learners.per_task import PerTaskAlgorithm
+from sb3_camrl.learners.remote.algorithm import DistributedAlgorithm
 from sb3_camrl.multitask.checks import check_choice, check_count
 from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.settings import field_names
@@ -39,7 +39,7 @@ _PAPER_SAC = {
 }
 
 
-class CAMRL(PerTaskAlgorithm):
+class CAMRL(DistributedAlgorithm):
     """Curriculum-based asymmetric multi-task reinforcement learning (Huang et al. 2023, arXiv 2211.03352).
 
     Each task has its own SB3 model. Once an epoch the coordinator may plan an order of the tasks and a matrix B
@@ -100,6 +100,8 @@ class CAMRL(PerTaskAlgorithm):
         transfer = replace(PRESETS[self._preset], **method)
         self._coordinator = Coordinator(len(self.task_names), transfer, priors, self.seed)
         super()._configure(settings)
+        if self._n_workers and transfer.schedule == "sequential":
+            raise ValueError("n_workers needs schedule='lockstep': with 'sequential' each task waits for the last.")
         on_policy = issubclass(self._spec.algo_class, OnPolicyAlgorithm)
         pull_critic = on_policy if transfer.pull_critic == "auto" else transfer.pull_critic
         parts = ("actor", "critic") if pull_critic else ("actor",)

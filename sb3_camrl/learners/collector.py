@@ -8,14 +8,14 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl.learners.advice import LONG_EPISODE, Advice
-from sb3_camrl.learners.engine import Decision, Engine, Learners
+from sb3_camrl.learners.engine import ActingEngine, Decision, Learners
 from sb3_camrl.learners.probes import ProbeSchedule
 from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.env import LIFE_LOST_KEY
 from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select, task_indices
 
-EngineKind = TypeVar("EngineKind", bound=Engine)
+EngineKind = TypeVar("EngineKind", bound=ActingEngine)
 
 
 class Step(NamedTuple):
@@ -46,7 +46,7 @@ class Collector(ABC, Generic[EngineKind]):
         self._returns = np.zeros(len(probes.tasks))
         self._lengths = np.zeros(len(probes.tasks), int)
         vetted = getattr(algorithm._bench.known_tasks, "_suite_tasks", ())
-        self._advice = Advice(algorithm.task_names, vetted, algorithm._run)
+        self.advice = Advice(algorithm.task_names, vetted, algorithm._run)
 
     @property
     @abstractmethod
@@ -67,7 +67,7 @@ class Collector(ABC, Generic[EngineKind]):
         first, n_slots = self.algorithm._last_obs, len(self._returns)
         self.probes.move_to(tasks := self._tasks_in(first))
         self.learners.guard.screen(self._model_inputs(first), np.zeros(n_slots), [{}] * n_slots, {}, (tasks, tasks))
-        self._sync_clocks()
+        self.sync_clocks()
 
     def _tasks_in(self, observations: Any) -> np.ndarray:
         """Each slot's task. Only a sampler changes it."""
@@ -79,7 +79,7 @@ class Collector(ABC, Generic[EngineKind]):
     def play_round(self, engine: EngineKind, callback: BaseCallback) -> bool:
         """Collect a round and update on it. False if the callback stopped training."""
 
-    def _sync_clocks(self) -> None:
+    def sync_clocks(self) -> None:
         algorithm = self.algorithm
         # The last round can overshoot the budget, which must not turn a linear schedule negative.
         progress = max(1 - algorithm.num_timesteps / max(algorithm._total_timesteps, 1), 0.0)
@@ -139,7 +139,7 @@ class Collector(ABC, Generic[EngineKind]):
                 algorithm._update_info_buffer([infos[slot]], dones[[slot]])
             self._finish_episode(slot, infos[slot])
         for slot in ((self._lengths == LONG_EPISODE) & in_play).nonzero()[0]:
-            self._advice.on_long_episode(self.probes.tasks[slot])
+            self.advice.on_long_episode(self.probes.tasks[slot])
             self.probes.players[slot] = self.probes.tasks[slot]  # or a probe could keep the slot for ever
         self.probes.move_to(next_tasks)
         last = {slot: observation for slot, observation in last.items() if in_play[slot]}
@@ -148,8 +148,7 @@ class Collector(ABC, Generic[EngineKind]):
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> None:
         total_reward = info["episode"]["r"] if "episode" in info else self._returns[slot]  # Monitor's is unshaped
         task, player, length = int(self.probes.tasks[slot]), int(self.probes.players[slot]), int(self._lengths[slot])
-        self._on_episode(episode := Episode(task, player, float(total_reward), length, info.get("is_success")))
-        self._advice.on_episode(episode)
+        self._on_episode(Episode(task, player, float(total_reward), length, info.get("is_success")))
         self._returns[slot], self._lengths[slot] = 0, 0
         self.probes.next_episode(slot, length)
 

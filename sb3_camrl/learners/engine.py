@@ -57,28 +57,26 @@ class Decision(NamedTuple):
     bonuses: np.ndarray | None = None  # added to the rewards that A2C and PPO learn from
 
 
-class Engine(ABC):
-    """Acts for all tasks and updates them, for the length of one ``learn`` call."""
+class Engine:
+    """Updates all tasks, for the length of one ``learn`` call."""
 
     def __init__(self, learners: Learners) -> None:
         self.learners, self.models = learners, learners.models
         self.metrics: dict[str, np.ndarray] = {}
         """Each task's latest losses, by their names in SB3's log."""
 
-    @abstractmethod
-    def act(self, observations: Observation, players: np.ndarray) -> Decision:
-        """Sample each slot's action from the policy of task ``players[slot]``. Observations are normalised."""
-
     def record(self, name: str, tasks: Any, values: Any) -> None:
         self.metrics.setdefault(name, np.full(self.learners.n_tasks, np.nan))[tasks] = values
 
 
-class PerTaskEngine(Engine):
+class PerTaskEngine(Engine, ABC):
     """An engine whose models can be pulled toward each other."""
 
     def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
         super().__init__(learners)
         self.pull_mode = pull_mode
+        self.outside: dict[th.Tensor, th.Tensor] = {}
+        """By parameter, what teachers in other processes add to its anchor. Set it before ``set_pulls``."""
 
     @abstractmethod
     def set_pulls(self, pulls: Pulls | None) -> None: ...
@@ -100,12 +98,20 @@ class PerTaskEngine(Engine):
         return None
 
 
-class OffPolicyEngine(Engine):
+class ActingEngine(Engine, ABC):
+    """An engine that a collector in this process feeds."""
+
+    @abstractmethod
+    def act(self, observations: Observation, players: np.ndarray) -> Decision:
+        """Sample each slot's action from the policy of task ``players[slot]``. Observations are normalised."""
+
+
+class OffPolicyEngine(ActingEngine):
     @abstractmethod
     def update_from_replay(self, gradient_steps: int) -> None: ...
 
 
-class OnPolicyEngine(Engine):
+class OnPolicyEngine(ActingEngine):
     @abstractmethod
     def values(self, observations: Observation, tasks: np.ndarray) -> th.Tensor:
         """Each normalised observation's value under its task's critic, (rows,)."""

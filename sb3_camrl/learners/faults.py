@@ -15,6 +15,8 @@ from sb3_camrl.multitask.env import FAULT_KEY
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.multitask.vec_env import tell_envs
 
+_EPOCHS_PER_SNAPSHOT = 10
+
 
 class TaskFault(RuntimeError):
     """A task's env raised, or its observations, rewards or weights stopped being finite."""
@@ -28,6 +30,7 @@ class FaultGuard:
         self.active = np.ones(len(algorithm.task_names), bool)
         self._slot_tasks = np.arange(algorithm.n_envs) % len(self.active)  # a sampler rules out setting aside
         self.reasons: dict[str, str] = {}
+        self.steps_scale = 1.0  # from a worker's own steps to the whole run's
         self._snapshots: list[dict[str, Any]] = []
         self._normalizer_states: list[dict[str, Any]] = []
         self._bypassed: dict[int, tuple[list, Any]] = {}
@@ -63,6 +66,10 @@ class FaultGuard:
             envs = env.unwrapped.envs
             for slot in set(slots) - self._bypassed.keys():  # or Monitor would take the blanks for episodes
                 self._bypassed[slot], envs[slot] = (envs, envs[slot]), envs[slot].unwrapped
+
+    def end_epoch(self, epochs: int) -> None:
+        if epochs % _EPOCHS_PER_SNAPSHOT == 0:
+            self.take_snapshots()
 
     def take_snapshots(self) -> None:
         """What a task's weights and the pooled statistics return to if they break."""
@@ -115,12 +122,17 @@ class FaultGuard:
         if not self.active[task]:
             return
         algorithm, name = self._algorithm, self._algorithm.task_names[task]
-        message = f"Task {name!r} {what} at step {algorithm.num_timesteps}.\n{details}".strip()
+        message = (
+            f"Task {name!r} {what} at step {round(algorithm.num_timesteps * self.steps_scale)}.\n{details}".strip()
+        )
         for earlier in reversed(self._normalizer_states):  # a simulator that diverges passes through finite values
             algorithm._normalizer.undo_blow_up(earlier)
         if algorithm._run.on_fault == "raise" or self.active.sum() == 1:
             raise TaskFault(message)
-        self.set_reasons(self.reasons | {name: message})
+        self.set_aside(task, message)
+
+    def set_aside(self, task: int, message: str) -> None:
+        self.set_reasons(self.reasons | {self._algorithm.task_names[task]: message})
         self._idle_inactive_envs()
         warnings.warn(f"{message}\nIt is set aside, and the other tasks go on.", stacklevel=2)
 

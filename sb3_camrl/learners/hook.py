@@ -40,6 +40,10 @@ def loss_hook(model: BaseAlgorithm, penalty: Callable[[], th.Tensor], part: str 
             vars(optimizer)["zero_grad"] = outer_hook
 
 
+def has_hook(model: BaseAlgorithm) -> bool:
+    return any("zero_grad" in vars(optimizer_of(model, part)) for part in ("actor", "critic"))
+
+
 def pull_penalty(parameters: list[th.nn.Parameter], anchor: th.Tensor, strength: float) -> Callable[[], th.Tensor]:
     """``strength * |w - anchor|^2``, with the anchor held constant."""
     return lambda: strength * (th.nn.utils.parameters_to_vector(parameters) - anchor).square().sum()

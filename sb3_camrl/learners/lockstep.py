@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from contextlib import AbstractContextManager
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch as th
@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.learners import replay_file
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
-from sb3_camrl.learners.collector import Collector, EngineKind
-from sb3_camrl.learners.engine import Learners
+from sb3_camrl.learners.collector import Collector
+from sb3_camrl.learners.engine import Engine, Learners
 from sb3_camrl.learners.faults import FaultGuard
 from sb3_camrl.learners.models import LearnerSpec, copy_parameters, restore_parameters
 from sb3_camrl.learners.off_policy import OffPolicyCollector
@@ -31,7 +31,8 @@ from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.workbench import refuse_policy_first
 
 _COMMON_SETTINGS = ["algo", "algo_kwargs", "policy", "seed", "verbose", "device", "tensorboard_log"]
-_EPOCHS_PER_SNAPSHOT = 10
+
+EngineKind = TypeVar("EngineKind", bound=Engine)
 
 
 class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
@@ -126,6 +127,7 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
     def _on_episode(self, episode: Episode) -> None:
         self._episode_num += 1
         self._episodes.add(episode)
+        self._collector.advice.on_episode(episode)
 
     @abstractmethod
     def _running_engine(self) -> AbstractContextManager[EngineKind]: ...
@@ -138,6 +140,10 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
 
     def _instruct(self, engine: EngineKind) -> None:
         """Hand the current decision to the engine and the probe schedule."""
+
+    def _play_rounds(self, engine: EngineKind, callback: BaseCallback, at_most: int) -> int:
+        """How many were played, or 0 if the callback stopped training."""
+        return int(self._collector.play_round(engine, callback))
 
     def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
         self._learners.guard.begin()
@@ -156,18 +162,19 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
             self._run.epoch_steps / (self._collector.steps_per_round * self._run.envs_per_task)
         )
         aside = self.set_aside
-        while self.num_timesteps < self._total_timesteps and self._collector.play_round(engine, callback):
+        while self.num_timesteps < self._total_timesteps:
+            if not (played := self._play_rounds(engine, callback, max(rounds_per_epoch - self._rounds_into_epoch, 1))):
+                break
             if self.set_aside != aside:  # a task that was just set aside must stop teaching
                 aside = self.set_aside
                 self._instruct(engine)
-            self._rounds_into_epoch += 1
+            self._rounds_into_epoch += played
             if self._rounds_into_epoch < rounds_per_epoch:
                 continue
             self._epochs, self._rounds_into_epoch = self._epochs + 1, 0
             if log_interval and self._epochs % log_interval == 0:
                 self.dump_logs()
-            if self._epochs % _EPOCHS_PER_SNAPSHOT == 0:
-                self._learners.guard.take_snapshots()
+            self._learners.guard.end_epoch(self._epochs)
             self._end_epoch(engine)
             self._instruct(engine)
             if self._needs_another_engine():

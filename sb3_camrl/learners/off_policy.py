@@ -76,7 +76,7 @@ class OffPolicyCollector(Collector[OffPolicyEngine]):
                 transition = select(observations, slots), select(results, slots), scaled_actions[slots]
                 self.models[index].replay_buffer.add(*transition, rewards[slots], dones[slots], infos[slots])
             self._reset_action_noise(dones)
-            self._sync_clocks()
+            self.sync_clocks()
             if not keep_going:
                 return False
         callback.on_rollout_end()

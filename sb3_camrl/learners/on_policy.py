@@ -33,7 +33,7 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
             assert values is not None and log_probs is not None
             outcome = self._step(self._bounded(actions), callback)
             if not outcome.keep_going:
-                self._sync_clocks()
+                self.sync_clocks()
                 return False
             rewards = self._learning_rewards(engine, outcome)
             if bonuses is not None:
@@ -45,7 +45,7 @@ class OnPolicyCollector(Collector[OnPolicyEngine]):
         for model, slots in zip(self.models, self._slots, strict=True):
             model.rollout_buffer.compute_returns_and_advantage(last_values[slots], outcome.dones[slots])
         callback.on_rollout_end()
-        self._sync_clocks()
+        self.sync_clocks()
         engine.update_from_rollout(np.stack([own_rows[:, slots].T.flatten() for slots in self._slots]))
         return True
 

@@ -50,6 +50,11 @@ def weight_matrix(per_task: Iterable[Iterable[th.Tensor]]) -> th.Tensor:
     return th.cat([parameter.detach().flatten() for row in rows for parameter in row]).view(len(rows), -1)
 
 
+def flat_shares(shares: dict[th.Tensor, th.Tensor], parameters: Iterable[th.Tensor]) -> th.Tensor:
+    """These parameters' entries, flat and end to end, with zeros for those that have none."""
+    return th.cat([shares[each] if each in shares else each.new_zeros(each.numel()) for each in parameters])
+
+
 def gram_matrix(per_task: Iterable[Iterable[th.Tensor]]) -> np.ndarray:
     weights = weight_matrix(per_task).cpu().double()  # the planner subtracts entries that are nearly equal
     return (weights @ weights.T).numpy()

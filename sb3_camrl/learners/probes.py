@@ -40,7 +40,13 @@ class ProbeSchedule:
         # Slots often end together. Probes under way have yet to be paid for, or all of them would start one.
         under_way = np.count_nonzero(self.players[task :: len(self._credit)] != task)
         if self._credit[task] > under_way * self._episode_steps[task]:
-            self.players[slot] = self._rng.choice(len(self._credit), p=self.odds[:, task])
+            self.players[slot] = self._rng.choice(len(self.odds), p=self.odds[:, task])
+
+    def draw_probers(self) -> list[int] | None:
+        """One source for all of each task's probes in an epoch, so that a worker needs few others' weights."""
+        if self.odds is None or not self._share:
+            return None
+        return [int(self._rng.choice(len(odds), p=odds)) for odds in self.odds.T]
 
     def state(self) -> dict[str, Any]:
         generator = self._rng.bit_generator.state

@@ -14,7 +14,7 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.engine import Learners, PerTaskEngine, PullMode
-from sb3_camrl.learners.parameters import optimizer_of
+from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.learners.stacked.mlp import ACTIVATIONS
 from sb3_camrl.learners.stacked.sac import StackedSac
@@ -63,7 +63,6 @@ def _model_obstacle(model: Any) -> str | None:
     if type(model) not in (SAC, A2C, PPO):
         return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__
     policy, observations = model.policy, model.observation_space
-    optimizers = [optimizer_of(model, part) for part in ("actor", "critic")]
     buffer_class: Any = model.replay_buffer_class if isinstance(model, SAC) else model.rollout_buffer_class
     obstacles = {
         f"the policy {type(policy).__name__}": type(policy) not in (SACPolicy, ActorCriticPolicy),
@@ -77,7 +76,7 @@ def _model_obstacle(model: Any) -> str | None:
         "use_sde": model.use_sde,
         "optimize_memory_usage": getattr(model, "optimize_memory_usage", False),
         f"the buffer {buffer_class.__name__}": buffer_class not in (ReplayBuffer, NStepReplayBuffer, RolloutBuffer),
-        "a loss_hook of your own": any("zero_grad" in vars(optimizer) for optimizer in optimizers),
+        "a loss_hook of your own": has_hook(model),
         "frozen parameters": not all(parameter.requires_grad for parameter in policy.parameters()),
     }
     return next((name for name, present in obstacles.items() if present), None)

@@ -21,7 +21,7 @@ from sb3_camrl.learners.engine import (
     minibatches,
 )
 from sb3_camrl.learners.hook import loss_hook, pull_penalty
-from sb3_camrl.learners.parameters import parameters_of, weight_matrix
+from sb3_camrl.learners.parameters import flat_shares, parameters_of, weight_matrix
 from sb3_camrl.multitask.spaces import Observation, select
 
 
@@ -99,6 +99,8 @@ class StockEngine(PerTaskEngine, OffPolicyEngine, OnPolicyEngine):
                 for part, rows in self._parameters.items():
                     weights = weight_matrix(rows) if self.pull_mode.sequential else self._epoch_weights[part]
                     anchor = th.as_tensor(pulls.mixing[:, task]).to(weights) @ weights
+                    if self.outside:
+                        anchor += flat_shares(self.outside, rows[task])
                     penalty = pull_penalty(rows[task], anchor, float(pulls.strength[task]))
                     hooks.enter_context(loss_hook(model, penalty, part))
             try:

@@ -34,7 +34,16 @@ from sb3_camrl.multitask.workbench import Workbench
 # Far from the seeds that people train with, so that evaluation does not replay training episodes.
 EVALUATION_SEED = 1_000_003
 # Settings that do not change what a checkpoint means.
-_FREE_ON_RESUME = {"seed", "verbose", "tensorboard_log", "n_timesteps", "engine", "on_fault", "stats_window_size"}
+_FREE_ON_RESUME = {
+    "seed",
+    "verbose",
+    "tensorboard_log",
+    "n_timesteps",
+    "engine",
+    "n_workers",
+    "on_fault",
+    "stats_window_size",
+}
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
@@ -116,8 +125,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def task_names(self) -> list[str]:
         return self._bench.spaces.names
 
+    def _training_env(self, bench: Workbench) -> VecEnv:
+        return bench.training_env(self._run, self.seed)
+
     def _attach_env(self) -> None:
-        self.env = self._bench.training_env(self._run, self.seed)
+        self.env = self._training_env(self._bench)
         self.n_envs = self.env.num_envs
         self._last_obs = None
 
@@ -144,7 +156,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 "Use load(path, env=...) to change their number."
             )
         last_obs = None if force_reset or bench.given_env is None else self._last_obs
-        self.env = bench.training_env(self._run, self.seed)
+        self.env = self._training_env(bench)
         self._bench, self.n_envs, self._last_obs = bench, n_slots, last_obs
 
     def learn(
@@ -172,7 +184,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         tb_log_name = tb_log_name or type(self).__name__
         if new_episodes := reset_num_timesteps or self._last_obs is None:
             self._on_new_episodes()
-        self._curricula.begin(self, self._bench.known_tasks, new_episodes)
+        self._begin_sampling(new_episodes)
         with self._containing_faults(new_episodes), ExitStack() as self._until_learn_ends:
             total_timesteps, callback = self._setup_learn(
                 int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -192,6 +204,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             given = callback if isinstance(callback, list | BaseCallback) else ConvertCallback(callback)
             callback = [*(given if isinstance(given, list) else [given]), *samplings]
         return super()._init_callback(callback, progress_bar)
+
+    def _begin_sampling(self, new_episodes: bool) -> None:
+        self._curricula.begin(self, self._bench.known_tasks, new_episodes)
 
     def _on_new_episodes(self) -> None:
         """Called before the env is reset, which abandons the episodes in progress."""
@@ -317,7 +332,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._last_obs, self._last_episode_starts = state["observations"], state["episode_starts"]
         else:
             self._on_new_episodes()
-            self._curricula.begin(self, self._bench.known_tasks, new_episodes=True)
+            self._begin_sampling(new_episodes=True)
             self.env.seed(None if self.seed is None else self.seed + self.num_timesteps)  # not the first episodes again
             self._last_obs = self.env.reset()  # type: ignore[assignment]
         resuming.restore_random_state(state["random"])

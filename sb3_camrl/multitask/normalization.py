@@ -51,6 +51,18 @@ class ObservationNormalizer:
     def state(self) -> dict[str, Any]:
         return {key: _moments_state(moments) for key, moments in self.moments.items()}
 
+    def merge(self, copies: list[dict[str, Any]]) -> None:
+        """Take in what each of these states has seen since it was equal to this one."""
+        for key, own in self.moments.items():
+            states = [each[key] for each in copies]
+            count = own.count + sum(each["count"] - own.count for each in states)
+            # Sums of deviations from the old mean, which keeps the subtractions well conditioned.
+            first = sum(each["count"] * (each["mean"] - own.mean) for each in states)
+            second = sum(each["count"] * (each["var"] + (each["mean"] - own.mean) ** 2) for each in states)
+            second -= (len(states) - 1) * own.count * own.var
+            shift = first / count
+            own.mean, own.var, own.count = own.mean + shift, np.maximum(second / count - shift**2, 0), count
+
     def undo_blow_up(self, earlier: dict[str, Any]) -> None:
         """Go back to an earlier state if a std has grown a thousandfold since."""
         floor = MIN_OBSERVATION_STD**2
@@ -109,6 +121,12 @@ class RewardScaler:
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self._moments).update(state)
+
+    def restore_part(self, tasks: range, state: dict[str, Any]) -> None:
+        """Take the state of a scaler of only these tasks."""
+        moments = self._moments
+        moments.mean[tasks], moments.var[tasks] = state["mean"], state["var"]
+        moments.count = max(moments.count, state["count"])
 
 
 def _moments_state(moments: RunningMeanStd) -> dict[str, Any]:

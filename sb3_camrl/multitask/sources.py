@@ -5,11 +5,14 @@ import inspect
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils import EzPickle
 
 from sb3_camrl.multitask.checks import nearest
@@ -84,6 +87,17 @@ def _copy_env(task: str, env: gym.Env) -> gym.Env:
 
 def _pickling_loses_state(source: TaskSource) -> bool:
     return isinstance(source, gym.Env) and isinstance(source.unwrapped, EzPickle)
+
+
+def portable(task: str, source: TaskSource) -> TaskSource:
+    """The source for a process that has not run the user's script, and so lacks the ids that it registered."""
+    if isinstance(source, str) and source in gym.registry:
+        spec = gym.registry[source]
+        entry_point: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        source = partial(gym.make, replace(spec, entry_point=entry_point))
+    if pickle_sources({task: source}) is None:
+        raise ValueError(f"Task {task!r} cannot be sent to a worker. Pass a function that makes a new env of it.")
+    return source
 
 
 def pickle_sources(sources: dict[str, TaskSource]) -> bytes | None:

@@ -32,8 +32,8 @@ class TaskSet:
     _suite: str | None = None
     _suite_arguments: Mapping[str, Any] = MappingProxyType({})
     _suite_tasks: tuple[str, ...] = ()  # add_task puts others after these
-    # (envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
-    _make_pooled_env: Callable[[int, int, int | None], VecEnv] | None = None
+    # (this set or a part of it, envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
+    _make_pooled_env: Callable[["TaskSet", int, int, int | None], VecEnv] | None = None
 
     def __init__(self, tasks: Tasks) -> None:
         existing = tasks if isinstance(tasks, TaskSet) else _find_task_set(tasks)
@@ -97,6 +97,15 @@ class TaskSet:
         grown._suite, grown._suite_tasks = self._suite, self._suite_tasks
         grown._suite_arguments = dict(self._suite_arguments)
         return grown
+
+    def _part(self, names: list[str]) -> "TaskSet":
+        """Some of the tasks, in the common spaces of all, and in a form that another process can make."""
+        part, whole = TaskSet(self), self._spaces
+        part._sources = {name: sources.portable(name, self._sources[name]) for name in names}
+        own = ({name: each[name] for name in names} for each in (whole.own_observations, whole.own_actions))
+        part._spaces = TaskSpaces(next(own), next(own), whole.observation, whole.action)
+        part._suite_tasks = tuple(name for name in names if name in self._suite_tasks)
+        return part
 
     @cached_property
     def _spaces(self) -> TaskSpaces:

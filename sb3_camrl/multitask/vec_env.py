@@ -111,14 +111,20 @@ def make_pooled_env(
             f"simulator='envpool' needs a Meta-World or MiniGrid suite, without v1 rewards, families or added tasks, "
             f"not {task_set}."
         )
-    monitor_file = None
-    if replaces is not None:
-        if not isinstance(replaces.unwrapped, DummyVecEnv) or added_wrappers(replaces):
-            raise ValueError("simulator='envpool' replaces the env, so it cannot keep its wrappers or subprocesses.")
-        if replaces.has_attr("results_writer") and (writer := replaces.get_attr("results_writer", 0)[0]):
-            monitor_file = str(Path(writer.file_handler.name).with_name("envpool"))
+    monitor_file = monitor_beside(replaces, "envpool", "simulator='envpool'")
     seed = int(np.random.randint(2**31)) if seed is None else seed
-    return VecMonitor(task_set._make_pooled_env(envs_per_task, seed, max_episode_steps), monitor_file)
+    return VecMonitor(task_set._make_pooled_env(task_set, envs_per_task, seed, max_episode_steps), monitor_file)
+
+
+def monitor_beside(replaced: VecEnv | None, name: str, setting: str) -> str | None:
+    """Check that a setting may replace this env, and name a monitor file beside the env's own, if it has any."""
+    if replaced is None:
+        return None
+    if not isinstance(replaced.unwrapped, DummyVecEnv) or added_wrappers(replaced):
+        raise ValueError(f"{setting} replaces the env, so it cannot keep its wrappers or subprocesses.")
+    if replaced.has_attr("results_writer") and (writer := replaced.get_attr("results_writer", 0)[0]):
+        return str(Path(writer.file_handler.name).with_name(name))
+    return None
 
 
 def pooled_tasks(env: VecEnv) -> TaskSet | None:

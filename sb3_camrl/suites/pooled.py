@@ -34,9 +34,15 @@ class PooledEnv(VecEnv):
     """Slot ``i`` plays task ``i mod T``. Seeds are fixed here, since envpool takes none later."""
 
     def __init__(
-        self, task_set: TaskSet, tasks: list[PooledTask], envs_per_task: int, seed: int, max_episode_steps: int | None
+        self,
+        by_name: dict[str, PooledTask],
+        task_set: TaskSet,
+        envs_per_task: int,
+        seed: int,
+        max_episode_steps: int | None,
     ) -> None:
         envpool = import_extra("envpool", "fast")
+        tasks = [by_name[name] for name in task_set.names]
         self.task_set, self._tasks = task_set, tasks
         # envpool counts up from its seed, so neighbouring seeds would share most of their envs.
         seeds = np.random.default_rng(seed).integers(2**30, size=len(tasks))

@@ -32,7 +32,7 @@ def suite_env(
         task_set = TaskSet(tasks)
         task_set._suite, task_set._suite_tasks, task_set._suite_arguments = suite, tuple(tasks), arguments or {}
         if pooled is not None:
-            task_set._make_pooled_env = partial(PooledEnv, task_set, list(pooled))
+            task_set._make_pooled_env = partial(PooledEnv, dict(zip(tasks, pooled, strict=True)))
         _task_sets[key] = task_set
     return _task_sets[key].make_env(render_mode)
 

@@ -84,7 +84,7 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
         return groups.collect(self._critic(groups.deal(observations))).flatten().cpu()
 
     def set_pulls(self, pulls: Pulls | None) -> None:
-        self._stack.set_pulls(pulls, None if "critic" in self.pull_mode.parts else self._actor_end)
+        self._stack.set_pulls(pulls, self.outside, None if "critic" in self.pull_mode.parts else self._actor_end)
 
     def update_from_rollout(self, own_rows: np.ndarray) -> None:
         first, (n_tasks, n_rows) = self.models[0], own_rows.shape

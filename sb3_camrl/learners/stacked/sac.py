@@ -92,8 +92,8 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         return Decision(policy.unscale_action(actions.cpu().numpy().reshape(-1, *policy.action_space.shape)))
 
     def set_pulls(self, pulls: Pulls | None) -> None:
-        self._actors.set_pulls(pulls)
-        self._critics.set_pulls(pulls if "critic" in self.pull_mode.parts else None)
+        self._actors.set_pulls(pulls, self.outside)
+        self._critics.set_pulls(pulls if "critic" in self.pull_mode.parts else None, self.outside)
 
     def update_from_replay(self, gradient_steps: int) -> None:
         first = self.models[0]

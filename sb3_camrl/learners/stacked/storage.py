@@ -8,6 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.curriculum.pulls import Pulls
+from sb3_camrl.learners.parameters import flat_shares
 
 
 class WeightStack:
@@ -98,19 +99,25 @@ class TrainedStack(WeightStack):
         for optimizer in (self._optimizer, *self._model_optimizers):
             optimizer.param_groups[0]["lr"] = learning_rate
 
-    def set_pulls(self, pulls: Pulls | None, n_columns: int | None = None) -> None:
+    def set_pulls(self, pulls: Pulls | None, outside: dict[th.Tensor, th.Tensor], n_columns: int | None = None) -> None:
         """Fix the anchors at today's weights. Only the first ``n_columns`` of each row are pulled."""
         self._pull = None
         if pulls is not None and pulls.strength.any():
             pulled = self.weights[:, :n_columns]
             self._mixing = th.as_tensor(pulls.mixing.T).to(pulled)
-            anchors = self._mixing @ pulled
+            self._outside = (
+                th.stack([flat_shares(outside, row)[:n_columns] for row in self._parameters]) if outside else None
+            )
+            anchors = pulled.new_empty(pulled.shape)
             self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), th.empty_like(anchors)
+            self.renew_anchors()
 
     def renew_anchors(self) -> None:
         if self._pull is not None:
             anchors = self._pull[0]
             th.mm(self._mixing, self.weights[:, : anchors.shape[1]], out=anchors)
+            if self._outside is not None:
+                anchors += self._outside
 
     def anchors(self) -> list[th.Tensor]:
         return [] if self._pull is None else [self._pull[0]]

@@ -1,0 +1,38 @@
+"""Joining the Ray cluster that ``RAY_ADDRESS`` names, or starting one for this machine alone."""
+
+import importlib.util
+import os
+import signal
+import threading
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+from sb3_camrl.multitask.checks import import_extra
+
+
+def check_installed() -> None:
+    """Without importing Ray, which reads its settings from the environment as it loads."""
+    if importlib.util.find_spec("ray") is None:
+        import_extra("ray", "ray")
+
+
+def connect() -> Any:
+    """The ``ray`` module, connected. A connection that the user has made is kept."""
+    address = os.environ.get("RAY_ADDRESS")
+    # Despite its name, the second keeps Ray on loopback on any system.
+    local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with ExitStack() as undo:
+        undo.enter_context(patch.dict(os.environ, {} if address else local))
+        ray = import_extra("ray", "ray")
+        if ray.is_initialized():
+            return ray
+        if threading.current_thread() is threading.main_thread():  # Ray would take SIGTERM from a ResumeCallback
+            undo.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        if address:
+            ray.init(address)
+        else:
+            # With dashboard and statistics off, this process would still look for cloud metadata servers.
+            undo.enter_context(patch.object(ray._private.node.Node, "start_api_server", create=True))
+            ray.init("local", include_dashboard=False, logging_level="warning")
+    return ray

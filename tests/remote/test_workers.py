@@ -1,0 +1,299 @@
+"""Everything about ``n_workers`` but Ray itself: the workers answer the same pickled messages in this process."""
+
+import pickle
+import threading
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3 import SAC
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    EvalCallback,
+    StopTrainingOnMaxEpisodes,
+)
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import load_results
+
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFamily, TaskFault, TaskSet, loss_hook
+from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.curriculum.pulls import Pulls
+from sb3_camrl.learners.remote import crew
+from sb3_camrl.learners.remote.actors import Mailbox, WorkerDied
+from sb3_camrl.multitask.normalization import ObservationNormalizer
+from tests.toys import Aim, Noise, aims, small, weights
+
+
+class LocalActor:
+    def __init__(self, started, n_workers, on_gpu):
+        self.mailbox, self.dead, self.closed, self.messages = Mailbox(), False, False, []
+        started.append(self)
+
+    def send(self, message):
+        self.messages.append(pickle.loads(message))
+        self.message = message
+
+    def receive(self):
+        if self.dead:
+            raise WorkerDied("Killed.")
+        return self.mailbox.answer(self.message)
+
+    def close(self):
+        self.closed = True
+
+
+@pytest.fixture(autouse=True)
+def actors(monkeypatch):
+    started = []
+    monkeypatch.setattr(crew, "Actor", partial(LocalActor, started))
+    return started
+
+
+class At(BaseCallback):
+    def __init__(self, step, action):
+        super().__init__()
+        self.step, self.action = step, action
+
+    def _on_step(self):
+        if self.num_timesteps == self.step:
+            self.action(self.model)
+        return True
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO", "A2C", "TD3", "CrossQ", "DiscreteSAC"])
+def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
+    model = small(algo, n_workers=2, envs_per_task=2, probe_share=0.3, reward_scale="auto", normalize_obs=True)
+    before = weights(model)
+    model.learn(600)
+    workers = [actor.mailbox._worker for actor in actors]
+    assert [worker.task_names for worker in workers] == [["a", "b"], ["c"]]
+    assert all(actor.closed for actor in actors)
+    assert th.equal(weights(model), th.cat([weights(worker) for worker in workers]))
+    assert (weights(model) != before).any(dim=1).all()
+    assert model.num_timesteps == 600
+    assert 0 < model._probes.probe_steps < 0.4 * 600
+    assert model._normalizer.moments["obs"].count == pytest.approx(600, abs=0.01)
+    assert model._learners.reward_scaler.scales.tolist() == [
+        scale for worker in workers for scale in worker._learners.reward_scaler.scales
+    ]
+    if model.replay_buffer:
+        assert [buffer.size() for buffer in model.replay_buffer.values()] == [100] * 3
+    model.save("run.zip")
+    assert CAMRL.load("run.zip", n_workers=0).learn(120, reset_num_timesteps=False).num_timesteps == 720
+    assert len(actors) == 2
+
+
+def test_tasks_learn_and_export():
+    model = small(n_workers=3, learning_rate=0.01, train_freq=2, batch_size=32, gamma=0.0, ent_coef=0.01).learn(1500)
+    assert min(model.evaluate(5).mean_return.values()) > 4  # of 5, where acting at random gives 1.7
+    model.export("c", "c.zip")
+    assert SAC.load("c.zip").predict(np.array([0.8, 0]), deterministic=True)[0] < -0.5
+
+
+@pytest.mark.parametrize("engine", ["stacked", "sb3"])
+@pytest.mark.parametrize("pull_critic", [True, False])
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_anchors_mix_teachers_from_all_groups(algo, pull_critic, engine, monkeypatch):
+    """With a pull that dwarfs the loss, one SGD step lands on the anchor."""
+    mixing, rate = np.array([[0, 0.25, 0.5], [0.4, 0, 0.5], [0.6, 0.75, 0]]), 1e-7
+    settings = {"PPO": {"batch_size": 20, "n_epochs": 1, "max_grad_norm": 1e12}, "SAC": {"learning_starts": 15}}[algo]
+    policy_kwargs = {"net_arch": [8], "optimizer_class": th.optim.SGD}
+    model = small(
+        algo,
+        n_workers=2,
+        engine=engine,
+        shared_init=False,
+        pull_critic=pull_critic,
+        learning_rate=rate,
+        policy_kwargs=policy_kwargs,
+        **settings,
+    )
+    monkeypatch.setattr(model._coordinator, "pulls", lambda: Pulls(np.arange(3), mixing, np.full(3, 0.5 / rate)))
+
+    def layers():
+        policies = [each.policy for each in model.models.values()]
+        heads = [(p.actor.log_std, p.critic.qf1[0]) if algo == "SAC" else (p.action_net, p.value_net) for p in policies]
+        return [np.array([pair[part].weight.detach().numpy().ravel() for pair in heads]) for part in (0, 1)]
+
+    actor, critic = layers()
+    model.learn(60)
+    np.testing.assert_allclose(layers()[0], mixing.T @ actor, atol=1e-4)
+    np.testing.assert_allclose(layers()[1], mixing.T @ critic if pull_critic else critic, atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_a_probe_is_played_by_its_source_from_another_worker(algo):
+    class Paid(Aim):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, float(action[0]), *rest
+
+    tasks = dict.fromkeys("abc", Paid)
+    model = small(
+        algo, tasks, n_workers=2, learning_rate=0.0, probe_share=0.4, **{"SAC": {"learning_starts": 0}}.get(algo, {})
+    )
+    levels = [-0.6, 0.1, 0.7]
+    for level, each in zip(levels, model.models.values(), strict=True):
+        head = each.actor.mu if algo == "SAC" else each.policy.action_net
+        head.weight.data.zero_()
+        head.bias.data.fill_(np.arctanh(level) if algo == "SAC" else level)
+        (each.actor.log_std.bias if algo == "SAC" else each.policy.log_std).data.fill_(-15)
+    episodes, note = [], model._on_episode
+    model._on_episode = lambda episode: (episodes.append(episode), note(episode))
+    model.learn(1800)
+    assert len({(each.task, each.player) for each in episodes}) == 9
+    assert [each.total_reward / 5 for each in episodes] == pytest.approx([levels[e.player] for e in episodes], abs=1e-3)
+
+
+@given(st.lists(st.lists(st.floats(-1e3, 1e3), max_size=5), min_size=2, max_size=4))
+def test_merged_statistics_are_those_of_all_observations(batches):
+    def fed(*batches):
+        normalizer = ObservationNormalizer(spaces.Box(-1, 1, (1,)), True)
+        for batch in filter(None, batches):
+            normalizer.update(np.array(batch)[:, None])
+        return normalizer
+
+    merged = fed(batches[0])
+    merged.merge([fed(batches[0], batch).state() for batch in batches[1:]])
+    for name, expected in fed(*batches).state()["obs"].items():
+        assert merged.state()["obs"][name] == pytest.approx(expected, rel=1e-6, abs=1e-6)
+
+
+def test_callbacks_fire_at_the_same_steps_as_in_one_process():
+    def run(n_workers):
+        folder, seen = Path(str(n_workers)), []
+
+        class Watch(BaseCallback):
+            def _on_step(self):
+                seen.append((self.num_timesteps, self.locals["dones"].tolist(), len(self.locals["rewards"])))
+                return True
+
+        tasks = {"a": partial(Aim, length=3), "b": partial(Aim, length=4), "c": Aim}
+        evaluation = EvalCallback(make_vec_env(TaskSet(tasks).make_env), eval_freq=15, log_path=folder, verbose=0)
+        model = small(tasks=tasks, n_workers=n_workers, envs_per_task=2, learning_rate=lambda progress: progress / 100)
+        model.learn(200, [Watch(), evaluation, CheckpointCallback(12, folder, save_replay_buffer=True)])
+        rates = [each.actor.optimizer.param_groups[0]["lr"] for each in model.models.values()]
+        files = sorted(path.name for path in folder.iterdir())
+        return seen, evaluation.evaluations_timesteps, files, model._epochs, model._episode_num, rates
+
+    assert run(2) == run(0)
+
+
+def test_a_callback_stops_training_at_the_end_of_the_epoch():
+    assert small(n_workers=2).learn(6000, StopTrainingOnMaxEpisodes(5)).num_timesteps == 120
+
+
+def test_a_callback_can_set_parameters():
+    other = small(seed=1)
+    model = small(n_workers=2, learning_rate=0.0)
+    model.learn(240, At(60, lambda model: model.set_parameters(other.get_parameters())))
+    assert th.equal(model.models["c"].actor.mu.weight, other.models["c"].actor.mu.weight)
+
+
+@pytest.mark.parametrize(("first", "then"), [(2, 2), (2, 0), (0, 3)])
+def test_a_checkpoint_resumes_under_any_number_of_workers(first, then):
+    def interrupt(model):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        small(n_workers=first).learn(480, [ResumeCallback("run", 120), At(300, interrupt)])
+    model = small(n_workers=then).learn(480, ResumeCallback("run", 120))
+    assert (model._num_timesteps_at_start, model.num_timesteps) == (240, 480)
+    assert [buffer.size() for buffer in model.replay_buffer.values()] == [160] * 3
+    assert {int(each.actor.optimizer.state[each.actor.mu.bias]["step"]) for each in model.models.values()} == {28}
+
+
+@pytest.mark.parametrize(("checkpoints", "rows", "updates"), [(True, 120, 28), (False, 60, 25)])
+def test_a_dead_worker_is_replaced_with_its_latest_weights_and_checkpointed_buffer(actors, checkpoints, rows, updates):
+    at_death = []
+
+    def kill(model):
+        actors[1].dead = True
+        at_death.append(model.models["c"].actor.mu.weight.clone())
+
+    model = small(n_workers=2)
+    with pytest.warns(UserWarning, match=r"tasks \['c'\] died, and is replaced"):
+        model.learn(480, [At(300, kill), *[ResumeCallback("run", 180)] * checkpoints])
+    ((_, (assignment,)), *_) = actors[2].messages
+    assert th.equal(assignment.checkpoint.parameters["c"]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
+    assert [buffer.size() for buffer in model.replay_buffer.values()] == [160, 160, rows]
+    assert [each._n_updates for each in model.models.values()] == [28, 28, updates]
+
+
+def test_a_worker_that_keeps_dying_ends_the_run(monkeypatch):
+    monkeypatch.setattr(LocalActor, "receive", lambda self: (_ for _ in ()).throw(WorkerDied("Out of memory.")))
+    with pytest.warns(UserWarning, match="Out of memory"), pytest.raises(RuntimeError, match="died 3 times in a row"):
+        small(n_workers=2).learn(100)
+
+
+class Breaks(Aim):
+    def step(self, action):
+        if self.steps_taken == 29:
+            raise OSError("The robot is gone.")
+        return super().step(action)
+
+
+@pytest.mark.parametrize("broken", ["a", "c"])  # beside another task, and alone in its worker
+def test_faults(broken, actors):
+    model = small(tasks=aims() | {broken: Breaks}, n_workers=2)
+    with pytest.raises(TaskFault, match=f"(?s)'{broken}' raised an exception at step 90.*robot is gone"):
+        model.learn(300)
+    assert all(actor.closed for actor in actors)
+    assert model.replay_buffer["b"].size() >= 20
+    model = small(tasks=aims() | {broken: Breaks}, n_workers=2, on_fault="set_aside")
+    with pytest.warns(UserWarning, match="set aside"):
+        model.learn(300)
+    assert list(model.set_aside) == [broken]
+    assert model.replay_buffer["b"].size() == 100
+
+
+def test_the_run_ends_with_its_last_task():
+    model = small(tasks={"a": Breaks, "b": Breaks}, n_workers=2, on_fault="set_aside")
+    with pytest.warns(UserWarning), pytest.raises(TaskFault, match="No task is left"):
+        model.learn(300)
+
+
+def test_a_worker_keeps_the_spaces_of_the_whole_set_and_a_familys_sampler():
+    family = TaskFamily({"easy": partial(Aim, size=2), "hard": partial(Aim, -1, size=2)})
+    model = small(tasks={"wide": partial(Aim, size=4), "family": family}, cls=Independent, n_workers=2).learn(200)
+    ((task, state),) = model._state()["samplers"]
+    assert task == 1
+    assert state["sampler"] != family._make_sampler().state()
+    assert model.learn(200, reset_num_timesteps=False).replay_buffer["family"].observations.shape[-1] == 4
+
+
+def test_images():
+    tasks = dict.fromkeys("ab", partial(Noise, spaces.Box(0, 255, (36, 36, 3), np.uint8)))
+    assert small("A2C", tasks, n_workers=2, probe_share=0.5).learn(200)._probes.probe_steps > 0
+
+
+def test_the_zoo_gets_its_monitor_file():
+    COMMANDS["train"](["--env", "PendulumFamily-v0", "-n", "1200", "-params", "n_workers:2", "learning_starts:1000"])
+    assert load_results("logs/camrl/PendulumFamily-v0_1")["l"].tolist() == [200] * 6
+
+
+def test_what_workers_cannot_do_is_refused():
+    locked = Aim()
+    locked.lock = threading.Lock()
+    for settings, message in [
+        ({"n_workers": 4}, "more than the 3 tasks"),
+        ({"n_workers": -1}, "n_workers must be a whole number"),
+        ({"n_workers": 2, "schedule": "sequential"}, "n_workers needs schedule='lockstep'"),
+        ({"n_workers": 1, "tasks": {"locked": locked}}, "'locked' cannot be sent to a worker"),
+        (
+            {"n_workers": 1, "tasks": make_vec_env(TaskSet(Aim).make_env, wrapper_class=gym.wrappers.NormalizeReward)},
+            "n_workers replaces the env",
+        ),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            small(**settings)
+    model = small(n_workers=2)
+    with loss_hook(model.models["b"], lambda: th.zeros(())), pytest.raises(ValueError, match=r"loss_hook.*\['b'\]"):
+        model.learn(100)

@@ -7,7 +7,7 @@ ATARI = ["ale-py>=0.12", "opencv-python-headless"]
 MINIGRID = ["minigrid>=3.0"]
 # rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
-RAY = ["ray>=2.50,<3"]
+RAY = ["ray>=2.61,<3"]
 REPORT = ["matplotlib", "imageio[ffmpeg]"]
 CHECKS = [
     "pytest",
@@ -38,7 +38,7 @@ setup(
         "torch>=2.8",
         "gymnasium>=1.1",
         "numpy>=2",
-        "scipy",
+        "scipy>=1.15",
         "cloudpickle",
         "pyyaml",
         "rich",

@@ -22,7 +22,11 @@ FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
 NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
 A2C = {"algo": "A2C", "n_steps": 8, "learning_rate": 1e-3, "ent_coef": 0.01, "normalize_advantage": True}
+UNIFORM = {"use_planner": False, "pull_strength": 0.01}
 ABLATIONS = {
+    "default": {},
+    "no pull": {"pull_strength": 0.0, "probe_share": 0.0},
+    "uniform pull": UNIFORM,
     "paper": {"preset": "paper"},
     "anchor=sum": {"anchor": "sum", "radius": 0.05},
     "no probes": {"probe_share": 0.0},
@@ -38,7 +42,7 @@ ABLATIONS = {
 VARIANTS = {name: ("CAMRL", settings) for name, settings in ABLATIONS.items()} | {
     "camrl": ("CAMRL", {}),
     "independent": ("Independent", {}),
-    "uniform": ("CAMRL", {"use_planner": False, "pull_strength": 0.01}),
+    "uniform": ("CAMRL", UNIFORM),
     "camrl A2C": ("CAMRL", A2C),
     "independent A2C": ("Independent", A2C),
     "stale anchors": ("CAMRL", {"fresh_anchors": False}),
@@ -69,9 +73,9 @@ class Result(NamedTuple):
     transfer: list[float]
 
 
-def _runs(suites: Any, variants: Any, steps: int, n_seeds: int) -> list[Run]:
-    """Tuning used seeds from 100 up."""
-    combinations = itertools.product(range(1, n_seeds + 1), suites, variants)
+def _runs(suites: Any, variants: Any, steps: int, n_seeds: int, first_seed: int = 1) -> list[Run]:
+    """Whatever settings were chosen by has seeds from 100 up."""
+    combinations = itertools.product(range(first_seed, first_seed + n_seeds), suites, variants)
     return [Run(suite, variant, steps, seed) for seed, suite, variant in combinations]
 
 
@@ -86,7 +90,7 @@ EXPERIMENTS = {
     + _runs(["PendulumFamily"], ["stale anchors"], 7_200, 3),
     "mt10": _runs(["MT10"], PAIR, 1_000_000, 3),
     "hills": _runs(["Hills"], PAIR, 240_000, 5),
-    "ablations": _runs(MINIGRID[::2], ABLATIONS, 400_000, 3),
+    "ablations": _runs(MINIGRID[::2], ABLATIONS, 300_000, 3, first_seed=101),
     "newcomer": _runs(["Unlock"], ["added"], 20_480, 3) + _runs(["Unlock"], ["alone"], 204_800, 3),
     "minigrid9": _runs(["MiniGrid9"], PAIR, 1_350_000, 3) + _runs(["MiniGrid9"], ["random"], 0, 1),
     "mt50": _runs(["MT50"], ["camrl"], 1_000_000, 1) + _runs(["MT50"], ["random"], 0, 1),
@@ -170,7 +174,7 @@ def _add_newcomer(run: Run) -> Result:
         model.add_task("Unlock", NEWCOMER["Unlock"])
     probe_steps, total = model.num_timesteps - steps_before, run.steps * len(model.task_names)
     curve = _newcomer_curve(model, total // CURVE_POINTS)
-    model.learn(total, curve, log_interval=None, reset_num_timesteps=False)
+    model.learn(total, curve, log_interval=None)
     return Result([probe_steps, before, old_tasks()], curve.values, [])
 
 

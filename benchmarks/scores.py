@@ -1,8 +1,9 @@
 """Make the runs that are missing from results/scores.csv, then print the tables and draw the docs' figures.
 
-python benchmarks/scores.py                     # everything, in about ten core-hours from an empty file
+For example:
+    python benchmarks/scores.py                     # everything, in about ten core-hours from an empty file
     python benchmarks/scores.py --seeds 0           # only the tables and figures
-python benchmarks/scores.py pendulum --jobs 2
+    python benchmarks/scores.py pendulum --jobs 2
 """
 
 import argparse
@@ -39,13 +40,13 @@ def main() -> None:
     parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}; by default all")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
     parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to make every run again")
-    parser.add_argument("--seeds", type=int, default=10, help="make no run with a higher seed; 0 only reports")
+    parser.add_argument("--seeds", type=int, default=10, help="make only the first N seeds; 0 only reports")
     options = parser.parse_args()
     if unknown := set(options.experiments) - EXPERIMENTS.keys():
         parser.error(f"unknown experiments {sorted(unknown)}")
     done = read_results(options.results)
     missing = [run for name in options.experiments or EXPERIMENTS for run in EXPERIMENTS[name] if run not in done]
-    missing = [run for run in missing if run.seed <= options.seeds]
+    missing = [run for run in missing if run.seed % 100 <= options.seeds]
     with ProcessPoolExecutor(options.jobs, initializer=th.set_num_threads, initargs=(1,)) as pool:
         futures = {pool.submit(perform, run): run for run in missing}
         try:

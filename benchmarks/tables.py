@@ -83,23 +83,14 @@ def against_uniform(results: Results) -> Iterator[list]:
 
 
 def ablations(results: Results) -> Iterator[list]:
-    """The rows that also have longer runs use the start of those."""
-    yield ["Variant", "Seeds", *MINIGRID[::2], "Both, against the default"]
-    steps = EXPERIMENTS["ablations"][0].steps
-
-    def areas(variant: str) -> np.ndarray:
-        return np.array(
-            [
-                [np.mean(each.curve[: len(each.curve) * steps // run.steps]) for run, each in runs.items()]
-                for runs in (of(results, suite, variant) for suite in MINIGRID[::2])
-            ]
-        )
-
-    default = areas("camrl")
-    for variant in ("camrl", "independent", "uniform", *ABLATIONS):
-        own = areas(variant)
-        change = "" if variant == "camrl" else difference(own.mean(axis=0), default.mean(axis=0))
-        yield [variant, own.shape[1], *map(spread, own), change]
+    yield ["Variant", *MINIGRID[::2], "Both, against the default"]
+    areas = {
+        variant: np.array([curves(results, suite, variant).mean(axis=1) for suite in MINIGRID[::2]])
+        for variant in ABLATIONS
+    }
+    for variant, own in areas.items():
+        change = "" if variant == "default" else difference(own.mean(axis=0), areas["default"].mean(axis=0))
+        yield [variant, *map(spread, own), change]
 
 
 def newcomer(results: Results) -> Iterator[list]:
@@ -139,7 +130,7 @@ TABLES = {
     partial(by_task, "MT10"): [],
     **{partial(by_task, suite): [suite.lower()] for suite in ("MiniGrid9", "MT50", "Atari10")},
     against_uniform: ["minigrid", "uniform"],
-    ablations: ["minigrid", "uniform", "ablations"],
+    ablations: ["ablations"],
     newcomer: ["newcomer"],
     baselines: ["baselines"],
 }

@@ -1,6 +1,6 @@
 """Multi-task reinforcement learning for Stable-Baselines3. Importing it registers the suites with Gymnasium."""
 
-from sb3_camrl import policies
+from sb3_camrl import policies, report
 from sb3_camrl.baselines.discrete_sac import DiscreteSAC
 from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.independent import Independent
@@ -42,4 +42,5 @@ __all__ = [
     "loss_hook",
     "metaworld_suite",
     "policies",
+    "report",
 ]

@@ -1,7 +1,9 @@
 """The docs' examples run, on a small budget, and the docs name what exists."""
 
+import os
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -36,7 +38,7 @@ def finished_runs(monkeypatch):
     return finished
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python") and name != "compare.md"])
 def test_python_examples(name, finished_runs):
     exec("\n".join(blocks(name, "python")), {"__name__": "example"})
     assert finished_runs
@@ -50,6 +52,17 @@ def test_zoo_examples(finished_runs, capsys):
     assert "Mean reward" in capsys.readouterr().out
 
 
+def test_compare_examples(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # which the video command changes
+    brief = ["-n", "12", "--seeds", "1", "--algos", "camrl", "--eval-points", "1", "--final-episodes", "1"]
+    for line in "".join(blocks("compare.md", "sh")).splitlines():
+        _, command, *arguments = shlex.split(line)
+        COMMANDS[command](arguments + {"compare": brief, "video": ["--max-frames", "2"]}.get(command, []))
+    exec("\n".join(blocks("compare.md", "python")), {})
+    assert len(list(Path("videos").glob("*.mp4"))) == 6
+    assert Path("curves.pdf").is_file()
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
     targets = re.findall(r"\]\((?!https:|#)([^)#]+)", PAGES[name].read_text())
@@ -60,3 +73,4 @@ def test_every_public_name_and_setting_is_documented():
     text = PAGES["reference.md"].read_text() + PAGES["method.md"].read_text()
     names = [*sb3_camrl.__all__, *field_names(RunSettings), *field_names(TransferSettings)]
     assert [name for name in names if f"`{name}`" not in text] == []
+    assert [name for name in sb3_camrl.report.__all__ if f"`{name}(" not in PAGES["compare.md"].read_text()] == []

@@ -139,3 +139,19 @@ def test_the_zoos_time_limit_is_kept_by_a_saved_model():
     zoo.train(["-n", "60", "--eval-freq", "-1", "--env-kwargs", "max_episode_steps:7", *QUICK])
     model = CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").learn(60)
     assert {episode["l"] for episode in model.ep_info_buffer} == {7}
+
+
+def test_the_zoos_own_plots_read_our_logs(monkeypatch):
+    import matplotlib
+    from rl_zoo3.plots import all_plots, plot_train
+
+    matplotlib.use("agg")
+    flags = ["--env", "PendulumFamily-v0", "-n", "2400", "--eval-freq", "1200", "-params", "learning_starts:400"]
+    zoo.train(flags)
+    for plot, more, n_points in [(plot_train, ["-w", "6"], 7), (all_plots, ["--no-display"], 2)]:
+        monkeypatch.setattr(sys, "argv", ["plot", "-a", "camrl", "-e", "PendulumFamily", "-f", "logs", *more])
+        plot()
+        (line,) = matplotlib.pyplot.gca().lines
+        assert len(line.get_ydata()) == n_points
+        assert -2000 < min(line.get_ydata()) <= max(line.get_ydata()) < -200
+        matplotlib.pyplot.close("all")

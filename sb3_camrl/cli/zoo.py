@@ -15,28 +15,15 @@ from urllib.parse import quote
 import gymnasium as gym
 import yaml
 
-from sb3_camrl import (
-    CAMRL,
-    Distral,
-    Independent,
-    MultiTaskPPO,
-    MultiTaskSAC,
-    PCGrad,
-    ResumeCallback,
-    SoftModule,
-    TaskSet,
-)
+from sb3_camrl import CAMRL, ResumeCallback, TaskSet
 from sb3_camrl.cli.conf_file import read_entry, same_id
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
 from sb3_camrl.cli.search_spaces import suggest
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.defaults import hyperparams_file
+from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.suites import SUITES
 
-ALGORITHMS: dict[str, Any] = {
-    algorithm.zoo_name: algorithm
-    for algorithm in (CAMRL, Independent, MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule)
-}
 _ZOO_EVAL_EPISODES = 5
 
 

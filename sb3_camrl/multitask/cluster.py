@@ -10,6 +10,12 @@ from unittest.mock import patch
 
 from sb3_camrl.multitask.checks import import_extra
 
+_LOCAL_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray on loopback on any system
+    "RAY_worker_niceness": "0",  # or any other busy process would starve the workers
+}
+
 
 def check_installed() -> None:
     """Without importing Ray, which reads its settings from the environment as it loads."""
@@ -20,10 +26,8 @@ def check_installed() -> None:
 def connect() -> Any:
     """The ``ray`` module, connected. A connection that the user has made is kept."""
     address = os.environ.get("RAY_ADDRESS")
-    # Despite its name, the second keeps Ray on loopback on any system.
-    local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with ExitStack() as undo:
-        undo.enter_context(patch.dict(os.environ, {} if address else local))
+        undo.enter_context(patch.dict(os.environ, {} if address else _LOCAL_SETTINGS | dict(os.environ)))
         ray = import_extra("ray", "ray")
         if ray.is_initialized():
             return ray

@@ -27,7 +27,8 @@ class MetaWorldTask(gym.Wrapper):
 
     def __init__(self, name: str, rewards: str = "v2", render_mode: str | None = None) -> None:
         env_class = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS[name]
-        self._simulator = env_class(render_mode=render_mode, reward_function_version=rewards)
+        camera = "corner" if render_mode == "rgb_array" else None  # from the default one, the arm hides its work
+        self._simulator = env_class(render_mode=render_mode, camera_name=camera, reward_function_version=rewards)
         super().__init__(self._simulator)
         self._name = name
         # The declared bounds of the goal are [0, 0], which real observations leave.
@@ -46,6 +47,10 @@ class MetaWorldTask(gym.Wrapper):
         # A VecEnv deep-copies the info at every step, and NumPy scalars are slow to copy.
         info = {key: float(value) for key, value in info.items()}
         return observation.astype(np.float32), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        frame = self._simulator.render()
+        return np.rot90(frame, 2).copy() if self.render_mode == "rgb_array" else frame  # that camera hangs upside down
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Actor:
         try:
             return self._ray.get(self._reply)
         except errors.RayTaskError as error:
-            raise error.cause from RuntimeError(f"In a worker:\n{error.traceback_str}")
+            raise error.cause from error
         except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError, errors.NodeDiedError) as error:
             raise WorkerDied(str(error)) from error
 

@@ -1,0 +1,15 @@
+"""The results of ``sb3-camrl compare``, and plots of them. Drawing needs the ``report`` extra."""
+
+from sb3_camrl.report.curriculum_plots import plot_mode_switch, plot_teachers, plot_transfer
+from sb3_camrl.report.results import load_results
+from sb3_camrl.report.score_plots import plot_curves, plot_intervals, plot_task_curves
+
+__all__ = [
+    "load_results",
+    "plot_curves",
+    "plot_intervals",
+    "plot_mode_switch",
+    "plot_task_curves",
+    "plot_teachers",
+    "plot_transfer",
+]

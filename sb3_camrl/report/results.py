@@ -1,0 +1,84 @@
+"""A comparison's scores as arrays."""
+
+import csv
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.report.folder import COLUMNS, Records, read_records
+
+METRICS = ("success", "return")
+
+
+@dataclass(frozen=True)
+class Results:
+    """What ``load_results`` gives."""
+
+    tasks: list[str]
+    steps: list[int]
+    seeds: dict[str, list[int]]
+    _scores: dict[tuple[str, int, str, int], dict[str, float]]
+    _records: Records
+
+    @property
+    def algos(self) -> list[str]:
+        return list(self.seeds)
+
+    def scores(self, algo: str, metric: str) -> np.ndarray:
+        """(seeds, tasks, steps) of "return" or "success". A task without a success signal has NaN."""
+        check_choice("algo", algo, self.algos)
+        check_choice("metric", metric, METRICS)
+        cells = [(algo, seed, task, step) for seed in self.seeds[algo] for task in self.tasks for step in self.steps]
+        scores = np.reshape([self._scores[cell][metric] for cell in cells], (-1, len(self.tasks), len(self.steps)))
+        # Some envs mention success only when it happens.
+        return np.where(np.isnan(scores) & self._scored(metric)[:, None], 0, scores) if metric == "success" else scores
+
+    def _scored(self, metric: str) -> np.ndarray:
+        named = {task for (_, _, task, _), row in self._scores.items() if not np.isnan(row[metric])}
+        return np.array([task in named for task in self.tasks])
+
+
+def scored_tasks(results: Results, metric: str) -> list[str]:
+    return [task for task, scored in zip(results.tasks, results._scored(metric), strict=True) if scored]
+
+
+def known_scores(results: Results, algo: str, metric: str) -> np.ndarray:
+    """As ``scores``, for the ``scored_tasks``."""
+    return results.scores(algo, metric)[:, results._scored(metric)]
+
+
+def known_metrics(results: Results) -> list[str]:
+    return [metric for metric in METRICS if scored_tasks(results, metric)]
+
+
+def records_of(results: Results, algo: str) -> list[dict[str, Any]]:
+    """One for each seed, or none where ``results.csv`` has come without them."""
+    keys = [(algo, seed) for seed in results.seeds[algo]]
+    return [results._records[key] for key in keys] if results._records.keys() >= set(keys) else []
+
+
+def load_results(folder: str | os.PathLike) -> Results:
+    """Read what ``sb3-camrl compare`` wrote. ``results.csv`` alone is enough for the scores against steps."""
+    path, scores = Path(folder, "results.csv"), {}
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} has no results.csv. Name the --out folder of sb3-camrl compare.")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.DictReader(file)
+        for row in rows:
+            try:
+                cell = row["algo"], int(row["seed"]), row["task"], int(row["step"])
+                scores[cell] = {metric: float(row[metric] or "nan") for metric in METRICS}
+            except (KeyError, ValueError, TypeError) as error:
+                raise ValueError(f"Line {rows.line_num} of {path} does not hold {','.join(COLUMNS)}.") from error
+    if not scores:
+        raise ValueError(f"{path} has no results.")
+    runs = list(dict.fromkeys(cell[:2] for cell in scores))
+    tasks, steps = list(dict.fromkeys(cell[2] for cell in scores)), sorted({cell[3] for cell in scores})
+    if gap := next(((*run, t, s) for run in runs for t in tasks for s in steps if (*run, t, s) not in scores), None):
+        raise ValueError(f"{path} has no row for {','.join(map(str, gap))}. All runs need the same tasks and steps.")
+    seeds = {algo: [seed for each, seed in runs if each == algo] for algo, _ in runs}
+    return Results(tasks, steps, seeds, scores, read_records(Path(folder)))

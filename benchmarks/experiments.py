@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from measure import Every, RandomPolicy, score_task, training_success
+from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_camrl
 from sb3_camrl import CAMRL, Independent, TaskSet
@@ -23,6 +24,7 @@ NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
 A2C = {"algo": "A2C", "n_steps": 8, "learning_rate": 1e-3, "ent_coef": 0.01, "normalize_advantage": True}
 UNIFORM = {"use_planner": False, "pull_strength": 0.01}
+PAPER_PLANNER = {"difficulty": "policy_loss", "scale_terms": False, "teach_all": False, "hold_plan": False}
 ABLATIONS = {
     "default": {},
     "no pull": {"pull_strength": 0.0, "probe_share": 0.0},
@@ -31,15 +33,17 @@ ABLATIONS = {
     "anchor=sum": {"anchor": "sum", "radius": 0.05},
     "no probes": {"probe_share": 0.0},
     "no caps": {"evidence_caps": False},
-    "difficulty=policy_loss": {"difficulty": "policy_loss"},
     "no shared init": {"shared_init": False},
     "no critic pull": {"pull_critic": False},
+    "difficulty=policy_loss": {"difficulty": "policy_loss"},
     "unscaled terms": {"scale_terms": False},
     "predecessors only": {"teach_all": False},
     "no held plan": {"hold_plan": False},
+    "those four together": PAPER_PLANNER,
     "AMRL": {"mode_switch": False, "evaluation_weight": 0, "difficulty_weight": 0, "similarity_weight": 0},
 }
-VARIANTS = {name: ("CAMRL", settings) for name, settings in ABLATIONS.items()} | {
+SHORT_RUN = {"learning_rate": LinearSchedule(1.5e-3, 0.0, 1.0)}  # the YAML's decay is for the whole budget
+VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATIONS.items()} | {
     "camrl": ("CAMRL", {}),
     "independent": ("Independent", {}),
     "uniform": ("CAMRL", UNIFORM),
@@ -90,7 +94,8 @@ EXPERIMENTS = {
     + _runs(["PendulumFamily"], ["stale anchors"], 7_200, 3),
     "mt10": _runs(["MT10"], PAIR, 1_000_000, 3),
     "hills": _runs(["Hills"], PAIR, 240_000, 5),
-    "ablations": _runs(MINIGRID[::2], ABLATIONS, 300_000, 3, first_seed=101),
+    "ablations": _runs(MINIGRID[::2], ABLATIONS, 300_000, 3, first_seed=101)
+    + _runs(MINIGRID[::2], ["default", "those four together"], 300_000, 2, first_seed=104),
     "newcomer": _runs(["Unlock"], ["added"], 20_480, 3) + _runs(["Unlock"], ["alone"], 204_800, 3),
     "minigrid9": _runs(["MiniGrid9"], PAIR, 1_350_000, 3) + _runs(["MiniGrid9"], ["random"], 0, 1),
     "mt50": _runs(["MT50"], ["camrl"], 1_000_000, 1) + _runs(["MT50"], ["random"], 0, 1),

@@ -88,7 +88,8 @@ class CAMRL(DistributedAlgorithm):
     def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         if changes.get("preset", saved["preset"]) != saved["preset"]:
             raise ValueError(f"The model was trained with preset={saved['preset']!r}. Change single settings instead.")
-        return {"fresh_anchors": False} | saved | changes  # as files from before that setting were trained
+        earlier = {"fresh_anchors": False}  # as files from before that setting were trained
+        return super()._change_settings(earlier | saved, changes)
 
     def _setting_names(self) -> list[str]:
         return super()._setting_names() + _METHOD_SETTINGS

@@ -62,6 +62,8 @@ def _plan(options: argparse.Namespace) -> list[Run]:
     """Seed by seed, so that a comparison that is cut short is still level."""
     for algo in options.algos:
         check_choice("Each of --algos", algo, CONTENDERS)
+    if dict(options.hyperparams).get("n_workers"):
+        raise ValueError("n_workers does not go with compare, which gives each run one core. Use --jobs or --ray.")
     tasks = find_tasks(options.env, options.gym_packages)
     steps: Any = options.n_timesteps or suite_defaults("camrl", tasks).get("n_timesteps")
     check_count("-n, which only a suite has a default for,", steps)

@@ -12,7 +12,7 @@ from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.suites import SUITES
 
 _COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_starts", "n_steps", "n_epochs"}
-_COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps"}
+_COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps", "decay_steps"}
 
 
 class _Loader(yaml.SafeLoader):

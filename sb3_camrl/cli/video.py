@@ -1,6 +1,7 @@
 """Record each task of a saved model as an MP4 file. It needs no screen."""
 
 import argparse
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ def video(arguments: list[str]) -> None:
     parser.add_argument("--episodes", type=int, default=1, help="of each task (default: 1)")
     parser.add_argument("--max-frames", type=int, default=1000, help="in each video (default: 1000)")
     parser.add_argument("--seed", type=int, default=EVALUATION_SEED, help="default: that of evaluate()")
+    parser.add_argument("--gym-packages", nargs="+", default=[], help="modules to import, which register ids")
     options = parser.parse_args(arguments)
     if sys.platform == "linux":  # MuJoCo reads this when it is imported, and would otherwise open a window
         os.environ.setdefault("MUJOCO_GL", "egl")
@@ -27,6 +29,8 @@ def video(arguments: list[str]) -> None:
     try:
         check_count("--episodes", options.episodes)
         check_count("--max-frames", options.max_frames)
+        for package in options.gym_packages:
+            importlib.import_module(package)
         if (algorithm := ALGORITHMS.get(read_archive(options.model).state.get("algorithm", ""))) is None:
             raise ValueError(f"{options.model} holds no model of sb3_camrl.")
         model = algorithm.load(options.model, device="cpu")

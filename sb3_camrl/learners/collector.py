@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 from sb3_camrl.learners.advice import LONG_EPISODE, Advice
 from sb3_camrl.learners.engine import ActingEngine, Decision, Learners
@@ -16,6 +17,7 @@ from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select, task_indices
 
 EngineKind = TypeVar("EngineKind", bound=ActingEngine)
+_DECAYED_SHARE = 0.1
 
 
 class Step(NamedTuple):
@@ -87,6 +89,9 @@ class Collector(ABC, Generic[EngineKind]):
         for model in self.models:
             model.num_timesteps = algorithm.num_timesteps // self.learners.n_tasks
             model._current_progress_remaining = progress
+            if decay_steps := algorithm._run.decay_steps:  # unlike a schedule, this spans several calls of learn
+                share = 1 - (1 - _DECAYED_SHARE) * min(model.num_timesteps / decay_steps, 1)
+                model.lr_schedule = ConstantSchedule(share * FloatSchedule(model.learning_rate)(progress))
 
     def _resample_sde_noise(self, step: int) -> None:
         for model in self.models:

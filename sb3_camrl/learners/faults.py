@@ -125,11 +125,15 @@ class FaultGuard:
         message = (
             f"Task {name!r} {what} at step {round(algorithm.num_timesteps * self.steps_scale)}.\n{details}".strip()
         )
-        for earlier in reversed(self._normalizer_states):  # a simulator that diverges passes through finite values
-            algorithm._normalizer.undo_blow_up(earlier)
+        self.undo_blow_up()
         if algorithm._run.on_fault == "raise" or self.active.sum() == 1:
             raise TaskFault(message)
         self.set_aside(task, message)
+
+    def undo_blow_up(self) -> None:
+        """A simulator that diverges passes through finite values, which the pooled statistics have taken in."""
+        for earlier in reversed(self._normalizer_states):
+            self._algorithm._normalizer.undo_blow_up(earlier)
 
     def set_aside(self, task: int, message: str) -> None:
         self.set_reasons(self.reasons | {self._algorithm.task_names[task]: message})

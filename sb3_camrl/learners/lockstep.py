@@ -79,12 +79,14 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
 
     @classmethod
     def _adapt_defaults(cls, defaults: dict[str, Any], given: dict[str, Any], actions: spaces.Space) -> dict[str, Any]:
+        if "learning_rate" in given:  # the user's rate is meant as it stands
+            defaults = {name: value for name, value in defaults.items() if name != "decay_steps"}
         if "algo" not in given or not defaults:
             return defaults
         suites_algo = cls._learner_class(defaults.get("algo"), actions)
         if issubclass(cls._learner_class(given["algo"], actions), suites_algo):
             return defaults
-        tuned_for_another = learner_keywords(suites_algo)
+        tuned_for_another = [*learner_keywords(suites_algo), "decay_steps"]
         return {name: value for name, value in defaults.items() if name not in tuned_for_another}
 
     def _setting_names(self) -> list[str]:

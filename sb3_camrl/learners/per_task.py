@@ -93,9 +93,12 @@ class PerTaskAlgorithm(LockstepAlgorithm[PerTaskEngine]):
             self._run = replace(self._run, simulator="official")
         models, scaler, probe_steps = self._learners.models, self._learners.reward_scaler, self._probes.probe_steps
         self._move_to(bench)
-        self._adopt([*models, self._new_model(len(models))])
+        newcomer = self._new_model(len(models))
+        if self._run.decay_steps:
+            newcomer.lr_schedule = models[0].lr_schedule
+        self._adopt([*models, newcomer])
         if getattr(models[0], "replay_buffer", None) is not None:
-            allocate_replay(self._learners.models[-1])
+            allocate_replay(newcomer)
         self._learners.reward_scaler.restore(scaler.state_with_added_task(source))
         self._probes.probe_steps = probe_steps
 

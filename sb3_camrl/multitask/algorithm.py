@@ -396,4 +396,4 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @classmethod
     def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        return saved | changes
+        return {"decay_steps": None} | saved | changes  # as files from before that setting were trained

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl.multitask.task_set import TaskSet
 
@@ -22,8 +21,6 @@ def suite_defaults(algorithm: str, task_set: TaskSet) -> dict[str, Any]:
     settings = dict(yaml.safe_load(hyperparams_file(algorithm).read_text(encoding="utf-8")).get(task_set._suite, {}))
     if not settings:  # the algorithm does not fit the suite, and will say why
         return {}
-    if str(rate := settings.get("learning_rate")).startswith("lin_"):  # RL Zoo's notation
-        settings["learning_rate"] = LinearSchedule(float(str(rate).removeprefix("lin_")), 0.0, 1.0)
     del settings["vec_env_wrapper"]
     settings.update(settings.pop("env_kwargs", {}))
     settings["envs_per_task"] = settings.pop("n_envs") // len(settings.pop("tasks", task_set))

@@ -31,6 +31,10 @@ class TaskFamily:
     def _make_sampler(self) -> Sampler:
         return make_sampler(self._sampler, self._members.names, self._settings)
 
+    def _portable(self) -> "TaskFamily":
+        members = self._members
+        return self if members._suite else TaskFamily(members._part(members.names), self._sampler, **self._settings)
+
     def __call__(self, render_mode: str | None = None) -> gym.Env:
         return _FamilyEnv(TaskSetEnv(self._members, render_mode))
 

@@ -17,6 +17,7 @@ class RunSettings:
     simulator: str = "official"
     n_timesteps: int | None = None
     epoch_steps: int = 200
+    decay_steps: int | None = None
     normalize_obs: bool = False
     reward_scale: float | str = 1.0
     terminal_on_life_loss: bool = False
@@ -26,8 +27,9 @@ class RunSettings:
     def __post_init__(self) -> None:
         for name in ("envs_per_task", "epoch_steps", "stats_window_size"):
             check_count(name, getattr(self, name))
-        if self.max_episode_steps is not None:
-            check_count("max_episode_steps", self.max_episode_steps)
+        for name in ("max_episode_steps", "decay_steps"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
         if self.n_timesteps is not None:
             check_positive("n_timesteps", self.n_timesteps)
         if self.reward_scale not in ("auto", "sign"):

@@ -134,13 +134,21 @@ def pooled_tasks(env: VecEnv) -> TaskSet | None:
 
 def added_wrappers(env: VecEnv) -> tuple[str, ...]:
     """The wrappers around a task-set env that a new env of its tasks would lack."""
+    return tuple(name for name in _wrapper_names(env) if name not in _TRANSPARENT_WRAPPERS)
+
+
+def has_outer_time_limit(env: VecEnv) -> bool:
+    return any(name.endswith("TimeLimit") for name in _wrapper_names(env))
+
+
+def _wrapper_names(env: VecEnv) -> list[str]:
     names = []
     while isinstance(env, VecEnvWrapper) and not isinstance(env, SingleTask):
         names.append(type(env).__name__)
         env = env.venv
     if env.has_attr("wrapped_task_set"):  # a Gymnasium env prints as <Outer<Inner<Env>>>, from a subprocess too
         names += re.findall(r"<(\w+)", env.env_method("__str__", indices=0)[0].split("<TaskSetEnv")[0])
-    return tuple(name for name in names if name not in _TRANSPARENT_WRAPPERS)
+    return names
 
 
 def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_camrl.multitask.archive import atomic_writer
-from sb3_camrl.report.protocol import Finished, Run
+from sb3_camrl.report.protocol import Finished, Run, zoo_settings
 
 RECORD_FORMAT = 1
 COLUMNS = ["algo", "seed", "task", "step", "return", "success"]
@@ -40,18 +40,17 @@ def read_records(folder: Path) -> Records:
 
 def check_comparable(folder: Path, records: Records, runs: list[Run]) -> None:
     """All runs in a folder share the protocol, and all of one algorithm the settings."""
-    if not records and (folder / "results.csv").exists():
+    if (folder / "results.csv").exists() and not (folder / "runs").exists():
         raise ValueError(f"{folder} has a results.csv without its runs, which would be overwritten. Use another --out.")
-    for record in records.values():
-        stored = record["protocol"] | {"hyperparams": record["hyperparams"]}
-        for run in runs:
-            asked = asdict(run.protocol) | ({"hyperparams": run.hyperparams} if run.algo == record["algo"] else {})
-            for name, value in json.loads(json.dumps(asked)).items():
-                if stored[name] != value:
-                    raise ValueError(
-                        f"{folder} has runs of {record['algo']} with {name}={stored[name]!r}, not {value!r}. "
-                        "Give each comparison its own --out."
-                    )
+    own = {run.algo: {"hyperparams": run.hyperparams, "yaml": zoo_settings(run)} for run in runs if run.seed == 1}
+    for (algo, _), record in records.items():
+        stored = record["protocol"] | record
+        for name, value in (asdict(runs[0].protocol) | own.get(algo, {})).items():
+            if stored[name] != value:
+                raise ValueError(
+                    f"{folder} has runs of {algo} with {name}={stored[name]!r}, not {value!r}. "
+                    "Give each comparison its own --out."
+                )
 
 
 def store(folder: Path, run: Run, finished: Finished) -> None:

@@ -18,6 +18,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
 from sb3_camrl.camrl import CAMRL
+from sb3_camrl.multitask.defaults import suite_defaults
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.registry import ALGORITHMS
 
@@ -123,6 +124,11 @@ class _CurriculumLog(BaseCallback):
         }
 
 
+def zoo_settings(run: Run) -> dict[str, Any]:
+    """The YAML's entry, which may change between releases."""
+    return suite_defaults(run.algo.removesuffix("-paper"), find_tasks(run.protocol.env, run.gym_packages))
+
+
 def count_parameters(model: Any) -> int:
     """Of all actors and critics. Target networks are copies, and do not count."""
     named = (pair for each in model._learners.models for pair in each.policy.named_parameters())
@@ -150,6 +156,7 @@ def perform(run: Run, on_progress: Callable[[int], None] = lambda steps: None) -
         "seed": run.seed,
         "protocol": asdict(protocol),
         "hyperparams": run.hyperparams,
+        "yaml": zoo_settings(run),
         "settings": json.loads(json.dumps(vars(model._run) | model._settings(), default=repr)),
         "versions": _versions(),
         "device": str(model.device),

@@ -5,6 +5,7 @@ import threading
 from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -254,6 +255,33 @@ def test_faults(broken, actors):
     assert model.replay_buffer["b"].size() == 100
 
 
+def test_a_diverging_task_leaves_the_pooled_statistics_sound():
+    class Diverges(Aim):
+        def observe(self):
+            return super().observe() * np.float32(1000.0 ** max(self.steps_taken - 95, 0))
+
+    model = small(tasks=aims() | {"c": Diverges}, n_workers=2, on_fault="set_aside", normalize_obs=True)
+    with pytest.warns(UserWarning, match="set aside"):
+        model.learn(480)
+    assert model._normalizer.mean_and_std()[1] == pytest.approx([3**-0.5] * 2, abs=0.1)
+
+
+def test_a_seed_repeats_a_run_and_a_second_call_does_not():
+    def observed(model):
+        return model.learn(60).replay_buffer["c"].observations
+
+    model = small(n_workers=2)
+    assert np.array_equal(observed(model), observed(small(n_workers=2)))
+    assert not np.array_equal(*np.split(observed(model)[:40], 2))
+
+
+def test_ids_travel_with_their_specs(monkeypatch):
+    with monkeypatch.context() as driver:
+        driver.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", "tests.toys:Aim"))
+        sent = cloudpickle.dumps(TaskSet({"id": "Mine-v0", "family": TaskFamily(["Mine-v0"])})._part(["id", "family"]))
+    assert [pickle.loads(sent).make_task(name).reset()[0].shape for name in ("id", "family")] == [(2,), (2,)]
+
+
 def test_the_run_ends_with_its_last_task():
     model = small(tasks={"a": Breaks, "b": Breaks}, n_workers=2, on_fault="set_aside")
     with pytest.warns(UserWarning), pytest.raises(TaskFault, match="No task is left"):
@@ -290,6 +318,10 @@ def test_what_workers_cannot_do_is_refused():
         (
             {"n_workers": 1, "tasks": make_vec_env(TaskSet(Aim).make_env, wrapper_class=gym.wrappers.NormalizeReward)},
             "n_workers replaces the env",
+        ),
+        (
+            {"n_workers": 1, "tasks": make_vec_env(lambda: gym.wrappers.TimeLimit(TaskSet(Aim).make_env(), 2))},
+            "would lose its TimeLimit",
         ),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -78,10 +78,16 @@ def test_bad_input_changes_nothing(no_report, capsys):
         with pytest.raises(SystemExit):
             compare(flags)
         assert message in capsys.readouterr().err
-    Path("out/runs/independent_1.json").write_text("{")
-    with pytest.raises(SystemExit):
-        compare("")
-    assert "independent_1.json is not a run's record" in capsys.readouterr().err
+    record = Path("out/runs/independent_1.json")
+    for text, message in [
+        (record.read_text().replace('"yaml": {}', '"yaml": {"gamma":0.9}'), "yaml={'gamma': 0.9}, not {}"),
+        ('{"format": 2, "algo": "camrl", "seed": 1}', "from a later sb3_camrl"),
+        ("{", "independent_1.json is not a run's record"),
+    ]:
+        record.write_text(text)
+        with pytest.raises(SystemExit):
+            compare("")
+        assert message in capsys.readouterr().err
     assert rows() == before
 
 

@@ -78,7 +78,8 @@ MiniGridLadder-v0: &minigrid
   n_steps: 32
   batch_size: 128
   n_epochs: 4
-  learning_rate: lin_0.0015  # falls to 0; at a constant rate the hardest levels keep losing what they have learned
+  learning_rate: 0.0015
+  decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
 
 MiniGridRemapped-v0: *minigrid
@@ -90,6 +91,7 @@ MiniGrid9-v0: &minigrid9
   n_timesteps: 1350000
   n_envs: 144
   learning_rate: 0.001
+  decay_steps: null
 
 MiniGrid9Families-v0: *minigrid9
 

@@ -10,6 +10,8 @@ import cloudpickle
 from sb3_camrl.learners.remote.worker import Worker
 from sb3_camrl.multitask.cluster import connect
 
+_PATIENCE = 120
+
 
 class WorkerDied(RuntimeError):
     """Its process or its node is gone, as opposed to an exception in its code."""
@@ -36,6 +38,7 @@ class Actor:
         if n_cpus < n_workers:  # Ray would wait for more, perhaps for ever
             warnings.warn(f"n_workers={n_workers}, but Ray has {n_cpus:g} CPUs, which they will share.", stacklevel=2)
         wants = {"num_cpus": int(n_cpus >= n_workers), "num_gpus": n_gpus and 1 / math.ceil(n_workers / n_gpus)}
+        self._started = False
         self._handle = ray.remote(Mailbox).options(scheduling_strategy="SPREAD", **wants).remote()
 
     def send(self, message: bytes) -> None:
@@ -43,6 +46,9 @@ class Actor:
 
     def receive(self) -> Any:
         errors = self._ray.exceptions
+        if not self._started and not self._ray.wait([self._reply], timeout=_PATIENCE)[0]:
+            warnings.warn(f"A worker has not started in {_PATIENCE} seconds. Has the cluster a free CPU?", stacklevel=2)
+        self._started = True
         try:
             return self._ray.get(self._reply)
         except errors.RayTaskError as error:

@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.learners.engine import PerTaskEngine
+from sb3_camrl.learners.faults import TaskFault
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.per_task import PerTaskAlgorithm
 from sb3_camrl.learners.remote.engine import RemoteEngine
@@ -17,7 +18,7 @@ from sb3_camrl.learners.remote.playback import RemoteSlots
 from sb3_camrl.multitask.archive import File
 from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.multitask.cluster import check_installed
-from sb3_camrl.multitask.vec_env import monitor_beside
+from sb3_camrl.multitask.vec_env import has_outer_time_limit, monitor_beside
 from sb3_camrl.multitask.workbench import Workbench
 
 
@@ -44,6 +45,9 @@ class DistributedAlgorithm(PerTaskAlgorithm):
             return super()._training_env(bench)
         check_installed()
         monitor_file = monitor_beside(bench.given_env, "workers", "n_workers")
+        given = bench.given_env
+        if given is not None and self._run.max_episode_steps is None and has_outer_time_limit(given):
+            raise ValueError("n_workers replaces the env, and would lose its TimeLimit. Set max_episode_steps as well.")
         bench.task_set._part(self.task_names)  # refuses tasks that cannot travel
         return RemoteSlots(bench, self._run.envs_per_task * len(self.task_names), monitor_file)
 
@@ -76,7 +80,11 @@ class DistributedAlgorithm(PerTaskAlgorithm):
             return super()._play_rounds(engine, callback, at_most)
         to_the_end = (self._total_timesteps - self.num_timesteps) / (self._collector.steps_per_round * self.n_envs)
         rounds = min(at_most, math.ceil(to_the_end))
-        return rounds if self._remote.play(rounds, callback) else 0
+        try:
+            return rounds if self._remote.play(rounds, callback) else 0
+        except TaskFault:
+            self._learners.guard.undo_blow_up()
+            raise
 
     def dump_logs(self) -> None:
         if self._remote is not None:

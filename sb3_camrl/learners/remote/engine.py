@@ -38,9 +38,8 @@ class RemoteEngine(PerTaskEngine):
     def _assignment(self, worker: int) -> Assignment:
         algorithm, group, models = self._algorithm, self._groups[worker], self._models_of(worker)
         state, n_tasks = algorithm._state(), len(self.models)
-        seeds = np.random.default_rng(
-            None if algorithm.seed is None else [algorithm.seed, worker, algorithm.num_timesteps]
-        )
+        moment = algorithm._epochs, algorithm._rounds_into_epoch, algorithm.num_timesteps  # no two starts share it
+        seeds = np.random.default_rng(None if algorithm.seed is None else [algorithm.seed, worker, *moment])
         own = {"engine": algorithm.engine, "device": algorithm.device.type, "seed": int(seeds.integers(2**30))}
         scaler = state["reward_scaler"]
         state |= {
@@ -100,7 +99,10 @@ class RemoteEngine(PerTaskEngine):
         bytes_before = crew.bytes_sent + crew.bytes_received
         reports: list[Report] = crew.ask("play", self._orders(rounds))
         self.epoch_bytes = crew.bytes_sent + crew.bytes_received - bytes_before
-        self.learners.normalizer.merge([report.state["normalizer"] for report in reports])
+        if all(report.set_aside.keys() <= algorithm.set_aside.keys() for report in reports):
+            self.learners.normalizer.merge([report.state["normalizer"] for report in reports])
+        else:  # a task's last observations may have been wild
+            self.learners.guard.undo_blow_up()
         slots = np.arange(algorithm.n_envs).reshape(-1, len(self.models))
         rewards, endings = np.zeros((rounds * algorithm._collector.steps_per_round, slots.size), np.float32), []
         for group, report in zip(self._groups, reports, strict=True):

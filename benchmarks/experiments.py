@@ -22,7 +22,8 @@ CURVE_POINTS = 20
 FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
 NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
-A2C = {"algo": "A2C", "n_steps": 8, "learning_rate": 1e-3, "ent_coef": 0.01, "normalize_advantage": True}
+A2C = {"algo": "A2C", "n_steps": 8, "ent_coef": 0.01, "normalize_advantage": True, "gae_lambda": 0.95}
+A2C |= {"learning_rate": LinearSchedule(7e-4, 0.0, 1.0)}
 UNIFORM = {"use_planner": False, "pull_strength": 0.01}
 PAPER_PLANNER = {"difficulty": "policy_loss", "scale_terms": False, "teach_all": False, "hold_plan": False}
 ABLATIONS = {
@@ -46,6 +47,7 @@ SHORT_RUN = {"learning_rate": LinearSchedule(1.5e-3, 0.0, 1.0)}  # the YAML's de
 VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATIONS.items()} | {
     "camrl": ("CAMRL", {}),
     "independent": ("Independent", {}),
+    "independent, constant rate": ("Independent", {"learning_rate": 1e-3}),
     "uniform": ("CAMRL", UNIFORM),
     "camrl A2C": ("CAMRL", A2C),
     "independent A2C": ("Independent", A2C),
@@ -88,8 +90,9 @@ EXPERIMENTS = {
     "minigrid": _runs(MINIGRID, ["camrl"], 800_000, 10)
     + _runs(MINIGRID[::2], ["independent"], 800_000, 10)
     + _runs(MINIGRID[1:2], ["independent"], 800_000, 3),
+    "constant": _runs(MINIGRID[::2], ["independent, constant rate"], 800_000, 3),
     "uniform": _runs(MINIGRID, ["uniform"], 800_000, 5),
-    "a2c": _runs(MINIGRID[:1], ["camrl A2C", "independent A2C"], 400_000, 5),
+    "a2c": _runs(MINIGRID[:1], ["camrl A2C", "independent A2C"], 1_200_000, 5),
     "pendulum": _runs(["PendulumFamily", "PendulumConflict"], PAIR, 7_200, 10)
     + _runs(["PendulumFamily"], ["stale anchors"], 7_200, 3),
     "mt10": _runs(["MT10"], PAIR, 1_000_000, 3),

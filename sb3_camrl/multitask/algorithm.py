@@ -1,11 +1,9 @@
 """The base of every multi-task algorithm: SB3's contract over a task set."""
 
 import time
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,17 +31,6 @@ from sb3_camrl.multitask.workbench import Workbench
 
 # Far from the seeds that people train with, so that evaluation does not replay training episodes.
 EVALUATION_SEED = 1_000_003
-# Settings that do not change what a checkpoint means.
-_FREE_ON_RESUME = {
-    "seed",
-    "verbose",
-    "tensorboard_log",
-    "n_timesteps",
-    "engine",
-    "n_workers",
-    "on_fault",
-    "stats_window_size",
-}
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
@@ -315,39 +302,6 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     @abstractmethod
     def _restore_run(self, state: dict[str, Any]) -> list[int]:
         """Take back the subclass's part of ``_resume_state``, and return the slots that are still in play."""
-
-    def _resume(self, path: File, saved: saving.SavedModel) -> bool:
-        """Become the checkpoint, just after ``learn`` has reset the env. False if episodes had to restart."""
-        self._keep_stored_defaults(path, saved)
-        assert self.env is not None
-        state = saved.state["resume"]
-        self.set_parameters(saved.parameters)
-        self._restore(saved.state)
-        self._num_timesteps_at_start = self.num_timesteps
-        self._episodes.restore(state["recent_episodes"])
-        exact = resuming.replay_episodes(
-            self.env, state["env_episodes"], state["observations"], self._restore_run(state)
-        )
-        if exact:
-            self._last_obs, self._last_episode_starts = state["observations"], state["episode_starts"]
-        else:
-            self._on_new_episodes()
-            self._begin_sampling(new_episodes=True)
-            self.env.seed(None if self.seed is None else self.seed + self.num_timesteps)  # not the first episodes again
-            self._last_obs = self.env.reset()  # type: ignore[assignment]
-        resuming.restore_random_state(state["random"])
-        return exact
-
-    def _keep_stored_defaults(self, path: File, saved: saving.SavedModel) -> None:
-        """A run goes on under the defaults that it began with."""
-        current, saved = self._saved({}), replace(saved, settings=self._change_settings(saved.settings, {}))
-        chosen = {*self._given_settings, *saved.state.get("resume", {}).get("given_settings", ())}
-        if changed := saving.changed_defaults(path, saved, current, chosen, _FREE_ON_RESUME):
-            kept = {name: saved.settings[name] for name in changed}
-            warnings.warn(f"{path} was begun under other defaults, and keeps them: {kept}.", stacklevel=2)
-            self._set_up(vars(self._run) | self._settings() | kept, loaded=False)
-            self._until_learn_ends.enter_context(self._containing_faults(new_episodes=True))
-            self._last_episode_starts = np.ones(self.n_envs, bool)
 
     def _saved(self, extra_state: dict[str, Any]) -> saving.SavedModel:
         common = {"seed": self.seed, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}

@@ -16,6 +16,7 @@ from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
 from sb3_camrl.multitask.archive import PARTIAL_FILES, DamagedFile
 from sb3_camrl.multitask.callback_state import callback_state, restore_callbacks
 from sb3_camrl.multitask.checks import check_count
+from sb3_camrl.multitask.takeover import take_over
 from sb3_camrl.multitask.vec_env import tell_envs
 
 
@@ -70,7 +71,7 @@ class ResumeCallback(BaseCallback):
                 raise ValueError(
                     f"{path} is from a call of learn that began at another step. Give each its own folder."
                 )
-            exact = self.model._resume(path, saved)
+            exact = take_over(self.model, path, saved)
             for bad_path, reason in damaged.items():
                 bad_path.replace(bad_path.with_suffix(".damaged"))  # or it would take a good one's place among the kept
                 warnings.warn(f"{reason}. Going on from {path}.", stacklevel=2)

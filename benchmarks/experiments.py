@@ -24,12 +24,11 @@ NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
 A2C = {"algo": "A2C", "n_steps": 8, "ent_coef": 0.01, "normalize_advantage": True, "gae_lambda": 0.95}
 A2C |= {"learning_rate": LinearSchedule(7e-4, 0.0, 1.0)}
-UNIFORM = {"use_planner": False, "pull_strength": 0.01}
 PAPER_PLANNER = {"difficulty": "policy_loss", "scale_terms": False, "teach_all": False, "hold_plan": False}
 ABLATIONS = {
     "default": {},
     "no pull": {"pull_strength": 0.0, "probe_share": 0.0},
-    "uniform pull": UNIFORM,
+    "uniform pull": {"use_planner": False, "pull_strength": 0.01},
     "paper": {"preset": "paper"},
     "anchor=sum": {"anchor": "sum", "radius": 0.05},
     "no probes": {"probe_share": 0.0},
@@ -48,7 +47,7 @@ VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATION
     "camrl": ("CAMRL", {}),
     "independent": ("Independent", {}),
     "independent, constant rate": ("Independent", {"learning_rate": 1e-3}),
-    "uniform": ("CAMRL", UNIFORM),
+    "uniform": ("CAMRL", {"use_planner": False, "pull_strength": 0.003}),
     "camrl A2C": ("CAMRL", A2C),
     "independent A2C": ("Independent", A2C),
     "stale anchors": ("CAMRL", {"fresh_anchors": False}),

@@ -66,6 +66,13 @@ def against_independent(results: Results) -> Iterator[list]:
         yield [suite + learner, f"{steps:,}", seeds, spread(ours), spread(theirs), difference(ours, theirs)]
 
 
+def against_constant_rate(results: Results) -> Iterator[list]:
+    yield ["Suite", "Seeds", "`Independent` at a constant rate", "`CAMRL`'s lead"]
+    for suite in MINIGRID[::2]:
+        theirs = finals(results, suite, "independent, constant rate")
+        yield [suite, len(theirs), spread(theirs), difference(finals(results, suite, "camrl"), theirs)]
+
+
 def pendulum(results: Results) -> Iterator[list]:
     yield ["Suite", "Variant", "Seeds", f"Median steps to {PENDULUM_GOAL}", "Seeds that get there", "Area"]
     for suite in ("PendulumFamily", "PendulumConflict"):
@@ -126,6 +133,7 @@ def print_table(rows: Iterable[list]) -> None:
 # Each table, and the experiments that must be complete for it. The others say how many seeds they have.
 TABLES = {
     against_independent: [],
+    against_constant_rate: ["constant"],
     pendulum: [],
     partial(by_task, "MT10"): [],
     **{partial(by_task, suite): [suite.lower()] for suite in ("MiniGrid9", "MT50", "Atari10")},

@@ -31,7 +31,7 @@ def plot_transfer(results: Results, algo: str = "camrl") -> "Figure":
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="pupil", ylabel="teacher")
-    figure.colorbar(image, shrink=0.8, label="B")
+    figure.colorbar(image, shrink=0.8).ax.set_title("B")
     return figure
 
 
@@ -67,6 +67,6 @@ def plot_mode_switch(results: Results, algo: str = "camrl") -> "Figure":
         axes.plot(steps, _history(results, algo, name), color=colour(index))[0]
         for index, name in enumerate(("indicator", "mode"))
     ]
-    style(axes, xlabel="steps", xlim=(0, results.steps[-1]), ylim=(0, 1.02))
+    style(axes, xlabel="steps", ylabel="share", xlim=(0, results.steps[-1]), ylim=(0, 1.02))
     legend(figure, lines, ["indicator", "curriculum epochs"])
     return figure

@@ -50,6 +50,8 @@ VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATION
     "uniform": ("CAMRL", {"use_planner": False, "pull_strength": 0.003}),
     "camrl A2C": ("CAMRL", A2C),
     "independent A2C": ("Independent", A2C),
+    "camrl A2C, longer": ("CAMRL", A2C),
+    "independent A2C, longer": ("Independent", A2C),
     "stale anchors": ("CAMRL", {"fresh_anchors": False}),
     "mtppo": ("MultiTaskPPO", {}),
     "mtsac": ("MultiTaskSAC", {}),
@@ -86,12 +88,11 @@ def _runs(suites: Any, variants: Any, steps: int, n_seeds: int, first_seed: int 
 
 PAIR = ("camrl", "independent")
 EXPERIMENTS = {
-    "minigrid": _runs(MINIGRID, ["camrl"], 800_000, 10)
-    + _runs(MINIGRID[::2], ["independent"], 800_000, 10)
-    + _runs(MINIGRID[1:2], ["independent"], 800_000, 3),
+    "minigrid": _runs(MINIGRID, ["camrl"], 800_000, 10) + _runs(MINIGRID[::2], ["independent"], 800_000, 10),
     "constant": _runs(MINIGRID[::2], ["independent, constant rate"], 800_000, 3),
     "uniform": _runs(MINIGRID, ["uniform"], 800_000, 5),
-    "a2c": _runs(MINIGRID[:1], ["camrl A2C", "independent A2C"], 1_200_000, 5),
+    "a2c": _runs(MINIGRID[:1], ["camrl A2C", "independent A2C"], 1_200_000, 5)
+    + _runs(MINIGRID[:1], ["camrl A2C, longer", "independent A2C, longer"], 2_000_000, 5),
     "pendulum": _runs(["PendulumFamily", "PendulumConflict"], PAIR, 7_200, 10)
     + _runs(["PendulumFamily"], ["stale anchors"], 7_200, 3),
     "mt10": _runs(["MT10"], PAIR, 1_000_000, 3),
@@ -181,7 +182,7 @@ def _add_newcomer(run: Run) -> Result:
         model.add_task("Unlock", NEWCOMER["Unlock"])
     probe_steps, total = model.num_timesteps - steps_before, run.steps * len(model.task_names)
     curve = _newcomer_curve(model, total // CURVE_POINTS)
-    model.learn(total, curve, log_interval=None)
+    model.learn(total, curve, log_interval=None, reset_num_timesteps=False)
     return Result([probe_steps, before, old_tasks()], curve.values, [])
 
 

@@ -56,7 +56,7 @@ def difference(ours: Iterable[float], theirs: Iterable[float]) -> str:
 
 def against_independent(results: Results) -> Iterator[list]:
     yield ["Suite", "Steps", "Seeds", "`CAMRL`", "`Independent`", "Difference"]
-    rows = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C")]
+    rows = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C"), (MINIGRID[0], " A2C, longer")]
     for suite, learner in rows + [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "Hills")]:
         ours, theirs = (finals(results, suite, variant + learner) for variant in ("camrl", "independent"))
         if not ours:

@@ -182,7 +182,7 @@ def _add_newcomer(run: Run) -> Result:
         model.add_task("Unlock", NEWCOMER["Unlock"])
     probe_steps, total = model.num_timesteps - steps_before, run.steps * len(model.task_names)
     curve = _newcomer_curve(model, total // CURVE_POINTS)
-    model.learn(total, curve, log_interval=None, reset_num_timesteps=False)
+    model.learn(total, curve, log_interval=None)
     return Result([probe_steps, before, old_tasks()], curve.values, [])
 
 

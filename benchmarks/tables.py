@@ -57,7 +57,7 @@ def difference(ours: Iterable[float], theirs: Iterable[float]) -> str:
 def against_independent(results: Results) -> Iterator[list]:
     yield ["Suite", "Steps", "Seeds", "`CAMRL`", "`Independent`", "Difference"]
     rows = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C"), (MINIGRID[0], " A2C, longer")]
-    for suite, learner in rows + [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "Hills")]:
+    for suite, learner in rows + [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10")]:
         ours, theirs = (finals(results, suite, variant + learner) for variant in ("camrl", "independent"))
         if not ours:
             continue
@@ -89,15 +89,21 @@ def against_uniform(results: Results) -> Iterator[list]:
         yield [name, spread(ours), spread(theirs), difference(ours, theirs)]
 
 
+def hills(results: Results) -> Iterator[list]:
+    yield ["Hills", "`CAMRL`", "`Independent`", "Difference"]
+    ours, theirs = (curves(results, "Hills", variant).mean(axis=1) for variant in ("camrl", "independent"))
+    yield ["Area under the curve", spread(ours), spread(theirs), difference(ours, theirs)]
+
+
 def ablations(results: Results) -> Iterator[list]:
-    yield ["Variant", *MINIGRID[::2], "Both, against the default"]
+    yield ["Variant", "Seeds", *MINIGRID[::2], "Both, against the default"]
     areas = {
         variant: np.array([curves(results, suite, variant).mean(axis=1) for suite in MINIGRID[::2]])
         for variant in ABLATIONS
     }
     for variant, own in areas.items():
         change = "" if variant == "default" else difference(own.mean(axis=0), areas["default"].mean(axis=0))
-        yield [variant, *map(spread, own), change]
+        yield [variant, own.shape[1], *map(spread, own), change]
 
 
 def newcomer(results: Results) -> Iterator[list]:
@@ -139,6 +145,7 @@ TABLES = {
     **{partial(by_task, suite): [suite.lower()] for suite in ("MiniGrid9", "MT50", "Atari10")},
     against_uniform: ["minigrid", "uniform"],
     ablations: ["ablations"],
+    hills: ["hills"],
     newcomer: ["newcomer"],
     baselines: ["baselines"],
 }

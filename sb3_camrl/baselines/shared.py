@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.common.utils import get_parameters_by_name
@@ -32,6 +33,15 @@ _NOT_IMPLEMENTED = (
     "replay_buffer_kwargs",
     "rollout_buffer_class",
 )
+
+
+def _fuse_adam(policy: th.nn.Module) -> None:
+    """One kernel, where torch's default loops over the tensors. A choice of the user's stays."""
+    for module in policy.modules():
+        if type(optimizer := getattr(module, "optimizer", None)) is th.optim.Adam:
+            for group in optimizer.param_groups:
+                if group["fused"] is group["foreach"] is None and group["params"][0].device.type in ("cpu", "cuda"):
+                    group["fused"] = True
 
 
 class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
@@ -115,6 +125,7 @@ class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):
             self.observation_space, self.action_space, n_tasks * self._run.envs_per_task, self.seed, self.device
         )
         self.policy = self.model.policy
+        _fuse_adam(self.policy)
         if self.policy.own_settings["project_gradients"] and hasattr(self.policy, "distilled_outputs"):
             raise ValueError("PCGrad needs a shared network, and in DistralPolicy each task has its own.")
         if self.policy.own_settings["project_gradients"] and get_parameters_by_name(self.policy, ["running_"]):

@@ -55,7 +55,9 @@ class SoftModuleNetwork(TaskNetwork):
     def forward(self, features: th.Tensor) -> th.Tensor:
         one_hot, state = self.split(features)
         encoded = self.encoder(state)
-        mixed = encoded.expand(self.n_modules, -1, -1)  # (modules, rows, width)
+        mixed = encoded[None]  # (modules, rows, width)
         for layer, route in zip(self.layers, self.routes(encoded, one_hot), strict=True):
-            mixed = (route @ layer(self.activation(mixed)).transpose(0, 1)).transpose(0, 1)
+            outputs = layer(self.activation(mixed).expand(self.n_modules, -1, -1))
+            # Not a matrix product, which would be a tiny one for every row.
+            mixed = (route.permute(1, 2, 0).contiguous()[..., None] * outputs).sum(dim=1)
         return self.head(self.activation(mixed[0]))

@@ -28,14 +28,15 @@ RESULTS = Path(__file__).parent / "results"
 class Comparison(NamedTuple):
     steps: int
     seeds: int
-    eval_points: int
     multi_task: str
+    evaluation: str
 
 
+_MINIGRID = Comparison(800_000, 5, "mtppo", "--eval-points 8 --eval-episodes 1 --final-episodes 10")
 COMPARISONS = {
-    "MiniGridLadder": Comparison(800_000, 5, 8, "mtppo"),
-    "MiniGridDecoy": Comparison(800_000, 5, 8, "mtppo"),
-    "MT10": Comparison(500_000, 3, 5, "mtsac"),
+    "MiniGridLadder": _MINIGRID,
+    "MiniGridDecoy": _MINIGRID,
+    "MT10": Comparison(500_000, 3, "mtsac", "--eval-points 5 --eval-episodes 2 --final-episodes 20"),
 }
 
 
@@ -46,8 +47,7 @@ def algos_of(suite: str) -> list[str]:
 def make_runs(suite: str, folder: Path, seeds: int, jobs: int) -> None:
     plan, algos = COMPARISONS[suite], algos_of(suite)
     command = f"--env {suite}-v0 -n {plan.steps} --seeds {min(seeds, plan.seeds)} --jobs {jobs}".split()
-    command += ["--out", str(folder), "--eval-points", str(plan.eval_points), "--eval-episodes", "2"]
-    command += ["--hyperparams", "simulator:envpool"]
+    command += ["--out", str(folder), *plan.evaluation.split(), "--hyperparams", "simulator:envpool"]
     if suite == "MT10":  # the paper's own learner would take hours a run, so it gets the YAML's
         learner = suite_defaults("camrl", TaskSet(suite))
         resized = [f"{name}:{json.dumps(learner[name])}" for name in _PAPER_SAC]

@@ -47,7 +47,7 @@ def train(tasks: Any, **settings: Any) -> Stopwatch:
 
 
 def rate_of_half(first: int) -> float:
-    return train(metaworld_suite(TaskSet("MT10").names[first : first + 5])).steps_per_second()
+    return train(metaworld_suite(TaskSet("MT10").names[first::2])).steps_per_second()
 
 
 def main() -> None:
@@ -60,7 +60,7 @@ def main() -> None:
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         for _ in range(turns):
             rates["One process"].append(train("MT10").steps_per_second())
-            rates["Two separate processes"].append(sum(pool.map(rate_of_half, (0, 5))))
+            rates["Two separate processes"].append(sum(pool.map(rate_of_half, (0, 1))))
             rates["Two workers"].append((watch := train("MT10", n_workers=2)).steps_per_second())
     for name, own in rates.items():
         ratios = sorted(workers / each for workers, each in zip(rates["Two workers"], own, strict=True))

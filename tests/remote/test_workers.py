@@ -29,6 +29,7 @@ from sb3_camrl.curriculum.pulls import Pulls
 from sb3_camrl.learners.remote import crew
 from sb3_camrl.learners.remote.actors import Mailbox, WorkerDied
 from sb3_camrl.multitask.normalization import ObservationNormalizer
+from sb3_camrl.multitask.vec_env import pooled_tasks
 from tests.toys import Aim, Noise, aims, small, weights
 
 
@@ -74,14 +75,14 @@ def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
     before = weights(model)
     model.learn(600)
     workers = [actor.mailbox._worker for actor in actors]
-    assert [worker.task_names for worker in workers] == [["a", "b"], ["c"]]
+    assert [worker.task_names for worker in workers] == [["a", "c"], ["b"]]
     assert all(actor.closed for actor in actors)
-    assert th.equal(weights(model), th.cat([weights(worker) for worker in workers]))
+    assert th.equal(weights(model)[[0, 2, 1]], th.cat([weights(worker) for worker in workers]))
     assert (weights(model) != before).any(dim=1).all()
     assert model.num_timesteps == 600
     assert 0 < model._probes.probe_steps < 0.4 * 600
     assert model._normalizer.moments["obs"].count == pytest.approx(600, abs=0.01)
-    assert model._learners.reward_scaler.scales.tolist() == [
+    assert model._learners.reward_scaler.scales[[0, 2, 1]].tolist() == [
         scale for worker in workers for scale in worker._learners.reward_scaler.scales
     ]
     if model.replay_buffer:
@@ -217,15 +218,15 @@ def test_a_dead_worker_is_replaced_with_its_latest_weights_and_checkpointed_buff
 
     def kill(model):
         actors[1].dead = True
-        at_death.append(model.models["c"].actor.mu.weight.clone())
+        at_death.append(model.models["b"].actor.mu.weight.clone())
 
     model = small(n_workers=2)
-    with pytest.warns(UserWarning, match=r"tasks \['c'\] died, and is replaced"):
+    with pytest.warns(UserWarning, match=r"tasks \['b'\] died, and is replaced"):
         model.learn(480, [At(300, kill), *[ResumeCallback("run", 180)] * checkpoints])
     ((_, (assignment,)), *_) = actors[2].messages
-    assert th.equal(assignment.checkpoint.parameters["c"]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
-    assert [buffer.size() for buffer in model.replay_buffer.values()] == [160, 160, rows]
-    assert [each._n_updates for each in model.models.values()] == [28, 28, updates]
+    assert th.equal(assignment.checkpoint.parameters["b"]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
+    assert [buffer.size() for buffer in model.replay_buffer.values()] == [160, rows, 160]
+    assert [each._n_updates for each in model.models.values()] == [28, updates, 28]
 
 
 def test_a_worker_that_keeps_dying_ends_the_run(monkeypatch):
@@ -241,18 +242,18 @@ class Breaks(Aim):
         return super().step(action)
 
 
-@pytest.mark.parametrize("broken", ["a", "c"])  # beside another task, and alone in its worker
+@pytest.mark.parametrize("broken", ["a", "b"])  # beside another task, and alone in its worker
 def test_faults(broken, actors):
     model = small(tasks=aims() | {broken: Breaks}, n_workers=2)
     with pytest.raises(TaskFault, match=f"(?s)'{broken}' raised an exception at step 90.*robot is gone"):
         model.learn(300)
     assert all(actor.closed for actor in actors)
-    assert model.replay_buffer["b"].size() >= 20
+    assert model.replay_buffer["c"].size() >= 20
     model = small(tasks=aims() | {broken: Breaks}, n_workers=2, on_fault="set_aside")
     with pytest.warns(UserWarning, match="set aside"):
         model.learn(300)
     assert list(model.set_aside) == [broken]
-    assert model.replay_buffer["b"].size() == 100
+    assert model.replay_buffer["c"].size() == 100
 
 
 def test_a_diverging_task_leaves_the_pooled_statistics_sound():
@@ -290,11 +291,20 @@ def test_the_run_ends_with_its_last_task():
 
 def test_a_worker_keeps_the_spaces_of_the_whole_set_and_a_familys_sampler():
     family = TaskFamily({"easy": partial(Aim, size=2), "hard": partial(Aim, -1, size=2)})
-    model = small(tasks={"wide": partial(Aim, size=4), "family": family}, cls=Independent, n_workers=2).learn(200)
+    tasks = {"plain": Aim, "wide": partial(Aim, size=4), "family": family}
+    model = small(tasks=tasks, cls=Independent, n_workers=2).learn(300)
     ((task, state),) = model._state()["samplers"]
-    assert task == 1
+    assert task == 2
     assert state["sampler"] != family._make_sampler().state()
     assert model.learn(200, reset_num_timesteps=False).replay_buffer["family"].observations.shape[-1] == 4
+
+
+def test_each_worker_pools_its_own_tasks(actors):
+    pytest.importorskip("envpool")
+    model = CAMRL("MiniGridDecoy", simulator="envpool", n_workers=2, envs_per_task=2, n_steps=8, batch_size=16, seed=0)
+    assert model.learn(128).num_timesteps == 128
+    pooled = [pooled_tasks(actor.mailbox._worker.env).names for actor in actors]
+    assert pooled == [model.task_names[::2], model.task_names[1::2]]
 
 
 def test_images():

@@ -27,8 +27,9 @@ class RemoteEngine(PerTaskEngine):
         super().__init__(algorithm._learners, algorithm._pull_mode)
         self._algorithm = algorithm
         self._pulls: Pulls | None = None
-        self._groups = [range(part[0], part[-1] + 1) for part in np.array_split(range(len(self.models)), n_workers)]
-        self._names = [algorithm.task_names[group.start : group.stop] for group in self._groups]
+        # Dealt in turn: an epoch waits for its slowest group, and neighbouring tasks tend to cost alike.
+        self._groups = [range(worker, len(self.models), n_workers) for worker in range(n_workers)]
+        self._names = [[algorithm.task_names[task] for task in group] for group in self._groups]
         self.crew = Crew(self._names, algorithm.device.type == "cuda", self._assignment)
         self.epoch_bytes = 0
 
@@ -45,11 +46,9 @@ class RemoteEngine(PerTaskEngine):
         state |= {
             "num_timesteps": algorithm.num_timesteps // n_tasks * len(group),
             "reward_scaler": scaler | {name: scaler[name][group] for name in ("mean", "var")},
-            "updates": state["updates"][group.start : group.stop],
+            "updates": [state["updates"][task] for task in group],
             "samplers": [
-                (task - group.start, sampler | {"returns": None})
-                for task, sampler in state["samplers"]
-                if task in group
+                (group.index(task), sampler | {"returns": None}) for task, sampler in state["samplers"] if task in group
             ],
         }
         state.pop("coordinator", None)
@@ -86,7 +85,7 @@ class RemoteEngine(PerTaskEngine):
                 for task in np.flatnonzero(from_others.any(axis=1)).tolist():
                     for part, rows in weights.items():
                         outside[task, part] = (th.as_tensor(from_others[task]).to(rows) @ rows).numpy()
-            own_probers = None if probers is None else probers[group.start : group.stop]
+            own_probers = None if probers is None else [probers[task] for task in group]
             visitors = set(own_probers or ()) - set(group)
             guests = {source: read_weights(self.models[source], acting_only=True) for source in visitors}
             orders.append(Order(rounds, self.learners.normalizer.state(), own_pulls, outside, own_probers, guests))

@@ -1,7 +1,7 @@
 """Make the missing runs of CAMRL against the baselines with `sb3-camrl compare`, then print the docs' tables.
 
 For example:
-    python benchmarks/comparison.py                 # everything, in about eight core-hours from an empty folder
+    python benchmarks/comparison.py                 # everything, in about ten core-hours from an empty folder
     python benchmarks/comparison.py MT10 --jobs 2
     python benchmarks/comparison.py --seeds 0       # only the tables
 """
@@ -82,7 +82,7 @@ def main() -> None:
         for suite, folder in folders.items():
             make_runs(suite, folder, options.seeds, options.jobs)
     for suite, folder in folders.items():
-        if (folder / "results.csv").exists():
+        if any(folder.glob("runs/*.json")):
             print_table(table(suite, folder))
 
 

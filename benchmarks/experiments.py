@@ -40,6 +40,10 @@ ABLATIONS = {
     "predecessors only": {"teach_all": False},
     "no held plan": {"hold_plan": False},
     "those four together": PAPER_PLANNER,
+    "no mode switch": {"mode_switch": False},
+    "no evaluation term": {"evaluation_weight": 0},
+    "no difficulty term": {"difficulty_weight": 0},
+    "no similarity term": {"similarity_weight": 0},
     "AMRL": {"mode_switch": False, "evaluation_weight": 0, "difficulty_weight": 0, "similarity_weight": 0},
 }
 SHORT_RUN = {"learning_rate": LinearSchedule(1.5e-3, 0.0, 1.0)}  # the YAML's decay is for the whole budget

@@ -37,11 +37,11 @@ _NOT_IMPLEMENTED = (
 
 def _fuse_adam(policy: th.nn.Module) -> None:
     """One kernel, where torch's default loops over the tensors. A choice of the user's stays."""
-    for module in policy.modules():
-        if type(optimizer := getattr(module, "optimizer", None)) is th.optim.Adam:
-            for group in optimizer.param_groups:
-                if group["fused"] is group["foreach"] is None and group["params"][0].device.type in ("cpu", "cuda"):
-                    group["fused"] = True
+    optimizers = [getattr(module, "optimizer", None) for module in policy.modules()]
+    for group in (group for each in optimizers if type(each) is th.optim.Adam for group in each.param_groups):
+        plain = all((p.is_cpu or p.is_cuda) and p.is_floating_point() and p.is_contiguous() for p in group["params"])
+        if plain and group["fused"] is group["foreach"] is None and not group["differentiable"]:
+            group["fused"] = True
 
 
 class SharedAlgorithm(LockstepAlgorithm[SharedUpdate]):

@@ -119,3 +119,15 @@ def test_broken_shared_weights_are_put_back_and_reported(algo):
 def test_bad_settings_are_refused_by_name(cls, settings, message):
     with pytest.raises(ValueError, match=message):
         cls(aims(), **settings)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_fused_adam_is_the_default_and_takes_the_same_steps(algo):
+    def trained(**options):
+        policy_kwargs = {"net_arch": [8], "optimizer_kwargs": options}
+        model = small(algo, cls=PCGrad, policy_kwargs=policy_kwargs).learn(120)
+        return getattr(model.policy, "actor", model.policy).optimizer.param_groups[0]["fused"], weights(model)
+
+    (by_default, fused), (by_choice, looped) = trained(), trained(fused=False)
+    assert (by_default, by_choice) == (True, False)
+    th.testing.assert_close(fused, looped)

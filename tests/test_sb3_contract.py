@@ -143,6 +143,14 @@ def test_evaluating_does_not_change_the_run():
     assert th.equal(weights(model), weights(plain))
 
 
+def test_policies_can_enter_training_mode_after_an_evaluation(model):
+    model.evaluate(1)
+    for policy in model._policies():
+        assert not policy.training
+        policy.set_training_mode(True)
+        assert policy.training
+
+
 def test_callbacks_see_the_model_as_in_sb3(model):
     model.learn(60, lambda local, _: local["self"] is model and local["rewards"].shape == (3,))
     assert model.num_timesteps == 60 and [episode["l"] for episode in model.ep_info_buffer] == [5] * 12

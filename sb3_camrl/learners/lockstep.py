@@ -120,6 +120,9 @@ class LockstepAlgorithm(MultiTaskAlgorithm, Generic[EngineKind]):
             self._learners.guard.set_reasons({})
         return self._learners.guard.containing()
 
+    def _policies(self) -> list[BasePolicy]:
+        return [model.policy for model in self._learners.models]
+
     def _default_steps_per_task(self) -> int:
         return 20_000 if self._learners.off_policy else 100_000
 

@@ -21,7 +21,7 @@ from sb3_camrl.multitask.archive import File
 from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.defaults import suite_defaults
 from sb3_camrl.multitask.episodes import EpisodeLog
-from sb3_camrl.multitask.evaluation import EvaluationResult, evaluate_tasks
+from sb3_camrl.multitask.evaluation import EvaluationResult, evaluate_tasks, held_in_eval_mode
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.sampling import Curricula
 from sb3_camrl.multitask.settings import RunSettings, flatten_settings, take_fields
@@ -103,6 +103,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     @abstractmethod
     def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
         """Learn until ``num_timesteps`` reaches ``_total_timesteps`` or the callback stops it."""
+
+    @abstractmethod
+    def _policies(self) -> list[BasePolicy]: ...
 
     @abstractmethod
     def _act(self, task: int, observation: Observation, deterministic: bool) -> np.ndarray:
@@ -271,7 +274,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             action, _ = self.predict(observation, deterministic=greedy, task=task)
             return action[()]  # envs that look actions up in a dict need a scalar
 
-        return evaluate_tasks(self._bench.task_set, act, n_eval_episodes, seed, self._run.max_episode_steps)
+        with held_in_eval_mode(self._policies()):
+            return evaluate_tasks(self._bench.task_set, act, n_eval_episodes, seed, self._run.max_episode_steps)
 
     def _state(self) -> dict[str, Any]:
         """What training has changed, besides weights, as JSON values and arrays."""

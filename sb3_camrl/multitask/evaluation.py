@@ -1,7 +1,7 @@
 """Per-task evaluation on separate, seeded envs."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +52,19 @@ def private_randomness(seed: int) -> Iterator[None]:
         yield
     finally:
         restore_random_state(before)
+
+
+@contextmanager
+def held_in_eval_mode(policies: Sequence[Any]) -> Iterator[None]:
+    """SB3's ``predict`` would set the mode of every layer at every step, which takes longer than the network does."""
+    for policy in policies:
+        policy.set_training_mode(False)
+        policy.set_training_mode = lambda mode: None
+    try:
+        yield
+    finally:
+        for policy in policies:
+            del policy.set_training_mode
 
 
 def play_episode(

@@ -16,7 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl import CAMRL, TaskSet, metaworld_suite
 
-WARM_UP, TIMED = 400, 1000  # steps a task; updates begin within the first
+WARM_UP, TIMED = 400, 2000  # steps a task; updates begin within the first
 
 
 class Stopwatch(BaseCallback):

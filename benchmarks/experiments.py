@@ -1,4 +1,4 @@
-"""Which runs docs/results.md and the baselines' pages rest on, and how each is made."""
+"""Which runs docs/results.md rests on, apart from those of comparison.py, and how each is made."""
 
 import itertools
 import warnings
@@ -57,11 +57,6 @@ VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATION
     "camrl A2C, longer": ("CAMRL", A2C),
     "independent A2C, longer": ("Independent", A2C),
     "stale anchors": ("CAMRL", {"fresh_anchors": False}),
-    "mtppo": ("MultiTaskPPO", {}),
-    "mtsac": ("MultiTaskSAC", {}),
-    "pcgrad": ("PCGrad", {}),
-    "softmodule": ("SoftModule", {}),
-    "distral": ("Distral", {}),
 }
 
 
@@ -107,8 +102,6 @@ EXPERIMENTS = {
     "minigrid9": _runs(["MiniGrid9"], PAIR, 1_350_000, 3) + _runs(["MiniGrid9"], ["random"], 0, 1),
     "mt50": _runs(["MT50"], ["camrl"], 1_000_000, 1) + _runs(["MT50"], ["random"], 0, 1),
     "atari10": _runs(["Atari10"], ["camrl"], 70_000, 1) + _runs(["Atari10"], ["random"], 0, 1),
-    "baselines": _runs(MINIGRID[:1], ["mtppo", "pcgrad", "softmodule", "distral"], 300_000, 3)
-    + _runs(["MT10"], ["mtsac"], 120_000, 3),
 }
 
 

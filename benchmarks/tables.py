@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
-from experiments import ABLATIONS, EXPERIMENTS, MINIGRID, Result, Run
+from experiments import ABLATIONS, MINIGRID, Result, Run
 from scipy.stats import ttest_ind
 
 from sb3_camrl import TaskSet
@@ -114,13 +114,6 @@ def newcomer(results: Results) -> Iterator[list]:
         yield [run.seed, *(f"{each:,.0f}" for each in steps), *(f"{each:.2f}" for each in added.scores[1:])]
 
 
-def baselines(results: Results) -> Iterator[list]:
-    yield ["Suite", "Baseline", "Steps", "Seeds", "Success in training, at the first point", "Success at the end"]
-    for suite, variant, steps in dict.fromkeys(run[:3] for run in EXPERIMENTS["baselines"]):
-        first, last = curves(results, suite, variant)[:, 0], finals(results, suite, variant)
-        yield [suite, variant, f"{steps:,}", len(last), spread(first), spread(last)]
-
-
 def by_task(suite: str, results: Results) -> Iterator[list]:
     columns = {variant: of(results, suite, variant) for variant in ("camrl", "independent", "random")}
     scores = {variant: np.array([each.scores for each in runs.values()]) for variant, runs in columns.items() if runs}
@@ -147,5 +140,4 @@ TABLES = {
     ablations: ["ablations"],
     hills: ["hills"],
     newcomer: ["newcomer"],
-    baselines: ["baselines"],
 }

@@ -38,5 +38,8 @@ def connect() -> Any:
         else:
             # With dashboard and statistics off, this process would still look for cloud metadata servers.
             undo.enter_context(patch.object(ray._private.node.Node, "start_api_server", create=True))
+            constants = ray._private.ray_constants  # fixed at import, which may have been the user's own
+            outward = constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False)
+            undo.enter_context(patch.object(constants, "ENABLE_RAY_CLUSTER", outward, create=True))
             ray.init("local", include_dashboard=False, logging_level="warning")
     return ray

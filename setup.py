@@ -8,7 +8,7 @@ MINIGRID = ["minigrid>=3.0"]
 # rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
 RAY = ["ray>=2.61,<3"]
-REPORT = ["matplotlib", "imageio[ffmpeg]"]
+REPORT = ["matplotlib", "imageio[ffmpeg]", "gymnasium[classic-control]"]  # the last draws the pendulums
 CHECKS = [
     "pytest",
     "pytest-xdist",

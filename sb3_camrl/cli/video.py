@@ -6,6 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+from gymnasium.error import DependencyNotInstalled
+
 from sb3_camrl.multitask.algorithm import EVALUATION_SEED
 from sb3_camrl.multitask.archive import read_archive
 from sb3_camrl.multitask.checks import check_count
@@ -38,5 +40,5 @@ def video(arguments: list[str]) -> None:
             print(
                 record_video(model, task, options.out, options.episodes, options.max_frames, options.seed), flush=True
             )
-    except (ValueError, ImportError, OSError) as error:
+    except (ValueError, ImportError, DependencyNotInstalled, OSError) as error:
         parser.error(str(error))

@@ -48,6 +48,14 @@ def test_a_task_without_pictures_is_named(capsys):
     assert "Task 'a' gives no pictures" in capsys.readouterr().err
 
 
+def test_a_missing_renderer_is_named(monkeypatch, capsys):
+    Independent(["Pendulum-v1"], buffer_size=10).save("run.zip")
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    with pytest.raises(SystemExit):
+        COMMANDS["video"](["run.zip"])
+    assert "pygame is not installed" in capsys.readouterr().err
+
+
 @pytest.mark.skipif(sys.platform == "linux" and not find_library("EGL"), reason="MuJoCo needs EGL to draw")
 def test_meta_world_is_upright_without_a_screen():
     Independent(metaworld_suite(["reach-v3"]), buffer_size=10).save("run.zip")

@@ -13,13 +13,21 @@ from tables import difference, print_table, spread
 from sb3_camrl.report import folder, load_results
 from sb3_camrl.report.protocol import Protocol, Run, perform
 
+POINTS = 3  # of comparison.py's evaluations; the runs with workers end at the last of these
+
+
+def shortened(whole: Protocol) -> Protocol:
+    steps = whole.n_timesteps * POINTS // whole.eval_points
+    return Protocol(whole.env, steps, POINTS, whole.eval_episodes, whole.eval_episodes)
+
 
 def make_runs(alone: Path, with_workers: Path) -> None:
     """Each of CAMRL's runs in one process, again with workers."""
     (with_workers / "runs").mkdir(parents=True, exist_ok=True)
     for (algo, seed), record in folder.read_records(alone).items():
         if algo == "camrl" and (algo, seed) not in folder.read_records(with_workers):
-            run = Run(Protocol(**record["protocol"]), algo, seed, record["hyperparams"] | {"n_workers": 2}, [], "cpu")
+            protocol = shortened(Protocol(**record["protocol"]))
+            run = Run(protocol, algo, seed, record["hyperparams"] | {"n_workers": 2}, [], "cpu")
             folder.store(with_workers, run, perform(run))
             folder.write_scores(with_workers, folder.read_records(with_workers))
             print(f"Finished seed {seed}", flush=True)
@@ -33,10 +41,10 @@ def main() -> None:
         parser.error("start this through tests/remote/loopback.py")
     folders = [results / "MT10", results / "MT10Workers"]
     make_runs(*folders)
-    alone, workers = (load_results(each).scores("camrl", "success").mean(axis=1) for each in folders)
     rows = [["MT10", "One process", "Two workers", "Difference"]]
-    for name, theirs, ours in [("Success", alone[:, -1], workers[:, -1]), ("Area", alone.mean(1), workers.mean(1))]:
-        rows.append([name, spread(theirs), spread(ours), difference(ours, theirs)])
+    for metric in ("success", "return"):
+        alone, workers = (load_results(each).scores("camrl", metric)[..., :POINTS].mean((1, 2)) for each in folders)
+        rows.append([f"Mean {metric}", spread(alone), spread(workers), difference(workers, alone)])
     print_table(rows)
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from tables import difference, print_table, spread
 
 from sb3_camrl import TaskSet
+from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.camrl import _PAPER_SAC
 from sb3_camrl.cli.compare import compare
-from sb3_camrl.multitask.defaults import suite_defaults
 from sb3_camrl.report import load_results
 from sb3_camrl.report.results import records_of
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_camrl
 from sb3_camrl import CAMRL, Independent, TaskSet
-from sb3_camrl.multitask.defaults import suite_defaults
+from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.suites.minigrid import Level, MiniGridTask
 
 MODELS = Path(__file__).parents[1] / "logs" / "benchmarks"

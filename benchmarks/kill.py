@@ -23,7 +23,7 @@ import torch as th
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_camrl import CAMRL, ResumeCallback
-from sb3_camrl.multitask.archive import PARTIAL_FILES
+from sb3_camrl.saving.archive import PARTIAL_FILES
 
 
 def build(engine: str) -> CAMRL:

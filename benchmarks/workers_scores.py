@@ -10,8 +10,9 @@ from pathlib import Path
 from comparison import RESULTS
 from tables import difference, print_table, spread
 
-from sb3_camrl.report import folder, load_results
-from sb3_camrl.report.protocol import Protocol, Run, perform
+from sb3_camrl.compare import folder
+from sb3_camrl.compare.protocol import Protocol, Run, perform
+from sb3_camrl.report import load_results
 
 POINTS = 3  # of comparison.py's evaluations; the runs with workers end at the last of these
 

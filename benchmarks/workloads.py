@@ -14,11 +14,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from sb3_camrl import CAMRL, TaskSet
+from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.curriculum.pulls import Pulls
 from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
-from sb3_camrl.learners.stacked.sac import StackedSac
-from sb3_camrl.multitask.defaults import suite_defaults
 from sb3_camrl.suites.pendulum import make_pendulum
+from sb3_camrl.training.stacked.sac import StackedSac
 
 Workload = Callable[[], int]
 """Does some work and returns how many units of it."""

@@ -1,26 +1,28 @@
 """Multi-task reinforcement learning for Stable-Baselines3. Importing it registers the suites with Gymnasium."""
 
 from sb3_camrl import policies, report
-from sb3_camrl.baselines.discrete_sac import DiscreteSAC
 from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
-from sb3_camrl.learners.faults import TaskFault
+from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook
-from sb3_camrl.multitask.checkpoints import ResumeCallback
+from sb3_camrl.moved import keep_released_paths
 from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.multitask.sampling import SampleTasks
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import AssignTasks
+from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.suites import register_suites
 from sb3_camrl.suites.atari import atari_suite
 from sb3_camrl.suites.metaworld import metaworld_suite
+from sb3_camrl.training.faults import TaskFault
 
 register_suites()
+keep_released_paths()
 
 __all__ = [
     "CAMRL",

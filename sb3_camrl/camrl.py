@@ -9,21 +9,21 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_camrl.algorithm.settings import field_names
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
 from sb3_camrl.learners.algorithms import resolve_algorithm
 from sb3_camrl.learners.audition import audition
-from sb3_camrl.learners.engine import PerTaskEngine, PullMode
-from sb3_camrl.learners.models import copy_parameters, restore_parameters
 from sb3_camrl.learners.parameters import actor_parameters, gram_matrix, last_actor_layer
-from sb3_camrl.learners.remote.algorithm import DistributedAlgorithm
+from sb3_camrl.learners.spec import copy_parameters, restore_parameters
 from sb3_camrl.multitask.checks import check_choice, check_count
-from sb3_camrl.multitask.episodes import Episode
-from sb3_camrl.multitask.settings import field_names
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import Tasks
+from sb3_camrl.training.engine import PerTaskEngine, PullMode
+from sb3_camrl.training.episodes import Episode
+from sb3_camrl.training.ray.algorithm import DistributedAlgorithm
 
 _METHOD_SETTINGS = ["preset", "priors", *field_names(TransferSettings)]
 _PAPER_SAC = {

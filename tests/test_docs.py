@@ -9,10 +9,10 @@ import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_camrl
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.algorithm.settings import RunSettings, field_names
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.curriculum.settings import TransferSettings
-from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
-from sb3_camrl.multitask.settings import RunSettings, field_names
 from tests.toys import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}

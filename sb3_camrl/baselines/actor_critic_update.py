@@ -10,9 +10,9 @@ from stable_baselines3.common.type_aliases import DictRolloutBufferSamples
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.baselines.update import SharedUpdate, task_losses
-from sb3_camrl.learners.engine import Decision, OnPolicyEngine
 from sb3_camrl.learners.losses import a2c_terms, ppo_terms
 from sb3_camrl.multitask.spaces import TASK_KEY
+from sb3_camrl.training.engine import Decision, OnPolicyEngine
 
 
 def normalize_per_task(advantages: th.Tensor, membership: th.Tensor) -> th.Tensor:

@@ -1,6 +1,6 @@
 """The baseline that isolates transfer."""
 
-from sb3_camrl.learners.remote.algorithm import DistributedAlgorithm
+from sb3_camrl.training.ray.algorithm import DistributedAlgorithm
 
 
 class Independent(DistributedAlgorithm):

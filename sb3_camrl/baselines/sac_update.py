@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import polyak_update
 
 from sb3_camrl.baselines.replay import Transitions
 from sb3_camrl.baselines.update import SharedUpdate, task_losses
-from sb3_camrl.learners.engine import Decision, OffPolicyEngine
+from sb3_camrl.training.engine import Decision, OffPolicyEngine
 
 
 class Sample(NamedTuple):

@@ -18,7 +18,7 @@ from sb3_camrl.baselines.update import SharedUpdate
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.lockstep import LockstepAlgorithm
-from sb3_camrl.learners.models import LearnerSpec
+from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import check_choice, check_positive
 from sb3_camrl.multitask.samplers import make_sampler
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_camrl.learners.engine import Engine, Learners
+from sb3_camrl.training.engine import Engine, Learners
 
 
 class SharedUpdate(Engine):

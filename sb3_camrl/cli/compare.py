@@ -13,12 +13,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
+from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.compare import folder as files
+from sb3_camrl.compare.pools import Event, Failed, in_processes, on_ray
+from sb3_camrl.compare.protocol import CONTENDERS, Protocol, Run, find_tasks
 from sb3_camrl.multitask.checks import check_choice, check_count, import_extra
-from sb3_camrl.multitask.defaults import suite_defaults
-from sb3_camrl.report import folder as files
 from sb3_camrl.report.page import write_report
-from sb3_camrl.report.pools import Event, Failed, in_processes, on_ray
-from sb3_camrl.report.protocol import CONTENDERS, Protocol, Run, find_tasks
 from sb3_camrl.report.tables import as_markdown
 
 
@@ -67,7 +67,7 @@ def _plan(options: argparse.Namespace) -> list[Run]:
     tasks = find_tasks(options.env, options.gym_packages)
     steps: Any = options.n_timesteps or suite_defaults("camrl", tasks).get("n_timesteps")
     check_count("-n, which only a suite has a default for,", steps)
-    env = [tasks._suite] if tasks._suite else options.env
+    env = [tasks.suite] if tasks.suite else options.env
     protocol = Protocol(env, steps, options.eval_points, options.eval_episodes, options.final_episodes)
     return [
         Run(protocol, algo, seed, dict(options.hyperparams), options.gym_packages, options.device)

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from sb3_camrl import ResumeCallback
-from sb3_camrl.multitask import saving
-from sb3_camrl.multitask.archive import DamagedFile
+from sb3_camrl.saving import model_file as saving
+from sb3_camrl.saving.archive import DamagedFile
 
 
 def resuming(algorithm: Any, resume: ResumeCallback, chosen: list[str] | None) -> Any:

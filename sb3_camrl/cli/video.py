@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gymnasium.error import DependencyNotInstalled
 
-from sb3_camrl.multitask.algorithm import EVALUATION_SEED
-from sb3_camrl.multitask.archive import read_archive
+from sb3_camrl.algorithm.base import EVALUATION_SEED
 from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.report.video import record_video
+from sb3_camrl.saving.archive import read_archive
 
 
 def video(arguments: list[str]) -> None:

@@ -16,11 +16,11 @@ import gymnasium as gym
 import yaml
 
 from sb3_camrl import CAMRL, ResumeCallback, TaskSet
+from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.cli.conf_file import read_entry, same_id
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
 from sb3_camrl.cli.search_spaces import suggest
 from sb3_camrl.multitask.checks import check_choice, import_extra
-from sb3_camrl.multitask.defaults import hyperparams_file
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.suites import SUITES
 

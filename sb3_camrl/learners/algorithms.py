@@ -8,7 +8,7 @@ from sb3_contrib import TQC, CrossQ
 from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_camrl.baselines.discrete_sac import DiscreteSAC
+from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.multitask.checks import nearest
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_camrl.learners.faults import TaskFault
 from sb3_camrl.multitask.evaluation import play_episode, private_randomness
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.training.faults import TaskFault
 
 
 def audition(
@@ -21,7 +21,7 @@ def audition(
     :param act: From the playing task and an observation to an action, both in the common spaces
     """
     *players, newcomer = task_set.names
-    spaces, steps = task_set._spaces, 0
+    spaces, steps = task_set.spaces, 0
     returns: list[float] = []
 
     def own_action(_: str, observation: Any) -> Any:

@@ -8,13 +8,13 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
-from sb3_camrl.learners.advice import LONG_EPISODE, Advice
-from sb3_camrl.learners.engine import ActingEngine, Decision, Learners
-from sb3_camrl.learners.probes import ProbeSchedule
-from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.multitask.env import LIFE_LOST_KEY
-from sb3_camrl.multitask.episodes import Episode
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select, task_indices
+from sb3_camrl.training.advice import LONG_EPISODE, Advice
+from sb3_camrl.training.engine import ActingEngine, Decision, Learners
+from sb3_camrl.training.episodes import Episode
+from sb3_camrl.training.probes import ProbeSchedule
 
 EngineKind = TypeVar("EngineKind", bound=ActingEngine)
 _DECAYED_SHARE = 0.1
@@ -47,7 +47,7 @@ class Collector(ABC, Generic[EngineKind]):
         self._slots = [slice(first, None, len(self.models)) for first in range(len(self.models))]  # of each model
         self._returns = np.zeros(len(probes.tasks))
         self._lengths = np.zeros(len(probes.tasks), int)
-        vetted = getattr(algorithm._bench.known_tasks, "_suite_tasks", ())
+        vetted = getattr(algorithm._bench.known_tasks, "suite_tasks", ())
         self.advice = Advice(algorithm.task_names, vetted, algorithm._run)
 
     @property

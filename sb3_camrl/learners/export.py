@@ -12,7 +12,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from sb3_camrl.learners.models import LearnerSpec, copy_parameters, restore_parameters
+from sb3_camrl.learners.spec import LearnerSpec, copy_parameters, restore_parameters
 from sb3_camrl.multitask.evaluation import private_randomness
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces

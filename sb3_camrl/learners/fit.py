@@ -5,14 +5,14 @@ from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_camrl.baselines.discrete_sac import DiscreteSAC
-from sb3_camrl.learners.models import LearnerSpec
-from sb3_camrl.multitask.workbench import Workbench
+from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
+from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
 
 
-def check_fit(spec: LearnerSpec, bench: Workbench, shared: bool) -> None:
+def check_fit(spec: LearnerSpec, bench: TrainingTasks, shared: bool) -> None:
     observations, actions, settings = bench.network_space, bench.action_space, spec.kwargs
     task = f"Task {bench.spaces.names[0]!r}"  # what is checked here is the same in all
     flattens = spec.policy == "MlpPolicy" or (not shared and isinstance(spec.policy, type))

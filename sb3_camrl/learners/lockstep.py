@@ -12,23 +12,23 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.algorithm.settings import RunSettings, field_names
 from sb3_camrl.learners import replay_file
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.collector import Collector
-from sb3_camrl.learners.engine import Engine, Learners
-from sb3_camrl.learners.faults import FaultGuard
-from sb3_camrl.learners.models import LearnerSpec, copy_parameters, restore_parameters
 from sb3_camrl.learners.off_policy import OffPolicyCollector
 from sb3_camrl.learners.on_policy import OnPolicyCollector
-from sb3_camrl.learners.probes import ProbeSchedule
-from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
-from sb3_camrl.multitask.archive import File, read_archive
-from sb3_camrl.multitask.episodes import Episode
+from sb3_camrl.learners.spec import LearnerSpec, copy_parameters, restore_parameters
 from sb3_camrl.multitask.normalization import RewardScaler
-from sb3_camrl.multitask.saving import read_parameters
-from sb3_camrl.multitask.settings import RunSettings, field_names
 from sb3_camrl.multitask.task_set import Tasks
-from sb3_camrl.multitask.workbench import refuse_policy_first
+from sb3_camrl.multitask.training_tasks import refuse_policy_first
+from sb3_camrl.saving.archive import File, read_archive
+from sb3_camrl.saving.model_file import read_parameters
+from sb3_camrl.training.engine import Engine, Learners
+from sb3_camrl.training.episodes import Episode
+from sb3_camrl.training.faults import FaultGuard
+from sb3_camrl.training.probes import ProbeSchedule
 
 _COMMON_SETTINGS = ["algo", "algo_kwargs", "policy", "seed", "verbose", "device", "tensorboard_log"]
 

@@ -8,9 +8,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import VectorizedActionNoise
 
 from sb3_camrl.learners.collector import Collector, Step
-from sb3_camrl.learners.engine import OffPolicyEngine
-from sb3_camrl.learners.models import allocate_replay
+from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.spaces import Observation, map_arrays, select
+from sb3_camrl.training.engine import OffPolicyEngine
 
 
 class OffPolicyCollector(Collector[OffPolicyEngine]):

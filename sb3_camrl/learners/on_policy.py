@@ -7,8 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl.learners.collector import Collector, Step
-from sb3_camrl.learners.engine import OnPolicyEngine
 from sb3_camrl.multitask.spaces import Observation, select
+from sb3_camrl.training.engine import OnPolicyEngine
 
 
 class OnPolicyCollector(Collector[OnPolicyEngine]):

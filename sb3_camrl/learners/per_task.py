@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_camrl.learners.engine import PerTaskEngine, PullMode
 from sb3_camrl.learners.export import standalone_model
 from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.lockstep import LockstepAlgorithm
-from sb3_camrl.learners.models import LearnerSpec, allocate_replay
-from sb3_camrl.learners.selection import EngineChoice, choose_engine
-from sb3_camrl.multitask.archive import File, atomic_writer
+from sb3_camrl.learners.spec import LearnerSpec, allocate_replay
 from sb3_camrl.multitask.checks import check_choice, check_flag
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import Observation
-from sb3_camrl.multitask.workbench import Workbench
+from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.saving.archive import File, atomic_writer
+from sb3_camrl.training.engine import PerTaskEngine, PullMode
+from sb3_camrl.training.selection import EngineChoice, choose_engine
 
 _OWN_SETTINGS = ["algo", "policy", "engine", "shared_init"]
 
@@ -77,14 +77,14 @@ class PerTaskAlgorithm(LockstepAlgorithm[PerTaskEngine]):
         """
         self._admit(self._bench_with(name, task))
 
-    def _bench_with(self, name: str, task: TaskSource) -> Workbench:
+    def _bench_with(self, name: str, task: TaskSource) -> TrainingTasks:
         """Raises if the task cannot join, and changes nothing."""
         if self._live_engine is not None:
             raise RuntimeError(f"Task {name!r} cannot be added during learn(). Stop, add it, and learn on.")
         self._check_memory(n_added=1)
         return self._bench.with_added_task(name, task)
 
-    def _admit(self, bench: Workbench, source: int | None = None) -> None:
+    def _admit(self, bench: TrainingTasks, source: int | None = None) -> None:
         """:param source: The task whose reward statistics the newcomer starts with"""
         if self._run.simulator == "envpool":
             warnings.warn(

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_camrl.learners.models import allocate_replay
-from sb3_camrl.multitask.archive import Archive, File, read_archive, write_archive
+from sb3_camrl.learners.spec import allocate_replay
+from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
 
 # RL Zoo and CheckpointCallback name the file; it holds no pickle.
 _SUFFIX = ".pkl"

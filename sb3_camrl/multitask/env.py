@@ -4,17 +4,14 @@ import os
 import signal
 import traceback
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import Any, Protocol, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
-from sb3_camrl.multitask.sources import mark_in_use
-from sb3_camrl.multitask.spaces import TASK_KEY
-
-if TYPE_CHECKING:
-    from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.sources import TaskSource, mark_in_use
+from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces
 
 FAULT_KEY = "task_fault"
 LIFE_LOST_KEY = "life_lost"
@@ -35,6 +32,17 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
     return np.random.Generator(bits)
 
 
+class PlayableTasks(Protocol):
+    """What the env needs of a ``TaskSet``."""
+
+    sources: dict[str, TaskSource]
+
+    @property
+    def spaces(self) -> TaskSpaces: ...
+
+    def make_task(self, name: str, render_mode: str | None = None) -> gym.Env: ...
+
+
 class TaskSetEnv(gym.Env):
     """Plays one task per episode, in the set's common spaces, and shows which as a one-hot under ``"task"``.
 
@@ -43,11 +51,11 @@ class TaskSetEnv(gym.Env):
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012 (Gymnasium's own form)
 
-    def __init__(self, task_set: "TaskSet", render_mode: str | None = None, use_given_envs: bool = False) -> None:
-        self.task_set = task_set
+    def __init__(self, task_set: PlayableTasks, render_mode: str | None = None, use_given_envs: bool = False) -> None:
+        self.task_set: Any = task_set
         self.render_mode = render_mode
-        self._spaces = task_set._spaces
-        self._names = task_set.names
+        self._spaces = task_set.spaces
+        self._names = task_set.spaces.names
         self.observation_space = self._spaces.env_observation_space()
         self.action_space = self._spaces.action
         self._use_given_envs = use_given_envs
@@ -80,7 +88,7 @@ class TaskSetEnv(gym.Env):
         """The current task's env. It is made on first use, since a training slot only ever needs one."""
         if self._task not in self._envs:
             name = self._names[self._task]
-            source = self.task_set._sources[name]
+            source = self.task_set.sources[name]
             if self._use_given_envs and isinstance(source, gym.Env):
                 self._envs[self._task] = source
             else:

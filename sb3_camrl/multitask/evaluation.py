@@ -91,7 +91,7 @@ def evaluate_tasks(
     """
     result = EvaluationResult({}, {}, {})
     for name in task_set.names:
-        limit = None if name in task_set._suite_tasks else time_limit
+        limit = None if name in task_set.suite_tasks else time_limit
         with private_randomness(seed), closing(task_set.make_task(name)) as env:
             episodes = [play_episode(name, env, act, None if index else seed, limit) for index in range(n_episodes)]
         returns, successes = zip(*episodes, strict=True)

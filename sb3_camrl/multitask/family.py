@@ -26,22 +26,22 @@ class TaskFamily:
     def __init__(self, tasks: Tasks, sampler: str = "mastering_rate", **settings: Any) -> None:
         check_choice("A family's sampler", sampler, ["mastering_rate", "staged"])
         self._members, self._sampler, self._settings = TaskSet(tasks), sampler, settings
-        self._make_sampler()
+        self.new_sampler()
 
-    def _make_sampler(self) -> Sampler:
+    def new_sampler(self) -> Sampler:
         return make_sampler(self._sampler, self._members.names, self._settings)
 
-    def _portable(self) -> "TaskFamily":
+    def portable_copy(self) -> "TaskFamily":
         members = self._members
-        return self if members._suite else TaskFamily(members._part(members.names), self._sampler, **self._settings)
+        return self if members.suite else TaskFamily(members.part(members.names), self._sampler, **self._settings)
 
     def __call__(self, render_mode: str | None = None) -> gym.Env:
         return _FamilyEnv(TaskSetEnv(self._members, render_mode))
 
     def __reduce__(self) -> tuple:
         members = self._members
-        if members._suite is None:
-            return partial(TaskFamily, **self._settings), (members._sources, self._sampler)
+        if members.suite is None:
+            return partial(TaskFamily, **self._settings), (members.sources, self._sampler)
         return partial(TaskFamily, **self._settings), (_SuiteByName(members), self._sampler)
 
 
@@ -52,14 +52,14 @@ class _SuiteByName:
         self._suite = suite
 
     def __reduce__(self) -> tuple:
-        return partial(gym.make, **self._suite._suite_arguments), (self._suite._suite,)
+        return partial(gym.make, **self._suite.suite_arguments), (self._suite.suite,)
 
 
 class _FamilyEnv(gym.Env):
     metadata = TaskSetEnv.metadata
 
     def __init__(self, members: TaskSetEnv) -> None:
-        self._members, self._spaces, self.render_mode = members, members.task_set._spaces, members.render_mode
+        self._members, self._spaces, self.render_mode = members, members.task_set.spaces, members.render_mode
         self.observation_space, self.action_space = self._spaces.observation, self._spaces.action
         self._member = -1
 

@@ -122,9 +122,9 @@ class Curricula:
 
     def begin(self, model: Any, task_set: TaskSet | None, new_episodes: bool) -> None:
         """Before the env is reset, so that the first episodes are sampled too."""
-        for index, source in enumerate(task_set._sources.values() if task_set else ()):
+        for index, source in enumerate(task_set.sources.values() if task_set else ()):
             if isinstance(source, TaskFamily) and index not in self.samplings:
-                self.add(source._make_sampler(), index)
+                self.add(source.new_sampler(), index)
         self._apply_stored()
         tell_envs(model.env, "clear_odds")  # of a run on the same env that an exception ended
         for sampling in self.samplings.values():

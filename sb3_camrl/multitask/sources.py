@@ -95,8 +95,8 @@ def portable(task: str, source: TaskSource) -> TaskSource:
         spec = gym.registry[source]
         entry_point: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         source = partial(gym.make, replace(spec, entry_point=entry_point))
-    elif hasattr(source, "_portable"):  # a family
-        source = source._portable()
+    elif hasattr(source, "portable_copy"):  # a family
+        source = source.portable_copy()
     if pickle_sources({task: source}) is None:
         raise ValueError(f"Task {task!r} cannot be sent to a worker. Pass a function that makes a new env of it.")
     return source

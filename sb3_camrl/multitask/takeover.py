@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from sb3_camrl.multitask import resuming, saving
-from sb3_camrl.multitask.algorithm import MultiTaskAlgorithm
-from sb3_camrl.multitask.archive import File
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.multitask import resuming
+from sb3_camrl.saving import model_file as saving
+from sb3_camrl.saving.archive import File
 
 # Settings that do not change what a checkpoint means.
 _FREE_ON_RESUME = {

@@ -7,12 +7,10 @@ from types import MappingProxyType
 from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.multitask import sources
 from sb3_camrl.multitask.env import TaskSetEnv
-from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, is_kept_by, make_env, portable
 from sb3_camrl.multitask.spaces import TaskSpaces
 
 Tasks: TypeAlias = Union["TaskSet", TaskSource, Iterable[TaskSource], Mapping[str, TaskSource]]
@@ -28,59 +26,63 @@ class TaskSet:
         A task is a Gymnasium id, a function that returns an env, or an env.
     """
 
-    _sources: dict[str, TaskSource]
-    _suite: str | None = None
-    _suite_arguments: Mapping[str, Any] = MappingProxyType({})
-    _suite_tasks: tuple[str, ...] = ()  # add_task puts others after these
+    sources: dict[str, TaskSource]
+    suite: str | None = None
+    suite_arguments: Mapping[str, Any] = MappingProxyType({})
+    suite_tasks: tuple[str, ...] = ()  # add_task puts others after these
     # (this set or a part of it, envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
-    _make_pooled_env: Callable[["TaskSet", int, int, int | None], VecEnv] | None = None
+    make_pooled_env: Callable[["TaskSet", int, int, int | None], VecEnv] | None = None
 
     def __init__(self, tasks: Tasks) -> None:
         existing = tasks if isinstance(tasks, TaskSet) else _find_task_set(tasks)
         if existing is not None:
             vars(self).update(vars(existing))
             return
-        self._sources = {}
+        self.sources = {}
         named = _named(tasks)
         if len(named) > MAX_TASKS:
             raise ValueError(f"A set holds at most {MAX_TASKS} tasks. Split these into several sets.")
         for name, source in named:
             _check_name(name)
-            if name in self._sources:
+            if name in self.sources:
                 raise ValueError(f"Two tasks are named {name!r}. Pass a mapping with a different name for each.")
-            sources.check_source(name, source)
-            for other_name, other in self._sources.items():
+            check_source(name, source)
+            for other_name, other in self.sources.items():
                 if isinstance(source, gym.Env) and source is other:
                     raise ValueError(f"Tasks {other_name!r} and {name!r} are the same env object. Make one for each.")
-            self._sources[name] = source
-        if not self._sources:
+            self.sources[name] = source
+        if not self.sources:
             raise ValueError("No tasks were given. Pass a suite's name, a list of Gymnasium ids, or a mapping.")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In format 1's pickles these fields begin with an underscore."""
+        vars(self).update({name.removeprefix("_"): value for name, value in state.items()})
+
     def __len__(self) -> int:
-        return len(self._sources)
+        return len(self.sources)
 
     def __repr__(self) -> str:
-        return f"TaskSet({self._suite if len(self) == len(self._suite_tasks) else self.names!r})"
+        return f"TaskSet({self.suite if len(self) == len(self.suite_tasks) else self.names!r})"
 
     @property
     def names(self) -> list[str]:
-        return list(self._sources)
+        return list(self.sources)
 
     @property
-    def observation_space(self) -> spaces.Space:
+    def observation_space(self) -> gym.Space:
         """The observation space that every task's network sees."""
-        return self._spaces.observation
+        return self.spaces.observation
 
     @property
-    def action_space(self) -> spaces.Space:
+    def action_space(self) -> gym.Space:
         """The action space that every task's network acts in."""
-        return self._spaces.action
+        return self.spaces.action
 
     def make_task(self, name: str, render_mode: str | None = None) -> gym.Env:
         """A new env of one task, with that task's own spaces."""
-        if name not in self._sources:
-            self._spaces.index(name)
-        return sources.make_env(name, self._sources[name], render_mode)
+        if name not in self.sources:
+            self.spaces.index(name)
+        return make_env(name, self.sources[name], render_mode)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """A new env that plays the tasks in turn, one per episode.
@@ -89,33 +91,33 @@ class TaskSet:
         """
         return TaskSetEnv(self, render_mode)
 
-    def _with_task(self, name: str, task: TaskSource) -> "TaskSet":
+    def with_task(self, name: str, task: TaskSource) -> "TaskSet":
         _check_name(name)
-        if name in self._sources:
+        if name in self.sources:
             raise ValueError(f"There is already a task named {name!r}.")
-        grown = TaskSet(self._sources | {name: task})
-        grown._suite, grown._suite_tasks = self._suite, self._suite_tasks
-        grown._suite_arguments = dict(self._suite_arguments)
+        grown = TaskSet(self.sources | {name: task})
+        grown.suite, grown.suite_tasks = self.suite, self.suite_tasks
+        grown.suite_arguments = dict(self.suite_arguments)
         return grown
 
-    def _part(self, names: list[str]) -> "TaskSet":
+    def part(self, names: list[str]) -> "TaskSet":
         """Some of the tasks, in the common spaces of all, and in a form that another process can make."""
-        part, whole = TaskSet(self), self._spaces
-        part._sources = {name: sources.portable(name, self._sources[name]) for name in names}
+        part, whole = TaskSet(self), self.spaces
+        part.sources = {name: portable(name, self.sources[name]) for name in names}
         own = ({name: each[name] for name in names} for each in (whole.own_observations, whole.own_actions))
-        part._spaces = TaskSpaces(next(own), next(own), whole.observation, whole.action)
-        part._suite_tasks = tuple(name for name in names if name in self._suite_tasks)
+        part.spaces = TaskSpaces(next(own), next(own), whole.observation, whole.action)
+        part.suite_tasks = tuple(name for name in names if name in self.suite_tasks)
         return part
 
     @cached_property
-    def _spaces(self) -> TaskSpaces:
+    def spaces(self) -> TaskSpaces:
         observations, actions = {}, {}
-        for name, source in self._sources.items():
+        for name, source in self.sources.items():
             env = source if isinstance(source, gym.Env) else self.make_task(name)
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
             observations[name], actions[name] = env.observation_space, env.action_space
-            if not sources.is_kept_by(source, env):
+            if not is_kept_by(source, env):
                 env.close()
         return TaskSpaces.unify(observations, actions)
 
@@ -133,7 +135,7 @@ def _named(tasks: Any) -> list[tuple[str, TaskSource]]:
     listed = (
         list(islice(tasks, MAX_TASKS + 1)) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
     )
-    return [(sources.default_name(source), source) for source in listed if source is not None]
+    return [(default_name(source), source) for source in listed if source is not None]
 
 
 def _find_task_set(tasks: object) -> TaskSet | None:

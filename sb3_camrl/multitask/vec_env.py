@@ -106,14 +106,14 @@ def make_pooled_env(
 
     :param replaces: The env that RL Zoo made. This env's episodes go beside its monitor files.
     """
-    if task_set._make_pooled_env is None:
+    if task_set.make_pooled_env is None:
         raise ValueError(
             f"simulator='envpool' needs a Meta-World or MiniGrid suite, without v1 rewards, families or added tasks, "
             f"not {task_set}."
         )
     monitor_file = monitor_beside(replaces, "envpool", "simulator='envpool'")
     seed = int(np.random.randint(2**31)) if seed is None else seed
-    return VecMonitor(task_set._make_pooled_env(task_set, envs_per_task, seed, max_episode_steps), monitor_file)
+    return VecMonitor(task_set.make_pooled_env(task_set, envs_per_task, seed, max_episode_steps), monitor_file)
 
 
 def monitor_beside(replaced: VecEnv | None, name: str, setting: str) -> str | None:
@@ -161,11 +161,11 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
     if single := unwrap_vec_wrapper(env, SingleTask):
         return env, single.task_set, single.task_spaces
     if pooled := pooled_tasks(env):
-        return env, pooled, pooled._spaces
+        return env, pooled, pooled.spaces
     if env.has_attr("wrapped_task_set"):
         task_set = env.env_method("wrapped_task_set", indices=0)[0].var
         assign_tasks(env)
-        return env, task_set, task_set._spaces
+        return env, task_set, task_set.spaces
     spec = first_spec(env)
     name = spec.id if spec else "task"
     task_spaces = TaskSpaces.unify({name: env.observation_space}, {name: env.action_space})

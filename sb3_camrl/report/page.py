@@ -7,8 +7,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from sb3_camrl.compare.folder import write_text
 from sb3_camrl.report.curriculum_plots import plot_mode_switch, plot_teachers, plot_transfer, with_curriculum
-from sb3_camrl.report.folder import write_text
 from sb3_camrl.report.results import Results, known_metrics, load_results, records_of
 from sb3_camrl.report.score_plots import plot_curves, plot_intervals, plot_task_curves
 from sb3_camrl.report.tables import Table, all_tables, as_html, as_latex, as_markdown

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.compare.folder import COLUMNS, Records, read_records
 from sb3_camrl.multitask.checks import check_choice
-from sb3_camrl.report.folder import COLUMNS, Records, read_records
 
 METRICS = ("success", "return")
 
@@ -22,7 +22,7 @@ class Results:
     steps: list[int]
     seeds: dict[str, list[int]]
     _scores: dict[tuple[str, int, str, int], dict[str, float]]
-    _records: Records
+    records: Records
 
     @property
     def algos(self) -> list[str]:
@@ -35,20 +35,22 @@ class Results:
         cells = [(algo, seed, task, step) for seed in self.seeds[algo] for task in self.tasks for step in self.steps]
         scores = np.reshape([self._scores[cell][metric] for cell in cells], (-1, len(self.tasks), len(self.steps)))
         # Some envs mention success only when it happens.
-        return np.where(np.isnan(scores) & self._scored(metric)[:, None], 0, scores) if metric == "success" else scores
+        return (
+            np.where(np.isnan(scores) & self.is_scored(metric)[:, None], 0, scores) if metric == "success" else scores
+        )
 
-    def _scored(self, metric: str) -> np.ndarray:
+    def is_scored(self, metric: str) -> np.ndarray:
         named = {task for (_, _, task, _), row in self._scores.items() if not np.isnan(row[metric])}
         return np.array([task in named for task in self.tasks])
 
 
 def scored_tasks(results: Results, metric: str) -> list[str]:
-    return [task for task, scored in zip(results.tasks, results._scored(metric), strict=True) if scored]
+    return [task for task, scored in zip(results.tasks, results.is_scored(metric), strict=True) if scored]
 
 
 def known_scores(results: Results, algo: str, metric: str) -> np.ndarray:
     """As ``scores``, for the ``scored_tasks``."""
-    return results.scores(algo, metric)[:, results._scored(metric)]
+    return results.scores(algo, metric)[:, results.is_scored(metric)]
 
 
 def known_metrics(results: Results) -> list[str]:
@@ -58,7 +60,7 @@ def known_metrics(results: Results) -> list[str]:
 def records_of(results: Results, algo: str) -> list[dict[str, Any]]:
     """One for each seed, or none where ``results.csv`` has come without them."""
     keys = [(algo, seed) for seed in results.seeds[algo]]
-    return [results._records[key] for key in keys] if results._records.keys() >= set(keys) else []
+    return [results.records[key] for key in keys] if results.records.keys() >= set(keys) else []
 
 
 def load_results(folder: str | os.PathLike) -> Results:

@@ -53,7 +53,7 @@ class PooledEnv(VecEnv):
             keywords |= {"max_episode_steps": min(own_limit, max_episode_steps or own_limit), "seed": int(pool_seed)}
             self._pools.append(envpool.make_gymnasium(pool_id, num_envs=envs_per_task, num_threads=1, **keywords))
         n_slots = envs_per_task * len(tasks)
-        super().__init__(n_slots, task_set._spaces.env_observation_space(), task_set.action_space)
+        super().__init__(n_slots, task_set.spaces.env_observation_space(), task_set.action_space)
         self._one_hots = np.tile(np.eye(len(tasks), dtype=np.float32), (envs_per_task, 1))
         self._shape = (n_slots, *(task_set.observation_space.shape or ()))
         self._action_type = self._pools[0].spec.action_array_spec["action"].dtype

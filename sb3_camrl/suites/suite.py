@@ -30,9 +30,9 @@ def suite_env(
     key = json.dumps([suite, arguments or {}])
     if key not in _task_sets:
         task_set = TaskSet(tasks)
-        task_set._suite, task_set._suite_tasks, task_set._suite_arguments = suite, tuple(tasks), arguments or {}
+        task_set.suite, task_set.suite_tasks, task_set.suite_arguments = suite, tuple(tasks), arguments or {}
         if pooled is not None:
-            task_set._make_pooled_env = partial(PooledEnv, dict(zip(tasks, pooled, strict=True)))
+            task_set.make_pooled_env = partial(PooledEnv, dict(zip(tasks, pooled, strict=True)))
         _task_sets[key] = task_set
     return _task_sets[key].make_env(render_mode)
 

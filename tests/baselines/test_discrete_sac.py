@@ -13,7 +13,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_camrl import DiscreteSAC, ResumeCallback
-from sb3_camrl.baselines.discrete_replay import DiscreteReplayBuffer
+from sb3_camrl.learners.discrete_sac.replay import DiscreteReplayBuffer
 from tests.baselines.test_distral import make_constant
 from tests.multitask.test_checkpoints import assert_same_run
 from tests.toys import Noise, small, weights

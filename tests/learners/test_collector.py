@@ -10,7 +10,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl import CAMRL, Independent
 from sb3_camrl.learners.algorithms import ALGORITHMS
-from sb3_camrl.learners.stock import StockEngine, _ReplayNormalizer
+from sb3_camrl.training.stock import StockEngine, _ReplayNormalizer
 from tests.toys import ALGOS, SMALL, Aim, small, weights
 
 
@@ -116,7 +116,7 @@ def test_on_policy_learners_do_not_learn_from_probes(algo, engine):
 @pytest.mark.parametrize("schedule", ["sequential", "lockstep"])
 def test_anchors_are_fresh_only_in_the_sequential_schedule(schedule, monkeypatch):
     from sb3_camrl.curriculum.pulls import Pulls
-    from sb3_camrl.learners import stock
+    from sb3_camrl.training import stock
 
     model = small("SAC", schedule=schedule, engine="sb3", pull_critic=False).learn(150)
     anchors, penalty = [], stock.pull_penalty

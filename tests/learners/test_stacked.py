@@ -13,9 +13,9 @@ from torch import nn
 
 from sb3_camrl import CAMRL, loss_hook
 from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.learners.stacked.actor_critic import StackedActorCritic
-from sb3_camrl.learners.stacked.sac import StackedSac
-from sb3_camrl.learners.stock import StockEngine
+from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
+from sb3_camrl.training.stacked.sac import StackedSac
+from sb3_camrl.training.stock import StockEngine
 from tests.toys import ALGOS, Noise, small, weights
 
 PULLS = Pulls(np.arange(3), np.array([[0, 0.3, 0], [1, 0, 0], [0, 0.7, 0]]), np.array([0.5, 2.0, 0.0]))

@@ -15,9 +15,9 @@ from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet
+from sb3_camrl.algorithm import base as algorithm
 from sb3_camrl.cli import zoo
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
-from sb3_camrl.multitask import algorithm
 from tests.toys import BASELINES, ROOT, SMALL, Aim, aims, small, weights
 
 

@@ -40,13 +40,13 @@ def test_vectors_are_padded_and_actions_reach_each_tasks_bounds(sizes):
         observation = env.reset()[0]
         assert env.observation_space.contains(observation)
         assert np.flatnonzero(observation["obs"]).tolist() == list(range(observations.shape[0]))
-        extremes = task_set._spaces.decode(name, np.stack([env.action_space.low, env.action_space.high]))
+        extremes = task_set.spaces.decode(name, np.stack([env.action_space.low, env.action_space.high]))
         np.testing.assert_allclose(extremes, [actions.low, actions.high])
 
 
 def test_surplus_discrete_actions_map_onto_real_ones():
     tasks = {"few": partial(Aim, actions=spaces.Discrete(2, start=5)), "many": partial(Aim, actions=spaces.Discrete(5))}
-    assert TaskSet(tasks)._spaces.decode("few", np.arange(5)).tolist() == [5, 6, 5, 6, 5]
+    assert TaskSet(tasks).spaces.decode("few", np.arange(5)).tolist() == [5, 6, 5, 6, 5]
 
 
 @pytest.mark.parametrize(

@@ -26,10 +26,10 @@ from stable_baselines3.common.monitor import load_results
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFamily, TaskFault, TaskSet, loss_hook
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.learners.remote import crew
-from sb3_camrl.learners.remote.actors import Mailbox, WorkerDied
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.vec_env import pooled_tasks
+from sb3_camrl.training.ray import crew
+from sb3_camrl.training.ray.actors import Mailbox, WorkerDied
 from tests.toys import Aim, Noise, aims, small, weights
 
 
@@ -279,7 +279,7 @@ def test_a_seed_repeats_a_run_and_a_second_call_does_not():
 def test_ids_travel_with_their_specs(monkeypatch):
     with monkeypatch.context() as driver:
         driver.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", "tests.toys:Aim"))
-        sent = cloudpickle.dumps(TaskSet({"id": "Mine-v0", "family": TaskFamily(["Mine-v0"])})._part(["id", "family"]))
+        sent = cloudpickle.dumps(TaskSet({"id": "Mine-v0", "family": TaskFamily(["Mine-v0"])}).part(["id", "family"]))
     assert [pickle.loads(sent).make_task(name).reset()[0].shape for name in ("id", "family")] == [(2,), (2,)]
 
 
@@ -295,7 +295,7 @@ def test_a_worker_keeps_the_spaces_of_the_whole_set_and_a_familys_sampler():
     model = small(tasks=tasks, cls=Independent, n_workers=2).learn(300)
     ((task, state),) = model._state()["samplers"]
     assert task == 2
-    assert state["sampler"] != family._make_sampler().state()
+    assert state["sampler"] != family.new_sampler().state()
     assert model.learn(200, reset_num_timesteps=False).replay_buffer["family"].observations.shape[-1] == 4
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from sb3_camrl import CAMRL, report
+from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.cli import compare as command
 from sb3_camrl.cli.main import COMMANDS
-from sb3_camrl.multitask.defaults import suite_defaults
+from sb3_camrl.compare.protocol import CONTENDERS, Protocol, Run, perform
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.report.protocol import CONTENDERS, Protocol, Run, perform
 
 TOYS = "--env Troubled-v0 Plain-v0 --gym-packages tests.report.troubled -n 400 --eval-points 2 --out out"
 SMALL = "-params algo:A2C epoch_steps:5 policy_kwargs:{'net_arch':[4]}"

@@ -5,8 +5,8 @@ import yaml
 from minigrid.core.constants import IDX_TO_COLOR
 
 from sb3_camrl import CAMRL, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
+from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.multitask import evaluation
-from sb3_camrl.multitask.defaults import hyperparams_file
 from sb3_camrl.multitask.evaluation import play_episode
 from sb3_camrl.suites import SUITES
 

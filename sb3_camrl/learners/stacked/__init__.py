@@ -1,1 +1,0 @@
-"""The ``stacked`` engine: all tasks' networks as batched matrix products over shared storage."""

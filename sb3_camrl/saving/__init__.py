@@ -1,0 +1,1 @@
+"""Saved models and checkpoints: the archive, its entries, and migration from older formats."""

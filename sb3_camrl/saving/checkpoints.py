@@ -1,0 +1,143 @@
+"""Full checkpoints of a run, from which the same call of ``learn`` carries on."""
+
+import os
+import re
+import signal
+import threading
+import warnings
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import HumanOutputFormat
+
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.multitask.checks import check_count
+from sb3_camrl.multitask.takeover import take_over
+from sb3_camrl.multitask.vec_env import tell_envs
+from sb3_camrl.saving import model_file as saving
+from sb3_camrl.saving.archive import PARTIAL_FILES, DamagedFile
+from sb3_camrl.saving.callback_state import callback_state, restore_callbacks
+
+
+class ResumeCallback(BaseCallback):
+    """Writes full checkpoints, and starts ``learn`` from the newest good one in the folder if there is any.
+
+    A checkpoint is written between two rounds: every ``save_freq`` steps, when training ends, and after Ctrl-C or
+    SIGTERM, which then take their usual course. A second signal does not wait.
+
+    :param folder: The folder of this one call of ``learn``
+    :param save_freq: Steps summed over all tasks, as in ``learn``
+    :param keep: How many checkpoints to keep
+    """
+
+    model: MultiTaskAlgorithm
+
+    def __init__(self, folder: str | os.PathLike, save_freq: int = 100_000, keep: int = 2, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        check_count("save_freq", save_freq)
+        check_count("keep", keep)
+        self.folder, self.save_freq, self.keep = Path(folder), save_freq, keep
+        self._started_at = self._saved_at = 0
+        self._in_round = False
+        self._signal: int | None = None
+        self._counters: list[dict[str, Any]] = []
+
+    def _checkpoints(self) -> list[Path]:
+        """Newest first."""
+        matches = (re.fullmatch(r"checkpoint_(\d+)\.zip", path.name) for path in self.folder.iterdir())
+        return [self.folder / match[0] for match in sorted(filter(None, matches), key=lambda match: -int(match[1]))]
+
+    def _init_callback(self) -> None:
+        if not isinstance(self.model, MultiTaskAlgorithm):
+            raise TypeError(f"ResumeCallback needs a model of sb3_camrl, not {type(self.model).__name__}.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for leftover in self.folder.glob(PARTIAL_FILES):  # from a run that was killed while saving
+            leftover.unlink()
+        self._started_at, self._in_round = self.model.num_timesteps, False
+        self._counters = self._resume()
+        self._saved_at, self._signal = self.model.num_timesteps, None
+
+    def _resume(self) -> list[dict[str, Any]]:
+        damaged: dict[Path, DamagedFile] = {}
+        for path in self._checkpoints():
+            try:
+                saved = saving.read(path, self.model.zoo_name)
+            except DamagedFile as error:
+                damaged[path] = error
+                continue
+            run = saved.state.get("run", {})
+            if run.get("started_at", self._started_at) != self._started_at:
+                raise ValueError(
+                    f"{path} is from a call of learn that began at another step. Give each its own folder."
+                )
+            exact = take_over(self.model, path, saved)
+            for bad_path, reason in damaged.items():
+                bad_path.replace(bad_path.with_suffix(".damaged"))  # or it would take a good one's place among the kept
+                warnings.warn(f"{reason}. Going on from {path}.", stacklevel=2)
+            restarted = "" if exact else " The envs' state could not be restored, so the episodes in progress restart."
+            cut_short = " A callback had stopped that run in the middle of a round." if run["cut_short"] else ""
+            self._announce(f"Resumed from {path}.{restarted}{cut_short}")
+            return run["callbacks"]
+        if damaged:  # starting afresh would hide the loss
+            raise next(iter(damaged.values()))
+        return []
+
+    def _announce(self, message: str) -> None:
+        """Into the text log or, with ``verbose=0``, which has none, onto stdout."""
+        has_text_log = any(isinstance(output, HumanOutputFormat) for output in self.logger.output_formats)
+        (self.logger.warn if has_text_log else print)(message)
+
+    def _on_training_start(self) -> None:
+        restore_callbacks(self.locals["callback"], self._counters)
+        if threading.current_thread() is threading.main_thread():
+            undo = self.model._until_learn_ends
+            for number in (signal.SIGINT, signal.SIGTERM):
+                undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
+            tell_envs(self.training_env, "leave_signals_to", os.getpid())
+            undo.callback(tell_envs, self.training_env, "leave_signals_to", None)
+
+    def _on_signal(self, number: int, _frame: Any) -> None:
+        if self._signal is not None:
+            _stop(number)
+        self._signal = number
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self._signal is not None:
+            self._on_training_end()
+        if self.model.num_timesteps // self.save_freq > self._saved_at // self.save_freq:
+            try:
+                self._save()
+            except OSError as error:  # the run is worth more than one checkpoint, and space may come back
+                warnings.warn(f"No checkpoint could be written to {self.folder}: {error}", stacklevel=2)
+        self._in_round = True
+
+    def _on_rollout_end(self) -> None:
+        self._in_round = False
+
+    def _on_training_end(self) -> None:
+        if self.model.num_timesteps != self._saved_at:
+            self._save()
+        if self._signal is not None:
+            _stop(self._signal)
+
+    def _save(self) -> None:
+        self._saved_at = self.model.num_timesteps
+        path = self.folder / f"checkpoint_{self._saved_at}.zip"
+        run = {
+            "started_at": self._started_at,
+            "cut_short": self._in_round,
+            "callbacks": callback_state(self.locals["callback"]),
+        }
+        saving.write(path, self.model._saved({"resume": self.model._resume_state(), "run": run}))
+        for old in self._checkpoints()[self.keep :]:
+            old.unlink()
+        if self.verbose >= 1:
+            self._announce(f"Wrote {path}.")
+
+
+def _stop(number: int) -> None:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

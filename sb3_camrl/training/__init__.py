@@ -1,0 +1,1 @@
+"""One epoch of a group of tasks: its slots, its engines and its guard."""

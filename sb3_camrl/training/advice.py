@@ -1,0 +1,48 @@
+"""Warnings about users' tasks that would train badly without any error."""
+
+import warnings
+
+import numpy as np
+
+from sb3_camrl.algorithm.settings import RunSettings
+from sb3_camrl.training.episodes import Episode
+
+LONG_EPISODE = 10_000
+_SCALE_GAP = 300
+_ENOUGH_EPISODES = 3
+
+
+class Advice:
+    """Gives each warning once.
+
+    :param vetted: The tasks of a suite, whose settings already suit them
+    """
+
+    def __init__(self, names: list[str], vetted: tuple[str, ...], run: RunSettings) -> None:
+        self._names, self._long = names, set(names if run.max_episode_steps else vetted)
+        self._compares_scales = not isinstance(run.reward_scale, str) and len(vetted) < len(names)
+        self._largest, self._counts = np.zeros(len(names)), np.zeros(len(names))
+
+    def on_long_episode(self, task: int) -> None:
+        if (name := self._names[task]) not in self._long:
+            self._long.add(name)
+            warnings.warn(
+                f"An episode of task {name!r} has lasted {LONG_EPISODE:,} steps. Scores, and so transfer, come only "
+                "from finished episodes. If it may never end, set max_episode_steps.",
+                stacklevel=2,
+            )
+
+    def on_episode(self, episode: Episode) -> None:
+        if not self._compares_scales or episode.total_reward == 0:
+            return
+        self._largest[episode.task] = max(self._largest[episode.task], abs(episode.total_reward))
+        self._counts[episode.task] += 1
+        known = np.where(self._counts >= _ENOUGH_EPISODES, self._largest, np.nan)
+        if not np.isnan(known).all() and (gap := np.nanmax(known) / np.nanmin(known)) > _SCALE_GAP:
+            self._compares_scales = False
+            warnings.warn(
+                f"The returns of task {self._names[np.nanargmax(known)]!r} are {gap:,.0f} times those of "
+                f"{self._names[np.nanargmin(known)]!r}, and one set of settings will not suit both. "
+                "Set reward_scale='auto'.",
+                stacklevel=2,
+            )

@@ -1,0 +1,1 @@
+"""`n_workers`: groups in Ray actors. Nothing else in training knows of Ray."""

@@ -1,0 +1,1 @@
+"""The stacked engine: several models' updates as batched matrix products."""

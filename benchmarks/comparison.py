@@ -17,7 +17,7 @@ from tables import difference, print_table, spread
 
 from sb3_camrl import TaskSet
 from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.camrl import _PAPER_SAC
+from sb3_camrl.camrl import PAPER_SAC
 from sb3_camrl.cli.compare import compare
 from sb3_camrl.report import load_results
 from sb3_camrl.report.results import records_of
@@ -50,7 +50,7 @@ def make_runs(suite: str, folder: Path, seeds: int, jobs: int) -> None:
     command += ["--out", str(folder), *plan.evaluation.split(), "--hyperparams", "simulator:envpool"]
     if suite == "MT10":  # the paper's own learner would take hours a run, so it gets the YAML's
         learner = suite_defaults("camrl", TaskSet(suite))
-        resized = [f"{name}:{json.dumps(learner[name])}" for name in _PAPER_SAC]
+        resized = [f"{name}:{json.dumps(learner[name])}" for name in PAPER_SAC]
         compare([*command, *resized, "--algos", algos.pop(algos.index("camrl-paper"))])
     compare([*command, "--algos", *algos])
 

@@ -55,7 +55,7 @@ def solve_steering(algorithm: Any, discrete: bool, seed: int) -> str:
     def solved() -> bool:
         return min(model.evaluate(20, deterministic=True).success_rate.values()) >= SOLVED
 
-    return steps_until(model, solved, *((30_000, 600) if model._learners.off_policy else (300_000, 6_150)))
+    return steps_until(model, solved, *((30_000, 600) if model.settings["algo"] == "SAC" else (300_000, 6_150)))
 
 
 def baselines(seeds: range) -> None:

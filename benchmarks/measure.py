@@ -1,7 +1,6 @@
 """Scoring a model during and after training."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl import TaskSet
-from sb3_camrl.multitask.evaluation import private_randomness
+from sb3_camrl.multitask.randomness import private_randomness
 
 FIRST_SEED = 1_000_003
 PARALLEL_EPISODES = 10
@@ -47,10 +46,7 @@ class RandomPolicy:
 
 def training_success(model: Any, names: list[str]) -> float:
     """The mean over tasks of the success in their latest 20 training episodes, without probes."""
-    outcomes = defaultdict(list)
-    for episode in model._episodes.state():
-        outcomes[model.task_names[episode.task]].append(bool(episode.success))
-    return float(np.mean([np.mean(outcomes[name] or [0]) for name in names]))
+    return float(np.mean([model.report().success[name] for name in names]))
 
 
 class Every(BaseCallback):

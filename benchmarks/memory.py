@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from sb3_camrl.learners.replay_file import buffer_arrays
 
 import sb3_camrl
-from sb3_camrl.learners.replay_file import buffer_arrays
 
 CASES = [("MT50", "CAMRL"), ("MT50", "MultiTaskSAC"), ("Atari10", "CAMRL")]
 LIMIT_GB = 12

@@ -1,6 +1,7 @@
 """Stock SB3, SBX and sb3_camrl side by side, on one core and the same settings.
 
     python benchmarks/speed.py [update] [mt10] [minigrid] [planning] [scaling] [--repeats 5]
+    python benchmarks/speed.py --against CHECKOUT    # this code against that of another commit
 
 Every contender lives in a process of its own, all pinned to the same core. They take turns at short slices of
 work, so that a machine whose speed drifts slows all alike, and a ratio is the median over those turns.
@@ -13,11 +14,14 @@ import os
 import platform
 import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import workloads
 from workloads import Workload
@@ -39,13 +43,19 @@ def ask(pipe: Connection, go_on: bool) -> Any:
     return pipe.recv()
 
 
-def race(title: str, unit: str, contenders: dict[str, Callable[[], Workload]], repeats: int) -> None:
-    """Print each contender's time per unit, also as a multiple of the last one's."""
+def race(
+    title: str, unit: str, contenders: dict[str, Callable[[], Workload]], repeats: int, checkouts: tuple[str, ...] = ()
+) -> None:
+    """Print each contender's time per unit, also as a multiple of the last one's.
+
+    :param checkouts: The contenders whose name is the folder to import sb3_camrl from
+    """
     context = multiprocessing.get_context("spawn")
     pipes = {}
     for name, make_workload in contenders.items():
         pipes[name], child_end = context.Pipe()
-        context.Process(target=serve, args=(make_workload, child_end), daemon=True).start()
+        with patch.object(sys, "path", [name] * (name in checkouts) + sys.path):  # which a spawned process takes over
+            context.Process(target=serve, args=(make_workload, child_end), daemon=True).start()
         child_end.close()
         pipes[name].recv()
     turns = [{name: ask(pipe, True) for name, pipe in pipes.items()} for _ in range(repeats)]
@@ -107,18 +117,34 @@ def planning(repeats: int) -> None:
         print(f"| {name} | {workloads.planning_share(make_model(mode_switch=False), repeats):.1%} |", flush=True)
 
 
+def against(checkout: Path, repeats: int) -> None:
+    defaults = {"fresh_anchors": True, "pull_critic": True, "probe_share": 0.05}
+    for title, workload in {
+        "MT10, envpool": partial(workloads.camrl_suite, "MT10", simulator="envpool", **defaults),
+        "MiniGridLadder, envpool": partial(workloads.camrl_suite, "MiniGridLadder", simulator="envpool", **defaults),
+        "10 pendulums": partial(workloads.camrl_pendulums, 10, **defaults),
+        "3 pendulums, sb3 engine": partial(workloads.camrl_pendulums, 3, engine="sb3", **defaults),
+    }.items():
+        race(title, "step", {"this code": workload, str(checkout): workload}, 2 * repeats + 1, (str(checkout),))
+
+
 def main() -> None:
     sections = {section.__name__: section for section in (update, mt10, minigrid, planning, scaling)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="in place of the sections")
     options = parser.parse_args()
+    if options.against and (options.sections or not (options.against / "sb3_camrl").is_dir()):
+        parser.error("--against takes a checkout of sb3_camrl, and no sections")
     if unknown := set(options.sections) - sections.keys():
         parser.error(f"unknown sections: {sorted(unknown)}")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ["OMP_NUM_THREADS"] = "1"
     print(f"{platform.machine()}, Python {platform.python_version()}, one core")
-    for name in options.sections or sections:
+    if options.against:
+        against(options.against.resolve(), options.repeats)
+    for name in () if options.against else options.sections or sections:
         sections[name](options.repeats)
 
 

@@ -13,13 +13,14 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import KVWriter, Logger
 
 from sb3_camrl import CAMRL, TaskSet, metaworld_suite
 
 WARM_UP, TIMED = 400, 2000  # steps a task; updates begin within the first
 
 
-class Stopwatch(BaseCallback):
+class Stopwatch(BaseCallback, KVWriter):
     def __init__(self) -> None:
         super().__init__()
         self.marks: list[tuple[float, int]] = []
@@ -31,8 +32,10 @@ class Stopwatch(BaseCallback):
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps >= WARM_UP * len(self.model.task_names):
             self.marks.append((time.perf_counter(), self.model.num_timesteps))
-            if self.model._remote is not None:
-                self.epoch_bytes.append(self.model._remote.epoch_bytes)
+            self.model.dump_logs()
+
+    def write(self, key_values: dict[str, Any], *_: Any) -> None:
+        self.epoch_bytes.append(key_values.get("workers/epoch_bytes", 0))
 
     def steps_per_second(self) -> float:
         (start, first), (end, last) = self.marks[0], self.marks[-1]
@@ -42,7 +45,8 @@ class Stopwatch(BaseCallback):
 def train(tasks: Any, **settings: Any) -> Stopwatch:
     th.set_num_threads(1)
     model = CAMRL(tasks, seed=0, device="cpu", **{"learning_starts": 200} | settings)
-    model.learn((WARM_UP + TIMED) * len(model.task_names), watch := Stopwatch(), log_interval=None)
+    model.set_logger(Logger(None, [watch := Stopwatch()]))
+    model.learn((WARM_UP + TIMED) * len(model.task_names), watch, log_interval=None)
     return watch
 
 

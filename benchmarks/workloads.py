@@ -1,24 +1,29 @@
-"""The slices of work that speed.py times. Each factory sets up and warms up; what it returns does one slice."""
+"""The slices of work that speed.py times. Each factory sets up and warms up; what it returns does one slice.
+
+But for ``planning_share`` they use only names that every release has, so that they can time an earlier one too.
+"""
 
 import importlib
+import inspect
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
+import stable_baselines3
 import torch as th
+import yaml
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from sb3_camrl import CAMRL, TaskSet
-from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
 from sb3_camrl.suites.pendulum import make_pendulum
-from sb3_camrl.training.stacked.sac import StackedSac
 
 Workload = Callable[[], int]
 """Does some work and returns how many units of it."""
@@ -37,7 +42,8 @@ th.set_num_threads(1)
 
 
 def suite_settings(suite: str) -> dict[str, Any]:
-    return suite_defaults("camrl", TaskSet(suite)) | _FIXED[suite]
+    entry = yaml.safe_load((Path(__file__).parents[1] / "zoo" / "hyperparams" / "camrl.yml").read_text())[f"{suite}-v0"]
+    return {name: entry[name] for name in entry.keys() - {"n_envs", "vec_env_wrapper", "env_kwargs"}} | _FIXED[suite]
 
 
 class NoiseEnv(gym.Env):
@@ -73,14 +79,13 @@ def peer_update(package: str, width: int, batch_size: int) -> Workload:
 
 def stacked_update(width: int, batch_size: int) -> Workload:
     """With sampling, and with a pull on every task's actor."""
-    model = CAMRL({str(task): NoiseEnv for task in range(N_TASKS)}, **_update_settings(width, batch_size))
-    model.learn(1000 * N_TASKS)
-    engine = StackedSac(model._learners, model._pull_mode)
-    engine.set_pulls(Pulls(np.arange(N_TASKS), (1 - np.eye(N_TASKS)) / (N_TASKS - 1), np.full(N_TASKS, 0.03)))
+    tasks, pull = {str(task): NoiseEnv for task in range(N_TASKS)}, {"use_planner": False, "pull_critic": False}
+    settings = _update_settings(width, batch_size) | {"learning_starts": 1000, "gradient_steps": 100, "epoch_steps": 1}
+    model = CAMRL(tasks, **settings | pull).learn(1002 * N_TASKS)
 
     def work() -> int:
-        engine.update_from_replay(10)
-        return 10 * N_TASKS
+        model.learn(N_TASKS, reset_num_timesteps=False, log_interval=None)
+        return 100 * N_TASKS
 
     return work
 
@@ -118,7 +123,8 @@ def peer_suite(package: str, suite: str, **changes: Any) -> Workload:
     """A model per task, with the suite's settings but without normalisation, trained one after another."""
     task_set = TaskSet(suite)
     settings = suite_settings(suite)
-    keywords = {key: value for key, value in settings.items() if key in learner_keywords(ALGORITHMS[settings["algo"]])}
+    known = inspect.signature(getattr(stable_baselines3, settings["algo"])).parameters
+    keywords = {key: value for key, value in settings.items() if key in known.keys() - {"policy"}}
     if settings["algo"] == "SAC":
         keywords["learning_starts"] = WARM_UP
     algo_class = getattr(importlib.import_module(package), settings["algo"])
@@ -167,7 +173,9 @@ def pendulum_model(n_tasks: int, **changes: Any) -> CAMRL:
 
 
 def _camrl(model: CAMRL) -> Workload:
-    steps = _steps_per_slice(vars(model._run) | model._settings()) * len(model.task_names)
+    first = next(iter(model.models.values()))
+    shape = {"algo": type(first).__name__, "n_steps": first.n_steps, "envs_per_task": first.n_envs}
+    steps = _steps_per_slice(shape) * len(model.task_names)
 
     def work() -> int:
         model.learn(steps, reset_num_timesteps=False, log_interval=None)
@@ -182,21 +190,28 @@ def camrl_suite(suite: str, **changes: Any) -> Workload:
     return _camrl(suite_model(suite, **changes))
 
 
-def camrl_pendulums(n_tasks: int) -> Workload:
-    return _camrl(pendulum_model(n_tasks))
+def camrl_pendulums(n_tasks: int, **changes: Any) -> Workload:
+    return _camrl(pendulum_model(n_tasks, **changes))
 
 
 def planning_share(model: CAMRL, n_slices: int) -> float:
     """The time between epochs (statistics, switch, order, Frank-Wolfe and anchors) over that of the run."""
     work, spent = _camrl(model), []
 
-    def timed(method: Callable[[Any], None], engine: Any) -> None:
-        start = time.perf_counter()
-        method(engine)
-        spent.append(time.perf_counter() - start)
+    def timed(method: Callable) -> Callable:
+        def wrapper(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = method(*arguments)
+            spent.append(time.perf_counter() - start)
+            return result
 
-    vars(model).update({name: partial(timed, getattr(model, name)) for name in ("_end_epoch", "_instruct")})
-    start = time.perf_counter()
-    for _ in range(n_slices):
-        work()
+        return wrapper
+
+    group = importlib.import_module("sb3_camrl.training.group").Group
+    with ExitStack() as patches:
+        for owner, name in ((group, "end_epoch"), (group, "_line_up"), (type(model.director), "direct")):
+            patches.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+        start = time.perf_counter()
+        for _ in range(n_slices):
+            work()
     return sum(spent) / (time.perf_counter() - start)

@@ -7,6 +7,7 @@ from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
+from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook
 from sb3_camrl.moved import keep_released_paths
@@ -27,6 +28,7 @@ keep_released_paths()
 __all__ = [
     "CAMRL",
     "AssignTasks",
+    "Directive",
     "DiscreteSAC",
     "Distral",
     "EvaluationResult",
@@ -34,6 +36,7 @@ __all__ = [
     "MultiTaskPPO",
     "MultiTaskSAC",
     "PCGrad",
+    "Report",
     "ResumeCallback",
     "SampleTasks",
     "SoftModule",

@@ -1,32 +1,32 @@
 """CAMRL: per-task SB3 models, and a coordinator that decides who teaches whom."""
 
-from dataclasses import asdict, replace
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_camrl.algorithm.settings import field_names
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.algorithm.settings import PER_TASK_DEFAULTS, Method
 from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.messages import Director
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
-from sb3_camrl.learners.algorithms import resolve_algorithm
-from sb3_camrl.learners.audition import audition
-from sb3_camrl.learners.parameters import actor_parameters, gram_matrix, last_actor_layer
-from sb3_camrl.learners.spec import copy_parameters, restore_parameters
+from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.multitask.checks import check_choice, check_count
+from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.sources import TaskSource
-from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import Tasks
-from sb3_camrl.training.engine import PerTaskEngine, PullMode
-from sb3_camrl.training.episodes import Episode
-from sb3_camrl.training.ray.algorithm import DistributedAlgorithm
+from sb3_camrl.saving.archive import File
+from sb3_camrl.saving.model_file import SavedModel
+from sb3_camrl.training.anchors import Transfer
+from sb3_camrl.training.faults import TaskFault
 
-_METHOD_SETTINGS = ["preset", "priors", *field_names(TransferSettings)]
-_PAPER_SAC = {
+PAPER_SAC = {
     "policy_kwargs": {"net_arch": [128, 64, 32, 16]},
     "batch_size": 1280,
     "learning_rate": 3e-4,
@@ -37,9 +37,23 @@ _PAPER_SAC = {
     "gradient_steps": -1,
     "n_steps": 1,
 }
+_TRANSFER_NAMES = [field.name for field in fields(TransferSettings)]
+# How a directive is carried out. The other settings are the coordinator's, which a director of the user's replaces.
+_FOR_ANY_DIRECTOR = {"schedule", "pull_strength", "anchor", "fresh_anchors", "pull_critic", "probe_share"}
 
 
-class CAMRL(DistributedAlgorithm):
+def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+    return PER_TASK_DEFAULTS | {"preset": "default", "priors": None} | asdict(PRESETS[given.get("preset", "default")])
+
+
+def _preset(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+    if given.get("preset") != "paper":
+        return {}
+    uses_sac = issubclass(algo_class, SAC) and not issubclass(algo_class, DiscreteSAC)
+    return {"shared_init": False} | (PAPER_SAC if uses_sac else {})
+
+
+class CAMRL(MultiTaskAlgorithm):
     """Curriculum-based asymmetric multi-task reinforcement learning (Huang et al. 2023, arXiv 2211.03352).
 
     Each task has its own SB3 model. Once an epoch the coordinator may plan an order of the tasks and a matrix B
@@ -52,10 +66,12 @@ class CAMRL(DistributedAlgorithm):
     :param preset: "default", or "paper" for the method as published.
     :param priors: One difficulty rank per task, or a matrix of expected transfer, as a mapping, an array or
         the path of an ``.npy`` file.
-    :param settings: Any setting in docs/reference.md or docs/method.md, or any keyword of the SB3 class.
+    :param settings: ``task_kwargs``, ``director``, any other setting in docs/reference.md or docs/method.md, or any
+        keyword of the SB3 class.
     """
 
     zoo_name = "camrl"
+    method = Method(own_defaults=_own_defaults, preset=_preset)
 
     def __init__(
         self,
@@ -72,101 +88,101 @@ class CAMRL(DistributedAlgorithm):
     @property
     def transfer_matrix(self) -> np.ndarray:
         """A copy of B: ``[source, target]`` is how much the source gives to the target."""
-        return self._coordinator.plan.transfer.copy()
+        if self._own_director is None:
+            return self._coordinator.plan.transfer.copy()
+        directed = getattr(self._direction.directive, "transfer", None)
+        return np.zeros((len(self.task_names),) * 2) if directed is None else directed.copy()
 
-    @classmethod
-    def _adapt_defaults(cls, defaults: dict[str, Any], given: dict[str, Any], actions: spaces.Space) -> dict[str, Any]:
-        defaults = super()._adapt_defaults(defaults, given, actions)
-        if given.get("preset") != "paper":
-            return defaults
-        uses_sac = isinstance(actions, spaces.Box) and issubclass(
-            resolve_algorithm((defaults | given).get("algo"), actions), SAC
-        )
-        return defaults | {"shared_init": False} | (_PAPER_SAC if uses_sac else {})
+    @property
+    def settings(self) -> dict[str, Any]:
+        priors = self._coordinator.priors
+        return super().settings | {"priors": None if priors is None else priors.tolist()}
 
-    @classmethod
-    def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        if changes.get("preset", saved["preset"]) != saved["preset"]:
-            raise ValueError(f"The model was trained with preset={saved['preset']!r}. Change single settings instead.")
-        earlier = {"fresh_anchors": False}  # as files from before that setting were trained
-        return super()._change_settings(earlier | saved, changes)
-
-    def _setting_names(self) -> list[str]:
-        return super()._setting_names() + _METHOD_SETTINGS
-
-    def _configure(self, settings: dict[str, Any]) -> None:
-        method = {name: settings.pop(name) for name in _METHOD_SETTINGS if name in settings}
-        self._preset, priors = method.pop("preset"), method.pop("priors")
-        priors = None if priors is None else read_priors(priors, self.task_names)
-        transfer = replace(PRESETS[self._preset], **method)
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        own = self._settings.own
+        priors = None if own["priors"] is None else read_priors(own["priors"], self.task_names)
+        transfer = TransferSettings(**{name: own[name] for name in _TRANSFER_NAMES})
         self._coordinator = Coordinator(len(self.task_names), transfer, priors, self.seed)
-        super()._configure(settings)
-        if self._n_workers and transfer.schedule == "sequential":
+        if own["n_workers"] and transfer.schedule == "sequential":
             raise ValueError("n_workers needs schedule='lockstep': with 'sequential' each task waits for the last.")
-        on_policy = issubclass(self._spec.algo_class, OnPolicyAlgorithm)
-        pull_critic = on_policy if transfer.pull_critic == "auto" else transfer.pull_critic
-        parts = ("actor", "critic") if pull_critic else ("actor",)
-        self._pull_mode = PullMode(parts, transfer.schedule == "sequential", transfer.fresh_anchors)
-        self._probe_share = transfer.probe_share
+        if self._own_director is None:
+            return
+        unused = sorted(self._settings.chosen.intersection(_TRANSFER_NAMES) - _FOR_ANY_DIRECTOR)
+        if (unused := unused + ["priors"] * (priors is not None)) and not self._loaded:
+            raise ValueError(f"{unused[0]} is a setting of CAMRL's own director, and yours takes its place.")
+        if transfer.pull_strength == "auto":
+            raise ValueError("pull_strength='auto' comes from CAMRL's own director. With yours, give a number.")
 
-    def _adopt(self, models: list[Any]) -> None:
-        super()._adopt(models)
-        self._coordinator.active = self._learners.guard.active
+    def _new_director(self) -> Director:
+        return self._coordinator
 
-    def add_task(self, name: str, task: TaskSource, n_probe_episodes: int = 4) -> None:
+    def _transfer(self) -> Transfer:
+        settings = self._coordinator.settings
+        on_policy = issubclass(self._settings.learner.algo_class, OnPolicyAlgorithm)
+        pull_critic = on_policy if settings.pull_critic == "auto" else settings.pull_critic
+        return Transfer(
+            parts=("actor", "critic") if pull_critic else ("actor",),
+            strength=0.0 if isinstance(settings.pull_strength, str) else float(settings.pull_strength),
+            anchor=settings.anchor,
+            sequential=settings.schedule == "sequential",
+            fresh=settings.fresh_anchors,
+            probe_share=settings.probe_share,
+            measures_weights=self._own_director is None,
+        )
+
+    def add_task(
+        self, name: str, task: TaskSource, n_probe_episodes: int = 4, *, task_kwargs: Mapping[str, Any] | None = None
+    ) -> dict[str, float]:
         """Add a task that starts as a copy of the model that plays it best, with that model as its teacher in B.
 
         :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
         :param n_probe_episodes: Episodes that each existing policy plays on it. They count in ``num_timesteps``.
+        :param task_kwargs: Its own settings. Only models with the same network as its own are tried.
+        :return: The mean return of each policy that was tried
         """
         check_count("n_probe_episodes", n_probe_episodes)
-        bench = self._bench_with(name, task)
-        seed = int(np.random.default_rng(None if self.seed is None else [self.seed, len(self.models)]).integers(2**31))
-        greedy = isinstance(self.action_space, spaces.Box)
-
-        def act(player: int, observation: Observation) -> np.ndarray:
-            return self._act(player, self._normalizer(observation), greedy)
-
-        returns, steps = audition(bench.task_set, act, n_probe_episodes, seed, self._run.max_episode_steps)
+        candidate, learners = self._candidate(name, task, task_kwargs), self._group.learners
+        seed = int(np.random.default_rng(None if self.seed is None else [self.seed, len(learners)]).integers(2**31))
+        limit, alike = (
+            self._settings.run.max_episode_steps,
+            [each for each in learners if each.layout == candidate.layout],
+        )
+        lanes = [Lane(name, learner.name, n_probe_episodes, limit) for learner in alike]
+        Player(self, candidate.tasks.task_set, seed).play(lanes)
+        returns = {lane.player: float(np.mean(lane.returns)) for lane in lanes}
+        if not all(map(math.isfinite, returns.values())):
+            raise TaskFault(f"Task {name!r} gave a non-finite reward, and has not been added.")
         # Where no policy finds a reward, the one that is best at its own task has the most to pass on.
-        source = int(np.lexsort((self._coordinator.evidence.mastery(), np.array(returns)))[-1])
-        self._admit(bench, source)
-        restore_parameters(self.models[name], copy_parameters(self._learners.models[source]))
-        self._coordinator.add_task(source)
-        self.num_timesteps += steps
-        self._probes.probe_steps += steps
+        mastery = dict(zip(self.task_names, self._coordinator.evidence.mastery(), strict=True))
+        teacher = max(reversed(alike), key=lambda each: (returns[each.name], mastery[each.name]), default=None)
+        self._admit(candidate, teacher)
+        self._coordinator.add_task(None if teacher is None else learners.index(teacher))
+        self._group.budget.task_steps[-1] = steps = sum(lane.steps for lane in lanes)
+        self._group.probes.probe_steps += steps
+        return returns
 
-    def _settings(self) -> dict[str, Any]:
-        priors = None if self._coordinator.priors is None else self._coordinator.priors.tolist()
-        return super()._settings() | asdict(self._coordinator.settings) | {"preset": self._preset, "priors": priors}
+    def import_model(self, task: str, model: Any, vec_normalize: VecNormalize | File | None = None) -> None:
+        super().import_model(task, model, vec_normalize)
+        self._coordinator.evidence.forget(self.task_names.index(task))
 
-    def _on_episode(self, episode: Episode) -> None:
-        super()._on_episode(episode)
-        self._coordinator.evidence.add(episode.task, episode.player, episode.total_reward, episode.success)
-
-    def _end_epoch(self, engine: PerTaskEngine) -> None:
-        models = self.models.values()
-        if (policy_losses := engine.policy_losses()) is not None:  # None during the warm-up
-            actor_gram = gram_matrix(map(actor_parameters, models))
-            last_layer_gram = gram_matrix([last_actor_layer(model).weight] for model in models)
-            self._coordinator.start_epoch(policy_losses, actor_gram, last_layer_gram)
-
-    def _instruct(self, engine: PerTaskEngine) -> None:
-        engine.set_pulls(self._coordinator.pulls())
-        self._probes.odds = self._coordinator.probe_odds()
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._coordinator.seed(seed)
 
     def dump_logs(self) -> None:
-        coordinator = self._coordinator
-        self.logger.record("curriculum/indicator", coordinator.indicator)
-        self.logger.record("curriculum/mode", int(coordinator.curriculum_epoch))
-        self.logger.record("curriculum/transfer_mass", float(coordinator.plan.transfer.sum()))
-        self.logger.record("curriculum/duality_gap", coordinator.plan.duality_gap)
-        self.logger.record("curriculum/probe_steps", self._probes.probe_steps)
+        if self._own_director is None:
+            self.logger.record("curriculum/indicator", self._coordinator.indicator)
+            self.logger.record("curriculum/mode", int(self._coordinator.curriculum_epoch))
+            self.logger.record("curriculum/duality_gap", self._coordinator.plan.duality_gap)
+        self.logger.record("curriculum/transfer_mass", float(self.transfer_matrix.sum()))
+        self.logger.record("curriculum/probe_steps", self._group.probes.probe_steps)
         super().dump_logs()
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"coordinator": self._coordinator.state()}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        self._coordinator.restore(state["coordinator"])
+    def _restore(self, saved: SavedModel) -> None:
+        super()._restore(saved)
+        self._coordinator.restore(saved.state["coordinator"])

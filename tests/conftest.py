@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 import torch as th
@@ -10,6 +11,15 @@ th.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_temp_directory(tmp_path_factory):
+    """SB3 leaves a folder there at every call of learn, and pytest removes this one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("temp")))
+        patch.setenv("TMPDIR", tempfile.tempdir)
+        yield
 
 
 @pytest.fixture(autouse=True)

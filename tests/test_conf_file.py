@@ -43,7 +43,7 @@ def train(content, env="PendulumFamily-v0"):
 )
 def test_yaml_as_people_type_it_gives_the_same_run(content, env):
     clean, typed = train(CLEAN.encode()), train(content, env)
-    assert th.equal(weights(typed), weights(clean)) and repr(typed._settings()) == repr(clean._settings())
+    assert th.equal(weights(typed), weights(clean)) and repr(typed.settings) == repr(clean.settings)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,19 @@
 """The docs' examples run, on a small budget, and the docs name what exists."""
 
+import inspect
 import os
 import re
 import shlex
 from pathlib import Path
 
 import pytest
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3 import SAC
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import sb3_camrl
-from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.algorithm.settings import RunSettings, field_names
+from sb3_camrl import CAMRL
 from sb3_camrl.cli.main import COMMANDS
-from sb3_camrl.curriculum.settings import TransferSettings
 from tests.toys import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
@@ -24,17 +25,17 @@ def blocks(name, language):
 
 @pytest.fixture
 def finished_runs(monkeypatch):
-    learn, set_up, finished = MultiTaskAlgorithm.learn, BaseAlgorithm._setup_learn, []
+    finished = []
 
-    def learn_briefly(model, total_timesteps=None, *args, **kwargs):
-        finished.append(learn(model, 300, *args, **kwargs))
-        return model
+    def brief(learn):
+        def learn_briefly(model, total_timesteps=None, *args, **kwargs):
+            finished.append(learn(model, 300, *args, **kwargs))
+            return model
 
-    def set_up_briefly(model, total_timesteps, *args, **kwargs):
-        return set_up(model, min(total_timesteps, 300), *args, **kwargs)
+        return learn_briefly
 
-    monkeypatch.setattr(BaseAlgorithm, "_setup_learn", set_up_briefly)  # for stock models
-    monkeypatch.setattr(MultiTaskAlgorithm, "learn", learn_briefly)
+    for cls in (CAMRL.__base__, OffPolicyAlgorithm, OnPolicyAlgorithm):
+        monkeypatch.setattr(cls, "learn", brief(cls.learn))
     return finished
 
 
@@ -71,6 +72,8 @@ def test_links_lead_somewhere(name):
 
 def test_every_public_name_and_setting_is_documented():
     text = PAGES["reference.md"].read_text() + PAGES["method.md"].read_text()
-    names = [*sb3_camrl.__all__, *field_names(RunSettings), *field_names(TransferSettings)]
+    model = CAMRL("Pendulum-v1")
+    settings = model.settings.keys() - inspect.signature(SAC).parameters.keys()
+    names = [*sb3_camrl.__all__, *settings - {"preset", "priors"}]
     assert [name for name in names if f"`{name}`" not in text] == []
     assert [name for name in sb3_camrl.report.__all__ if f"`{name}(" not in PAGES["compare.md"].read_text()] == []

@@ -13,9 +13,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_camrl import CAMRL, PCGrad
-from sb3_camrl.learners import collector
 from sb3_camrl.learners.algorithms import ALGORITHMS
-from tests.toys import Aim, Noise, small
+from tests.toys import Aim, Noise, logged, small
 
 CAMERA = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 
@@ -78,7 +77,7 @@ def test_batch_normalisation_survives_probes_and_is_refused_by_pcgrad():
             self.layer = th.nn.Sequential(self.layer, th.nn.BatchNorm1d(4))
 
     settings = {"policy_kwargs": {"features_extractor_class": Normalising}}
-    assert small("PPO", probe_share=0.5, **settings).learn(300)._probes.probe_steps > 50
+    assert logged(small("PPO", probe_share=0.5, **settings).learn(300))["curriculum/probe_steps"] > 50
     with pytest.raises(ValueError, match="LayerNorm"):
         small("PPO", cls=PCGrad, **settings)
 
@@ -128,7 +127,7 @@ def test_rewards_a_thousand_times_apart_get_advice_that_works():
 
 
 def test_episodes_of_very_different_length_or_with_no_end(monkeypatch):
-    monkeypatch.setattr(collector, "LONG_EPISODE", 150)
+    monkeypatch.setattr("sb3_camrl.training.slots.LONG_EPISODE", 150)
     tasks = {"blink": partial(Aim, length=1), "long": partial(Aim, length=100), "endless": partial(Aim, length=None)}
     with pytest.warns(UserWarning, match="task 'endless' has lasted.*max_episode_steps"):
         model = small("A2C", tasks).learn(900)

@@ -131,7 +131,7 @@ def test_set_parameters_takes_a_dict_or_a_file(model):
 
 
 def test_a_seed_fixes_the_run(model):
-    algo = model._spec.algo_class.__name__
+    algo = model.settings["algo"]
     first, again, other = (weights(small(algo, cls=type(model), seed=seed).learn(180)) for seed in (0, 0, 1))
     assert th.equal(first, again) and not th.equal(first, other)
 
@@ -145,7 +145,7 @@ def test_evaluating_does_not_change_the_run():
 
 def test_policies_can_enter_training_mode_after_an_evaluation(model):
     model.evaluate(1)
-    for policy in model._policies():
+    for policy in [each.policy for each in getattr(model, "models", {"": model}).values()]:
         assert not policy.training
         policy.set_training_mode(True)
         assert policy.training

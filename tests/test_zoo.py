@@ -86,7 +86,7 @@ def test_optimize_and_train_with_the_best_trial(algo, searched):
     assert [trial["state"] for trial in trials] == ["COMPLETE"] * 2
     zoo.train(["--trial-id", "1", "--eval-freq", "-1", *common])
     (saved,) = Path("logs", algo).glob("*/PendulumFamily-v0.zip")
-    assert zoo.ALGORITHMS[algo].load(saved)._settings()[searched] == float(trials[1][f"params_{searched}"])
+    assert zoo.ALGORITHMS[algo].load(saved).settings[searched] == float(trials[1][f"params_{searched}"])
 
 
 def test_a_conf_file_of_ones_own():

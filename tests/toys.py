@@ -1,5 +1,8 @@
 """Small tasks and settings that make a test take a moment."""
 
+import io
+import json
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -7,8 +10,9 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.logger import KVWriter, Logger
 
-from sb3_camrl import CAMRL, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule
+from sb3_camrl import CAMRL, Directive, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule
 
 ROOT = Path(__file__).parents[1]
 ALGOS = ["SAC", "A2C", "PPO"]
@@ -93,3 +97,46 @@ def weights(model):
     if hasattr(model, "models"):
         return th.stack([weights(each) for each in model.models.values()])
     return th.nn.utils.parameters_to_vector(model.policy.parameters()).detach().cpu()
+
+
+def stored(model):
+    """All that a saved file says of training, besides the weights."""
+    model.save(stream := io.BytesIO())
+    entries = zipfile.ZipFile(stream)
+
+    def array(entry):
+        return np.load(entries.open(entry[":array:"])) if entry.keys() == {":array:"} else entry
+
+    return json.loads(entries.read("manifest.json"), object_hook=array)["state"]["training"]
+
+
+def logged(model):
+    """What the model writes to its log now."""
+    values = {}
+
+    class Keep(KVWriter):
+        def write(self, key_values, *_):
+            values.update(key_values)
+
+    model.set_logger(Logger(None, [Keep()]))
+    model.dump_logs()
+    return values
+
+
+class Fixed:
+    """A director that keeps its reports, and always says the same."""
+
+    def __init__(self, **fields):
+        self.fields, self.reports = fields, []
+
+    def direct(self, report):
+        self.reports.append(report)
+        return Directive(**self.fields)
+
+    def episodes(self):
+        return [episode for report in self.reports for episode in report.episodes]
+
+
+def group_of(model):
+    """The one way behind the public names, for the tests that hold an update against its oracle."""
+    return model._group  # noqa: SLF001

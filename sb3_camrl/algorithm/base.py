@@ -1,154 +1,434 @@
-"""The base of every multi-task algorithm: SB3's contract over a task set."""
+"""SB3's contract over a task set. The algorithm holds a group and a director, and passes between them."""
 
 import time
-from abc import abstractmethod
+import warnings
+from collections import deque
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
-from typing import Any, ClassVar, Self
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import get_system_info
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.utils import configure_logger, get_system_info
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.algorithm.settings import RunSettings, flatten_settings, take_fields
-from sb3_camrl.multitask import resuming
-from sb3_camrl.multitask.checks import check_count, check_positive
-from sb3_camrl.multitask.evaluation import EvaluationResult, evaluate_tasks, held_in_eval_mode
+from sb3_camrl.algorithm import direction
+from sb3_camrl.algorithm.acting import act_by_task, answer
+from sb3_camrl.algorithm.callback_feed import CallbackFeed
+from sb3_camrl.algorithm.hyperparams import hyperparams_file
+from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
+from sb3_camrl.algorithm.log import describe_engines, record_group
+from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
+from sb3_camrl.algorithm.takeover import changed_defaults
+from sb3_camrl.curriculum.messages import Director, EqualShares, Report
+from sb3_camrl.learners.building import share_initial_weights, task_learner
+from sb3_camrl.learners.export import standalone_model
+from sb3_camrl.learners.importing import import_into
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.replay_state import replay_state, restore_replay
+from sb3_camrl.multitask.checks import check_choice, check_count, check_flag, check_positive
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
+from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer
-from sb3_camrl.multitask.sampling import Curricula
-from sb3_camrl.multitask.spaces import TASK_KEY, Observation, map_arrays, select, task_indices
-from sb3_camrl.multitask.task_set import Tasks
-from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.saving import model_file as saving
-from sb3_camrl.saving.archive import File
-from sb3_camrl.training.episodes import EpisodeLog
+from sb3_camrl.multitask.player import Lane, Player
+from sb3_camrl.multitask.randomness import private_randomness, random_state, restore_random_state
+from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.spaces import Observation
+from sb3_camrl.multitask.task_set import Tasks, TaskSet
+from sb3_camrl.multitask.training_tasks import TrainingTasks, refuse_policy_first
+from sb3_camrl.saving import model_file
+from sb3_camrl.saving.archive import Archive, File, atomic_writer, read_archive, write_archive
+from sb3_camrl.saving.callback_state import all_callbacks
+from sb3_camrl.saving.checkpoints import Checkpoint, ResumeCallback, newest_checkpoint
+from sb3_camrl.saving.model_file import SavedModel
+from sb3_camrl.training.anchors import Transfer
+from sb3_camrl.training.engines import Planner
+from sb3_camrl.training.group import Group
+from sb3_camrl.training.ray.driver import Driver
+from sb3_camrl.training.ray.remote_slots import remote_slots
+from sb3_camrl.training.selection import plan_engines
 
-# Far from the seeds that people train with, so that evaluation does not replay training episodes.
-EVALUATION_SEED = 1_000_003
+_REPLAY_SUFFIX = ".pkl"  # RL Zoo and CheckpointCallback name the file; it holds no pickle
+
+
+class Candidate(NamedTuple):
+    """A task that can be added, and what the model would be with it."""
+
+    tasks: TrainingTasks
+    settings: Settings
+    layout: tuple
+
+
+class _Models(dict):
+    def __setitem__(self, task: Any, model: Any = None) -> None:
+        raise TypeError("A task's model cannot be replaced or removed. Use import_model(task, model).")
+
+    __delitem__ = pop = update = __setitem__  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple:
+        return dict, (dict(self),)
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
-    """Takes the tasks, owns the env and the normalisation, and leaves learning to its subclasses."""
+    """
+    :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, or a ``TaskSet``.
+        A task is a Gymnasium id, a function that returns an env, or an env.
+    :param algo: The SB3 learner, by name or class.
+    :param algo_kwargs: The learner's keywords. They may also be given at the top level.
+    :param task_kwargs: By task, any of the learner's keywords, ``policy``, ``reward_scale`` or ``decay_steps``.
+    :param director: A curriculum of your own: an object whose ``direct(report)`` returns a ``Directive``.
+    :param envs_per_task: Parallel envs of each task.
+    :param policy: The SB3 policy, by name or class.
+    :param env: The same as ``tasks``, under the name that RL Zoo uses.
+    :param settings: Any other setting in docs/reference.md, or any keyword of the learner.
+    """
 
     zoo_name: ClassVar[str]
-    """Its ``--algo`` in RL Zoo, and the name of its YAML."""
-    _until_learn_ends: ExitStack
+    """Its ``--algo`` in RL Zoo, the name of its YAML, and what its files are marked with."""
+    method: ClassVar[Method] = Method()
 
     def __init__(
         self,
-        tasks: Tasks | VecEnv | None,
+        tasks: Tasks | VecEnv | None = None,
+        algo: str | type | None = None,
         *,
-        env: Tasks | VecEnv | None,
-        seed: int | None,
-        verbose: int,
-        device: th.device | str,
-        tensorboard_log: str | None,
-        _loaded: TrainingTasks | None = None,
+        algo_kwargs: dict[str, Any] | None = None,
+        task_kwargs: Mapping[str, Mapping[str, Any]] | None = None,
+        director: Director | None = None,
+        envs_per_task: int | None = None,
+        policy: str | type[BasePolicy] | None = None,
+        env: Tasks | VecEnv | None = None,
+        seed: int | None = None,
+        verbose: int = 0,
+        device: th.device | str = "auto",
+        tensorboard_log: str | None = None,
         **settings: Any,
     ) -> None:
+        refuse_policy_first(tasks, type(self).__name__)
+        direction.check_director(director)
+        if director is not None:
+            self._require_own_models("director")
         if seed is not None:
             check_count("seed", seed, minimum=0)
             seed = int(seed)
-        super().__init__(
-            BasePolicy, None, 0.0, tensorboard_log=tensorboard_log, verbose=verbose, device=device, seed=seed
-        )
-        self._bench = _loaded or TrainingTasks.from_arguments(tasks, env)
-        self.observation_space, self.action_space = self._bench.observation_space, self._bench.action_space
-        use_suite = _loaded is None and self._bench.given_env is None
-        defaults = suite_defaults(self.zoo_name, self._bench.task_set) if use_suite else {}
-        given = flatten_settings(settings)
-        settings = self._adapt_defaults(defaults, given, self.action_space) | given
-        self._given_settings, self._curricula = sorted(given), Curricula()
-        self._set_up(settings, loaded=_loaded is not None)
+        super().__init__(BasePolicy, None, 0.0, None, 100, tensorboard_log, verbose, device, seed=seed)
+        named = {"algo": algo, "algo_kwargs": algo_kwargs, "task_kwargs": task_kwargs, "envs_per_task": envs_per_task}
+        settings |= {name: value for name, value in (named | {"policy": policy}).items() if value is not None}
+        self._own_director, self._env_seed, self._in_learn = director, seed, False
+        self._driver: Driver | None = None
+        self._loaded = "_loaded" in settings
+        if self._loaded:
+            self._tasks, chosen = settings.pop("_loaded")
+            self._set_up(self._resolve(self._tasks, {}, Stored(settings, chosen)))
+        else:
+            self._tasks = TrainingTasks.from_arguments(tasks, env)
+            self._set_up(self._resolve(self._tasks, settings))
 
-    def _set_up(self, settings: dict[str, Any], loaded: bool) -> None:
-        self._run = take_fields(RunSettings, settings | self._bench.env_settings(settings, training=not loaded))
-        self._configure({key: value for key, value in settings.items() if not hasattr(self._run, key)})
-        if not loaded:  # a loaded model may only be wanted for predicting
-            self._check_memory()
-        self.n_envs = self._run.envs_per_task * len(self.task_names)
-        self._normalizer = ObservationNormalizer(self._bench.network_space, self._run.normalize_obs)
-        self._episodes = EpisodeLog(self.task_names, self._run.stats_window_size)
-        self.set_random_seed(self.seed)
-        if not loaded or (self._bench.given_env is not None and self._run.simulator == "official"):
-            self._attach_env()
-        self._setup_model()
+    # Building the parts
 
     @classmethod
-    def _adapt_defaults(cls, defaults: dict[str, Any], given: dict[str, Any], actions: spaces.Space) -> dict[str, Any]:
-        """A suite's settings, once the user's choice of learner or preset has had its say on them."""
-        return defaults
+    def _resolve(cls, tasks: TrainingTasks, given: Mapping[str, Any], stored: Stored | None = None) -> Settings:
+        """A user's subclass has the YAML of the class that it comes from."""
+        names = [vars(each)["zoo_name"] for each in cls.__mro__ if "zoo_name" in vars(each)]
+        yaml = next(name for name in names if hyperparams_file(name).is_file())
+        return resolve(cls.method, yaml, tasks, given, stored)
 
-    @abstractmethod
-    def _configure(self, settings: dict[str, Any]) -> None:
-        """Check and keep the settings that are not ``RunSettings``."""
+    def _set_up(self, settings: Settings) -> None:
+        self._settings, self.env = settings, None
+        self.observation_space, self.action_space = self._tasks.observation_space, self._tasks.action_space
+        self.n_envs = settings.run.envs_per_task * len(self.task_names)
+        self._check_settings()
+        if not self._loaded:  # a loaded model may only be wanted for predicting
+            self._check_memory(settings, self.task_names)
+        super().set_random_seed(self.seed)
+        if not self._loaded or (self._tasks.given_env is not None and settings.run.simulator == "official"):
+            self.env = self._training_env(self._tasks)
+        self._setup_model()
 
-    @abstractmethod
-    def _settings(self) -> dict[str, Any]:
-        """What ``_configure`` kept, with defaults filled in, so that a saved model outlives a change of defaults."""
+    def _check_settings(self) -> None:
+        """Those that are the method's own."""
+        own = self._settings.own
+        check_choice("engine", own["engine"] or "auto", ["auto", "sb3", "stacked"])
+        check_flag("shared_init", own["shared_init"])
+        check_count("n_workers", own["n_workers"], minimum=0)
+        if own["n_workers"] > len(self.task_names):
+            raise ValueError(
+                f"n_workers={own['n_workers']} is more than the {len(self.task_names)} tasks to share out."
+            )
 
-    @abstractmethod
-    def _check_memory(self) -> None:
-        """Refuse buffers that cannot fit."""
+    def _check_memory(self, settings: Settings, names: list[str]) -> None:
+        built = {each.name: each.settings.spec for each in self._group.learners} if "_group" in vars(self) else {}
+        specs = [built.get(name) or built.get("shared") or settings.learner_of(name) for name in names]
+        sizes = self._tasks.network_space, self.action_space, settings.run.envs_per_task
+        check_fits([spec.buffer_need(*sizes) for spec in specs])
 
-    @abstractmethod
-    def _default_steps_per_task(self) -> int: ...
+    def _setup_model(self) -> None:
+        self._assemble(
+            self._new_learners(ObservationNormalizer(self._tasks.network_space, self._settings.run.normalize_obs))
+        )
+        self._direction = direction.Direction(self._own_director or self._new_director(), bool(self._transfer().parts))
 
-    @abstractmethod
-    def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
-        """Learn until ``num_timesteps`` reaches ``_total_timesteps`` or the callback stops it."""
+    def _new_learner(
+        self, tasks: TrainingTasks, task: int, settings: Settings, pooled: ObservationNormalizer
+    ) -> Learner:
+        spec = settings.learner_of(tasks.spaces.names[task])
+        return task_learner(tasks, task, spec, pooled, settings.run.envs_per_task, self.seed, self.device)
 
-    @abstractmethod
-    def _policies(self) -> list[BasePolicy]: ...
+    def _new_learners(self, pooled: ObservationNormalizer) -> list[Learner]:
+        learners = [
+            self._new_learner(self._tasks, task, self._settings, pooled) for task in range(len(self.task_names))
+        ]
+        if self._settings.own["shared_init"]:
+            share_initial_weights(learners)
+        return learners
 
-    @abstractmethod
-    def _act(self, task: int, observation: Observation, deterministic: bool) -> np.ndarray:
-        """One task's common-space action for a normalised observation, or for a batch."""
+    def _new_director(self) -> Director:
+        return EqualShares()
+
+    def _transfer(self) -> Transfer:
+        return Transfer()
+
+    def _planner(self) -> Planner:
+        return partial(plan_engines, self._settings.own["engine"] or "auto", self._transfer().sequential)
+
+    def _assemble(self, learners: list[Learner]) -> None:
+        self._group = Group(self._tasks, learners, self._settings.run, self._transfer(), self._planner(), self.seed)
+        for name in learners[0].settings.names:  # SB3's constructor has made some of these our own
+            vars(self).pop(name, None)
+
+    def _training_env(self, tasks: TrainingTasks) -> VecEnv:
+        run = self._settings.run
+        env = (
+            remote_slots(tasks, run) if self._settings.own.get("n_workers") else tasks.training_env(run, self._env_seed)
+        )
+        self.n_envs = env.num_envs
+        return env
+
+    # What SB3 keeps on a model, and we keep in the parts
+
+    def __getattr__(self, name: str) -> Any:
+        """The learners' settings read as on an SB3 model. Where tasks differ, those without their own count."""
+        learners = self._learners_with(name)
+        if not learners:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        plain = [each for each in learners if name not in self._settings.task_kwargs.get(each.name, {})]
+        return getattr((plain or learners)[0].model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Setting one of the learners' settings changes it for every task."""
+        learners = self._learners_with(name)
+        for learner in learners:
+            learner.settings.checked({name: value})
+        for learner in learners:
+            learner.take_edits()
+            learner.settings.change({name: value})
+        if not learners:
+            super().__setattr__(name, value)
+
+    def _learners_with(self, setting: str) -> list[Learner]:
+        group = vars(self).get("_group")
+        return group.learners if group and setting in group.learners[0].settings.names else []
+
+    @property
+    def num_timesteps(self) -> int:
+        return self._group.budget.spent
+
+    @num_timesteps.setter
+    def num_timesteps(self, steps: int) -> None:
+        if "_group" in vars(self) and steps != self.num_timesteps:
+            self._group.set_steps(steps)
+
+    @property
+    def _last_obs(self) -> Any:
+        return self._group.slots.observations
+
+    @_last_obs.setter
+    def _last_obs(self, observations: Any) -> None:
+        if "_group" in vars(self):
+            self._group.slots.observations = observations
+
+    @property
+    def _current_progress_remaining(self) -> float:
+        budget = self._group.budget
+        return max(budget.left / budget.total, 0.0) if budget.total else 1.0
+
+    @_current_progress_remaining.setter
+    def _current_progress_remaining(self, _: float) -> None:
+        """It follows the budget."""
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._env_seed = seed
+            self._group.seed(seed)
+
+    # The tasks
 
     @property
     def task_names(self) -> list[str]:
-        return self._bench.spaces.names
+        return self._tasks.spaces.names
 
-    def _training_env(self, bench: TrainingTasks) -> VecEnv:
-        return bench.training_env(self._run, self.seed)
+    @property
+    def task_set(self) -> TaskSet:
+        """Makes new envs of the model's tasks."""
+        return self._tasks.task_set
 
-    def _attach_env(self) -> None:
-        self.env = self._training_env(self._bench)
-        self.n_envs = self.env.num_envs
-        self._last_obs = None
+    @property
+    def task_steps(self) -> dict[str, int]:
+        """The steps taken in each task's envs. Their sum is ``num_timesteps``."""
+        return dict(zip(self.task_names, self._group.budget.task_steps.tolist(), strict=True))
 
-    def _move_to(self, bench: TrainingTasks) -> None:
-        """Take a larger set of tasks, whose env is made on first use."""
-        self._bench, self.observation_space, self.env, self._last_obs = bench, bench.observation_space, None, None
-        self.n_envs = self._run.envs_per_task * len(self.task_names)
-        recent, self._episodes = self._episodes.state(), EpisodeLog(self.task_names, self._run.stats_window_size)
-        self._episodes.restore(recent)
+    def report(self) -> Report:
+        """How the tasks stand, as a director would be told: their steps, and their latest returns and successes."""
+        return self._group.report()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that the model was built with, defaults included, as keywords."""
+        return self._settings.flat()
+
+    @property
+    def director(self) -> Director:
+        """Yours, or the algorithm's own."""
+        return self._direction.director
+
+    @property
+    def models(self) -> dict[str, Any]:
+        """Each task's SB3 model. It sees the common spaces, and normalised observations if those are on."""
+        if self.method.shared:
+            raise AttributeError("models")
+        return _Models(self._models())
+
+    def _models(self) -> dict[str, Any]:
+        return {learner.name: learner.model for learner in self._group.learners}
+
+    @property
+    def engine(self) -> str:
+        """The engine in use: "stacked", or "sb3" if any task needs that one."""
+        if self.method.shared:
+            raise AttributeError("engine")
+        return self._group.engines.name
+
+    @property
+    def set_aside(self) -> dict[str, str]:
+        """With ``on_fault="set_aside"``: the tasks that have stopped training, and why."""
+        return dict(self._group.guard.reasons)
+
+    @property
+    def frozen(self) -> list[str]:
+        """The tasks that ``freeze`` has stopped, or whose policies have no parameter that requires a gradient."""
+        return [learner.name for learner in self._group.learners if learner.frozen]
+
+    def freeze(self, task: str) -> None:
+        """The task takes no more steps and no updates, acts exactly as it does now, and still teaches."""
+        self._learner(task, "freeze").freeze()
+
+    def unfreeze(self, task: str) -> None:
+        """Let a frozen task learn on from where it is."""
+        self._learner(task, "unfreeze").unfreeze()
+
+    def import_model(self, task: str, model: Any, vec_normalize: VecNormalize | File | None = None) -> None:
+        """Make a stock SB3 model the task's own. It acts as it did, and learns on unless it is frozen.
+
+        :param model: The model, or its file. It must be on the task's own spaces, and have the task's network.
+        :param vec_normalize: The ``VecNormalize`` that it was trained behind, or its file. By default the model's own.
+        """
+        self._require_idle(f"A model cannot be imported for task {task!r}")
+        import_into(self._learner(task, "import_model"), self._tasks.spaces, model, vec_normalize)
+        self._group.forget(self._tasks.spaces.index(task))
+
+    def export(self, task: str, path: File) -> None:
+        """Save one task's model as a stock SB3 file on that task's own spaces. Loading it needs SB3 alone."""
+        learner = self._learner(task, "export")
+        self._tasks.check_unwrapped("export", "Use save() and predict() behind the same wrappers.")
+        self._tasks.warn_of_lost_wrappers("export")
+        learner.take_edits()
+        exported = standalone_model(learner, self._tasks.spaces)
+        with atomic_writer(path, ".zip") as stream:
+            exported.save(stream)
+
+    def add_task(
+        self, name: str, task: TaskSource, *, task_kwargs: Mapping[str, Any] | None = None
+    ) -> dict[str, float]:
+        """Give one more task a model of its own, which the next ``learn`` trains beside the others.
+
+        :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
+        :param task_kwargs: Its own settings
+        :return: Nothing but an empty dict, since without transfer no policy is tried on it
+        """
+        self._admit(self._candidate(name, task, task_kwargs))
+        return {}
+
+    def _candidate(self, name: str, task: TaskSource, task_kwargs: Mapping[str, Any] | None) -> Candidate:
+        """Raises if the task cannot join, and changes nothing."""
+        self._require_own_models("add_task")
+        self._require_idle(f"Task {name!r} cannot be added")
+        tasks, given = (
+            self._tasks.with_added_task(name, task),
+            {"task_kwargs": {name: task_kwargs}} if task_kwargs else {},
+        )
+        settings = self._resolve(tasks, given, Stored(self._settings.flat(), self._settings.chosen))
+        self._check_memory(settings, tasks.spaces.names)
+        with private_randomness(0):
+            return Candidate(
+                tasks, settings, self._new_learner(tasks, len(self.task_names), settings, self._group.normalizer).layout
+            )
+
+    def _admit(self, candidate: Candidate, teacher: Learner | None = None) -> None:
+        earlier, self._tasks, self._settings = self._group, candidate.tasks, candidate.settings
+        if self._settings.run.simulator == "envpool":
+            warnings.warn(
+                "envpool runs only a suite's own tasks, so training moves to the official envs.", stacklevel=3
+            )
+            self._settings = replace(self._settings, run=replace(self._settings.run, simulator="official"))
+        self.observation_space, self.env = self._tasks.observation_space, None
+        self.n_envs = self._settings.run.envs_per_task * len(self.task_names)
+        newcomer = self._new_learner(self._tasks, len(earlier.names), self._settings, earlier.normalizer)
+        newcomer.join(earlier.learners, teacher, own_settings=self._settings.task_kwargs.get(newcomer.name, {}))
+        self._assemble([*earlier.learners, newcomer])
+        state = earlier.state()
+        self._group.restore(
+            state | {"task_steps": [*state["task_steps"], 0], "learners": [*state["learners"], newcomer.state()]}
+        )
+        self._direction.restore(None)
+
+    def _learner(self, task: str, action: str) -> Learner:
+        self._require_own_models(action)
+        return self._group.learners[self._tasks.spaces.index(task)]
+
+    def _require_own_models(self, action: str) -> None:
+        if self.method.shared:
+            raise TypeError(f"{action} needs a model for each task, as in CAMRL and Independent. Here all share one.")
+
+    def _require_idle(self, refusal: str) -> None:
+        if self._in_learn:
+            raise RuntimeError(f"{refusal} during learn(). Stop, do it, and learn on.")
 
     def get_env(self) -> VecEnv | None:
         """The training env. A loaded model makes it on first use, or gives None if its tasks were not stored."""
-        if self.env is None and self._bench.has_tasks:
-            self._attach_env()
+        if self.env is None and self._tasks.known_tasks is not None:
+            self.env = self._training_env(self._tasks)
         return self.env
 
     def set_env(self, env: Tasks | VecEnv, force_reset: bool = True) -> None:
         """Train on other envs of the same tasks: a ``VecEnv`` with as many slots, or whatever ``tasks`` takes."""
-        bench = self._bench.with_tasks(env)
-        n_slots = self._run.envs_per_task * len(self.task_names)
-        if bench.given_env is not None and bench.given_env.num_envs != n_slots:
+        tasks, n_slots = self._tasks.with_tasks(env), len(self._group.slots.tasks)
+        if tasks.given_env is not None and tasks.given_env.num_envs != n_slots:
             raise ValueError(
-                f"set_env needs {n_slots} envs, as the model has, not {bench.given_env.num_envs}. "
+                f"set_env needs {n_slots} envs, as the model has, not {tasks.given_env.num_envs}. "
                 "Use load(path, env=...) to change their number."
             )
-        last_obs = None if force_reset or bench.given_env is None else self._last_obs
-        self.env = self._training_env(bench)
-        self._bench, self.n_envs, self._last_obs = bench, n_slots, last_obs
+        self.env, self._tasks = self._training_env(tasks), tasks
+        if force_reset or tasks.given_env is None:
+            self._last_obs = None
+
+    # Learning
 
     def learn(
         self,
@@ -165,55 +445,89 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param log_interval: Epochs between two writes of the log, or None for no writes.
         """
         if total_timesteps is None:
-            total_timesteps = self._run.n_timesteps or self._default_steps_per_task() * len(self.task_names)
+            per_task = 20_000 if self._group.learners[0].off_policy else 100_000
+            total_timesteps = self._settings.run.n_timesteps or per_task * len(self.task_names)
         if total_timesteps != 0:
             check_positive("total_timesteps", total_timesteps)
-        if self.env is None:
-            self._attach_env()
-        self._bench.check_trainable()
-        self._check_memory()
-        tb_log_name = tb_log_name or type(self).__name__
-        if new_episodes := reset_num_timesteps or self._last_obs is None:
-            self._on_new_episodes()
-        self._begin_sampling(new_episodes)
-        with self._containing_faults(new_episodes), ExitStack() as self._until_learn_ends:
-            total_timesteps, callback = self._setup_learn(
-                int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
-            )
+        started_at = 0 if reset_num_timesteps else self.num_timesteps
+        resume = next((each for each in all_callbacks(callback) if isinstance(each, ResumeCallback)), None)
+        checkpoint = resume and newest_checkpoint(resume.folder, self.zoo_name)
+        if checkpoint:
+            self._take_over(checkpoint, started_at)
+        env, group = self._ready_env(), self._group
+        group.budget.total = self._total_timesteps = total_timesteps = started_at + int(total_timesteps)
+        with group.training(env), ExitStack() as until_the_end:
+            self._in_learn = True
+            until_the_end.callback(setattr, self, "_in_learn", False)
+            resumed = (checkpoint, self._resume_episodes(checkpoint.saved)) if checkpoint else None
+            if not checkpoint and (reset_num_timesteps or self._last_obs is None):
+                self._start_afresh(reset_num_timesteps)
+            if resume:
+                until_the_end.enter_context(resume.serving(env, self._checkpoint, started_at, resumed))
+            self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
+            callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
-            try:
-                self._train(callback, log_interval)
-            except BaseException:
-                self._last_obs = None  # a step may be half done, so the next call starts new episodes
-                raise
+            self._train(callback, log_interval)
             callback.on_training_end()
         return self
 
-    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
-        """Samplers come last, after a ``ResumeCallback`` has put their state back."""
-        if samplings := list(self._curricula.samplings.values()):
-            given = callback if isinstance(callback, list | BaseCallback) else ConvertCallback(callback)
-            callback = [*(given if isinstance(given, list) else [given]), *samplings]
-        return super()._init_callback(callback, progress_bar)
+    def _ready_env(self) -> VecEnv:
+        self.env = self.env or self._training_env(self._tasks)
+        self._tasks.check_trainable()
+        self._check_memory(self._settings, self.task_names)
+        if len(self.frozen) == len(self._group.learners):
+            raise ValueError(f"Nobody can learn, since all of {self.frozen} are frozen. Unfreeze a task first.")
+        self._group.slots.samplers.find_families(self._tasks.known_tasks)
+        return self.env
 
-    def _begin_sampling(self, new_episodes: bool) -> None:
-        self._curricula.begin(self, self._bench.known_tasks, new_episodes)
+    def _start_afresh(self, reset_num_timesteps: bool) -> None:
+        if reset_num_timesteps:
+            self._group.set_steps(0)
+            self._group.episodes.count = 0
+        self._group.guard.set_reasons({})  # with its env reset, a task that was set aside gets another chance
+        self._group.start_episodes()
+        self._direction.restore(None)
 
-    def _on_new_episodes(self) -> None:
-        """Called before the env is reset, which abandons the episodes in progress."""
+    def _open_log(self, name: str, afresh: bool) -> None:
+        self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
+        if afresh or self.ep_info_buffer is None:
+            self.ep_info_buffer, self.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
+        if not self._custom_logger:
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, name, afresh)
 
-    @abstractmethod
-    def _containing_faults(self, new_episodes: bool) -> AbstractContextManager:
-        """Spans all of ``learn``, from before the env's first reset."""
+    def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
+        group, engines, self._logged_at = self._group, "", self.num_timesteps
+        feed = CallbackFeed(callback, group, lambda info: self._update_info_buffer([info], np.ones(1, bool)))
+        group.begin(feed)
+        if n_workers := self._settings.own.get("n_workers"):
+            self._driver = Driver(
+                group, self.task_set, feed, n_workers, self._settings.own["engine"] or "auto", self._env_seed
+            )
+        try:
+            with self._driver.working() if self._driver else nullcontext(group) as runner:
+                while group.budget.left > 0 and not group.stopped:
+                    report = runner.run(self._direction.in_force(group.report()))
+                    if self.verbose >= 1 and engines != (engines := describe_engines(group)):
+                        self.logger.info(engines)
+                    if report.epoch_ended:
+                        if log_interval and group.epochs % log_interval == 0:
+                            self.dump_logs()
+                        self._direction.ask(report)
+        finally:
+            self._driver = None
+        if log_interval and self._logged_at != self.num_timesteps:
+            self.dump_logs()
 
     def dump_logs(self) -> None:
-        seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
-        self._episodes.record(self.logger)
+        self._logged_at, seconds = self.num_timesteps, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
+        record_group(self.logger, self._group)
+        if self._driver is not None:
+            self.logger.record("workers/epoch_bytes", self._driver.epoch_bytes)
         self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        self.logger.record("time/episodes", self._episode_num, exclude="tensorboard")
         self.logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
-        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(step=self.num_timesteps)
+
+    # Acting
 
     def predict(
         self,
@@ -229,32 +543,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param task: With a name, the observation and the action are that task's own. Without, they are the
             task-set env's, whose observation says which task it is. A set of one task needs no name.
         """
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError("predict got the (observation, info) pair of env.reset(). Pass the observation alone.")
-        task_spaces = self._bench.spaces
-        if isinstance(observation, Mapping) and TASK_KEY in observation:
-            if task is not None:
-                raise ValueError(f"This observation of a task-set env says which task it is. Leave out task={task!r}.")
-            return self._predict_by_one_hot(observation, deterministic), state
-        if task is None and len(self.task_names) > 1:
-            raise ValueError(f"Say which task this observation is from, with task= one of {self.task_names}.")
-        task = self.task_names[0] if task is None else task
-        index = task_spaces.index(task)
-        try:
-            action = self._act(index, self._normalizer(task_spaces.encode(task, observation)), deterministic)
-        except ValueError as error:
-            raise ValueError(f"Task {task!r}: {error}") from error
-        return task_spaces.decode(task, action), state
+        return answer(self._tasks.spaces, partial(self._act, deterministic=deterministic), observation, task), state
 
-    def _predict_by_one_hot(self, observation: Mapping[str, Any], deterministic: bool) -> np.ndarray:
-        tasks = task_indices(observation, len(self.task_names))
-        inputs = self._normalizer(map_arrays(np.asarray, self._bench.spaces.without_task(observation)))
-        if tasks.ndim == 0:
-            return self._act(int(tasks), inputs, deterministic)
-        actions = np.zeros((len(tasks), *(self.action_space.shape or ())), self.action_space.dtype)
-        for task in np.unique(tasks):
-            actions[tasks == task] = self._act(task, select(inputs, tasks == task), deterministic)
-        return actions
+    def _act(self, tasks: np.ndarray, observation: Observation, deterministic: bool) -> np.ndarray:
+        return act_by_task(self._group.learners, tasks, observation, deterministic)
 
     def evaluate(
         self, n_eval_episodes: int = 10, deterministic: bool | None = None, seed: int = EVALUATION_SEED
@@ -267,58 +559,117 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
-        self._bench.check_unwrapped("evaluate", "Use SB3's evaluate_policy on an env with the same wrappers.")
-        self._bench.warn_of_lost_wrappers("evaluate")
-        greedy = isinstance(self.action_space, spaces.Box) if deterministic is None else deterministic
+        self._tasks.check_unwrapped("evaluate", "Use SB3's evaluate_policy on an env with the same wrappers.")
+        self._tasks.warn_of_lost_wrappers("evaluate")
+        official, limit = self.task_set.suite_tasks, self._settings.run.max_episode_steps
+        lanes = [Lane(name, name, n_eval_episodes, None if name in official else limit) for name in self.task_names]
+        return summarise(Player(self, self.task_set, seed, deterministic).play(lanes))
 
-        def act(task: str, observation: Any) -> Any:
-            action, _ = self.predict(observation, deterministic=greedy, task=task)
-            return action[()]  # envs that look actions up in a dict need a scalar
+    # Saving
 
-        with held_in_eval_mode(self._policies()):
-            return evaluate_tasks(self._bench.task_set, act, n_eval_episodes, seed, self._run.max_episode_steps)
+    def _fetch(self, with_replay: bool) -> None:
+        if self._driver is not None:
+            self._driver.fetch(with_replay)
+
+    def get_parameters(self) -> dict[str, dict]:
+        """Copies of every model's weights, optimizer states and temperature, by task name or under "shared"."""
+        self._fetch(with_replay=False)
+        return {learner.name: learner.get_parameters() for learner in self._group.learners}
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """Take what ``get_parameters`` gave, or the same from a saved file.
+
+        :param exact_match: If false, some tasks may be missing.
+        """
+        given, learners = load_path_or_dict, {learner.name: learner for learner in self._group.learners}
+        if not isinstance(given, dict):
+            given = model_file.read_parameters(read_archive(given))
+        if not given.keys() <= learners.keys() or (exact_match and len(given) != len(learners)):
+            raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {list(learners)}.")
+        self._fetch(with_replay=False)  # for the tasks that are not given
+        for name, parameters in given.items():
+            learners[name].set_parameters(parameters)
+        self._group.anchors.held = {}
+        if self._driver is not None:
+            self._driver.push_parameters()
+
+    @property
+    def replay_buffer(self) -> dict[str, Any] | None:
+        """Each model's replay buffer, once an off-policy model has begun to learn."""
+        buffers = {name: getattr(model, "replay_buffer", None) for name, model in self._models().items()}
+        return None if None in buffers.values() else buffers
+
+    def save_replay_buffer(self, path: File) -> None:
+        """Write the filled part of every replay buffer to one file."""
+        self._fetch(with_replay=True)
+        write_archive(path, Archive({"replay": replay_state(self._models())}, {}), _REPLAY_SUFFIX)
+
+    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
+        """:param truncate_last_traj: Accepted as in SB3. An unfinished episode is always marked as cut off."""
+        restore_replay(path, read_archive(path, _REPLAY_SUFFIX).state.get("replay"), self._models())
+        if not self._in_learn:
+            self._last_obs = None
 
     def _state(self) -> dict[str, Any]:
-        """What training has changed, besides weights, as JSON values and arrays."""
-        return {
-            "num_timesteps": self.num_timesteps,
-            "episodes": self._episode_num,
-            "normalizer": self._normalizer.state(),
-            "samplers": self._curricula.state(),
-        }
+        """What training has changed, besides the parameters, as JSON values and arrays."""
+        return {"group": self._group.state(), "directive": self._direction.state()}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.num_timesteps, self._episode_num = state["num_timesteps"], state["episodes"]
-        self._normalizer.restore(state["normalizer"])
-        self._curricula.restore(state.get("samplers", []))
+    def _restore(self, saved: SavedModel) -> None:
+        self._group.restore(saved.state["group"])
+        self._direction.restore(saved.state["directive"])
+        self.set_parameters(saved.parameters)
+        for learner in self._group.learners:
+            learner.take_edits()
+            learner.settings.change(saved.edits.get(learner.name, {}))
 
-    def _resume_state(self) -> dict[str, Any]:
-        """What a run needs, beyond a saved model, to go on as if it had never stopped."""
-        assert self.env is not None
-        return {
-            "given_settings": self._given_settings,
-            "random": resuming.random_state(),
-            "env_episodes": resuming.episode_records(self.env),
-            "observations": self._last_obs,
-            "episode_starts": self._last_episode_starts,
-            "recent_episodes": self._episodes.state(),
-        }
-
-    @abstractmethod
-    def _restore_run(self, state: dict[str, Any]) -> list[int]:
-        """Take back the subclass's part of ``_resume_state``, and return the slots that are still in play."""
-
-    def _saved(self, extra_state: dict[str, Any]) -> saving.SavedModel:
-        common = {"seed": self.seed, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
-        settings = common | vars(self._run) | self._settings()
-        rewards = getattr(self._bench.known_tasks, "suite_arguments", {}).get("rewards")
-        return saving.SavedModel(
-            self.zoo_name, self._bench, settings, self._state() | extra_state, self.get_parameters(), rewards
+    def _saved(self, **more_state: Any) -> SavedModel:
+        for learner in self._group.learners:
+            learner.take_edits()
+        arguments = {name: getattr(self, name) for name in ARGUMENTS}
+        return SavedModel(
+            algorithm=self.zoo_name,
+            tasks=self._tasks,
+            settings=arguments | self.settings | {"director": direction.director_name(self._own_director)},
+            chosen=self._settings.chosen,
+            edits={each.name: each.settings.edits for each in self._group.learners if each.settings.edits},
+            parameters=self.get_parameters(),
+            state=self._state() | more_state,
+            director=direction.pickled(self._own_director),
+            rewards=getattr(self._tasks.known_tasks, "suite_arguments", {}).get("rewards"),
         )
+
+    def _checkpoint(self, run: dict[str, Any]) -> SavedModel:
+        self._fetch(with_replay=True)
+        resume = {"epoch": self._group.epoch_state(), "random": random_state(), "replay": replay_state(self._models())}
+        return self._saved(resume=resume, run=run)
+
+    def _take_over(self, checkpoint: Checkpoint, started_at: int) -> None:
+        """Become the checkpoint's model. A run goes on under the defaults that it began with."""
+        path, saved, _ = checkpoint
+        if kept := changed_defaults(checkpoint, self._saved(), started_at):
+            warnings.warn(f"{path} was begun under other defaults, and keeps them: {kept}.", stacklevel=3)
+            del self._group
+            self._set_up(self._resolve(self._tasks, {}, Stored(self.settings | kept, saved.chosen)))
+        self._restore(saved)
+        restore_replay("The checkpoint", saved.state["resume"]["replay"], self._models())
+        if self._own_director is not None:
+            direction.take_state(self._own_director, direction.unpickled(saved.settings["director"], saved.director))
+
+    def _resume_episodes(self, saved: SavedModel) -> bool:
+        """False if they had to restart."""
+        if not (exact := self._group.restore_epoch(saved.state["resume"]["epoch"])):
+            self._group.slots.env.seed(
+                None if self.seed is None else self.seed + self.num_timesteps
+            )  # not the first again
+            self._group.start_episodes()
+        restore_random_state(saved.state["resume"]["random"])
+        return exact
 
     def save(self, path: File) -> None:  # type: ignore[override]
         """Write one zip file. An existing one is replaced only once the new one is complete."""
-        saving.write(path, self._saved({}))
+        model_file.write(path, self._saved())
 
     @classmethod
     def load(
@@ -338,21 +689,19 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param tasks: The same tasks in the same order, where they could not be stored. ``env`` does the same.
         :param custom_objects: Settings to use in place of stored ones, which are then not unpickled.
         :param force_reset: Accepted as in SB3. A loaded model always starts new episodes.
-        :param kwargs: Settings to change.
+        :param kwargs: Settings to change. Tasks keep what they have in ``task_kwargs``, unless that changes too.
         """
         if tasks is not None and env is not None:
             raise ValueError("Pass tasks or env, not both.")
         if print_system_info:
             get_system_info()
         given = env if tasks is None else tasks
-        saved = saving.read(path, cls.zoo_name, custom_objects, unpickle_tasks=given is None)
-        bench = saved.bench if given is None else saved.bench.with_tasks(given)
-        settings = cls._change_settings(saved.settings, flatten_settings(kwargs))
-        model = cls(None, env=None, device=device, _loaded=bench, **settings)
-        model.set_parameters(saved.parameters)
-        model._restore(saved.state)
+        saved = model_file.read(path, cls.zoo_name, custom_objects, unpickle_tasks=given is None)
+        training_tasks = saved.tasks if given is None else saved.tasks.with_tasks(given)
+        saved, stored, changes, arguments = with_changes(saved, custom_objects, kwargs)
+        settings = cls._resolve(training_tasks, changes, stored)
+        model = cls(
+            None, env=None, device=device, _loaded=(training_tasks, settings.chosen), **arguments | settings.flat()
+        )
+        model._restore(saved)
         return model
-
-    @classmethod
-    def _change_settings(cls, saved: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-        return {"decay_steps": None} | saved | changes  # as files from before that setting were trained

@@ -1,5 +1,7 @@
 """A suite's packaged RL Zoo settings, as constructor keywords."""
 
+import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -7,21 +9,28 @@ import yaml
 
 from sb3_camrl.multitask.task_set import TaskSet
 
+# Independent is CAMRL's control, and so has the same learners.
+_SHARED_FILES = {"independent": "camrl"}
+
 
 def hyperparams_file(algorithm: str) -> Path:
     """The algorithm's YAML: inside the package once installed, under ``zoo/`` in a clone."""
+    algorithm = _SHARED_FILES.get(algorithm, algorithm)
     package = Path(__file__).parents[1]
     installed = package / "hyperparams" / f"{algorithm}.yml"
     return installed if installed.is_file() else package.parent / "zoo" / "hyperparams" / installed.name
 
 
-def suite_defaults(algorithm: str, task_set: TaskSet) -> dict[str, Any]:
-    if task_set.suite is None:
+def suite_defaults(algorithm: str, task_set: TaskSet | None) -> dict[str, Any]:
+    if task_set is None or task_set.suite is None:
         return {}
-    settings = dict(yaml.safe_load(hyperparams_file(algorithm).read_text(encoding="utf-8")).get(task_set.suite, {}))
+    settings = copy.deepcopy(_entries(hyperparams_file(algorithm).read_text(encoding="utf-8")).get(task_set.suite, {}))
     if not settings:  # the algorithm does not fit the suite, and will say why
         return {}
-    del settings["vec_env_wrapper"]
+    settings.pop("vec_env_wrapper", None)
     settings.update(settings.pop("env_kwargs", {}))
-    settings["envs_per_task"] = settings.pop("n_envs") // len(settings.pop("tasks", task_set))
+    settings["envs_per_task"] = settings.pop("n_envs") // len(settings.pop("tasks", task_set.suite_tasks))
     return settings
+
+
+_entries = lru_cache(maxsize=16)(yaml.safe_load)

@@ -1,61 +1,162 @@
-"""The settings that every multi-task algorithm takes."""
+"""One way from defaults, suite, preset, a saved file, keywords and ``task_kwargs`` to a model's settings."""
 
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
-from sb3_camrl.multitask.checks import check_choice, check_count, check_flag, check_positive
+import numpy as np
+from gymnasium import spaces
 
-Settings = TypeVar("Settings")
+from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
+from sb3_camrl.learners.fit import check_fit
+from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.multitask.run_settings import RunSettings
+from sb3_camrl.multitask.training_tasks import TrainingTasks
+
+_RUN_NAMES = [field.name for field in fields(RunSettings)]
+_MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
+PER_TASK_DEFAULTS = {"engine": "auto", "shared_init": True, "n_workers": 0}
 
 
 @dataclass(frozen=True)
-class RunSettings:
-    """docs/reference.md explains each one."""
+class Method:
+    """What ``resolve`` needs to know of an algorithm.
 
-    envs_per_task: int = 1
-    max_episode_steps: int | None = None
-    simulator: str = "official"
-    n_timesteps: int | None = None
-    epoch_steps: int = 200
-    decay_steps: int | None = None
-    normalize_obs: bool = False
-    reward_scale: float | str = 1.0
-    terminal_on_life_loss: bool = False
-    stats_window_size: int = 20
-    on_fault: str = "raise"
+    :param own_defaults: Of the settings that are neither the run's nor the learner's, from those given and its class
+    :param algo_class: The learner's, from the setting ``algo`` and the action space
+    :param policy: The setting as it is to be stored, from the one given and the learner's class
+    :param preset: What takes the place of a suite's settings, from those given and the learner's class
+    :param shared: One model learns all tasks.
+    """
 
-    def __post_init__(self) -> None:
-        for name in ("envs_per_task", "epoch_steps", "stats_window_size"):
-            check_count(name, getattr(self, name))
-        for name in ("max_episode_steps", "decay_steps"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
-        if self.n_timesteps is not None:
-            check_positive("n_timesteps", self.n_timesteps)
-        if self.reward_scale not in ("auto", "sign"):
-            check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
-        check_flag("normalize_obs", self.normalize_obs)
-        check_flag("terminal_on_life_loss", self.terminal_on_life_loss)
-        check_choice("on_fault", self.on_fault, ["raise", "set_aside"])
-        check_choice("simulator", self.simulator, ["official", "envpool"])
+    own_defaults: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: PER_TASK_DEFAULTS
+    algo_class: Callable[[Any, spaces.Space], Any] = resolve_algorithm
+    policy: Callable[[Any, Any], Any] = lambda policy, algo_class: policy
+    preset: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: {}
+    shared: bool = False
 
 
-def field_names(settings_class: Any) -> list[str]:
-    return [field.name for field in fields(settings_class)]
+@dataclass(frozen=True)
+class Settings:
+    """
+    :param learner: Of every task that has no ``task_kwargs``
+    :param own: The method's
+    :param chosen: The names of those that the user gave. The others are defaults, which an upgrade may change.
+    """
+
+    run: RunSettings
+    learner: LearnerSpec
+    own: Mapping[str, Any]
+    task_kwargs: Mapping[str, Mapping[str, Any]]
+    chosen: frozenset[str]
+
+    def learner_of(self, task: str) -> LearnerSpec:
+        changes = self.task_kwargs.get(task, {})
+        if common := [name for name in changes if name in ("algo", *_RUN_NAMES, *_MODEL_NAMES, *self.own)]:
+            raise ValueError(f"task_kwargs of task {task!r}: {common[0]} is the same for all tasks. Give it directly.")
+        try:
+            return self.learner.changed(changes) if changes else self.learner
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"task_kwargs of task {task!r}: {error}") from error
+
+    def flat(self) -> dict[str, Any]:
+        """As keywords, with defaults filled in, so that a saved model outlives a change of defaults."""
+        return vars(self.run) | self.learner.settings() | dict(self.own) | {"task_kwargs": dict(self.task_kwargs)}
 
 
-def take_fields(settings_class: type[Settings], settings: dict[str, Any]) -> Settings:
-    return settings_class(**{name: settings[name] for name in field_names(settings_class) if name in settings})
+class Stored(NamedTuple):
+    """A saved model's settings, and which of them its user chose."""
+
+    settings: Mapping[str, Any]
+    chosen: frozenset[str]
 
 
-def flatten_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def resolve(
+    method: Method, yaml: str, tasks: TrainingTasks, given: Mapping[str, Any], stored: Stored | None = None
+) -> Settings:
+    """
+    :param yaml: The algorithm whose packaged settings apply to a suite
+    :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
+    """
+    given, actions = _flatten(given), tasks.action_space
+    suite, chosen = suite_defaults(yaml, tasks.known_tasks), set(given)
+    if tasks.given_env is not None and suite:
+        packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
+        chosen -= {name for name in given.keys() & packaged.keys() if same_value(given[name], packaged[name])}
+    if stored is None:
+        below = suite_layer(method, suite if tasks.given_env is None else {}, given, actions)
+    else:
+        below, chosen = _stored_layer(stored, given), chosen | stored.chosen
+    task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))
+    merged = below | given
+    merged |= tasks.env_settings(merged, training=stored is None)
+    run = RunSettings(**{name: merged.pop(name) for name in _RUN_NAMES if name in merged})
+    algo_class = method.algo_class(merged.pop("algo", None), actions)
+    own = {name: merged.pop(name, default) for name, default in method.own_defaults(merged, algo_class).items()}
+    merged["policy"] = method.policy(merged.get("policy"), algo_class)
+    others = ["algo", "algo_kwargs", "task_kwargs", "director", *_RUN_NAMES, *_MODEL_NAMES, *own]
+    learner = replace(LearnerSpec(algo_class).changed(merged, others), suites_decay="decay_steps" not in chosen)
+    settings = Settings(run, learner, own, task_kwargs, frozenset(chosen))
+    if task_kwargs and method.shared:
+        raise ValueError("task_kwargs needs a model for each task, as in CAMRL and Independent. Here all share one.")
+    for task in dict.fromkeys([*task_kwargs, *[name for name in tasks.spaces.names if name not in task_kwargs][:1]]):
+        check_fit(settings.learner_of(task), tasks, task, method.shared)
+    return settings
+
+
+def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, Any], actions: spaces.Space) -> dict:
+    """A suite's settings, once the user's choice of rate, learner or preset has had its say on them."""
+    dropped = ["decay_steps"] if "learning_rate" in given else []  # the user's rate is meant as it stands
+    algo_class = method.algo_class(given.get("algo", suite.get("algo")), actions)
+    if suite and not issubclass(algo_class, suites_class := method.algo_class(suite.get("algo"), actions)):
+        dropped = [*learner_keywords(suites_class), "decay_steps"]  # they were tuned for that one
+    kept = {name: value for name, value in suite.items() if name not in dropped}
+    return kept | method.preset({**suite, **given}, algo_class)
+
+
+def _stored_layer(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
+    if "preset" in stored.settings and given.get("preset", preset := stored.settings["preset"]) != preset:
+        raise ValueError(f"The model was trained with preset={preset!r}. Change single settings instead.")
+    ends_decay = "learning_rate" in given and "decay_steps" not in stored.chosen
+    return dict(stored.settings) | ({"decay_steps": None} if ends_decay else {})
+
+
+def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Lift ``algo_kwargs`` to the top level, where RL Zoo puts the learner's keywords."""
     flat = dict(settings)
     nested = flat.pop("algo_kwargs", None) or {}
     if not isinstance(nested, dict):
         raise TypeError(f"algo_kwargs must be a dict, not {nested!r}.")
-    if misplaced := sorted(nested.keys() & {"seed", "device", "verbose", "tensorboard_log", "env"}):
+    if misplaced := sorted(nested.keys() & _MODEL_NAMES):
         raise ValueError(f"{misplaced} are settings of the whole model. Move them out of algo_kwargs.")
     if twice := sorted(flat.keys() & nested.keys()):
         raise ValueError(f"{twice} given both as keywords and in algo_kwargs. Give each once.")
     return flat | nested
+
+
+def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, dict[str, Any]]:
+    names, merged = tasks.spaces.names, dict[str, dict[str, Any]]()
+    for layer in (each for each in layers if each is not None):
+        if not isinstance(layer, Mapping):
+            raise TypeError(f"task_kwargs must map task names to their settings, not {layer!r}.")
+        for task, own in layer.items():
+            if task not in names:
+                raise ValueError(
+                    f"task_kwargs names the unknown task {task!r}; the tasks are {names}.{nearest(task, names)}"
+                )
+            if not isinstance(own, Mapping):
+                raise TypeError(f"task_kwargs of task {task!r} must be a dict of settings, not {own!r}.")
+            merged[task] = merged.get(task, {}) | dict(own)
+    return merged
+
+
+def same_value(first: Any, second: Any) -> bool:
+    """As far as plain values tell. Schedules and other objects cannot be compared, and count as the same."""
+
+    def plain(unknown: Any) -> Any:
+        return unknown.item() if isinstance(unknown, np.generic) else getattr(unknown, "val", "?")  # a ConstantSchedule
+
+    return json.loads(json.dumps(first, default=plain)) == json.loads(json.dumps(second, default=plain))

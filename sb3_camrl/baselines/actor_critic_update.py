@@ -10,9 +10,9 @@ from stable_baselines3.common.type_aliases import DictRolloutBufferSamples
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.baselines.update import SharedUpdate, task_losses
-from sb3_camrl.learners.losses import a2c_terms, ppo_terms
+from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.losses import a2c_terms, clip_ranges, ppo_terms
 from sb3_camrl.multitask.spaces import TASK_KEY
-from sb3_camrl.training.engine import Decision, OnPolicyEngine
 
 
 def normalize_per_task(advantages: th.Tensor, membership: th.Tensor) -> th.Tensor:
@@ -23,23 +23,23 @@ def normalize_per_task(advantages: th.Tensor, membership: th.Tensor) -> th.Tenso
     return th.where(counts @ membership > 1, centred / (stds @ membership + 1e-8), advantages)
 
 
-class ActorCriticUpdate(SharedUpdate, OnPolicyEngine):
+class ActorCriticUpdate(SharedUpdate):
     @th.no_grad()
-    def act(self, observations: Any, players: np.ndarray) -> Decision:
+    def act(self, inputs: Any, players: np.ndarray) -> Decision:
         self.policy.set_training_mode(False)
-        inputs = obs_as_tensor(observations, self.model.device)
-        actions, values, log_probs = self.policy(inputs)
-        bonuses = self.reward_bonuses(inputs, actions, log_probs)
+        tensors = obs_as_tensor(inputs, self.model.device)
+        actions, values, log_probs = self.policy(tensors)
+        bonuses = self.reward_bonuses(tensors, actions, log_probs)
         return Decision(actions.cpu().numpy(), values.flatten().cpu(), log_probs.cpu(), bonuses)
 
     def reward_bonuses(self, observations: Any, actions: th.Tensor, log_probs: th.Tensor) -> np.ndarray | None:
         return None
 
     @th.no_grad()
-    def values(self, observations: Any, tasks: np.ndarray) -> th.Tensor:
-        return self.policy.predict_values(obs_as_tensor(observations, self.model.device)).flatten().cpu()
+    def values(self, inputs: Any, owners: np.ndarray) -> th.Tensor:
+        return self.policy.predict_values(obs_as_tensor(inputs, self.model.device)).flatten().cpu()
 
-    def update_from_rollout(self, own_rows: np.ndarray) -> None:
+    def update(self, due: list[int]) -> None:
         model, logged = self.model, []
         self.policy.set_training_mode(True)
         model._update_learning_rate(self.policy.optimizer)
@@ -59,7 +59,7 @@ class ActorCriticUpdate(SharedUpdate, OnPolicyEngine):
         membership = self.membership(tasks) * batch.observations[TASK_KEY].any(dim=1)  # blank rows are nobody's
         outputs, values = step.forward(self.policy.outputs, tasks, self.n_tasks, batch.observations)
         if not outputs.isfinite().all():  # before torch's distributions fail on it
-            self.learners.guard.check_weights([0])
+            self.context.guard.check_weights([0])
         distribution = self.policy.distribution(outputs)
         actions = batch.actions.long().flatten() if isinstance(model.action_space, spaces.Discrete) else batch.actions
         advantages = normalize_per_task(batch.advantages, membership) if model.normalize_advantage else batch.advantages
@@ -84,7 +84,6 @@ class ActorCriticUpdate(SharedUpdate, OnPolicyEngine):
         self, batch: DictRolloutBufferSamples, advantages: th.Tensor, log_probs: th.Tensor, values: th.Tensor
     ) -> dict[str, th.Tensor]:
         if isinstance(self.model, PPO):
-            return ppo_terms(
-                self.model, advantages, log_probs - batch.old_log_prob, values, batch.old_values, batch.returns
-            )
+            log_ratios = log_probs - batch.old_log_prob
+            return ppo_terms(clip_ranges(self.model), advantages, log_ratios, values, batch.old_values, batch.returns)
         return a2c_terms(advantages, log_probs, values, batch.returns)

@@ -9,7 +9,7 @@ from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
 from sb3_camrl.baselines.actor_critic_update import ActorCriticUpdate
 from sb3_camrl.baselines.sac_update import SacUpdate, Sample, squashed_log_prob
-from sb3_camrl.baselines.shared import SharedAlgorithm
+from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_finite, check_flag, check_positive
 
 
@@ -46,6 +46,11 @@ class DistralActorCriticUpdate(ActorCriticUpdate):
         return {"distillation_loss": -self._distilled_log_probs(observations, actions)}
 
 
+def _own_defaults(off_policy: bool) -> dict[str, Any]:
+    price = 0.05 if off_policy else 0.005
+    return {"c_kl": price, "c_ent": price, "two_columns": False}
+
+
 class Distral(SharedAlgorithm):
     """Distral (Teh et al. 2017, arXiv 1707.04175). See docs/baselines/distral.md.
 
@@ -55,27 +60,25 @@ class Distral(SharedAlgorithm):
     """
 
     zoo_name = "distral"
-    _default_policy = "DistralPolicy"
+    method = shared_method("Distral", policy="DistralPolicy", own_defaults=_own_defaults)
     _sac_update = DistralSacUpdate
     _actor_critic_update = DistralActorCriticUpdate
 
-    def _own_defaults(self, off_policy: bool) -> dict[str, Any]:
-        price = 0.05 if off_policy else 0.005
-        return super()._own_defaults(off_policy) | {"c_kl": price, "c_ent": price, "two_columns": False}
-
-    def _configure(self, settings: dict[str, Any]) -> None:
-        super()._configure(settings)
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        own, spec = self._settings.own, self._settings.learner
         self._require_policy("Distral")
-        check_positive("c_kl", self._own["c_kl"])
-        check_finite("c_ent", self._own["c_ent"], minimum=0)
-        check_flag("two_columns", self._own["two_columns"])
-        if self._spec.algo_class is SAC and self._own["two_columns"]:
+        check_positive("c_kl", own["c_kl"])
+        check_finite("c_ent", own["c_ent"], minimum=0)
+        check_flag("two_columns", own["two_columns"])
+        if spec.algo_class is SAC and own["two_columns"]:
             raise ValueError(f"two_columns needs Discrete actions, not {self.action_space}.")
-        if self._spec.algo_class is SAC and self._spec.kwargs.get("ent_coef", "auto") != "auto":
+        if spec.algo_class is SAC and spec.kwargs.get("ent_coef", "auto") != "auto":
             raise ValueError("Distral's temperature is c_kl + c_ent. Set those in place of ent_coef.")
 
     def _learner_kwargs(self) -> dict[str, Any]:
-        kwargs, temperature = super()._learner_kwargs(), self._own["c_kl"] + self._own["c_ent"]
-        if self._own["two_columns"]:
-            kwargs["policy_kwargs"]["distilled_share"] = self._own["c_kl"] / temperature
-        return kwargs | ({"ent_coef": temperature} if self._spec.algo_class is SAC else {})
+        own, kwargs = self._settings.own, super()._learner_kwargs()
+        temperature = own["c_kl"] + own["c_ent"]
+        if own["two_columns"]:
+            kwargs["policy_kwargs"]["distilled_share"] = own["c_kl"] / temperature
+        return kwargs | ({"ent_coef": temperature} if self._settings.learner.algo_class is SAC else {})

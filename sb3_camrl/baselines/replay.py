@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer
 
-from sb3_camrl.learners.n_step import follow_n_steps
+from sb3_camrl.learners.replay import gather
 from sb3_camrl.multitask.spaces import TASK_KEY
 
 
@@ -49,22 +49,16 @@ class SharedReplayBuffer(DictReplayBuffer):
     def gather(
         self, steps: np.ndarray, envs: np.ndarray, n_steps: int, gamma: float, normalize: Callable, scale: Callable
     ) -> Transitions:
-        def row_at(steps: Any) -> np.ndarray:
-            return steps % self.buffer_size * self.n_envs + envs
-
-        def observed(arrays: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, th.Tensor]:
-            states = normalize({key: array[np.divmod(rows, self.n_envs)] for key, array in arrays.items()})
-            return {key: self.to_torch(part, copy=False) for key, part in states.items()} | {TASK_KEY: one_hots}
-
         tasks = self.tasks[steps, envs].astype(np.int64)
         one_hots = self.to_torch(self._one_hots[tasks], copy=False)
-        scalars = {field: getattr(self, field).ravel() for field in ("rewards", "dones", "timeouts")}
-        last, rewards, discounts = follow_n_steps(
-            scalars, row_at, steps, row_at(self.pos - 1), n_steps, gamma, lambda raw: scale(raw, tasks)
-        )
+
+        def observed(parts: dict[str, np.ndarray]) -> dict[str, th.Tensor]:
+            return {key: self.to_torch(part, False) for key, part in normalize(parts).items()} | {TASK_KEY: one_hots}
+
+        raw = gather(self, steps, envs, n_steps, gamma, lambda rewards: scale(rewards, tasks))
         return Transitions(
-            observed(self.observations, row_at(steps)),
-            self.to_torch(self.actions[steps, envs], copy=False),
-            observed(self.next_observations, last),
-            *(self.to_torch(column, copy=False) for column in (rewards, discounts, tasks)),
+            observed(raw.observations),
+            self.to_torch(raw.actions, copy=False),
+            observed(raw.next_observations),
+            *(self.to_torch(column, copy=False) for column in (raw.rewards, raw.discounts, tasks)),
         )

@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import polyak_update
 
 from sb3_camrl.baselines.replay import Transitions
 from sb3_camrl.baselines.update import SharedUpdate, task_losses
-from sb3_camrl.training.engine import Decision, OffPolicyEngine
+from sb3_camrl.learners.learner import Decision
 
 
 class Sample(NamedTuple):
@@ -36,18 +36,18 @@ def give_each_task_a_temperature(model: Any, n_tasks: int) -> None:
         model.ent_coef_optimizer = th.optim.Adam([model.log_ent_coef], lr=model.lr_schedule(1))
 
 
-class SacUpdate(SharedUpdate, OffPolicyEngine):
-    def act(self, observations: Any, players: np.ndarray) -> Decision:
-        return Decision(self.model.predict(observations, deterministic=False)[0])
+class SacUpdate(SharedUpdate):
+    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+        return Decision(self.model.predict(inputs, deterministic=False)[0])
 
-    def update_from_replay(self, gradient_steps: int) -> None:
-        model, learners, logged = self.model, self.learners, []
+    def update(self, due: list[int]) -> None:
+        model, learner, logged, gradient_steps = self.model, self.learner, [], self.learner.gradient_steps
         self.policy.set_training_mode(True)
         optimizers = [model.actor.optimizer, model.critic.optimizer, model.ent_coef_optimizer]
         model._update_learning_rate([optimizer for optimizer in optimizers if optimizer is not None])
         for step in range(gradient_steps):
             batch = model.replay_buffer.sample_evenly(
-                model.batch_size, model.n_steps, model.gamma, learners.normalizer, learners.reward_scaler
+                model.batch_size, model.n_steps, model.gamma, learner.standardizer, learner.reward_scaler
             )
             logged.append(self.gradient_step(batch))
             if step % model.target_update_interval == 0:
@@ -61,10 +61,10 @@ class SacUpdate(SharedUpdate, OffPolicyEngine):
         max_grad_norm, rows = self.settings["max_grad_norm"], (batch.tasks.clamp(min=0), self.n_tasks)
 
         actor_step = self.policy.begin_step("actor")
-        sample = Sample.draw(*actor_step.forward(self._mean_and_log_std, *rows, batch.observations))
-        self._update_temperatures(membership, sample.log_probs.detach())
+        sample = Sample.draw(*actor_step.forward(self.mean_and_log_std, *rows, batch.observations))
+        self.update_temperatures(membership, sample.log_probs.detach())
 
-        targets, critic_step = self._soft_targets(batch, row_temperatures), self.policy.begin_step("critic")
+        targets, critic_step = self.soft_targets(batch, row_temperatures), self.policy.begin_step("critic")
         q_values = critic_step.forward(self.model.critic, *rows, batch.observations, batch.actions)
         critic_losses = task_losses(membership, (th.cat(q_values, dim=1) - targets[:, None]).square().sum(dim=1) / 2)
         critic_step.take(weights * critic_losses, max_grad_norm)
@@ -89,18 +89,18 @@ class SacUpdate(SharedUpdate, OffPolicyEngine):
         lowest = th.cat(self.model.critic(observations, sample.actions), dim=1).amin(dim=1)
         return self.action_cost(observations, sample, temperatures) - lowest
 
-    def _mean_and_log_std(self, observations: dict[str, th.Tensor]) -> tuple[th.Tensor, th.Tensor]:
+    def mean_and_log_std(self, observations: dict[str, th.Tensor]) -> tuple[th.Tensor, th.Tensor]:
         return self.model.actor.get_action_dist_params(observations)[:2]
 
     @th.no_grad()
-    def _soft_targets(self, batch: Transitions, temperatures: th.Tensor) -> th.Tensor:
-        sample = Sample.draw(*self._mean_and_log_std(batch.next_observations))
+    def soft_targets(self, batch: Transitions, temperatures: th.Tensor) -> th.Tensor:
+        sample = Sample.draw(*self.mean_and_log_std(batch.next_observations))
         lowest = th.cat(self.model.critic_target(batch.next_observations, sample.actions), dim=1).amin(dim=1)
         return batch.rewards + batch.discounts * (
             lowest - self.action_cost(batch.next_observations, sample, temperatures)
         )
 
-    def _update_temperatures(self, membership: th.Tensor, log_probs: th.Tensor) -> None:
+    def update_temperatures(self, membership: th.Tensor, log_probs: th.Tensor) -> None:
         """Minimise -log(alpha_t) (log pi + target entropy) over each task's rows."""
         model = self.model
         if model.ent_coef_optimizer is not None:

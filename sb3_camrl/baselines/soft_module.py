@@ -1,17 +1,15 @@
 """Soft Modularization."""
 
-from typing import Any
-
 import torch as th
 
 from sb3_camrl.baselines.sac_update import SacUpdate
-from sb3_camrl.baselines.shared import SharedAlgorithm
+from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 
 
 class SoftModuleSacUpdate(SacUpdate):
     def task_weights(self, temperatures: th.Tensor) -> th.Tensor:
         """T softmax(-log alpha): a task whose temperature has risen is nearly solved, and counts less."""
-        active = th.as_tensor(self.learners.guard.active, device=temperatures.device)
+        active = th.as_tensor(self.context.guard.active, device=temperatures.device)
         inverses = active / temperatures.clamp(min=1e-20)
         return self.n_tasks * inverses / inverses.sum()
 
@@ -20,9 +18,9 @@ class SoftModule(SharedAlgorithm):
     """Soft Modularization (Yang et al. 2020, arXiv 2003.13661). See docs/baselines/soft-module.md."""
 
     zoo_name = "softmodule"
-    _default_policy = "SoftModulePolicy"
+    method = shared_method("SoftModule", policy="SoftModulePolicy")
     _sac_update = SoftModuleSacUpdate
 
-    def _configure(self, settings: dict[str, Any]) -> None:
-        super()._configure(settings)
+    def _check_settings(self) -> None:
+        super()._check_settings()
         self._require_policy("SoftModule")

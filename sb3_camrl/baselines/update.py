@@ -1,34 +1,37 @@
 """What the shared SAC and actor-critic updates have in common: one loss per task."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
 
-from sb3_camrl.training.engine import Engine, Learners
+from sb3_camrl.training.engine import Engine, EngineContext
 
 
 class SharedUpdate(Engine):
     """:param settings: The algorithm's own, beside the learner's"""
 
-    def __init__(self, learners: Learners, settings: dict[str, Any]) -> None:
-        super().__init__(learners)
-        self.model, self.policy = learners.models[0], learners.models[0].policy
-        self.settings, self.n_tasks = settings, learners.n_tasks
+    def __init__(self, context: EngineContext, members: Sequence[int], settings: Mapping[str, Any]) -> None:
+        super().__init__(context, members)
+        self.learner: Any = context.learners[0]
+        self.model, self.policy = self.learner.model, self.learner.model.policy
+        self.settings, self.n_tasks = settings, self.learner.n_tasks
 
     def membership(self, tasks: th.Tensor) -> th.Tensor:
         """(T, rows): 1 where the row is that task's. A task that is set aside has none."""
-        active = th.as_tensor(self.learners.guard.active, device=tasks.device)
+        active = th.as_tensor(self.context.guard.active, device=tasks.device)
         return ((tasks == th.arange(self.n_tasks, device=tasks.device)[:, None]) & active[:, None]).float()
 
     def finish(self, n_updates: int, logged: list[dict[str, th.Tensor]]) -> None:
         """:param logged: Each gradient step's figures per task"""
-        self.learners.guard.check_weights([0])
+        self.context.guard.check_weights([0])
         self.model._n_updates += n_updates
-        self.record("n_updates", slice(None), self.model._n_updates)
-        self.record("learning_rate", slice(None), self.model.lr_schedule(self.model._current_progress_remaining))
+        record = self.context.record
+        record("n_updates", slice(None), self.model._n_updates)
+        record("learning_rate", slice(None), self.model.lr_schedule(self.model._current_progress_remaining))
         for name in logged[0] if logged else ():
-            self.record(name, slice(None), np.mean([step[name].detach().cpu().numpy() for step in logged], axis=0))
+            record(name, slice(None), np.mean([step[name].detach().cpu().numpy() for step in logged], axis=0))
 
 
 def task_losses(membership: th.Tensor, row_losses: th.Tensor) -> th.Tensor:

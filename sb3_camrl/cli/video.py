@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gymnasium.error import DependencyNotInstalled
 
-from sb3_camrl.algorithm.base import EVALUATION_SEED
 from sb3_camrl.multitask.checks import check_count
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.report.video import record_video
 from sb3_camrl.saving.archive import read_archive

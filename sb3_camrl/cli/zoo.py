@@ -17,6 +17,7 @@ import yaml
 
 from sb3_camrl import CAMRL, ResumeCallback, TaskSet
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
+from sb3_camrl.algorithm.settings import suite_layer
 from sb3_camrl.cli.conf_file import read_entry, same_id
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
 from sb3_camrl.cli.search_spaces import suggest
@@ -44,7 +45,7 @@ def train(arguments: list[str]) -> None:
         folder = checkpoints.checkpoint_dir or Path(known.log_folder, known.algo, "checkpoints", run_name)
         frequency = {} if checkpoints.checkpoint_freq is None else {"save_freq": checkpoints.checkpoint_freq}
         resume, packaged = ResumeCallback(folder, verbose=1, **frequency), known.conf_file is None
-        algorithms[known.algo] = resuming(ALGORITHMS[known.algo], resume, list(known.hyperparams) if packaged else None)
+        algorithms[known.algo] = resuming(ALGORITHMS[known.algo], resume)
         if entry is not None and packaged:
             entry = with_stored_envs(entry, resume, known.algo)
     with tempfile.TemporaryDirectory() as scratch:
@@ -115,10 +116,9 @@ def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
     if known.conf_file is not None or known.env not in SUITES:
         return entry
     task_set = _task_set(known, entry)
-    ALGORITHMS[known.algo]._learner_class((entry | known.hyperparams).get("algo"), task_set.action_space)
     if listed := entry.get("env_kwargs", {}).get("tasks"):
         entry["n_envs"] = entry["n_envs"] // len(listed) * len(task_set)
-    return ALGORITHMS[known.algo]._adapt_defaults(entry, known.hyperparams, task_set.action_space)
+    return suite_layer(ALGORITHMS[known.algo].method, entry, known.hyperparams, task_set.action_space)
 
 
 def enjoy(arguments: list[str]) -> None:

@@ -97,7 +97,7 @@ class _Scorer(BaseCallback):
 class _CurriculumLog(BaseCallback):
     """B, the mode and its indicator, each averaged over the epochs in equal stretches of the run."""
 
-    model: CAMRL
+    model: Any
 
     def __init__(self, n_timesteps: int) -> None:
         super().__init__()
@@ -108,8 +108,8 @@ class _CurriculumLog(BaseCallback):
         return True
 
     def _on_rollout_start(self) -> None:
-        if self._epoch != self.model._epochs:
-            self._epoch, coordinator = self.model._epochs, self.model._coordinator
+        if self._epoch != self.locals["epoch"]:
+            self._epoch, coordinator = self.locals["epoch"], self.model.director
             sums = self._sums[int(self.model.num_timesteps / self._stretch)]
             sums["epochs"] += 1
             sums["step"] += self.model.num_timesteps
@@ -131,7 +131,8 @@ def zoo_settings(run: Run) -> dict[str, Any]:
 
 def count_parameters(model: Any) -> int:
     """Of all actors and critics. Target networks are copies, and do not count."""
-    named = (pair for each in model._learners.models for pair in each.policy.named_parameters())
+    models = [model.model] if model.method.shared else model.models.values()
+    named = (pair for each in models for pair in each.policy.named_parameters())
     return sum(parameter.numel() for name, parameter in named if "_target." not in name)
 
 
@@ -157,7 +158,7 @@ def perform(run: Run, on_progress: Callable[[int], None] = lambda steps: None) -
         "protocol": asdict(protocol),
         "hyperparams": run.hyperparams,
         "yaml": zoo_settings(run),
-        "settings": json.loads(json.dumps(vars(model._run) | model._settings(), default=repr)),
+        "settings": json.loads(json.dumps(model.settings, default=repr)),
         "versions": _versions(),
         "device": str(model.device),
         "tasks": tasks.names,

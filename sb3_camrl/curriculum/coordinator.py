@@ -7,10 +7,10 @@ import numpy as np
 
 from sb3_camrl.curriculum.evidence import Evidence
 from sb3_camrl.curriculum.history import History
+from sb3_camrl.curriculum.messages import NOBODY, Directive, Report
 from sb3_camrl.curriculum.objective import N_TERMS, TaskStatistics
 from sb3_camrl.curriculum.planner import Plan, make_plan
 from sb3_camrl.curriculum.priors import extend_priors, prior_caps
-from sb3_camrl.curriculum.pulls import Pulls, plan_pulls
 from sb3_camrl.curriculum.settings import TransferSettings
 from sb3_camrl.curriculum.switch import indicator
 
@@ -21,7 +21,7 @@ def cosines(gram: np.ndarray) -> np.ndarray:
 
 
 class Coordinator:
-    """Takes the tasks' statistics once an epoch, and answers with pulls and with whom to probe.
+    """CAMRL's director: it takes a report once an epoch, and answers with B and with whom to probe.
 
     :param priors: From ``read_priors``
     """
@@ -34,7 +34,6 @@ class Coordinator:
         self._term_history = History(N_TERMS)
         self.evidence = Evidence(n_tasks)
         self.plan = Plan(np.arange(n_tasks), np.zeros((n_tasks, n_tasks)), np.ones(n_tasks), 0.0)
-        self.active = np.ones(n_tasks, bool)  # the others neither teach, learn nor probe
         self.epoch = 0  # epochs finished since the warm-up
         self.indicator = 0.0
         self.curriculum_epoch = False
@@ -43,58 +42,75 @@ class Coordinator:
     def _expected_transfer(self) -> np.ndarray | None:
         return self.priors if self.priors is not None and self.priors.ndim == 2 else None
 
-    @property
-    def _transferring(self) -> bool:
-        return self.epoch >= max(self.settings.solo_epochs, 1) and int(self.active.sum()) > 1
+    def direct(self, report: Report) -> Directive:
+        sources = ~report.mask(report.set_aside)
+        self.evidence.pretrained = report.mask(report.pretrained)
+        for task, player, total_reward, _, success in report.episodes:
+            if player != NOBODY:
+                self.evidence.add(task, player, total_reward, success)
+        if report.policy_losses is not None and np.isfinite(report.policy_losses[sources]).any():  # past the warm-up
+            self._start_epoch(report, report.policy_losses, sources)
+        transferring, settings = self._transferring(sources), self.settings
+        probing = transferring and settings.use_planner and self._expected_transfer is None
+        probes = self.evidence.probe_odds(sources) if probing else None
+        if not (self.curriculum_epoch or (transferring and settings.hold_plan)):
+            return Directive(probes=probes)
+        transfer = self.plan.transfer
+        if not settings.teach_all:
+            position = np.argsort(self.plan.order)
+            transfer = transfer * (position[:, None] < position)
+        strength = self.plan.explaining_weights / 10 if settings.pull_strength == "auto" else None
+        names = report.names
+        return Directive([names[task] for task in self.plan.order], transfer, probes, strength)
 
-    def start_epoch(self, policy_losses: np.ndarray, actor_gram: np.ndarray, last_layer_gram: np.ndarray) -> None:
+    def _transferring(self, sources: np.ndarray) -> bool:
+        return self.epoch >= max(self.settings.solo_epochs, 1) and int(sources.sum()) > 1
+
+    def _start_epoch(self, report: Report, policy_losses: np.ndarray, sources: np.ndarray) -> None:
         """Choose the mode and, in a curriculum epoch, plan anew."""
-        settings = self.settings
+        settings, updated = self.settings, sources & np.isfinite(policy_losses)
         self.epoch += 1
         self.evidence.age()
-        losses = policy_losses if settings.difficulty == "policy_loss" else 1 - self.evidence.mastery()
+        losses = 1 - self.evidence.mastery()
+        if settings.difficulty == "policy_loss":
+            losses = np.where(updated, policy_losses, policy_losses[updated].mean())
         self._loss_history.add(losses[None])
         self.indicator = indicator(self.epoch, losses, self._loss_history, settings) if settings.mode_switch else 1.0
-        self.curriculum_epoch = self._transferring and self._rng.random() < self.indicator
+        self.curriculum_epoch = self._transferring(sources) and self._rng.random() < self.indicator
         if self.curriculum_epoch:
-            self.plan = self._plan(losses, actor_gram, cosines(last_layer_gram))
+            targets = report.mask(report.available)
+            plan = self._plan(report, losses, np.outer(sources, targets) & report.alike)
+            # A task that is still warming up has given no evidence, and keeps the teachers that it came with.
+            self.plan = replace(plan, transfer=np.where(targets & ~updated, self.plan.transfer, plan.transfer))
 
-    def _plan(self, losses: np.ndarray, gram: np.ndarray, similarity: np.ndarray) -> Plan:
+    def _plan(self, report: Report, losses: np.ndarray, allowed: np.ndarray) -> Plan:
         n_tasks, expected = len(losses), self._expected_transfer
         if not self.settings.use_planner:
-            return Plan(np.arange(n_tasks), self.settings.radius * (1 - np.eye(n_tasks)), np.ones(n_tasks), 0.0)
+            uniform = self.settings.radius * (1 - np.eye(n_tasks)) * allowed
+            return Plan(np.arange(n_tasks), uniform, np.ones(n_tasks), 0.0)
         caps = np.ones((n_tasks, n_tasks))
         if self.settings.evidence_caps:
             caps = self.evidence.caps() if expected is None else prior_caps(expected)
         evaluation = self.evidence.evaluation() if expected is None else expected
         hardness = self.priors if self.priors is not None and self.priors.ndim == 1 else losses
-        statistics = TaskStatistics(losses, gram, evaluation, hardness, similarity)
-        return make_plan(
-            self.plan.transfer, statistics, caps * np.outer(self.active, self.active), self._term_history, self.settings
-        )
+        assert report.actor_gram is not None and report.last_layer_gram is not None
+        statistics = TaskStatistics(losses, report.actor_gram, evaluation, hardness, cosines(report.last_layer_gram))
+        return make_plan(self.plan.transfer, statistics, caps * allowed, self._term_history, self.settings)
 
-    def add_task(self, source: int) -> None:
-        """B gains a row and a column, and until the next plan the newcomer learns from its source alone."""
+    def seed(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def add_task(self, source: int | None) -> None:
+        """B gains a row and a column, and until its first update the newcomer learns from its source alone."""
         order, transfer = np.append(self.plan.order, len(self.plan.order)), np.pad(self.plan.transfer, (0, 1))
-        transfer[source, -1] = self.settings.radius
-        weights = np.append(self.plan.explaining_weights, self.plan.explaining_weights[source])
+        if source is not None:
+            transfer[source, -1] = self.settings.radius
+        like = source or 0
+        weights = np.append(self.plan.explaining_weights, self.plan.explaining_weights[like])
         self.plan = Plan(order, transfer, weights, self.plan.duality_gap)
-        self.priors = None if self.priors is None else extend_priors(self.priors, source)
+        self.priors = None if self.priors is None else extend_priors(self.priors, like)
         self.evidence.add_task()
-        self._loss_history.add_series(like=source)
-
-    def pulls(self) -> Pulls | None:
-        """This epoch's pulls, or None if every task trains alone."""
-        if self.curriculum_epoch or (self._transferring and self.settings.hold_plan):
-            transfer = self.plan.transfer * np.outer(self.active, self.active)
-            return plan_pulls(replace(self.plan, transfer=transfer), self.settings)
-        return None
-
-    def probe_odds(self) -> np.ndarray | None:
-        """[source, target]: whose policy should play each task's next probe, or None for no probes."""
-        if self._transferring and self.settings.use_planner and self._expected_transfer is None:
-            return self.evidence.probe_odds(self.active)
-        return None
+        self._loss_history.add_series(like)
 
     def state(self) -> dict[str, Any]:
         parts = {

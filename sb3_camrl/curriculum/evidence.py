@@ -18,6 +18,7 @@ class Evidence:
         self.lowest_own_return = np.full(n_tasks, np.inf)
         self.success_rate = np.zeros(n_tasks)
         self.has_success = np.zeros(n_tasks, bool)
+        self.pretrained = np.zeros(n_tasks, bool)
         self.best = np.full(n_tasks, -np.inf)
         self.worst = np.full(n_tasks, np.inf)
         self.best_failure = np.full(n_tasks, -np.inf)
@@ -30,6 +31,13 @@ class Evidence:
         for name, array in vars(self).items():
             getattr(grown, name)[(slice(-1),) * array.ndim] = array
         vars(self).update(vars(grown))
+
+    def forget(self, task: int) -> None:
+        """The task has another policy now. Only its range of returns still holds."""
+        self.episodes[task] = self.own_return[task] = self.success_rate[task] = 0
+        self.lowest_own_return[task] = np.inf
+        for by_pair in (self.probes, self.lead_sum):
+            by_pair[task] = by_pair[:, task] = 0
 
     def add(self, task: int, player: int, total_reward: float, success: bool | None) -> None:
         self.best[task] = max(self.best[task], total_reward)
@@ -62,8 +70,9 @@ class Evidence:
         return np.maximum(self.own_return - self.lowest_own_return, 0) / self._return_range()
 
     def mastery(self) -> np.ndarray:
-        """In [0, 1]: the success rate or, without a success signal, the progress."""
-        return np.clip(np.where(self.has_success, self.success_rate, self.progress()), 0, 1)
+        """In [0, 1]: the success rate or, without one, the progress. A pretrained model's cannot show, and is 1."""
+        progress = np.where(self.pretrained, 1, self.progress())
+        return np.clip(np.where(self.has_success & (self.episodes > 0), self.success_rate, progress), 0, 1)
 
     def too_early_to_tell(self) -> np.ndarray:
         """Where no task has a success signal, progress is the only sign, and it takes some episodes to show."""

@@ -11,18 +11,23 @@ def a2c_terms(
     return {"policy_loss": -advantages * log_probs, "value_loss": (returns - values).square()}
 
 
+def clip_ranges(model: Any) -> tuple[float, float | None]:
+    """A PPO's at present: of the probability ratio, and of the value's change."""
+    progress = model._current_progress_remaining
+    return model.clip_range(progress), model.clip_range_vf and model.clip_range_vf(progress)
+
+
 def ppo_terms(
-    model: Any,
+    clips: tuple[Any, Any],
     advantages: th.Tensor,
     log_ratios: th.Tensor,
     values: th.Tensor,
     old_values: th.Tensor,
     returns: th.Tensor,
 ) -> dict[str, th.Tensor]:
-    """:param model: The PPO whose clip ranges apply"""
-    ratios, clip = log_ratios.exp(), model.clip_range(model._current_progress_remaining)
-    if model.clip_range_vf is not None:
-        value_clip = model.clip_range_vf(model._current_progress_remaining)
+    """:param clips: As from ``clip_ranges``, or tensors of those that broadcast against the rows"""
+    ratios, (clip, value_clip) = log_ratios.exp(), clips
+    if value_clip is not None:
         values = old_values + (values - old_values).clamp(-value_clip, value_clip)
     excess = ratios.detach() - 1
     return {

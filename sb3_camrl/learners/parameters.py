@@ -1,17 +1,24 @@
-"""Which of an SB3 model's parameters are its actor's, and which its critic's."""
+"""An SB3 model's parameters: which are its actor's and which its critic's, and copies of them all."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.save_util import recursive_getattr
 from torch import nn
 
 
 def optimizer_of(model: Any, part: str) -> th.optim.Optimizer:
     """:param part: "actor" or "critic". A2C and PPO have one optimizer for both."""
     return getattr(model, part).optimizer if isinstance(model, OffPolicyAlgorithm) else model.policy.optimizer
+
+
+def optimizers_of(model: Any) -> list[th.optim.Optimizer]:
+    saved = [recursive_getattr(model, name) for name in model._get_torch_save_params()[0]]
+    return [each for each in saved if isinstance(each, th.optim.Optimizer)]
 
 
 def actor_parameters(model: Any) -> list[nn.Parameter]:
@@ -44,17 +51,37 @@ def last_actor_layer(model: Any) -> nn.Linear:
     return [module for module in head.modules() if isinstance(module, nn.Linear)][-1]
 
 
-def weight_matrix(per_task: Iterable[Iterable[th.Tensor]]) -> th.Tensor:
-    """Each task's parameters as one row: a detached copy, (T, P)."""
-    rows = [list(parameters) for parameters in per_task]
-    return th.cat([parameter.detach().flatten() for row in rows for parameter in row]).view(len(rows), -1)
-
-
-def flat_shares(shares: dict[th.Tensor, th.Tensor], parameters: Iterable[th.Tensor]) -> th.Tensor:
-    """These parameters' entries, flat and end to end, with zeros for those that have none."""
-    return th.cat([shares[each] if each in shares else each.new_zeros(each.numel()) for each in parameters])
-
-
-def gram_matrix(per_task: Iterable[Iterable[th.Tensor]]) -> np.ndarray:
-    weights = weight_matrix(per_task).cpu().double()  # the planner subtracts entries that are nearly equal
+def gram_matrix(rows: Sequence[th.Tensor]) -> np.ndarray:
+    """The inner products of flat weights. Shorter ones, of networks that cannot be compared anyway, are padded."""
+    weights = (
+        nn.utils.rnn.pad_sequence(list(rows), batch_first=True).cpu().double()
+    )  # the planner subtracts near equals
     return (weights @ weights.T).numpy()
+
+
+def copy_parameters(model: BaseAlgorithm) -> dict[str, Any]:
+    """Weights, optimizer states and temperature. Copies, because saving a view would write its whole stack."""
+    variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
+    return _cloned({"state_dicts": model.get_parameters(), "variables": variables})
+
+
+def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> None:
+    """A fixed temperature is a setting, so load may change it, or swap it for a learned one and back."""
+    state_dict_names, variable_names = model._get_torch_save_params()
+    state_dicts = {name: state for name, state in parameters["state_dicts"].items() if name in state_dict_names}
+    if "ent_coef_optimizer" in state_dict_names:
+        state_dicts.setdefault("ent_coef_optimizer", model.get_parameters()["ent_coef_optimizer"])
+    model.set_parameters(_cloned(state_dicts))
+    for name, value in parameters["variables"].items():
+        if name in variable_names and name != "ent_coef_tensor":
+            recursive_getattr(model, name).data.copy_(value)
+
+
+def _cloned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _cloned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_cloned, value))
+    if isinstance(value, np.generic):  # from a schedule, say: torch would save it but refuse to load it
+        return value.item()
+    return value.detach().clone() if isinstance(value, th.Tensor) else value

@@ -1,8 +1,9 @@
-"""Building the per-task SB3 models, their buffers and their saved parameters."""
+"""A learner's checked settings, and the SB3 model that they build."""
 
 import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -15,12 +16,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
-from sb3_camrl.multitask.checks import check_count, check_fraction, nearest
-from sb3_camrl.multitask.memory import SPARE_FRAMES, check_fits, row_bytes
+from sb3_camrl.multitask.checks import check_count, check_fraction, check_positive, nearest
+from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
 
 _FRACTIONS = ("gamma", "tau", "gae_lambda")
 _LEAST_COUNTS = {"gradient_steps": -1, "learning_starts": 0} | dict.fromkeys(
@@ -28,46 +28,63 @@ _LEAST_COUNTS = {"gradient_steps": -1, "learning_starts": 0} | dict.fromkeys(
 )
 
 
+OWN_SETTINGS = ("policy", "reward_scale", "decay_steps")
+"""What a learner has beside its class's keywords."""
+
+
 @dataclass(frozen=True)
 class LearnerSpec:
-    """How to build an SB3 model that the collector feeds."""
+    """How to build an SB3 model that has no env of its own, and how to train it.
+
+    :param suites_decay: ``decay_steps`` came with a suite's learning rate, and goes with it
+    """
 
     algo_class: type[BaseAlgorithm]
-    policy: Any
-    kwargs: dict[str, Any]
+    policy: Any = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    reward_scale: float | str = 1.0
+    decay_steps: int | None = None
+    suites_decay: bool = False
 
-    @classmethod
-    def checked(
-        cls, algo_class: type[BaseAlgorithm], policy: Any, kwargs: dict[str, Any], others: list[str]
-    ) -> "LearnerSpec":
+    def __post_init__(self) -> None:
+        if self.decay_steps is not None:
+            check_count("decay_steps", self.decay_steps)
+        if self.reward_scale not in ("auto", "sign"):
+            check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
+
+    def changed(self, changes: Mapping[str, Any], others: Iterable[str] = ()) -> "LearnerSpec":
         """:param others: The caller's own settings, to suggest for a misspelt one"""
-        defaults = learner_keywords(algo_class)
-        kwargs = {name: value.item() if isinstance(value, np.generic) else value for name, value in kwargs.items()}
+        defaults = learner_keywords(self.algo_class)
+        kwargs = {name: value.item() if isinstance(value, np.generic) else value for name, value in changes.items()}
+        own = {name: kwargs.pop(name) for name in OWN_SETTINGS if name in kwargs}
         for name, value in kwargs.items():
             if name not in defaults:
-                hint = nearest(name, [*defaults, *others])
-                raise ValueError(f"Unknown setting {name!r} for {algo_class.__name__} models.{hint}")
+                hint = nearest(name, [*defaults, *OWN_SETTINGS, *others])
+                raise ValueError(f"Unknown setting {name!r} for {self.algo_class.__name__} models.{hint}")
             _check_value(name, value, defaults[name])
+        steps = _steps_per_round((defaults | self.kwargs | kwargs).get("train_freq", 1))  # a default may be episodes
         if "train_freq" in kwargs:
-            kwargs["train_freq"] = _steps_per_round(kwargs["train_freq"])
-        else:
-            _steps_per_round(defaults.get("train_freq", 1))  # a subclass may default to episodes
-        return cls(algo_class, policy, kwargs)
+            kwargs["train_freq"] = steps
+        if self.suites_decay and ("learning_rate" in kwargs or "decay_steps" in own):
+            own = {"decay_steps": None, "suites_decay": False} | own
+        return replace(self, kwargs=self.kwargs | kwargs, **own)
 
     def settings(self) -> dict[str, Any]:
         """With SB3's defaults filled in."""
         algo = self.algo_class.__name__ if self.algo_class in ALGORITHMS.values() else self.algo_class
-        return {"algo": algo, "policy": self.policy} | learner_keywords(self.algo_class) | self.kwargs
+        own = {name: getattr(self, name) for name in OWN_SETTINGS}
+        return {"algo": algo} | own | learner_keywords(self.algo_class) | self.kwargs
 
-    def check_memory(self, observations: spaces.Space, actions: spaces.Space, n_tasks: int, n_envs: int) -> None:
-        settings = learner_keywords(self.algo_class) | self.kwargs
+    def buffer_need(self, observations: spaces.Space, actions: spaces.Space, n_envs: int) -> BufferNeed:
+        """Of one task."""
+        settings = self.settings()
         if issubclass(self.algo_class, OffPolicyAlgorithm):
             n_copies: float = 1 if settings.get("optimize_memory_usage") else 2
             if settings.get("stacked_frames") and observations.shape:
                 n_copies = (1 + SPARE_FRAMES) / observations.shape[0]
-            check_fits(n_tasks, row_bytes(observations, n_copies, actions, 3), "buffer_size", settings["buffer_size"])
-        else:  # an update makes a flattened copy of the rollout
-            check_fits(n_tasks, 2 * n_envs * row_bytes(observations, 1, actions, 6), "n_steps", settings["n_steps"])
+            return BufferNeed("buffer_size", settings["buffer_size"], row_bytes(observations, n_copies, actions, 3))
+        # An update makes a flattened copy of the rollout.
+        return BufferNeed("n_steps", settings["n_steps"], 2 * n_envs * row_bytes(observations, 1, actions, 6))
 
     def build(
         self,
@@ -115,7 +132,7 @@ def _check_value(name: str, value: Any, default: Any) -> None:
 def _steps_per_round(train_freq: Any) -> int:
     steps, unit = train_freq if isinstance(train_freq, tuple | list) else (train_freq, "step")
     if getattr(unit, "value", unit) != "step":
-        raise ValueError(f"train_freq must count steps, since all tasks step together, not {train_freq!r}.")
+        raise ValueError(f"train_freq must count steps, since the tasks step together, not {train_freq!r}.")
     check_count("train_freq", steps)
     return int(steps)
 
@@ -149,31 +166,3 @@ def allocate_replay(model: Any) -> None:
             optimize_memory_usage=model.optimize_memory_usage,
             **model.replay_buffer_kwargs,
         )
-
-
-def copy_parameters(model: BaseAlgorithm) -> dict[str, Any]:
-    """Weights, optimizer states and temperature. Copies, because saving a view would write its whole stack."""
-    variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
-    return _cloned({"state_dicts": model.get_parameters(), "variables": variables})
-
-
-def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> None:
-    """A fixed temperature is a setting, so load may change it, or swap it for a learned one and back."""
-    state_dict_names, variable_names = model._get_torch_save_params()
-    state_dicts = {name: state for name, state in parameters["state_dicts"].items() if name in state_dict_names}
-    if "ent_coef_optimizer" in state_dict_names:
-        state_dicts.setdefault("ent_coef_optimizer", model.get_parameters()["ent_coef_optimizer"])
-    model.set_parameters(_cloned(state_dicts))
-    for name, value in parameters["variables"].items():
-        if name in variable_names and name != "ent_coef_tensor":
-            recursive_getattr(model, name).data.copy_(value)
-
-
-def _cloned(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _cloned(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_cloned, value))
-    if isinstance(value, np.generic):  # from a schedule, say: torch would save it but refuse to load it
-        return value.item()
-    return value.detach().clone() if isinstance(value, th.Tensor) else value

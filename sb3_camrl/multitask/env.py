@@ -108,11 +108,10 @@ class TaskSetEnv(gym.Env):
             self._task = int(self.np_random.choice(len(odds), p=odds))
             # With a seed from this env's generator, a checkpoint needs none of the waiting tasks'.
             self._pending_seeds[self._task] = int(self.np_random.integers(2**31))
-        if not self._idle:
-            try:
-                return self._reset_task(options)
-            except Exception as error:
-                self._on_error(error)
+        try:
+            return self._reset_task(options)
+        except Exception as error:
+            self._on_error(error)
         return self._blank(), {}
 
     def _reset_task(self, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
@@ -133,11 +132,10 @@ class TaskSetEnv(gym.Env):
         return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not self._idle:
-            try:
-                return self._step_task(action)
-            except Exception as error:
-                self._on_error(error)
+        try:
+            return self._step_task(action)
+        except Exception as error:
+            self._on_error(error)
         return self._blank(), np.nan, False, False, {FAULT_KEY: True}
 
     def _step_task(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -156,8 +154,8 @@ class TaskSetEnv(gym.Env):
         return self._observe(observation), reward, terminated, truncated, info
 
     def contain_faults(self, contain: bool) -> None:
-        """Whether an exception of the task makes this env idle, and leaves its traceback in ``fault()``."""
-        self._containing, self._idle, self._fault = contain, False, ""
+        """Whether an exception of the task gives a blank step, and leaves its traceback in ``fault()``."""
+        self._containing, self._fault = contain, ""
 
     def leave_signals_to(self, process_id: int | None) -> None:
         """In a ``SubprocVecEnv`` worker, outlive Ctrl-C and SIGTERM while that process saves. None undoes it."""
@@ -166,10 +164,6 @@ class TaskSetEnv(gym.Env):
         ignored = [] if process_id in (None, os.getpid()) else [signal.SIGINT, signal.SIGTERM]
         self._own_handlers = {number: signal.signal(number, signal.SIG_IGN) for number in ignored}
 
-    def idle(self) -> None:
-        """Stop stepping the task, and give blanks."""
-        self._idle = True
-
     def fault(self) -> str:
         return self._fault
 
@@ -177,7 +171,7 @@ class TaskSetEnv(gym.Env):
         if not self._containing:
             error.add_note(f"Raised by task {self._names[self._task]!r}.")
             raise error
-        self._idle, self._fault = True, "".join(traceback.format_exception(error))
+        self._fault = "".join(traceback.format_exception(error))
 
     def _blank(self) -> dict[str, np.ndarray]:
         """NaN where possible and for the one-hot's 1, since from a reset a VecEnv passes on only the observation."""

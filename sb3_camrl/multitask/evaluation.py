@@ -1,21 +1,13 @@
-"""Per-task evaluation on separate, seeded envs."""
+"""The scores of an evaluation."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
-import torch as th
 
-from sb3_camrl.multitask.env import latch_success
-from sb3_camrl.multitask.resuming import random_state, restore_random_state
-from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.player import Lane
 
-# Longer than any benchmark's episode: past this, an env is taken never to end.
-ENDLESS_STEPS = 200_000
+# Far from the seeds that people train with, so that evaluation does not replay training episodes.
+EVALUATION_SEED = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -41,62 +33,11 @@ class EvaluationResult:
         return "\n".join(lines)
 
 
-@contextmanager
-def private_randomness(seed: int) -> Iterator[None]:
-    """Seed the global generators, and put them back afterwards so that training goes on as it would have."""
-    before = random_state()
-    try:
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        th.manual_seed(seed)
-        yield
-    finally:
-        restore_random_state(before)
-
-
-@contextmanager
-def held_in_eval_mode(policies: Sequence[Any]) -> Iterator[None]:
-    """SB3's ``predict`` would set the mode of every layer at every step, which takes longer than the network does."""
-    for policy in policies:
-        policy.set_training_mode(False)
-        policy.set_training_mode = lambda mode: None
-    try:
-        yield
-    finally:
-        for policy in policies:
-            del policy.set_training_mode
-
-
-def play_episode(
-    task: str, env: gym.Env, act: Callable[[str, Any], Any], seed: int | None, time_limit: int | None
-) -> tuple[float, bool | None]:
-    """One episode's return, and whether it succeeded at any step."""
-    observation, _ = env.reset(seed=seed)
-    total_reward, success = 0.0, None
-    for step in range(1, (time_limit or ENDLESS_STEPS) + 1):
-        observation, reward, terminated, truncated, info = env.step(act(task, observation))
-        total_reward += float(reward)
-        success = latch_success(success, info)
-        if terminated or truncated or step == time_limit:
-            return total_reward, success
-    raise RuntimeError(f"An episode of task {task!r} has not ended in {ENDLESS_STEPS:,} steps. Set max_episode_steps.")
-
-
-def evaluate_tasks(
-    task_set: TaskSet, act: Callable[[str, Any], Any], n_episodes: int, seed: int, time_limit: int | None
-) -> EvaluationResult:
-    """
-    :param act: Maps a task's name and its own observation to its own action.
-    :param time_limit: Not for a suite's tasks, which have their official one
-    """
+def summarise(lanes: list[Lane]) -> EvaluationResult:
     result = EvaluationResult({}, {}, {})
-    for name in task_set.names:
-        limit = None if name in task_set.suite_tasks else time_limit
-        with private_randomness(seed), closing(task_set.make_task(name)) as env:
-            episodes = [play_episode(name, env, act, None if index else seed, limit) for index in range(n_episodes)]
-        returns, successes = zip(*episodes, strict=True)
-        has_signal = any(success is not None for success in successes)
-        result.mean_return[name] = float(np.mean(returns))
-        result.std_return[name] = float(np.std(returns))
-        result.success_rate[name] = successes.count(True) / n_episodes if has_signal else None
+    for lane in lanes:
+        has_signal = any(success is not None for success in lane.successes)
+        result.mean_return[lane.task] = float(np.mean(lane.returns))
+        result.std_return[lane.task] = float(np.std(lane.returns))
+        result.success_rate[lane.task] = lane.successes.count(True) / len(lane.successes) if has_signal else None
     return result

@@ -3,6 +3,7 @@
 import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_action_dim
@@ -39,11 +40,19 @@ def row_bytes(observations: spaces.Space, n_copies: float, actions: spaces.Space
     return int(n_copies * observation_bytes(observations)) + 4 * (get_action_dim(actions) + n_scalars)
 
 
-def check_fits(n_tasks: int, bytes_per_unit: int, setting: str, value: int) -> None:
-    """:param bytes_per_unit: What one task needs for each unit of the setting"""
-    needed, limit = n_tasks * bytes_per_unit * value, memory_limit()
+class BufferNeed(NamedTuple):
+    """One task's, and the setting that sizes it."""
+
+    setting: str
+    value: int
+    bytes_per_unit: int
+
+
+def check_fits(needs: list[BufferNeed]) -> None:
+    needed, limit = sum(each.value * each.bytes_per_unit for each in needs), memory_limit()
     if needed > limit:
+        setting, value, _ = max(needs)
         raise ValueError(
-            f"With {setting}={value:,}, the buffers of {n_tasks} tasks need {needed / 1e9:,.1f} GB, and there are "
+            f"With {setting}={value:,}, the buffers of {len(needs)} tasks need {needed / 1e9:,.1f} GB, and there are "
             f"{limit / 1e9:,.1f} GB. Lower {setting} to well below {int(value * limit / needed):,}."
         )

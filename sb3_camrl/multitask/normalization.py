@@ -1,5 +1,7 @@
 """Observation statistics pooled over tasks, and a reward scale per task."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,33 @@ MIN_OBSERVATION_STD = 0.02
 MAX_SCALED_REWARD = 10
 
 
-class ObservationNormalizer:
-    """Standardises vectors with one mean and std for all tasks, so that a weight means the same in each.
+@dataclass(frozen=True, eq=False)
+class Standardizer:
+    """A fixed map from observations to a network's inputs.
 
-    Nothing is clipped: the map stays affine, and ``export`` can fold it into a layer.
+    :param statistics: The mean and the std of each key that is standardised
+    """
+
+    statistics: dict[str, tuple[np.ndarray, np.ndarray]]
+    clip: float = math.inf
+
+    def __call__(self, observation: Any) -> Any:
+        if isinstance(observation, dict):
+            return {key: self._standardise(key, array) for key, array in observation.items()}
+        return self._standardise(OBS_KEY, observation)
+
+    def _standardise(self, key: str, array: np.ndarray) -> np.ndarray:
+        if key not in self.statistics:
+            return array
+        mean, std = self.statistics[key]
+        standard = (array - mean) / std
+        return (standard if self.clip == math.inf else standard.clip(-self.clip, self.clip)).astype("f", copy=False)
+
+
+class ObservationNormalizer:
+    """One running mean and std for all tasks, so that a weight means the same in each.
+
+    Nothing is clipped: the map stays affine, and can be folded into a layer.
     """
 
     def __init__(self, space: spaces.Space, enabled: bool) -> None:
@@ -27,29 +52,27 @@ class ObservationNormalizer:
             for key, part in parts.items()
             if enabled and isinstance(part, spaces.Box) and np.issubdtype(part.dtype, np.floating)
         }
+        self._renew()
+
+    def _renew(self) -> None:
+        self.current = Standardizer(
+            {
+                key: (each.mean.astype("f"), np.maximum(np.sqrt(each.var), MIN_OBSERVATION_STD).astype("f"))
+                for key, each in self.moments.items()
+            }
+        )
+
+    @property
+    def has_data(self) -> bool:
+        return any(each.count >= 1 for each in self.moments.values())
 
     def update(self, observations: Observation) -> None:
         for key, moments in self.moments.items():
             moments.update(observations[key] if isinstance(observations, dict) else observations)
-
-    def mean_and_std(self, key: str = OBS_KEY) -> tuple[np.ndarray, np.ndarray]:
-        moments = self.moments[key]
-        std = np.maximum(np.sqrt(moments.var), MIN_OBSERVATION_STD)
-        return moments.mean.astype(np.float32), std.astype(np.float32)
-
-    def __call__(self, observation: Any) -> Any:
-        if isinstance(observation, dict):
-            return {key: self._standardise(key, array) for key, array in observation.items()}
-        return self._standardise(OBS_KEY, observation)
-
-    def _standardise(self, key: str, array: np.ndarray) -> np.ndarray:
-        if key not in self.moments:
-            return array
-        mean, std = self.mean_and_std(key)
-        return (array - mean) / std
+        self._renew()
 
     def state(self) -> dict[str, Any]:
-        return {key: _moments_state(moments) for key, moments in self.moments.items()}
+        return {key: dict(vars(moments)) for key, moments in self.moments.items()}
 
     def merge(self, copies: list[dict[str, Any]]) -> None:
         """Take in what each of these states has seen since it was equal to this one."""
@@ -62,6 +85,7 @@ class ObservationNormalizer:
             second -= (len(states) - 1) * own.count * own.var
             shift = first / count
             own.mean, own.var, own.count = own.mean + shift, np.maximum(second / count - shift**2, 0), count
+        self._renew()
 
     def undo_blow_up(self, earlier: dict[str, Any]) -> None:
         """Go back to an earlier state if a std has grown a thousandfold since."""
@@ -74,60 +98,47 @@ class ObservationNormalizer:
             raise ValueError("normalize_obs cannot change on load: the saved weights depend on it.")
         for key, moments in self.moments.items():
             vars(moments).update(state[key])
+        self._renew()
+
+
+def scale_rewards(rewards: np.ndarray, factors: np.ndarray, reward_scale: float | str) -> np.ndarray:
+    scaled = (np.sign(rewards) if reward_scale == "sign" else rewards) * factors
+    return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if reward_scale == "auto" else scaled
 
 
 class RewardScaler:
-    """A factor per task: a fixed one, or for ``"auto"`` one over the std of its discounted return.
+    """A factor for each of a learner's tasks: a fixed one, or for ``"auto"`` one over the std of its discounted return.
 
     ``"sign"`` keeps only each reward's sign, as is usual on Atari.
     """
 
-    def __init__(self, n_tasks: int, reward_scale: float | str, gamma: float) -> None:
-        self._adaptive, self._signs = reward_scale == "auto", reward_scale == "sign"
+    def __init__(self, n_tasks: int, reward_scale: float | str) -> None:
+        self.reward_scale = reward_scale
         self._fixed = np.full(n_tasks, 1.0 if isinstance(reward_scale, str) else reward_scale, np.float32)
-        self._gamma = gamma
         self._moments = RunningMeanStd(shape=(n_tasks,))
+        self.restore({"count": np.full(n_tasks, self._moments.count)})
         self.returns: np.ndarray | float = 0.0
 
     @property
-    def scales(self) -> np.ndarray:
-        if not self._adaptive:
+    def factors(self) -> np.ndarray:
+        if self.reward_scale != "auto":
             return self._fixed
         return (1 / np.sqrt(self._moments.var + 1e-8)).astype(np.float32)
 
-    def __call__(self, rewards: np.ndarray, tasks: Any) -> np.ndarray:
+    def __call__(self, rewards: np.ndarray, tasks: Any = 0) -> np.ndarray:
         """:param tasks: Indices that broadcast against the rewards"""
-        scaled = (np.sign(rewards) if self._signs else rewards) * self.scales[tasks]
-        return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if self._adaptive else scaled
+        return scale_rewards(rewards, self.factors[tasks], self.reward_scale)
 
-    def start_episodes(self) -> None:
-        self.returns = 0.0
-
-    def update(self, rewards: np.ndarray, dones: np.ndarray) -> None:
-        if self._adaptive:
-            returns = self._gamma * self.returns + rewards.astype(np.float64)
-            self._moments.update(returns.reshape(-1, len(self._fixed)))
+    def update(self, rewards: np.ndarray, dones: np.ndarray, playing: np.ndarray, gamma: float) -> None:
+        """Row ``i`` is task ``i mod n_tasks``. Rows that are not ``playing`` count for nothing."""
+        if self.reward_scale == "auto":
+            returns = np.where(playing, gamma * self.returns + rewards.astype(np.float64), self.returns)
+            by_task, counts = returns.reshape(-1, len(self._fixed)), playing.reshape(-1, len(self._fixed)).sum(axis=0)
+            self._moments.update_from_moments(by_task.mean(axis=0), by_task.var(axis=0), counts)
             self.returns = np.where(dones, 0.0, returns)
 
-    def state(self) -> dict[str, Any]:
-        return _moments_state(self._moments)
+    def state(self) -> dict[str, np.ndarray]:
+        return dict(vars(self._moments))
 
-    def state_with_added_task(self, source: int | None) -> dict[str, Any]:
-        """The newcomer gets the source's statistics, or the median of all."""
-        state = self.state()
-        for name in ("mean", "var"):
-            state[name] = np.append(state[name], np.median(state[name]) if source is None else state[name][source])
-        return state
-
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, np.ndarray]) -> None:
         vars(self._moments).update(state)
-
-    def restore_part(self, tasks: range, state: dict[str, Any]) -> None:
-        """Take the state of a scaler of only these tasks."""
-        moments = self._moments
-        moments.mean[tasks], moments.var[tasks] = state["mean"], state["var"]
-        moments.count = max(moments.count, state["count"])
-
-
-def _moments_state(moments: RunningMeanStd) -> dict[str, Any]:
-    return {"mean": moments.mean, "var": moments.var, "count": float(moments.count)}

@@ -1,32 +1,11 @@
-"""Putting the envs and the global random generators back where a checkpoint left them."""
+"""Putting the envs back where a checkpoint left them."""
 
-import random
 from typing import Any
 
 import numpy as np
-import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.vec_env import added_wrappers
-
-
-def random_state() -> dict[str, Any]:
-    version, words, next_gaussian = random.getstate()
-    return {
-        "python": [version, np.array(words), next_gaussian],
-        "numpy": np.random.get_state(legacy=False),
-        "torch": th.get_rng_state().numpy(),
-        "cuda": [state.numpy() for state in th.cuda.get_rng_state_all()] if th.cuda.is_initialized() else [],
-    }
-
-
-def restore_random_state(state: dict[str, Any]) -> None:
-    version, words, next_gaussian = state["python"]
-    random.setstate((version, tuple(words.tolist()), next_gaussian))
-    np.random.set_state(state["numpy"])
-    th.set_rng_state(th.from_numpy(state["torch"]))
-    for device, device_state in enumerate(state["cuda"][: th.cuda.device_count()]):
-        th.cuda.set_rng_state(th.from_numpy(device_state), device)
 
 
 def episode_records(env: VecEnv) -> list[dict[str, Any] | None] | None:

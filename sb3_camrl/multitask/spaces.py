@@ -1,6 +1,6 @@
 """One observation space and one action space for all tasks, so that their networks have equal shapes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -26,6 +26,25 @@ def map_arrays(function: Callable[[np.ndarray], np.ndarray], observation: Observ
 
 def select(observation: Observation, rows: Any) -> Observation:
     return map_arrays(lambda array: array[rows], observation)
+
+
+def stack(observations: Sequence[Any]) -> Observation:
+    if isinstance(observations[0], dict):
+        return {key: np.stack([each[key] for each in observations]) for key in observations[0]}
+    return np.stack(observations)
+
+
+def arrays_of(observation: Observation) -> list[np.ndarray]:
+    return list(observation.values()) if isinstance(observation, dict) else [observation]
+
+
+def assign(batch: Observation, rows: Any, values: Any) -> None:
+    """``batch[rows] = values``, key by key."""
+    if isinstance(batch, dict):
+        for key, array in batch.items():
+            array[rows] = values[key]
+    else:
+        batch[rows] = values
 
 
 def task_indices(observation: Mapping[str, Any], n_tasks: int) -> np.ndarray:
@@ -72,6 +91,16 @@ class TaskSpaces:
             return observation[OBS_KEY]
         parts = {key: part for key, part in observation.items() if key != TASK_KEY}
         return spaces.Dict(parts) if isinstance(observation, spaces.Dict) else parts
+
+    def own_entries(self, task: str, key: str = OBS_KEY) -> np.ndarray:
+        """For each entry of one key's flattened common observation, whether it is the task's own and not padding."""
+        own, common = self.own_observations[task], self.observation
+        if isinstance(own, spaces.Dict) and isinstance(common, spaces.Dict):
+            own, common = own[key], common[key]
+        return np.arange(spaces.flatdim(common)) < spaces.flatdim(own)
+
+    def is_padded(self, task: str) -> bool:
+        return spaces.flatdim(self.own_observations[task]) != spaces.flatdim(self.observation)
 
     def encode(self, task: str, observation: Any) -> Observation:
         """A task's own observation, or a batch of them, in the common space."""

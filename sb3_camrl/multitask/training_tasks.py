@@ -1,6 +1,7 @@
 """What a model trains on, however it was given: tasks, a ready ``VecEnv``, or only the spaces in a saved file."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
-from sb3_camrl.algorithm.settings import RunSettings
+from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
@@ -64,7 +65,7 @@ class TrainingTasks:
         other = TrainingTasks.from_arguments(tasks)
         names = self.spaces.names
         if len(names) == len(other.spaces.names) == 1:  # a lone env has no name of its own
-            other = other._renamed(names[0])
+            other = _renamed(other, names[0])
         if other.spaces.names != names:
             raise ValueError(f"The model's tasks are {names}, in this order, not {other.spaces.names}.")
         for name in names:
@@ -91,19 +92,13 @@ class TrainingTasks:
             )
         return other
 
-    def _renamed(self, name: str) -> "TrainingTasks":
-        (old,) = self.spaces.names
-        renamed = TaskSpaces.unify({name: self.spaces.own_observations[old]}, {name: self.spaces.own_actions[old]})
-        task_set = self.known_tasks and TaskSet({name: self.known_tasks.sources[old]})
-        return replace(self, spaces=renamed, known_tasks=task_set)
-
     @property
     def network_space(self) -> gym.Space:
         return self.spaces.without_task(self.observation_space)
 
     @property
-    def has_tasks(self) -> bool:
-        return self.known_tasks is not None
+    def suite(self) -> str | None:
+        return None if self.known_tasks is None else self.known_tasks.suite
 
     @property
     def task_set(self) -> TaskSet:
@@ -144,15 +139,17 @@ class TrainingTasks:
                     raise ValueError(f"{name}={asked[name]} was asked for, but the given env has {value}.")
         return fixed
 
-    def training_env(self, run: RunSettings, seed: int | None) -> VecEnv:
+    def training_env(self, run: RunSettings, seed: int | None, part: Sequence[int] | None = None) -> VecEnv:
+        """:param part: The tasks that get slots, by default all"""
         if run.simulator == "envpool" and not (self.given_env and pooled_tasks(self.given_env)):
-            env = make_pooled_env(self.task_set, run.envs_per_task, run.max_episode_steps, seed, self.given_env)
+            tasks = self.task_set if part is None else self.task_set.part([self.spaces.names[task] for task in part])
+            env = make_pooled_env(tasks, run.envs_per_task, run.max_episode_steps, seed, self.given_env)
         elif self.given_env is not None:
             env = self.given_env
         else:
             self.check_unwrapped("This model", "Pass an env with the same wrappers to load or set_env.")
             self.warn_of_lost_wrappers("This model")
-            env = make_training_env(self.task_set, run.envs_per_task, run.max_episode_steps)
+            env = make_training_env(self.task_set, run.envs_per_task, run.max_episode_steps, part)
         if seed is not None:
             env.seed(seed)
         return BaseAlgorithm._wrap_env(env)
@@ -167,6 +164,13 @@ def refuse_policy_first(tasks: Any, algorithm: str) -> None:
             f"{algorithm} takes the tasks first, not the policy: {algorithm}(tasks, policy={tasks!r}), "
             "where tasks is a suite's name, an env, or a list or mapping of them."
         )
+
+
+def _renamed(tasks: TrainingTasks, name: str) -> TrainingTasks:
+    (old,) = tasks.spaces.names
+    renamed = TaskSpaces.unify({name: tasks.spaces.own_observations[old]}, {name: tasks.spaces.own_actions[old]})
+    task_set = tasks.known_tasks and TaskSet({name: tasks.known_tasks.sources[old]})
+    return replace(tasks, spaces=renamed, known_tasks=task_set)
 
 
 def _shapes(space: gym.Space) -> Any:

@@ -1,7 +1,7 @@
 """Vectorised task-set envs. In a training env, slot ``i`` always plays task ``i mod T``."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -87,12 +87,16 @@ class SingleTask(VecEnvWrapper):
         return self._observe(observation, (self.num_envs,)), rewards, dones, infos
 
 
-def make_training_env(task_set: TaskSet, envs_per_task: int, max_episode_steps: int | None) -> VecEnv:
-    n_slots = envs_per_task * len(task_set)
+def make_training_env(
+    task_set: TaskSet, envs_per_task: int, max_episode_steps: int | None, tasks: Sequence[int] | None = None
+) -> VecEnv:
+    """:param tasks: Those that get slots, by default all"""
+    played = range(len(task_set)) if tasks is None else tasks
+    n_slots = envs_per_task * len(played)
 
     def make_slot(slot: int) -> gym.Env:
-        env = TaskSetEnv(task_set, use_given_envs=slot < len(task_set))
-        env.assign_tasks(slot, n_slots)
+        env = TaskSetEnv(task_set, use_given_envs=slot < len(played))
+        env.assign_tasks(played[slot % len(played)], len(task_set))
         env.current_env()  # now, so that a broken factory fails in the constructor
         return Monitor(gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env)
 

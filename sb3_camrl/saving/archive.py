@@ -16,7 +16,7 @@ import numpy as np
 File: TypeAlias = str | os.PathLike | io.BufferedIOBase
 
 FORMAT_NAME = "sb3_camrl"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL_FILES = ".*.partial"
 _MANIFEST = "manifest.json"
 _ARRAY = ":array:"
@@ -35,6 +35,7 @@ class Archive:
 
     state: dict[str, Any]
     blobs: dict[str, bytes]
+    version: int = FORMAT_VERSION
 
 
 def with_suffix(path: str | os.PathLike, suffix: str) -> Path:
@@ -131,4 +132,4 @@ def _read_entries(entries: zipfile.ZipFile) -> Archive:
         return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)
 
     manifest = json.loads(entries.read(_MANIFEST), object_hook=load_array)
-    return Archive(manifest["state"], {name: entries.read(name) for name in manifest["blobs"]})
+    return Archive(manifest["state"], {name: entries.read(name) for name in manifest["blobs"]}, manifest["version"])

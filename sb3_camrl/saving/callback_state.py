@@ -24,13 +24,13 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
             "counters": {name: getattr(callback, name) for name in _COUNTERS if hasattr(callback, name)},
             "best_model": str(_best_model(callback) or ""),
         }
-        for callback in _all_callbacks(root)
+        for callback in all_callbacks(root)
     ]
 
 
 def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
     """Does nothing if the callbacks are not those of the checkpoint."""
-    callbacks = list(_all_callbacks(root))
+    callbacks = list(all_callbacks(root))
     if [type(callback).__name__ for callback in callbacks] != [entry["class"] for entry in state]:
         return
     for callback, entry in zip(callbacks, state, strict=True):
@@ -48,10 +48,12 @@ def _best_model(callback: BaseCallback) -> Path | None:
     return None if folder is None else Path(folder, "best_model.zip")
 
 
-def _all_callbacks(callback: Any) -> Iterator[BaseCallback]:
+def all_callbacks(callback: Any) -> Iterator[BaseCallback]:
+    for each in callback if isinstance(callback, list) else ():
+        yield from all_callbacks(each)
     if isinstance(callback, BaseCallback):
         if not isinstance(callback, CallbackList | ProgressBarCallback):  # a rerun may add or drop the bar
             yield callback
         children = [getattr(callback, name, None) for name in ("callback", "callback_on_new_best")]
         for child in (*getattr(callback, "callbacks", ()), *children):
-            yield from _all_callbacks(child)
+            yield from all_callbacks(child)

@@ -5,19 +5,47 @@ import re
 import signal
 import threading
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HumanOutputFormat
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.multitask.checks import check_count
-from sb3_camrl.multitask.takeover import take_over
 from sb3_camrl.multitask.vec_env import tell_envs
-from sb3_camrl.saving import model_file as saving
+from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import PARTIAL_FILES, DamagedFile
 from sb3_camrl.saving.callback_state import callback_state, restore_callbacks
+from sb3_camrl.saving.model_file import SavedModel
+
+
+class Checkpoint(NamedTuple):
+    """:param damaged: The newer files that could not be read"""
+
+    path: Path
+    saved: SavedModel
+    damaged: dict[Path, DamagedFile]
+
+
+def newest_first(folder: Path) -> list[Path]:
+    matches = (re.fullmatch(r"checkpoint_(\d+)\.zip", path.name) for path in folder.glob("checkpoint_*.zip"))
+    return [folder / match[0] for match in sorted(filter(None, matches), key=lambda match: -int(match[1]))]
+
+
+def newest_checkpoint(folder: Path, algorithm: str) -> Checkpoint | None:
+    """The newest that can be read. If there are only damaged ones, starting afresh would hide the loss."""
+    damaged: dict[Path, DamagedFile] = {}
+    for path in newest_first(folder):
+        try:
+            return Checkpoint(path, model_file.read(path, algorithm), damaged)
+        except DamagedFile as error:
+            damaged[path] = error
+    if damaged:
+        raise next(iter(damaged.values()))
+    return None
 
 
 class ResumeCallback(BaseCallback):
@@ -31,8 +59,6 @@ class ResumeCallback(BaseCallback):
     :param keep: How many checkpoints to keep
     """
 
-    model: MultiTaskAlgorithm
-
     def __init__(self, folder: str | os.PathLike, save_freq: int = 100_000, keep: int = 2, verbose: int = 0) -> None:
         super().__init__(verbose)
         check_count("save_freq", save_freq)
@@ -41,47 +67,43 @@ class ResumeCallback(BaseCallback):
         self._started_at = self._saved_at = 0
         self._in_round = False
         self._signal: int | None = None
-        self._counters: list[dict[str, Any]] = []
+        self._snapshot: Callable[[dict[str, Any]], SavedModel] | None = None
+        self._resumed: tuple[Checkpoint, bool] | None = None
 
-    def _checkpoints(self) -> list[Path]:
-        """Newest first."""
-        matches = (re.fullmatch(r"checkpoint_(\d+)\.zip", path.name) for path in self.folder.iterdir())
-        return [self.folder / match[0] for match in sorted(filter(None, matches), key=lambda match: -int(match[1]))]
+    @contextmanager
+    def serving(
+        self,
+        env: VecEnv,
+        snapshot: Callable[[dict[str, Any]], SavedModel],
+        started_at: int,
+        resumed: tuple[Checkpoint, bool] | None,
+    ) -> Iterator[None]:
+        """Our ``learn`` runs within this, once it has restored what the folder held.
 
-    def _init_callback(self) -> None:
-        if not isinstance(self.model, MultiTaskAlgorithm):
-            raise TypeError(f"ResumeCallback needs a model of sb3_camrl, not {type(self.model).__name__}.")
+        :param snapshot: Gives a checkpoint of the model, with this callback's own state in it
+        :param resumed: The checkpoint that was restored, and whether its episodes were too
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         for leftover in self.folder.glob(PARTIAL_FILES):  # from a run that was killed while saving
             leftover.unlink()
-        self._started_at, self._in_round = self.model.num_timesteps, False
-        self._counters = self._resume()
-        self._saved_at, self._signal = self.model.num_timesteps, None
+        self._snapshot, self._started_at, self._resumed = snapshot, started_at, resumed
+        self._in_round, self._signal = False, None
+        with ExitStack() as undo:
+            undo.callback(vars(self).update, _snapshot=None, _resumed=None)
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
+                tell_envs(env, "leave_signals_to", os.getpid())
+                undo.callback(tell_envs, env, "leave_signals_to", None)
+            yield
 
-    def _resume(self) -> list[dict[str, Any]]:
-        damaged: dict[Path, DamagedFile] = {}
-        for path in self._checkpoints():
-            try:
-                saved = saving.read(path, self.model.zoo_name)
-            except DamagedFile as error:
-                damaged[path] = error
-                continue
-            run = saved.state.get("run", {})
-            if run.get("started_at", self._started_at) != self._started_at:
-                raise ValueError(
-                    f"{path} is from a call of learn that began at another step. Give each its own folder."
-                )
-            exact = take_over(self.model, path, saved)
-            for bad_path, reason in damaged.items():
-                bad_path.replace(bad_path.with_suffix(".damaged"))  # or it would take a good one's place among the kept
-                warnings.warn(f"{reason}. Going on from {path}.", stacklevel=2)
-            restarted = "" if exact else " The envs' state could not be restored, so the episodes in progress restart."
-            cut_short = " A callback had stopped that run in the middle of a round." if run["cut_short"] else ""
-            self._announce(f"Resumed from {path}.{restarted}{cut_short}")
-            return run["callbacks"]
-        if damaged:  # starting afresh would hide the loss
-            raise next(iter(damaged.values()))
-        return []
+    def _init_callback(self) -> None:
+        if self._snapshot is None:
+            raise TypeError(
+                f"ResumeCallback needs a model of sb3_camrl, and a place of its own in learn's list of callbacks. "
+                f"This is {type(self.model).__name__}."
+            )
+        self._saved_at = self.model.num_timesteps
 
     def _announce(self, message: str) -> None:
         """Into the text log or, with ``verbose=0``, which has none, onto stdout."""
@@ -89,13 +111,17 @@ class ResumeCallback(BaseCallback):
         (self.logger.warn if has_text_log else print)(message)
 
     def _on_training_start(self) -> None:
-        restore_callbacks(self.locals["callback"], self._counters)
-        if threading.current_thread() is threading.main_thread():
-            undo = self.model._until_learn_ends
-            for number in (signal.SIGINT, signal.SIGTERM):
-                undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
-            tell_envs(self.training_env, "leave_signals_to", os.getpid())
-            undo.callback(tell_envs, self.training_env, "leave_signals_to", None)
+        if self._resumed is None:
+            return
+        ((path, saved, damaged), exact), self._resumed = self._resumed, None
+        for bad_path, reason in damaged.items():
+            bad_path.replace(bad_path.with_suffix(".damaged"))  # or it would take a good one's place among the kept
+            warnings.warn(f"{reason}. Going on from {path}.", stacklevel=2)
+        run = saved.state["run"]
+        restarted = "" if exact else " The envs' state could not be restored, so the episodes in progress restart."
+        cut_short = " A callback had stopped that run in the middle of a round." if run["cut_short"] else ""
+        self._announce(f"Resumed from {path}.{restarted}{cut_short}")
+        restore_callbacks(self.locals["callback"], run["callbacks"])
 
     def _on_signal(self, number: int, _frame: Any) -> None:
         if self._signal is not None:
@@ -132,8 +158,9 @@ class ResumeCallback(BaseCallback):
             "cut_short": self._in_round,
             "callbacks": callback_state(self.locals["callback"]),
         }
-        saving.write(path, self.model._saved({"resume": self.model._resume_state(), "run": run}))
-        for old in self._checkpoints()[self.keep :]:
+        assert self._snapshot is not None
+        model_file.write(path, self._snapshot(run))
+        for old in newest_first(self.folder)[self.keep :]:
             old.unlink()
         if self.verbose >= 1:
             self._announce(f"Wrote {path}.")

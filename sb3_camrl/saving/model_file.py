@@ -1,14 +1,12 @@
 """A model as the entries of an archive, and back."""
 
 import io
-import json
 import pickle
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import torch as th
 from stable_baselines3.common.save_util import data_to_json, json_to_data
 
@@ -17,34 +15,47 @@ from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
+from sb3_camrl.saving.migration import from_format_1
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """
+    :param settings: The constructor's keywords, with all defaults filled in
+    :param chosen: The names of those that the user gave
+    :param edits: By learner, the settings that were changed on its model
+    :param director: The user's own, pickled
+    :param rewards: Of a suite that has several versions, unless they are its default ones
+    """
+
     algorithm: str
-    bench: TrainingTasks
+    tasks: TrainingTasks
     settings: dict[str, Any]
+    chosen: frozenset[str]
+    edits: dict[str, dict[str, Any]]
     state: dict[str, Any]
     parameters: dict[str, Any]
-    rewards: str | None = None  # of a suite that has several versions, unless they are its default ones
+    director: bytes | None = None
+    rewards: str | None = None
 
 
 def write(file: File, model: SavedModel) -> None:
     """No pickle here names a class of ours, so that our code can change under saved files."""
-    bench, task_set = model.bench, model.bench.known_tasks
-    suite = task_set.suite if task_set else None
+    tasks, task_set = model.tasks, model.tasks.known_tasks
+    # As pairs, since SB3's encoding would take a task named ":serialized:" for one of its own.
+    by_task = {"task_kwargs": list(model.settings["task_kwargs"].items()), "edits": list(model.edits.items())}
     spaces = {
-        "own_observations": list(bench.spaces.own_observations.values()),
-        "own_actions": list(bench.spaces.own_actions.values()),
-        "observation": bench.spaces.observation,
-        "action": bench.spaces.action,
-        "env_observation": bench.observation_space,
-        "env_action": bench.action_space,
+        "own_observations": list(tasks.spaces.own_observations.values()),
+        "own_actions": list(tasks.spaces.own_actions.values()),
+        "observation": tasks.spaces.observation,
+        "action": tasks.spaces.action,
+        "env_observation": tasks.observation_space,
+        "env_action": tasks.action_space,
     }
     parameters = io.BytesIO()
     th.save(model.parameters, parameters)
     blobs = {
-        "settings.json": data_to_json(model.settings).encode(),
+        "settings.json": data_to_json(model.settings | by_task).encode(),
         "spaces.json": data_to_json(spaces).encode(),
         "parameters.pth": parameters.getvalue(),
     }
@@ -53,12 +64,15 @@ def write(file: File, model: SavedModel) -> None:
     )
     if own and (sources := pickle_sources(own)):
         blobs["tasks.pkl"] = sources
+    if model.director is not None:
+        blobs["director.pkl"] = model.director
     state = {
         "algorithm": model.algorithm,
-        "tasks": bench.spaces.names,
-        "suite": suite,
+        "tasks": tasks.spaces.names,
+        "suite": tasks.suite,
         "suite_arguments": dict(task_set.suite_arguments) if task_set else {},
-        "wrappers": bench.wrappers,
+        "wrappers": tasks.wrappers,
+        "chosen": sorted(model.chosen),
         "training": model.state,
     }
     write_archive(file, Archive(state, blobs))
@@ -77,52 +91,19 @@ def read(
     spaces = json_to_data(archive.blobs["spaces.json"].decode())
     own = [dict(zip(archive.state["tasks"], spaces[key], strict=True)) for key in ("own_observations", "own_actions")]
     task_spaces = TaskSpaces(own[0], own[1], spaces["observation"], spaces["action"])
-    bench = TrainingTasks(
+    tasks = TrainingTasks(
         task_spaces, spaces["env_observation"], spaces["env_action"], wrappers=tuple(archive.state["wrappers"])
     )
     if unpickle_tasks:
-        bench = replace(bench, known_tasks=_stored_tasks(file, archive))
+        tasks = replace(tasks, known_tasks=_stored_tasks(file, archive))
     settings = json_to_data(archive.blobs["settings.json"].decode(), custom_objects)
+    state, parameters = archive.state, read_parameters(archive)
+    if archive.version == 1:
+        state, settings = from_format_1(state, settings)
+    edits, settings["task_kwargs"] = dict(settings.pop("edits", ())), dict(settings.get("task_kwargs") or ())
+    extras = archive.blobs.get("director.pkl"), state.get("suite_arguments", {}).get("rewards")
     return SavedModel(
-        algorithm,
-        bench,
-        settings,
-        archive.state["training"],
-        read_parameters(archive),
-        archive.state.get("suite_arguments", {}).get("rewards"),
-    )
-
-
-def changed_defaults(file: File, saved: SavedModel, current: SavedModel, chosen: set[str], free: set[str]) -> list[str]:
-    """The settings that differ because an upgrade changed their defaults. Another run's checkpoint is refused.
-
-    Schedules and other objects cannot be compared.
-
-    :param chosen: The settings that the user gave, now or then
-    """
-    if "resume" not in saved.state:
-        raise ValueError(f"{file} is a saved model, not a checkpoint.")
-    stored, given = (
-        {"tasks": model.bench.spaces.names, "rewards": model.rewards}
-        | {name: getattr(value, "val", value) for name, value in model.settings.items()}  # SB3's ConstantSchedule
-        for model in (saved, current)
-    )
-    changed = [
-        name for name in sorted(stored.keys() & given.keys() - free) if _as_json(stored[name]) != _as_json(given[name])
-    ]
-    for name in changed:
-        if name in chosen or name in ("tasks", "rewards"):
-            raise ValueError(
-                f"{file} is from a run with {name}={stored[name]!r}, not {given[name]!r}. Give each run its own folder."
-            )
-    if (saved.bench.spaces, saved.bench.observation_space) != (current.bench.spaces, current.bench.observation_space):
-        raise ValueError(f"{file} is from a run whose tasks had other spaces. Give each run its own folder.")
-    return changed
-
-
-def _as_json(value: Any) -> Any:
-    return json.loads(
-        json.dumps(value, default=lambda unknown: unknown.item() if isinstance(unknown, np.generic) else "?")
+        algorithm, tasks, settings, frozenset(state["chosen"]), edits, state["training"], parameters, *extras
     )
 
 

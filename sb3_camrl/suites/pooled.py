@@ -58,6 +58,7 @@ class PooledEnv(VecEnv):
         self._shape = (n_slots, *(task_set.observation_space.shape or ()))
         self._action_type = self._pools[0].spec.action_array_spec["action"].dtype
         self._succeeded = np.zeros(n_slots, bool)
+        self._playing = list(range(len(tasks)))
 
     def _slots(self, task: int) -> slice:
         return slice(task, None, len(self._tasks))
@@ -67,20 +68,23 @@ class PooledEnv(VecEnv):
         for index, (task, pool) in enumerate(zip(self._tasks, self._pools, strict=True)):
             observations[self._slots(index)] = task.observe(pool.reset()[0])
         self._succeeded[:] = False
-        return {OBS_KEY: observations, TASK_KEY: self._one_hots}
+        return {OBS_KEY: observations, TASK_KEY: self._one_hots.copy()}
 
-    def step_async(self, actions: np.ndarray) -> None:
-        for index, (task, pool) in enumerate(zip(self._tasks, self._pools, strict=True)):
+    def step_async(self, actions: np.ndarray, playing: np.ndarray | None = None) -> None:
+        """:param playing: By slot, and the same in all of a task's. The other slots stand still, and give zeros."""
+        self._playing = [index for index in range(len(self._tasks)) if playing is None or playing[index]]
+        for index in self._playing:
+            task, pool = self._tasks[index], self._pools[index]
             own_actions = np.ascontiguousarray(task.act(actions[self._slots(index)]), self._action_type)
             # Naming the ids spares envpool working them out, which takes as long as a MiniGrid step.
             pool.send({"action": own_actions, "env_id": pool.all_env_ids, "players.env_id": pool.all_env_ids})
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations = np.empty(self._shape, np.float32)
-        rewards, dones = np.empty(self.num_envs, np.float32), np.empty(self.num_envs, bool)
+        observations = np.zeros(self._shape, np.float32)
+        rewards, dones = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, bool)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for index, (task, pool) in enumerate(zip(self._tasks, self._pools, strict=True)):
-            slots = self._slots(index)
+        for index in self._playing:
+            task, pool, slots = self._tasks[index], self._pools[index], self._slots(index)
             raw_observations, raw_rewards, terminated, truncated, info = pool.recv()
             observations[slots] = task.observe(raw_observations)
             rewards[slots], success = task.score(raw_rewards, info)
@@ -100,7 +104,7 @@ class PooledEnv(VecEnv):
             if len(ended):  # envpool would spend the next step on the reset, and SB3 expects it now
                 observations[slots][ended] = task.observe(pool.reset(ended.astype(np.int32))[0])
         self._succeeded[dones] = False
-        return {OBS_KEY: observations, TASK_KEY: self._one_hots}, rewards, dones, infos
+        return {OBS_KEY: observations, TASK_KEY: self._one_hots.copy()}, rewards, dones, infos
 
     def close(self) -> None:
         for pool in self._pools:

@@ -1,11 +1,11 @@
 """Warnings about users' tasks that would train badly without any error."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
-from sb3_camrl.algorithm.settings import RunSettings
-from sb3_camrl.training.episodes import Episode
+from sb3_camrl.curriculum.messages import Episode
 
 LONG_EPISODE = 10_000
 _SCALE_GAP = 300
@@ -16,11 +16,13 @@ class Advice:
     """Gives each warning once.
 
     :param vetted: The tasks of a suite, whose settings already suit them
+    :param reward_scales: Each task's setting
     """
 
-    def __init__(self, names: list[str], vetted: tuple[str, ...], run: RunSettings) -> None:
-        self._names, self._long = names, set(names if run.max_episode_steps else vetted)
-        self._compares_scales = not isinstance(run.reward_scale, str) and len(vetted) < len(names)
+    def __init__(self, names: list[str], vetted: tuple[str, ...], time_limit: int | None, reward_scales: list[Any]):
+        self._names, self._long = names, set(names if time_limit else vetted)
+        self._factors = [0 if isinstance(scale, str) else scale for scale in reward_scales]
+        self.compares_scales = len(vetted) < len(names)
         self._largest, self._counts = np.zeros(len(names)), np.zeros(len(names))
 
     def on_long_episode(self, task: int) -> None:
@@ -33,13 +35,14 @@ class Advice:
             )
 
     def on_episode(self, episode: Episode) -> None:
-        if not self._compares_scales or episode.total_reward == 0:
+        size = abs(episode.total_reward) * self._factors[episode.task]
+        if not self.compares_scales or size == 0:
             return
-        self._largest[episode.task] = max(self._largest[episode.task], abs(episode.total_reward))
+        self._largest[episode.task] = max(self._largest[episode.task], size)
         self._counts[episode.task] += 1
         known = np.where(self._counts >= _ENOUGH_EPISODES, self._largest, np.nan)
         if not np.isnan(known).all() and (gap := np.nanmax(known) / np.nanmin(known)) > _SCALE_GAP:
-            self._compares_scales = False
+            self.compares_scales = False
             warnings.warn(
                 f"The returns of task {self._names[np.nanargmax(known)]!r} are {gap:,.0f} times those of "
                 f"{self._names[np.nanargmin(known)]!r}, and one set of settings will not suit both. "

@@ -1,22 +1,17 @@
 """Each task's recent training episodes, and how they reach SB3's logger."""
 
+import math
 import re
 from collections import deque
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any
 
-import numpy as np
 from stable_baselines3.common.logger import Logger
+
+from sb3_camrl.curriculum.messages import Episode
 
 # SB3's stdout table cuts longer keys, and raises if two become equal.
 _MAX_LABEL_LENGTH = 28
-
-
-class Episode(NamedTuple):
-    task: int
-    player: int  # the task whose policy acted: another one in a probe
-    total_reward: float
-    length: int
-    success: bool | None
 
 
 def log_labels(names: list[str]) -> list[str]:
@@ -31,37 +26,50 @@ def log_labels(names: list[str]) -> list[str]:
 
 
 class EpisodeLog:
-    """The latest episodes that each task's own policy played."""
+    """The latest episodes that each task's own policy played, and all those that the director has yet to hear of."""
 
     def __init__(self, names: list[str], window: int) -> None:
         self._labels = log_labels(names)
-        self._recent: list[deque[Episode]] = [deque(maxlen=window) for _ in names]
+        self.recent: list[deque[Episode]] = [deque(maxlen=window) for _ in names]
+        self.unreported: list[Episode] = []
+        self.count = 0
 
     def add(self, episode: Episode) -> None:
+        self.count += 1
+        self.unreported.append(episode)
         if episode.player == episode.task:
-            self._recent[episode.task].append(episode)
+            self.recent[episode.task].append(episode)
 
-    def state(self) -> list[Episode]:
-        return [episode for recent in self._recent for episode in recent]
+    def mean_returns(self) -> list[float]:
+        return [fmean(each.total_reward for each in recent) if recent else -math.inf for recent in self.recent]
 
-    def restore(self, episodes: list) -> None:
-        for recent in self._recent:
+    def success_rates(self) -> list[float]:
+        return [fmean(bool(each.success) for each in recent) if recent else 0.0 for recent in self.recent]
+
+    def state(self) -> dict[str, Any]:
+        recent = [episode for recent in self.recent for episode in recent]
+        return {"recent": recent, "unreported": list(self.unreported), "count": self.count}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for recent in self.recent:
             recent.clear()
-        for episode in episodes:
+        for episode in state["recent"]:
             self.add(Episode(*episode))
+        self.unreported, self.count = [Episode(*episode) for episode in state["unreported"]], state["count"]
 
     def record(self, logger: Logger) -> None:
         """Record every task's means and, so that short episodes do not dominate, the mean of those."""
         returns, lengths, success_rates = [], [], []
-        for label, episodes in zip(self._labels, self._recent, strict=True):
+        by_task = zip(self._labels, self.recent, self.mean_returns(), self.success_rates(), strict=True)
+        for label, episodes, mean_return, success_rate in by_task:
             if not episodes:
                 continue
-            returns.append(float(np.mean([episode.total_reward for episode in episodes])))
-            lengths.append(float(np.mean([episode.length for episode in episodes])))
-            logger.record(f"return/{label}", returns[-1])
+            returns.append(mean_return)
+            lengths.append(fmean(episode.length for episode in episodes))
+            logger.record(f"return/{label}", mean_return)
             if any(episode.success is not None for episode in episodes):
-                success_rates.append(float(np.mean([bool(episode.success) for episode in episodes])))
-                logger.record(f"success/{label}", success_rates[-1])
+                success_rates.append(success_rate)
+                logger.record(f"success/{label}", success_rate)
         for key, values in (("ep_rew_mean", returns), ("ep_len_mean", lengths), ("success_rate", success_rates)):
             if values:
-                logger.record(f"rollout/{key}", float(np.mean(values)))
+                logger.record(f"rollout/{key}", fmean(values))

@@ -1,6 +1,7 @@
-"""Which engine trains a set of models, and why."""
+"""Which engine trains which of the per-task learners, and why."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any
 
 import torch as th
 from gymnasium import spaces
@@ -14,7 +15,9 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.hook import has_hook
-from sb3_camrl.training.engine import Learners, PerTaskEngine, PullMode
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import optimizers_of
+from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.mlp import ACTIVATIONS
 from sb3_camrl.training.stacked.sac import StackedSac
@@ -22,44 +25,57 @@ from sb3_camrl.training.stock import StockEngine
 
 # These treat every number on its own, so it does not matter how the numbers are grouped into tensors.
 _ELEMENTWISE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop, th.optim.SGD, RMSpropTFLike)
-# The stacked engine reads these from the first model.
+# A stack reads these from its first model.
 _SHARED_SETTINGS = (
     *("gamma", "tau", "batch_size", "n_epochs", "target_update_interval", "target_entropy", "ent_coef"),
     *("vf_coef", "max_grad_norm", "normalize_advantage", "target_kl", "buffer_size", "n_steps"),
+    *("train_freq", "gradient_steps"),
 )
 
 
-class EngineChoice(NamedTuple):
-    name: str
-    engine_class: type[PerTaskEngine]
-    reason: str
-
-
-def choose_engine(asked: str, learners: Learners, pull_mode: PullMode) -> EngineChoice:
+def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: list[int]) -> list[EnginePlan]:
+    """Learners that cannot share a stack get one each, and those that no stack can take share the ``sb3`` engine."""
     if asked == "sb3":
-        return EngineChoice("sb3", StockEngine, "it was asked for")
-    obstacle = "schedule='sequential'" if pull_mode.sequential else _obstacle(learners.models)
-    if obstacle is None:
-        return EngineChoice(
-            "stacked", StackedSac if learners.off_policy else StackedActorCritic, "it covers every setting"
-        )
+        return [EnginePlan(StockEngine, tuple(awake), "sb3", "it was asked for")] if awake else []
+    stacks: dict[Hashable, list[int]] = {}
+    obstacles: dict[int, str] = {}
+    for index in awake:
+        if obstacle := "schedule='sequential'" if sequential else _obstacle(learners[index]):
+            obstacles[index] = obstacle
+        else:
+            stacks.setdefault(_form(learners[index]), []).append(index)
+    stack_class = StackedSac if learners[0].off_policy else StackedActorCritic
+    plans = [
+        EnginePlan(stack_class, tuple(members), "stacked", "it covers every setting", form)
+        for form, members in stacks.items()
+    ]
+    if not obstacles:
+        return plans
+    index, obstacle = next(iter(obstacles.items()))
     if asked == "stacked":
-        raise ValueError(f"engine='stacked' does not implement {obstacle}. Use engine='auto' or 'sb3'.")
-    return EngineChoice("sb3", StockEngine, f"the stacked engine does not implement {obstacle}")
+        task = learners[index].name
+        raise ValueError(f"engine='stacked' does not implement {obstacle} (task {task!r}). Use engine='auto' or 'sb3'.")
+    return [*plans, EnginePlan(StockEngine, tuple(obstacles), "sb3", f"the stacked one does not implement {obstacle}")]
 
 
-def _obstacle(models: list[Any]) -> str | None:
-    for name in _SHARED_SETTINGS:
-        if any(getattr(model, name, None) != getattr(models[0], name, None) for model in models):
-            return f"a different {name} per task"
-    for name in ("lr_schedule", "clip_range", "clip_range_vf"):
-        schedules = [getattr(model, name, None) for model in models]
-        if len({schedule and (schedule(1.0), schedule(0.5), schedule(0.0)) for schedule in schedules}) > 1:
-            return f"a different {name} per task"
-    return next(filter(None, map(_model_obstacle, models)), None)
+def _form(learner: Learner) -> Hashable:
+    """All that the learners of a stack must have in common."""
+    model, reward_scale = learner.model, learner.reward_scaler.reward_scale
+    options = [(type(each), each.param_groups[0] | {"params": None, "lr": None}) for each in optimizers_of(model)]
+    return (
+        learner.layout,
+        tuple(getattr(model, name, None) for name in _SHARED_SETTINGS),
+        model.policy.activation_fn,
+        repr(options),
+        getattr(model, "clip_range_vf", None) is None,
+        float(getattr(model, "ent_coef_tensor", 0)),
+        isinstance(reward_scale, str) and reward_scale,
+        learner.pinned is not None and learner.name,
+    )
 
 
-def _model_obstacle(model: Any) -> str | None:
+def _obstacle(learner: Learner) -> str | None:
+    model = learner.model
     if type(model) not in (SAC, A2C, PPO):
         return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__
     policy, observations = model.policy, model.observation_space
@@ -77,6 +93,6 @@ def _model_obstacle(model: Any) -> str | None:
         "optimize_memory_usage": getattr(model, "optimize_memory_usage", False),
         f"the buffer {buffer_class.__name__}": buffer_class not in (ReplayBuffer, NStepReplayBuffer, RolloutBuffer),
         "a loss_hook of your own": has_hook(model),
-        "frozen parameters": not all(parameter.requires_grad for parameter in policy.parameters()),
+        "frozen parameters": not learner.frozen and not all(each.requires_grad for each in policy.parameters()),
     }
     return next((name for name, present in obstacles.items() if present), None)

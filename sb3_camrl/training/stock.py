@@ -1,119 +1,100 @@
 """The ``sb3`` engine: each model's own ``train()``, with the pull added through the loss hook."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_camrl.curriculum.pulls import Pulls
 from sb3_camrl.learners.hook import loss_hook, pull_penalty
-from sb3_camrl.learners.parameters import flat_shares, parameters_of, weight_matrix
+from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.parameters import parameters_of
 from sb3_camrl.multitask.spaces import Observation, select
-from sb3_camrl.training.engine import (
-    Decision,
-    Learners,
-    OffPolicyEngine,
-    OnPolicyEngine,
-    PerTaskEngine,
-    PullMode,
-    enough_rows,
-    minibatches,
-)
+from sb3_camrl.training.engine import Engine, EngineContext, enough_rows, minibatches
 
 
-class StockEngine(PerTaskEngine, OffPolicyEngine, OnPolicyEngine):
-    """Takes any policy and any setting, at SB3's speed."""
+class StockEngine(Engine):
+    """Takes any policy and any setting, at SB3's speed. It can act for any learner, member or not."""
 
-    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
-        super().__init__(learners, pull_mode)
-        self._parameters = {part: [parameters_of(model, part) for model in self.models] for part in pull_mode.parts}
-        self._pulls: Pulls | None = None
-        self._epoch_weights: dict[str, th.Tensor] = {}
+    def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
+        super().__init__(context, members)
+        self._learners: list[Any] = context.learners
+        self._anchors: dict[tuple[int, str], th.Tensor] = {}
 
-    def act(self, observations: Observation, players: np.ndarray) -> Decision:
+    def act(self, inputs: Observation, players: np.ndarray) -> Decision:
         outputs = []
         for player in np.unique(players):
-            model, inputs = self.models[player], select(observations, players == player)
-            if self.learners.off_policy:
-                outputs.append((th.as_tensor(model.predict(inputs, deterministic=False)[0]),))
+            model, own = self._learners[player].model, select(inputs, players == player)
+            if self._learners[player].off_policy:
+                outputs.append((th.as_tensor(model.predict(own, deterministic=False)[0]),))
             else:
                 model.policy.set_training_mode(False)
                 with th.no_grad():
-                    outputs.append(model.policy(obs_as_tensor(inputs, model.device)))
+                    outputs.append(model.policy(obs_as_tensor(own, model.device)))
         actions, *critique = (_in_slot_order(column, players) for column in zip(*outputs, strict=True))
         return Decision(actions.numpy(), *(column.flatten() for column in critique))  # type: ignore[arg-type]
 
-    def values(self, observations: Observation, tasks: np.ndarray) -> th.Tensor:
+    def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
         values = []
-        for task in np.unique(tasks):
-            model = self.models[task]
+        for owner in np.unique(owners):
+            model = self._learners[owner].model
             model.policy.set_training_mode(False)  # during a probe it has not acted since its update
             with th.no_grad():
-                values.append(
-                    model.policy.predict_values(obs_as_tensor(select(observations, tasks == task), model.device))
-                )
-        return _in_slot_order(values, tasks).flatten()
+                values.append(model.policy.predict_values(obs_as_tensor(select(inputs, owners == owner), model.device)))
+        return _in_slot_order(values, owners).flatten()
 
-    def set_pulls(self, pulls: Pulls | None) -> None:
-        self._pulls = pulls
-        if pulls is not None and not self.pull_mode.sequential:
-            self._epoch_weights = {part: weight_matrix(rows) for part, rows in self._parameters.items()}
+    def renew_anchors(self, due: list[int]) -> None:
+        self._anchors = {} if self.context.anchors.transfer.sequential else self._take_anchors(due)
 
-    def update_from_replay(self, gradient_steps: int) -> None:
-        for task in self._begin_update():
-            model = self.models[task]
-            with _replaced(model, "_vec_normalize_env", _ReplayNormalizer(self.learners, task)):
-                self._train(task, partial(model.train, gradient_steps=gradient_steps, batch_size=model.batch_size))
+    def _take_anchors(self, due: list[int]) -> dict[tuple[int, str], th.Tensor]:
+        anchors, by_layout = self.context.anchors, dict[tuple, list[int]]()
+        for index in filter(anchors.strength, due):
+            by_layout.setdefault(self._learners[index].layout, []).append(index)
+        return {
+            (target, part): anchor
+            for targets in by_layout.values()
+            for part in anchors.transfer.parts
+            for target, anchor in zip(targets, anchors.toward(targets, part, by_row=True), strict=True)
+        }
 
-    def update_from_rollout(self, own_rows: np.ndarray) -> None:
-        for task in self._begin_update():
-            model, own = self.models[task], own_rows[task]
-            if own.all():
-                self._train(task, model.train)
-                continue
-            buffer = _OwnRows(
-                model.rollout_buffer, own, getattr(model, "batch_size", len(own)), getattr(model, "n_epochs", 1)
-            )
-            if buffer.has_work:
-                with _replaced(model, "rollout_buffer", buffer):
-                    self._train(task, model.train)
+    def update(self, due: list[int]) -> None:
+        for index in [each for each in self.context.anchors.order if each in due]:
+            learner, model = self._learners[index], self._learners[index].model
+            if learner.off_policy:  # replay stays raw, and SB3 normalises what it samples as it would for VecNormalize
+                stand_in = SimpleNamespace(normalize_obs=learner.standardizer, normalize_reward=learner.reward_scaler)
+                sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size}
+                with _replaced(model, "_vec_normalize_env", stand_in):
+                    self._train(index, partial(model.train, **sizes))
+            elif (own := learner.own_rows).all():
+                self._train(index, model.train)
+            else:
+                batches = getattr(model, "batch_size", len(own)), getattr(model, "n_epochs", 1)
+                if (buffer := _OwnRows(model.rollout_buffer, own, *batches)).has_work:
+                    with _replaced(model, "rollout_buffer", buffer):
+                        self._train(index, model.train)
 
-    def anchors(self) -> list[th.Tensor]:
-        return [] if self._pulls is None else list(self._epoch_weights.values())
-
-    def _begin_update(self) -> list[int]:
-        """The tasks to update in this round, in order."""
-        if self.pull_mode.fresh and self._pulls is not None and self._pulls.strength.any():
-            self.set_pulls(self._pulls)
-        order = self._pulls.order if self._pulls and self.pull_mode.sequential else range(len(self.models))
-        return [task for task in order if self.learners.guard.active[task]]
-
-    def _train(self, task: int, train: Callable[[], None]) -> None:
-        model, pulls = self.models[task], self._pulls
+    def _train(self, index: int, train: Callable[[], None]) -> None:
+        model, anchors, guard = self._learners[index].model, self.context.anchors, self.context.guard
+        taken = self._take_anchors([index]) if anchors.transfer.sequential else self._anchors
         with ExitStack() as hooks:
-            if pulls is not None and pulls.strength[task] > 0:
-                for part, rows in self._parameters.items():
-                    weights = weight_matrix(rows) if self.pull_mode.sequential else self._epoch_weights[part]
-                    anchor = th.as_tensor(pulls.mixing[:, task]).to(weights) @ weights
-                    if self.outside:
-                        anchor += flat_shares(self.outside, rows[task])
-                    penalty = pull_penalty(rows[task], anchor, float(pulls.strength[task]))
+            for part in anchors.transfer.parts if anchors.strength(index) else ():
+                parameters = parameters_of(model, part)
+                if any(each.requires_grad for each in parameters):
+                    penalty = pull_penalty(parameters, taken[index, part], anchors.strength(index))
                     hooks.enter_context(loss_hook(model, penalty, part))
             try:
                 train()
-            except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
-                if self.learners.guard.check_weights([task]):
+            except (ValueError, RuntimeError) as error:  # how torch's distributions answer to NaN weights
+                if guard.check_weights([index]):
+                    error.add_note(f"Raised by the update of task {self._learners[index].name!r}.")
                     raise
-        self.learners.guard.check_weights([task])  # now, since the next task's anchor may hold these weights
+        guard.check_weights([index])  # now, since the next task's anchor may hold these weights
         for key, value in model.logger.name_to_value.items():
-            self.record(key.removeprefix("train/"), task, value)
-
-    def close(self) -> None:
-        self.set_pulls(None)
+            self.context.record(key.removeprefix("train/"), index, value)
 
 
 def _in_slot_order(per_task: Any, tasks: np.ndarray) -> th.Tensor:
@@ -129,14 +110,6 @@ def _replaced(model: Any, attribute: str, stand_in: Any) -> Iterator[None]:
         yield
     finally:
         setattr(model, attribute, original)
-
-
-class _ReplayNormalizer:
-    """Stands where SB3 expects a ``VecNormalize``: replay stays raw, and is normalised when sampled."""
-
-    def __init__(self, learners: Learners, task: int) -> None:
-        self.normalize_obs = learners.normalizer
-        self.normalize_reward = partial(learners.reward_scaler, tasks=task)
 
 
 class _OwnRows:

@@ -34,7 +34,7 @@ def test_losses_temperature_and_priorities_on_a_worked_example(prioritized):
     for done in (False, True):
         model.replay_buffer.add(np.zeros(4), np.zeros(4), [1], [1.0], [done], [{}])
     model.replay_buffer.priorities[:2, 0] = [1, 32]
-    logged = model._gradient_step(model.replay_buffer.gather(np.arange(2), None, 1, 0.5))
+    logged = model._gradient_step(model.replay_buffer.gather(np.arange(2), None, 1, 0.5))  # noqa: SLF001
 
     entropy = -(0.25 * math.log(0.25) + 0.75 * math.log(0.75))
     target = 1 + 0.5 * (0.25 * 4 + 0.75 * 2 + 0.2 * entropy)

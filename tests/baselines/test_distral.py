@@ -31,9 +31,9 @@ def test_sacs_loss_and_target_on_a_worked_example(monkeypatch):
     log_own, log_distilled = norm.logpdf(1, 0.5, 2) - log_slope, norm.logpdf(1, -1, 1) - log_slope
     bonus = 0.3 * log_distilled - 0.4 * log_own
 
-    targets = update._soft_targets(batch, None)
+    targets = update.soft_targets(batch, None)
     assert targets.tolist() == pytest.approx((batch.rewards + 0.5 * (3 + bonus)).tolist(), abs=1e-4)
-    losses = update.actor_loss(batch.observations, Sample.draw(*update._mean_and_log_std(batch.observations)), None)
+    losses = update.actor_loss(batch.observations, Sample.draw(*update.mean_and_log_std(batch.observations)), None)
     assert losses.tolist() == pytest.approx([-3 - bonus - 0.3 * log_distilled] * 3, abs=1e-4)
     inner.actor.zero_grad()
     losses.mean().backward()  # maximum likelihood alone moves the distilled mean: -c_kl (u - mean) / std^2

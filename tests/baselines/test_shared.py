@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_camrl import Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskFault, TaskSet, policies
 from tests.learners.test_faults import Faulty
-from tests.toys import BASELINES, Aim, Noise, aims, small, weights
+from tests.toys import BASELINES, Aim, Noise, aims, group_of, small, weights
 
 
 @pytest.mark.parametrize(("cls", "algo"), BASELINES)
@@ -78,7 +78,7 @@ def test_a_faulty_task_stops_training_or_is_set_aside(cls, algo):
     with pytest.warns(UserWarning, match="set aside"):
         model = small(algo, tasks, cls, on_fault="set_aside", normalize_obs=True).learn(300)
     assert list(model.set_aside) == ["bad"] and weights(model).isfinite().all()
-    assert all(per_task[1] == 0 for name, per_task in model._metrics.items() if name.endswith("loss"))
+    assert all(per_task[1] == 0 for name, per_task in group_of(model).context.metrics.items() if name.endswith("loss"))
 
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])

@@ -12,20 +12,20 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from sb3_camrl import MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule
 from sb3_camrl.baselines.actor_critic_update import normalize_per_task
-from tests.toys import Noise, aims, small, weights
+from tests.toys import Noise, aims, group_of, small, weights
 
 NOISE = partial(Noise, spaces.Box(-1, 1, (3,)))
 
 
 def update_of(model):
-    with model._running_engine() as update:
-        return update
+    group = group_of(model)
+    return group.engines.plans[0].make(group.context, [0])
 
 
 def draw(model, rows_per_task=16):
-    inner, learners = model.model, model._learners
+    inner, (learner,) = model.model, group_of(model).learners
     return inner.replay_buffer.sample_evenly(
-        rows_per_task, inner.n_steps, inner.gamma, learners.normalizer, learners.reward_scaler
+        rows_per_task, inner.n_steps, inner.gamma, learner.standardizer, learner.reward_scaler
     )
 
 
@@ -43,9 +43,9 @@ def test_sac(cls, settings, monkeypatch):
     samples = ReplayBufferSamples(observations, actions, next_observations, 0, rewards[:, None], discounts[:, None])
     monkeypatch.setattr(ours.model.replay_buffer, "sample_evenly", lambda *_: batch)
     monkeypatch.setattr(stock.model.replay_buffer, "sample", lambda *_, **__: samples)
-    for train in (update_of(ours).update_from_replay, stock.model.train):
+    for train in (partial(update_of(ours).update, [0]), partial(stock.model.train, 1)):
         th.manual_seed(0)
-        train(1)
+        train()
     assert_same_step(ours, stock, before)
     th.testing.assert_close(ours.model.log_ent_coef, stock.model.log_ent_coef)
 
@@ -59,7 +59,7 @@ def test_ppo_and_a2c(algo, settings, actions):
     build = partial(small, algo, {"a": partial(NOISE, actions)}, MultiTaskPPO, learning_rate=3e-3, **settings)
     ours, stock = build().learn(40), build().learn(40)
     before = weights(ours)
-    for train in (partial(update_of(ours).update_from_rollout, None), stock.model.train):
+    for train in (partial(update_of(ours).update, [0]), stock.model.train):
         np.random.seed(0)
         train()
     if "target_kl" not in settings:
@@ -74,7 +74,7 @@ def test_one_tasks_advantages_can_grow_without_drowning_the_others():
     before = weights(plain)
     for model in (plain, inflated):
         np.random.seed(0)
-        update_of(model).update_from_rollout(None)
+        update_of(model).update([0])
     assert_same_step(inflated, plain, before)
 
 
@@ -89,7 +89,7 @@ def test_batches_have_equal_shares_and_each_temperature_hears_only_its_task():
     batch = draw(model)
     assert batch.tasks.bincount().tolist() == [16] * 3 and th.equal(batch.observations["task"], th.eye(3)[batch.tasks])
     update = update_of(model)
-    update._update_temperatures(update.membership(batch.tasks), batch.tasks * 2.0)  # the target entropy is -1
+    update.update_temperatures(update.membership(batch.tasks), batch.tasks * 2.0)  # the target entropy is -1
     assert model.model.log_ent_coef.grad.tolist() == pytest.approx([1, -1, -3])
 
 

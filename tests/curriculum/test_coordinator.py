@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from sb3_camrl import Report
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.planner import Plan
 from sb3_camrl.curriculum.priors import read_priors
-from sb3_camrl.curriculum.pulls import plan_pulls
+from sb3_camrl.curriculum.pulls import make_pulls
 from sb3_camrl.curriculum.settings import PRESETS
 
 NAMES = ["a", "b", "c"]
@@ -18,6 +19,13 @@ NAMES = ["a", "b", "c"]
 
 def coordinator(n, preset="default", priors=None, **changes):
     return Coordinator(n, replace(PRESETS[preset], **{"solo_epochs": 0, "mode_switch": False} | changes), priors, 0)
+
+
+def direct(planner, losses, gram=None, last_layer_gram=None):
+    """After an epoch, or without losses at the start of learn."""
+    names = list("abcde"[: len(planner.plan.order)])
+    blank, alike = dict.fromkeys(names, 0), np.ones((len(names), len(names)), bool)
+    return planner.direct(Report(blank, blank, blank, names, [], [], alike, True, [], losses, gram, last_layer_gram))
 
 
 @pytest.mark.parametrize("feasible_set", ["box", "simplex"])
@@ -31,14 +39,15 @@ def test_any_finite_statistics_give_a_feasible_plan(preset, feasible_set, data, 
         for episode in data.draw(st.lists(episodes, max_size=12)):
             planner.evidence.add(*episode)
         weights = data.draw(arrays(float, (n, 3), elements=numbers))
-        planner.start_epoch(data.draw(arrays(float, n, elements=numbers)), weights @ weights.T, weights @ weights.T)
+        losses = data.draw(arrays(float, n, elements=numbers))
+        probes = direct(planner, losses, weights @ weights.T, weights @ weights.T).probes
         transfer, radius = planner.plan.transfer, planner.settings.radius * (1 + 1e-9)
         assert sorted(planner.plan.order) == list(range(n))
         assert (transfer >= 0).all() and (transfer <= radius).all() and not transfer.diagonal().any()
         assert feasible_set == "box" or (transfer.sum(axis=1) <= radius).all()
         if n > 1:
-            np.testing.assert_allclose(planner.probe_odds().sum(axis=0), 1)
-            assert not planner.probe_odds().diagonal().any()
+            np.testing.assert_allclose(probes.sum(axis=0), 1)
+            assert not probes.diagonal().any()
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -46,10 +55,10 @@ def test_the_switch_fires_as_often_as_its_indicator_says_and_not_in_solo_epochs(
     planner = coordinator(2, preset, mode_switch=True, solo_epochs=10, frank_wolfe_steps=1)
     modes, indicators, pulling = [], [], []
     for _ in range(400):
-        planner.start_epoch(np.ones(2), np.eye(2), np.eye(2))
+        directive = direct(planner, np.ones(2), np.eye(2), np.eye(2))
         modes.append(planner.curriculum_epoch)
         indicators.append(planner.indicator)
-        pulling.append(planner.pulls() is not None)
+        pulling.append(directive.transfer is not None)
     assert not any(modes[:9] + pulling[:9])  # the first solo epoch comes before any decision
     assert np.mean(modes[10:]) == pytest.approx(np.mean(indicators[10:]), abs=0.07)
     assert pulling == modes if preset == "paper" else all(pulling[9:])
@@ -57,8 +66,7 @@ def test_the_switch_fires_as_often_as_its_indicator_says_and_not_in_solo_epochs(
 
 def test_one_anchor_has_the_gradient_of_the_sum_over_sources():
     transfer = np.array([[0, 0.2, 0.9], [0, 0, 0.6], [0, 0.3, 0]])
-    settings = replace(PRESETS["default"], pull_strength=0.5)
-    pulls = plan_pulls(Plan(np.arange(3), transfer, np.ones(3), 0), settings)
+    pulls = make_pulls(transfer, np.full(3, 0.5), "mean")
     sources = th.randn(3, 4, dtype=th.float64)
     for t, column in enumerate([[0, 0, 0], [0.2, 0, 0.3], [0.6, 0.4, 0]]):  # the last sums to 1.5 before scaling
         w = sources[t].clone().requires_grad_()
@@ -68,8 +76,12 @@ def test_one_anchor_has_the_gradient_of_the_sum_over_sources():
 
 
 def test_the_papers_anchor_sums_over_predecessors_only():
-    plan = Plan(np.array([2, 0, 1]), 0.05 * (1 - np.eye(3)), np.array([10.0, 20, 30]), 0)
-    pulls = plan_pulls(plan, PRESETS["paper"])
+    planner = coordinator(3, "paper")
+    planner.plan = Plan(np.array([2, 0, 1]), 0.05 * (1 - np.eye(3)), np.array([10.0, 20, 30]), 0)
+    planner.curriculum_epoch = True
+    directive = direct(planner, None)
+    pulls = make_pulls(directive.transfer, directive.pull_strength, planner.settings.anchor)
+    assert directive.learning == ["c", "a", "b"]
     assert pulls.mixing.tolist() == [[0, 0.05, 0], [0, 0, 0], [0.05, 0.05, 0]]
     assert pulls.strength.tolist() == [1, 2, 3]
 
@@ -83,9 +95,9 @@ def test_priors_steer_the_plan(preset, favourite, kind):
     planner = coordinator(
         3, preset, priors, evidence_caps=False, similarity_weight=0, difficulty_weight=float(kind == "ranks")
     )
-    planner.start_epoch(np.zeros(3), np.eye(3) * 1e-6, np.eye(3))
+    directive = direct(planner, np.zeros(3), np.eye(3) * 1e-6, np.eye(3))
     assert planner.plan.transfer[0].argmax() == favourite
-    assert (planner.probe_odds() is None) == (kind == "matrix")
+    assert (directive.probes is None) == (kind == "matrix")
 
 
 def test_priors_read_the_same_from_mappings_arrays_and_files():

@@ -10,8 +10,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl import CAMRL, Independent
 from sb3_camrl.learners.algorithms import ALGORITHMS
-from sb3_camrl.training.stock import StockEngine, _ReplayNormalizer
-from tests.toys import ALGOS, SMALL, Aim, small, weights
+from tests.toys import ALGOS, SMALL, Aim, Fixed, logged, small, weights
 
 
 @pytest.mark.parametrize("cls", [Independent, CAMRL])
@@ -75,7 +74,8 @@ def test_num_timesteps_is_what_the_envs_counted_probes_included(algo):
 
     model = small(algo, {"a": make, "b": make, "c": make}, envs_per_task=2).learn(3000)
     assert model.num_timesteps == sum(env.steps_taken for env in made) == 3000
-    assert 0.035 < model._probes.probe_steps / 3000 < 0.055
+    assert model.task_steps == dict.fromkeys("abc", 1000)
+    assert 0.035 < logged(model)["curriculum/probe_steps"] / 3000 < 0.055
 
 
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
@@ -87,13 +87,13 @@ def test_probes_are_played_by_the_source_and_kept_from_the_targets_statistics(en
     seen = set()
 
     def watch(local, _):
-        seen.update(zip(model._probes.tasks, model._probes.players, local["actions"], strict=True))
+        seen.update(zip(local["tasks"], local["probing"], local["actions"], strict=True))
         return True
 
     model.learn(1600, watch)
-    assert seen == {(0, 0, 0), (0, 1, 2), (1, 0, 0), (1, 1, 2)}
-    assert model._coordinator.evidence.own_return[1] == 0 < model._coordinator.evidence.leads()[0, 1]
-    assert {episode.total_reward for episode in model._episodes._recent[1]} == {0}
+    assert seen == {(0, False, 0), (0, True, 2), (1, True, 0), (1, False, 2)}
+    assert model.director.evidence.own_return[1] == 0 < model.director.evidence.leads()[0, 1]
+    assert logged(model)["return/b"] == 0
 
 
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
@@ -103,33 +103,27 @@ def test_on_policy_learners_do_not_learn_from_probes(algo, engine):
         model = small(algo, engine=engine, envs_per_task=2, probe_share=0.3, use_planner=True, pull_strength=0)
 
         def spoil(local, _):
-            local["rewards"][model._probes.players != model._probes.tasks] += poison
+            local["rewards"][local["probing"]] += poison
             return True
 
         return model.learn(1200, spoil)
 
     clean, poisoned = run(0), run(1000)
-    assert clean._probes.probe_steps > 100
+    assert logged(clean)["curriculum/probe_steps"] > 100
     assert th.equal(weights(clean), weights(poisoned))
 
 
 @pytest.mark.parametrize("schedule", ["sequential", "lockstep"])
-def test_anchors_are_fresh_only_in_the_sequential_schedule(schedule, monkeypatch):
-    from sb3_camrl.curriculum.pulls import Pulls
-    from sb3_camrl.training import stock
-
-    model = small("SAC", schedule=schedule, engine="sb3", pull_critic=False).learn(150)
-    anchors, penalty = [], stock.pull_penalty
-    monkeypatch.setattr(stock, "pull_penalty", lambda *args: anchors.append(args[1]) or penalty(*args))
-
-    def teacher():
-        return th.nn.utils.parameters_to_vector(model.models["c"].actor.parameters())
-
-    engine, before = StockEngine(model._learners, model._pull_mode), teacher()
-    engine.set_pulls(Pulls(np.array([2, 0, 1]), np.array([[0, 0, 0], [0, 0, 0], [1.0, 0, 0]]), np.array([1.0, 0, 0])))
-    engine.update_from_replay(2)
-    assert not th.equal(before, teacher())
-    th.testing.assert_close(anchors, [teacher() if schedule == "sequential" else before], rtol=0, atol=0)
+def test_anchors_are_fresh_only_in_the_sequential_schedule(schedule):
+    """With a pull that dwarfs the loss, one SGD step lands on the anchor. So c moves to b, and a to where c is."""
+    director = Fixed(learning=["c", "a"], transfer={("b", "c"): 1, ("c", "a"): 1})
+    settings = {"learning_rate": 1e-7, "pull_strength": 0.5e7, "shared_init": False, "learning_starts": 0}
+    policy_kwargs = {"net_arch": [8], "optimizer_class": th.optim.SGD}
+    model = small("SAC", schedule=schedule, engine="sb3", director=director, policy_kwargs=policy_kwargs, **settings)
+    before = {name: each.actor.mu.weight.clone() for name, each in model.models.items()}
+    model.learn(10)
+    th.testing.assert_close(model.models["c"].actor.mu.weight, before["b"])
+    th.testing.assert_close(model.models["a"].actor.mu.weight, before["b" if schedule == "sequential" else "c"])
 
 
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
@@ -159,8 +153,10 @@ def test_learners_get_signs_and_lost_lives_while_the_log_keeps_true_scores(algo)
             1
         ].item() == pytest.approx(1)
     else:
-        normalizer = _ReplayNormalizer(model._learners, 0)
-        batch = model.replay_buffer["a"].gather(np.array([0, 2]), normalizer, n_steps=3, gamma=0.5)
+        inner, batches, sample = model.models["a"], [], model.replay_buffer["a"].sample
+        inner.replay_buffer.sample = lambda _, env, *__: batches.append(env) or sample(16, env)
+        model.learn(5, reset_num_timesteps=False)
+        batch = inner.replay_buffer.gather(np.array([0, 2]), batches[0], n_steps=3, gamma=0.5)
         assert (batch.rewards.tolist(), batch.discounts.tolist()) == ([1.5, 1.75], [0, 0.125])
 
 
@@ -168,10 +164,3 @@ def test_schedules_span_the_whole_run_and_never_go_negative():
     progress = []
     small("PPO", learning_rate=lambda left: progress.append(left) or 1e-3 * left, engine="sb3").learn(250)
     assert sorted(set(progress), reverse=True) == pytest.approx([1, 0.76, 0.52, 0.28, 0.04, 0])
-
-
-def test_models_that_cannot_step_together_are_refused():
-    model = small("SAC")
-    model.models["b"].gradient_steps = 5
-    with pytest.raises(ValueError, match="gradient_steps must be the same"):
-        model.learn(30)

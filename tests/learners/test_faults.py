@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFault, TaskSet
-from tests.toys import ALGOS, Aim, small, weights
+from tests.toys import ALGOS, Aim, group_of, small, stored, weights
 
 FAULTS = [
     "reward",
@@ -68,8 +68,12 @@ def build(algo, fault, **settings):
 
 
 def assert_sound(model):
-    mean, std = model._normalizer.mean_and_std()
-    assert weights(model).isfinite().all() and np.isfinite(model._learners.reward_scaler.scales).all()
+    state = stored(model)["group"]
+    mean, std = state["normalizer"]["obs"]["mean"], np.sqrt(state["normalizer"]["obs"]["var"])
+    assert (
+        weights(model).isfinite().all()
+        and np.isfinite([each["reward_scaler"]["var"] for each in state["learners"]]).all()
+    )
     assert np.abs(mean).max() < 0.2 and 0.5 < std.min() <= std.max() <= 1  # of noise on [-1, 1], or as at the start
     model.save("after")
     assert th.equal(weights(type(model).load("after", device="cpu")), weights(model))
@@ -91,13 +95,15 @@ def test_a_task_can_be_set_aside_while_the_others_go_on(algo, settings, fault):
     model, poison = build(algo, fault, on_fault="set_aside", **settings)
     with pytest.warns(UserWarning, match="(?s)Task 'bad'.*set aside"):
         model.learn(360, poison)
-    before = weights(model)
+    before, own_state, steps = weights(model), stored(model)["group"]["learners"][1], model.task_steps["bad"]
     model.learn(360, reset_num_timesteps=False)
+    np.testing.assert_equal(stored(model)["group"]["learners"][1], own_state)  # its clock, and its reward scale
+    assert model.task_steps["bad"] == steps <= 100 and model.num_timesteps >= 720
     assert list(model.set_aside) == ["bad"]
     assert (weights(model) != before).any(dim=1).tolist() == [True, False, True]
     assert model.get_env().envs[1].unwrapped.current_env().steps_taken <= 100
     assert len(model.get_env().envs[1].rewards) <= 5  # Monitor has not been fed blanks
-    assert not model._coordinator.pulls().mixing[1].any() and not model._probes.odds[1].any()
+    assert not group_of(model).anchors.pulls.mixing[1].any() and not group_of(model).probes.odds[1].any()
     assert_sound(model)
 
 

@@ -13,12 +13,13 @@ from torch import nn
 
 from sb3_camrl import CAMRL, loss_hook
 from sb3_camrl.curriculum.pulls import Pulls
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.sac import StackedSac
 from sb3_camrl.training.stock import StockEngine
-from tests.toys import ALGOS, Noise, small, weights
+from tests.toys import ALGOS, Noise, group_of, small, weights
 
-PULLS = Pulls(np.arange(3), np.array([[0, 0.3, 0], [1, 0, 0], [0, 0.7, 0]]), np.array([0.5, 2.0, 0.0]))
+PULLS = Pulls(np.array([[0, 0.3, 0], [1, 0, 0], [0, 0.7, 0]]), np.array([0.5, 2.0, 0.0]))
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU"))]
 with_and_without_pulls = pytest.mark.parametrize("pulls", [None, PULLS], ids=["alone", "pulled"])
 on_every_device = pytest.mark.parametrize("device", DEVICES)
@@ -29,6 +30,21 @@ def trained(algo, actions=None, **settings):
     tasks = dict.fromkeys("abc", partial(Noise, spaces.Box(-3, 5, (5,)), actions))
     common = {"engine": "sb3", "envs_per_task": 2, "shared_init": False, "learning_rate": 3e-3, "normalize_obs": True}
     return small(algo, tasks, **common | settings).learn(240)
+
+
+def engine_of(model, engine_class, pulls=None):
+    context = group_of(model).context
+    context.metrics, context.anchors.held = {}, {}
+    context.anchors.set_pulls(pulls, [0, 1, 2], [0, 1, 2])
+    engine = engine_class(context, [0, 1, 2])
+    engine.set_pulls()
+    return engine
+
+
+def update(engine):
+    engine.renew_anchors([0, 1, 2])
+    engine.update([0, 1, 2])
+    engine.close()
 
 
 def assert_same_training_state(ours, stock, before):
@@ -49,6 +65,7 @@ def assert_same_training_state(ours, stock, before):
     [
         {},
         {"n_steps": 3, "reward_scale": "auto", "buffer_size": 50, "pull_critic": True},
+        {"task_kwargs": {"b": {"learning_rate": 0.01, "reward_scale": 0.1}}, "fresh_anchors": False},
         {"ent_coef": 0.2, "target_update_interval": 2, "reward_scale": 3.0},
         {"policy_kwargs": {"net_arch": {"pi": [], "qf": [16, 6, 4]}, "n_critics": 3, "activation_fn": nn.Tanh}},
         {"policy_kwargs": {"net_arch": [8], "n_critics": 1, "optimizer_class": th.optim.AdamW}, "target_entropy": 1},
@@ -66,21 +83,18 @@ def test_sac_update_matches_stock(settings, pulls, device, monkeypatch):
     draws = iter(noise.permute(2, 0, 1, 3, 4).flatten(0, 2))
     monkeypatch.setattr(np.random, "randint", lambda *_, **__: next(indices))
     monkeypatch.setattr(th.distributions.normal, "_standard_normal", lambda *_, **__: next(draws))
-    reference = StockEngine(stock._learners, stock._pull_mode)
-    reference.set_pulls(pulls)
-    reference.update_from_replay(n_steps)
+    stock.gradient_steps = ours.gradient_steps = n_steps
+    update(reference := engine_of(stock, StockEngine, pulls))
 
-    engine = StackedSac(ours._learners, ours._pull_mode)
+    engine = engine_of(ours, StackedSac, pulls)
     batches, draws = zip(steps, envs, strict=True), iter(noise.mT)
     monkeypatch.setattr(engine.replay, "sample", lambda _: engine.replay.gather(*next(batches)))
     monkeypatch.setattr(th, "randn", lambda *_, **__: next(draws))
-    engine.set_pulls(pulls)
-    engine.update_from_replay(n_steps)
-    engine.close()
+    update(engine)
 
     assert_same_training_state(ours, stock, before)
-    for name, values in engine.metrics.items():
-        np.testing.assert_allclose(values, reference.metrics[name], rtol=1e-3, atol=1e-5, err_msg=name)
+    for name, values in engine.context.metrics.items():
+        np.testing.assert_allclose(values, reference.context.metrics[name], rtol=1e-3, atol=1e-5, err_msg=name)
 
 
 @on_every_device
@@ -98,6 +112,7 @@ def test_sac_update_matches_stock(settings, pulls, device, monkeypatch):
         ),
         ("PPO", None, {"clip_range": 0.02, "clip_range_vf": 0.01, "ent_coef": 0.1, "pull_critic": False}),
         ("PPO", spaces.Discrete(4), {"ent_coef": 0.1, "max_grad_norm": 0.1, "batch_size": 13}),
+        ("PPO", None, {"task_kwargs": {"b": {"learning_rate": 0.01, "clip_range": 0.01}}}),
         ("PPO", None, {"target_kl": 0.002, "n_epochs": 5, "normalize_advantage": False}),
         ("PPO", None, {"policy_kwargs": {"net_arch": {"pi": [16], "vf": [4, 4]}, "activation_fn": nn.ReLU}}),
     ],
@@ -109,17 +124,18 @@ def test_on_policy_update_matches_stock(algo, actions, settings, probed, pulls, 
     results = []
     for engine_class in (StockEngine, StackedActorCritic):
         model = trained(algo, actions, device=device, **settings)
-        before, engine = weights(model), engine_class(model._learners, model._pull_mode)
+        before = weights(model)
         # Collect with the stock engine both times, and update with the one under test.
-        collecting = StockEngine(model._learners, model._pull_mode)
-        collecting.update_from_rollout = lambda own_rows: None
-        model._collector.play_round(collecting, model._init_callback(None))
+        with monkeypatch.context() as collecting:
+            collecting.setattr(StockEngine, "update", lambda *_: None)
+            model.learn(1, reset_num_timesteps=False)
         own_rows = np.ones((3, 2 * model.models["a"].n_steps), bool)
         if probed:
             own_rows[1, 3:-4], own_rows[2] = False, False
-        engine.set_pulls(pulls)
-        engine.update_from_rollout(own_rows)
-        engine.close()
+        by_name = dict(zip("abc", own_rows, strict=True))
+        with monkeypatch.context() as probing:
+            probing.setattr(OnPolicyLearner, "own_rows", property(lambda learner, rows=by_name: rows[learner.name]))
+            update(engine_of(model, engine_class, pulls))
         results.append(model)
     assert_same_training_state(results[1], results[0], before)
     assert th.equal(weights(results[1])[2], before[2]) == probed
@@ -132,22 +148,22 @@ def test_acting_draws_from_each_players_own_distribution(algo, actions):
     model = trained(algo, actions, learning_rate=0.03)
     players = np.tile([2, 0, 0, 1], 5000)
     observations = np.tile(np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32), (5000, 1))
-    stock = StockEngine(model._learners, model._pull_mode).act(observations, players)
+    stock = engine_of(model, StockEngine).act(observations, players)
     engine_class = StackedSac if algo == "SAC" else StackedActorCritic
-    ours = engine_class(model._learners, model._pull_mode).act(observations, players)
+    ours = engine_of(model, engine_class).act(observations, players)
     for statistic in (np.mean, np.std):
         expected, actual = (statistic(each.actions.reshape(5000, -1), axis=0) for each in (stock, ours))
         np.testing.assert_allclose(actual, expected, atol=0.06)
     if algo == "PPO":
         for row, player in enumerate(players[:4]):
             inputs = th.tensor(observations[[row]]), th.tensor(ours.actions[[row]])
-            value, log_prob, _ = model._learners.models[player].policy.evaluate_actions(*inputs)
+            value, log_prob, _ = model.models["abc"[player]].policy.evaluate_actions(*inputs)
             th.testing.assert_close((ours.values[row], ours.log_probs[row]), (value[0, 0], log_prob[0]))
 
 
 def test_sampling_reaches_every_stored_transition_and_no_other():
     model = trained("SAC", normalize_obs=False)
-    sampled = StackedSac(model._learners, model._pull_mode).replay.sample(2000).rewards
+    sampled = engine_of(model, StackedSac).replay.sample(2000).rewards
     for rewards, buffer in zip(sampled, model.replay_buffer.values(), strict=True):
         assert set(rewards.flatten().tolist()) == set(buffer.rewards[: buffer.pos].flatten().tolist())
 
@@ -212,8 +228,7 @@ def test_changes_made_to_one_model_are_not_ignored():
     assert model.learn(30).engine == "stacked"
     with loss_hook(model.models["b"], lambda: calls.append(1) or model.models["b"].policy.log_std.sum()):
         assert model.learn(30).engine == "sb3" and calls
-    model.models["c"].vf_coef = 0.1
-    assert model.learn(30).engine == "sb3"
+    assert model.learn(30).engine == "stacked"
 
 
 def test_changes_made_by_a_callback_are_not_ignored():
@@ -225,7 +240,7 @@ def test_changes_made_by_a_callback_are_not_ignored():
         if model.num_timesteps == 90:
             model.set_parameters(start)
         if model.num_timesteps == 150:
-            model.models["c"].vf_coef = 0.1
+            model.models["c"].policy.log_std.requires_grad_(False)
         return True
 
     model.learn(300, meddle)

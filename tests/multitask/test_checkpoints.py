@@ -15,10 +15,10 @@ from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet
-from sb3_camrl.algorithm import base as algorithm
+from sb3_camrl.algorithm import hyperparams, settings
 from sb3_camrl.cli import zoo
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
-from tests.toys import BASELINES, ROOT, SMALL, Aim, aims, small, weights
+from tests.toys import BASELINES, ROOT, SMALL, Aim, aims, group_of, small, stored, weights
 
 
 class Crash(Exception):
@@ -44,9 +44,8 @@ def learn(model, steps, *others, **resume):
 
 def assert_same_run(resumed, straight):
     assert th.equal(weights(resumed), weights(straight))
-    np.testing.assert_equal(resumed._state(), straight._state())
-    np.testing.assert_equal(resumed._probes.state(), straight._probes.state())
-    assert resumed._episodes.state() == straight._episodes.state()
+    np.testing.assert_equal(stored(resumed), stored(straight))
+    np.testing.assert_equal(group_of(resumed).probes.state(), group_of(straight).probes.state())
 
 
 NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
@@ -164,7 +163,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with_but_no_choice_that_was_drop
     with monkeypatch.context() as old_release:
         old_release.setitem(PRESETS, "default", TransferSettings(probe_share=0.3, fresh_anchors=False))
         old_defaults = {"envs_per_task": 2, "batch_size": 8, "epoch_steps": 40, "max_episode_steps": 7}
-        old_release.setattr(algorithm, "suite_defaults", lambda *_: old_defaults)
+        old_release.setattr(settings, "suite_defaults", lambda *_: old_defaults)
         learn(build(), 480)
         straight = build().learn(960)
     with pytest.warns(UserWarning, match="begun under other defaults.*'probe_share': 0.3"):
@@ -214,7 +213,8 @@ def test_a_zoo_run_outlives_a_change_of_the_packaged_yaml(monkeypatch):
     arguments = ["--env", "PendulumFamily-v0", "--seed", "1", "--eval-freq", "-1", "--checkpoint-freq", "300"]
     Path("old.yml").write_text("PendulumFamily-v0: {policy: MlpPolicy, n_timesteps: 1, n_envs: 12, batch_size: 8}")
     with monkeypatch.context() as old_release:
-        old_release.setattr(zoo, "hyperparams_file", lambda _: Path("old.yml"))
+        for module in (zoo, hyperparams):
+            old_release.setattr(module, "hyperparams_file", lambda _: Path("old.yml"))
         zoo.train([*arguments, "-n", "60"])
     with pytest.warns(UserWarning, match="other defaults"):
         zoo.train([*arguments, "-n", "120"])

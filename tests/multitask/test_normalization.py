@@ -13,21 +13,21 @@ def test_observations_are_standardised_with_a_floor_on_the_std():
     normalizer = ObservationNormalizer(spaces.Box(-np.inf, np.inf, (2,)), enabled=True)
     for batch in np.split(data, 400):
         normalizer.update(batch)
-    assert normalizer(np.array([data[:, 0].mean() + data[:, 0].std(), 1.1])) == pytest.approx([1, 5], abs=1e-3)
+    assert normalizer.current(np.array([data[:, 0].mean() + data[:, 0].std(), 1.1])) == pytest.approx([1, 5], abs=1e-3)
 
 
 def test_automatic_reward_scale_is_vec_normalizes_for_each_task():
-    oracle, scaler = VecNormalize(make_vec_env(Aim, 2, seed=0), gamma=0.9), RewardScaler(2, "auto", 0.9)
+    oracle, scaler = VecNormalize(make_vec_env(Aim, 2, seed=0), gamma=0.9), RewardScaler(2, "auto")
     oracle.reset()
     for _ in range(200):
         _, _, dones, _ = oracle.step(np.zeros((2, 1), np.float32))
-        scaler.update(np.outer(oracle.get_original_reward(), [1, 1000]).ravel(), dones.repeat(2))
+        scaler.update(np.outer(oracle.get_original_reward(), [1, 1000]).ravel(), dones.repeat(2), np.ones(4, bool), 0.9)
     expected = 1 / np.sqrt(oracle.ret_rms.var)
-    assert scaler.scales == pytest.approx([expected, expected / 1000], rel=1e-4)
+    assert scaler.factors == pytest.approx([expected, expected / 1000], rel=1e-4)
 
 
 def test_the_first_sparse_reward_is_clipped():
-    scaler = RewardScaler(1, "auto", 0.99)
+    scaler = RewardScaler(1, "auto")
     for _ in range(200):
-        scaler.update(np.zeros(1), np.zeros(1, bool))
+        scaler.update(np.zeros(1), np.zeros(1, bool), np.ones(1, bool), 0.99)
     assert scaler(np.ones(1), 0) == 10

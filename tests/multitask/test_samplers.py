@@ -14,7 +14,7 @@ from sb3_camrl import CAMRL, MultiTaskPPO, MultiTaskSAC, SampleTasks, TaskFamily
 from sb3_camrl.multitask.samplers import MasteringRateSampler, StagedSampler, ValueSampler
 from tests.learners.test_faults import Faulty
 from tests.multitask.test_checkpoints import assert_same_run, learn
-from tests.toys import Aim, small
+from tests.toys import Aim, logged, small, stored
 
 NAMES = ["a", "b", "c"]
 
@@ -111,7 +111,7 @@ def test_by_value_finds_the_hardest_task_with_the_models_own_critic(cls, algo):
     model, counts = small(algo, LADDER, cls, **settings).learn(600), Counter()
     model.learn(300, count_pay(counts), reset_num_timesteps=False)
     assert counts[0.0] > 250
-    assert {episode.total_reward for episode in model._episodes.state() if episode.task == 1} == {0}
+    assert logged(model)["return/stuck"] == 0
 
 
 def test_a_sampler_leaves_no_odds_in_the_users_env():
@@ -140,7 +140,7 @@ def test_a_family_is_one_task_of_camrl_with_a_curriculum_that_is_saved(capsys):
     assert_same_run(learn(build(), 800), straight)
     assert "restart" not in capsys.readouterr().out
     loaded = CAMRL.load("run/checkpoint_800").learn(40)
-    assert loaded._curricula.samplings[1].sampler.n_unlocked == 2
+    assert dict(stored(loaded)["group"]["samplers"])[1]["sampler"]["n_unlocked"] == 2
 
 
 def test_the_callback_refuses_our_models_and_plain_envs():

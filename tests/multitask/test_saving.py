@@ -14,7 +14,7 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
-from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, small, weights
+from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, small, stored, weights
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_everything_comes_back_and_trains_on(algo, cls):
     loaded = cls.load("lam0.5", device="cpu")
     assert os.listdir() == ["lam0.5.zip"]
     assert th.equal(weights(loaded), weights(model))
-    np.testing.assert_equal(loaded._state(), model._state())
+    np.testing.assert_equal(stored(loaded), stored(model))
     assert loaded.evaluate(2) == model.evaluate(2)
     assert loaded.learn(120, reset_num_timesteps=False).num_timesteps == 720
 
@@ -38,7 +38,7 @@ def test_load_changes_settings_and_takes_streams_and_any_number_of_envs():
     env = make_vec_env(TaskSet(aims()).make_env, 2)
     loaded = CAMRL.load(stream, env, custom_objects={"target_entropy": 7}, gamma=0.5, ent_coef=0.1, radius=0.2)
     assert (loaded.models["a"].target_entropy, loaded.models["a"].gamma) == (7, 0.5)
-    assert (loaded._coordinator.settings.radius, loaded._coordinator.settings.anchor) == (0.2, "sum")
+    assert (loaded.settings["radius"], loaded.settings["anchor"]) == (0.2, "sum")
     assert loaded.replay_buffer is None and loaded.predict(env.reset())[0].shape == (2, 1)
     with pytest.raises(ValueError, match="multiple of 3"):
         loaded.learn(10)
@@ -139,6 +139,6 @@ def test_a_checkpoint_of_format_1_opens_whole_and_resumes(capsys):
     for task, observation in expected["observations"].items():
         action, _ = model.predict(np.array(observation), task=task, deterministic=True)
         np.testing.assert_allclose(action, expected["actions"][task], atol=1e-5)
-    assert not model._pull_mode.fresh  # as it was trained
+    assert not model.settings["fresh_anchors"]  # as it was trained
     model.learn(300, ResumeCallback("run"))
     assert "Resumed from" in capsys.readouterr().out and model.replay_buffer["Pendulum-v1"].pos == 150

@@ -130,6 +130,6 @@ def test_wrappers_that_new_envs_would_lack_are_announced():
 def test_evaluating_a_task_without_an_end(monkeypatch):
     endless = partial(Aim, actions=spaces.Discrete(1), sign=0, length=None)  # a reward of 1 at every step
     assert small("A2C", {"a": endless}, max_episode_steps=7).evaluate(1).mean_return == {"a": 7}
-    monkeypatch.setattr("sb3_camrl.multitask.evaluation.ENDLESS_STEPS", 50)
+    monkeypatch.setattr("sb3_camrl.multitask.player.ENDLESS_STEPS", 50)
     with pytest.raises(RuntimeError, match=r"task 'a' has not ended.*max_episode_steps"):
         small("A2C", {"a": endless}).evaluate(1)

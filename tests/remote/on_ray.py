@@ -52,8 +52,9 @@ def homes(name):
 
 
 def local():
-    ray._private.ray_constants.ENABLE_RAY_CLUSTER = True  # as after a user's own "import ray" on Linux
-    ray._private.services.node_ip_address_from_perspective = lambda *_: pytest.fail("Ray sought an outward address.")
+    internals = ray._private  # noqa: SLF001
+    internals.ray_constants.ENABLE_RAY_CLUSTER = True  # as after a user's own "import ray" on Linux
+    internals.services.node_ip_address_from_perspective = lambda *_: pytest.fail("Ray sought an outward address.")
     gym.register("Mine-v0", Reporting, kwargs={"name": "a"})  # in this process only
     model = CAMRL(["Mine-v0", "Pendulum-v1"], n_workers=1, **SETTINGS)
     with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):

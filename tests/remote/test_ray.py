@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,5 +13,6 @@ from tests.remote import loopback
 @pytest.mark.parametrize("scenario", ["local", "cluster"])
 def test_on_real_ray(scenario):
     command = [sys.executable, loopback.__file__, Path(__file__).with_name("on_ray.py"), scenario]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # the paths of Ray's sockets must fit in 107 bytes
+        done = subprocess.run(command, capture_output=True, text=True, timeout=400, env=os.environ | {"TMPDIR": short})
     assert done.returncode == 0, done.stdout + done.stderr

@@ -17,6 +17,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.callbacks import (
     BaseCallback,
     CheckpointCallback,
+    ConvertCallback,
     EvalCallback,
     StopTrainingOnMaxEpisodes,
 )
@@ -25,12 +26,12 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFamily, TaskFault, TaskSet, loss_hook
 from sb3_camrl.cli.main import COMMANDS
-from sb3_camrl.curriculum.pulls import Pulls
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.vec_env import pooled_tasks
 from sb3_camrl.training.ray import crew
 from sb3_camrl.training.ray.actors import Mailbox, WorkerDied
-from tests.toys import Aim, Noise, aims, small, weights
+from tests.control.test_freeze import actions, drifting
+from tests.toys import Aim, Fixed, Noise, aims, logged, small, stored, weights
 
 
 class LocalActor:
@@ -74,17 +75,16 @@ def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
     model = small(algo, n_workers=2, envs_per_task=2, probe_share=0.3, reward_scale="auto", normalize_obs=True)
     before = weights(model)
     model.learn(600)
-    workers = [actor.mailbox._worker for actor in actors]
-    assert [worker.task_names for worker in workers] == [["a", "c"], ["b"]]
+    workers = [actor.mailbox.worker.group for actor in actors]
+    assert [worker.here for worker in workers] == [[0, 2], [1]]
+    trained, state = [worker.learners[task] for worker in workers for task in worker.here], stored(model)["group"]
     assert all(actor.closed for actor in actors)
-    assert th.equal(weights(model)[[0, 2, 1]], th.cat([weights(worker) for worker in workers]))
+    assert th.equal(weights(model)[[0, 2, 1]], th.stack([weights(each.model) for each in trained]))
     assert (weights(model) != before).any(dim=1).all()
     assert model.num_timesteps == 600
-    assert 0 < model._probes.probe_steps < 0.4 * 600
-    assert model._normalizer.moments["obs"].count == pytest.approx(600, abs=0.01)
-    assert model._learners.reward_scaler.scales[[0, 2, 1]].tolist() == [
-        scale for worker in workers for scale in worker._learners.reward_scaler.scales
-    ]
+    assert 0 < state["probe_steps"] < 0.4 * 600
+    assert state["normalizer"]["obs"]["count"] == pytest.approx(600, abs=0.01)
+    np.testing.assert_equal([state["learners"][task] for task in (0, 2, 1)], [each.state() for each in trained])
     if model.replay_buffer:
         assert [buffer.size() for buffer in model.replay_buffer.values()] == [100] * 3
     model.save("run.zip")
@@ -102,7 +102,7 @@ def test_tasks_learn_and_export():
 @pytest.mark.parametrize("engine", ["stacked", "sb3"])
 @pytest.mark.parametrize("pull_critic", [True, False])
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])
-def test_anchors_mix_teachers_from_all_groups(algo, pull_critic, engine, monkeypatch):
+def test_anchors_mix_teachers_from_all_groups(algo, pull_critic, engine):
     """With a pull that dwarfs the loss, one SGD step lands on the anchor."""
     mixing, rate = np.array([[0, 0.25, 0.5], [0.4, 0, 0.5], [0.6, 0.75, 0]]), 1e-7
     settings = {"PPO": {"batch_size": 20, "n_epochs": 1, "max_grad_norm": 1e12}, "SAC": {"learning_starts": 15}}[algo]
@@ -113,11 +113,12 @@ def test_anchors_mix_teachers_from_all_groups(algo, pull_critic, engine, monkeyp
         engine=engine,
         shared_init=False,
         pull_critic=pull_critic,
+        director=Fixed(transfer=mixing),
+        pull_strength=0.5 / rate,
         learning_rate=rate,
         policy_kwargs=policy_kwargs,
         **settings,
     )
-    monkeypatch.setattr(model._coordinator, "pulls", lambda: Pulls(np.arange(3), mixing, np.full(3, 0.5 / rate)))
 
     def layers():
         policies = [each.policy for each in model.models.values()]
@@ -139,7 +140,13 @@ def test_a_probe_is_played_by_its_source_from_another_worker(algo):
 
     tasks = dict.fromkeys("abc", Paid)
     model = small(
-        algo, tasks, n_workers=2, learning_rate=0.0, probe_share=0.4, **{"SAC": {"learning_starts": 0}}.get(algo, {})
+        algo,
+        tasks,
+        n_workers=2,
+        director=Fixed(probes=1 - np.eye(3)),
+        learning_rate=0.0,
+        probe_share=0.4,
+        **{"SAC": {"learning_starts": 0}}.get(algo, {}),
     )
     levels = [-0.6, 0.1, 0.7]
     for level, each in zip(levels, model.models.values(), strict=True):
@@ -147,9 +154,7 @@ def test_a_probe_is_played_by_its_source_from_another_worker(algo):
         head.weight.data.zero_()
         head.bias.data.fill_(np.arctanh(level) if algo == "SAC" else level)
         (each.actor.log_std.bias if algo == "SAC" else each.policy.log_std).data.fill_(-15)
-    episodes, note = [], model._on_episode
-    model._on_episode = lambda episode: (episodes.append(episode), note(episode))
-    model.learn(1800)
+    episodes = model.learn(1800).director.episodes()
     assert len({(each.task, each.player) for each in episodes}) == 9
     assert [each.total_reward / 5 for each in episodes] == pytest.approx([levels[e.player] for e in episodes], abs=1e-3)
 
@@ -183,7 +188,14 @@ def test_callbacks_fire_at_the_same_steps_as_in_one_process():
         model.learn(200, [Watch(), evaluation, CheckpointCallback(12, folder, save_replay_buffer=True)])
         rates = [each.actor.optimizer.param_groups[0]["lr"] for each in model.models.values()]
         files = sorted(path.name for path in folder.iterdir())
-        return seen, evaluation.evaluations_timesteps, files, model._epochs, model._episode_num, rates
+        return (
+            seen,
+            evaluation.evaluations_timesteps,
+            files,
+            logged(model)["time/epochs"],
+            logged(model)["time/episodes"],
+            rates,
+        )
 
     assert run(2) == run(0)
 
@@ -206,8 +218,10 @@ def test_a_checkpoint_resumes_under_any_number_of_workers(first, then):
 
     with pytest.raises(KeyboardInterrupt):
         small(n_workers=first).learn(480, [ResumeCallback("run", 120), At(300, interrupt)])
-    model = small(n_workers=then).learn(480, ResumeCallback("run", 120))
-    assert (model._num_timesteps_at_start, model.num_timesteps) == (240, 480)
+    told = []
+    model = small(n_workers=then)
+    model.learn(480, [ResumeCallback("run", 120), ConvertCallback(lambda *_: told.append(model.num_timesteps) or True)])
+    assert (told[0], model.num_timesteps) == (243, 480)
     assert [buffer.size() for buffer in model.replay_buffer.values()] == [160] * 3
     assert {int(each.actor.optimizer.state[each.actor.mu.bias]["step"]) for each in model.models.values()} == {28}
 
@@ -224,7 +238,7 @@ def test_a_dead_worker_is_replaced_with_its_latest_weights_and_checkpointed_buff
     with pytest.warns(UserWarning, match=r"tasks \['b'\] died, and is replaced"):
         model.learn(480, [At(300, kill), *[ResumeCallback("run", 180)] * checkpoints])
     ((_, (assignment,)), *_) = actors[2].messages
-    assert th.equal(assignment.checkpoint.parameters["b"]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
+    assert th.equal(assignment.belongings.parameters[1]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
     assert [buffer.size() for buffer in model.replay_buffer.values()] == [160, rows, 160]
     assert [each._n_updates for each in model.models.values()] == [28, updates, 28]
 
@@ -264,7 +278,7 @@ def test_a_diverging_task_leaves_the_pooled_statistics_sound():
     model = small(tasks=aims() | {"c": Diverges}, n_workers=2, on_fault="set_aside", normalize_obs=True)
     with pytest.warns(UserWarning, match="set aside"):
         model.learn(480)
-    assert model._normalizer.mean_and_std()[1] == pytest.approx([3**-0.5] * 2, abs=0.1)
+    assert stored(model)["group"]["normalizer"]["obs"]["var"] ** 0.5 == pytest.approx([3**-0.5] * 2, abs=0.1)
 
 
 def test_a_seed_repeats_a_run_and_a_second_call_does_not():
@@ -293,7 +307,7 @@ def test_a_worker_keeps_the_spaces_of_the_whole_set_and_a_familys_sampler():
     family = TaskFamily({"easy": partial(Aim, size=2), "hard": partial(Aim, -1, size=2)})
     tasks = {"plain": Aim, "wide": partial(Aim, size=4), "family": family}
     model = small(tasks=tasks, cls=Independent, n_workers=2).learn(300)
-    ((task, state),) = model._state()["samplers"]
+    ((task, state),) = stored(model)["group"]["samplers"]
     assert task == 2
     assert state["sampler"] != family.new_sampler().state()
     assert model.learn(200, reset_num_timesteps=False).replay_buffer["family"].observations.shape[-1] == 4
@@ -303,13 +317,13 @@ def test_each_worker_pools_its_own_tasks(actors):
     pytest.importorskip("envpool")
     model = CAMRL("MiniGridDecoy", simulator="envpool", n_workers=2, envs_per_task=2, n_steps=8, batch_size=16, seed=0)
     assert model.learn(128).num_timesteps == 128
-    pooled = [pooled_tasks(actor.mailbox._worker.env).names for actor in actors]
+    pooled = [pooled_tasks(actor.mailbox.worker.group.slots.env).names for actor in actors]
     assert pooled == [model.task_names[::2], model.task_names[1::2]]
 
 
 def test_images():
     tasks = dict.fromkeys("ab", partial(Noise, spaces.Box(0, 255, (36, 36, 3), np.uint8)))
-    assert small("A2C", tasks, n_workers=2, probe_share=0.5).learn(200)._probes.probe_steps > 0
+    assert logged(small("A2C", tasks, n_workers=2, probe_share=0.5).learn(200))["curriculum/probe_steps"] > 0
 
 
 def test_the_zoo_gets_its_monitor_file():
@@ -339,3 +353,24 @@ def test_what_workers_cannot_do_is_refused():
     model = small(n_workers=2)
     with loss_hook(model.models["b"], lambda: th.zeros(())), pytest.raises(ValueError, match=r"loss_hook.*\['b'\]"):
         model.learn(100)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_clocks_freezing_imports_and_edits_hold_in_workers(algo):
+    own = {"c": {"train_freq": 2} if algo == "SAC" else {"n_steps": 10}}
+    model = small(algo, aims() | {"b": drifting}, n_workers=2, normalize_obs=True, task_kwargs=own, director=Fixed())
+    model.learn(120).export("c", "c.zip")
+    model.import_model("c", "c.zip")
+    model.learn(60, At(180, lambda model: model.freeze("a")), reset_num_timesteps=False)
+    acted, before = actions(model), weights(model)
+    model.director.fields = {"learning": ["a", "b"], "transfer": {("a", "b"): 1, ("c", "b"): 1}}
+    model.learn(80, At(200, lambda model: setattr(model, "learning_rate", 0.0)), reset_num_timesteps=False)
+    assert model.task_steps == {"a": 60, "b": 140, "c": 60} and np.array_equal(actions(model), acted)
+    assert (weights(model) != before).any(dim=1).tolist() == [False, True, False]
+    policy = model.models["b"].policy
+    assert getattr(policy, "actor", policy).optimizer.param_groups[0]["lr"] == 0
+    model.director.fields = {}
+    model.unfreeze("a")
+    model.learn(60, reset_num_timesteps=False)
+    assert model.task_steps == {"a": 80, "b": 160, "c": 80}
+    np.testing.assert_allclose(actions(model), acted, atol=0.1)

@@ -59,7 +59,7 @@ def test_a_task_is_the_official_env_step_for_step_and_obeys_its_seed():
 @pytest.mark.parametrize("rewards", ["v1", "v2"])
 def test_a_subset_has_the_chosen_rewards_also_after_loading(rewards):
     CAMRL(metaworld_suite(["door-open-v3"], rewards), max_episode_steps=5).save("model")
-    ours = CAMRL.load("model")._bench.task_set.make_task("door-open-v3")
+    ours = CAMRL.load("model").task_set.make_task("door-open-v3")
     ours.reset(seed=0)
     assert ours.unwrapped.reward_function_version == rewards
     assert (ours.step(np.zeros(4, np.float32))[1] < 0) == (rewards == "v1")  # v1 starts at minus the distance

@@ -4,11 +4,10 @@ import pytest
 import yaml
 from minigrid.core.constants import IDX_TO_COLOR
 
-from sb3_camrl import CAMRL, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
+from sb3_camrl import CAMRL, Distral, Independent, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
-from sb3_camrl.multitask import evaluation
-from sb3_camrl.multitask.evaluation import play_episode
 from sb3_camrl.suites import SUITES
+from tests.toys import stored
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -21,14 +20,22 @@ def test_every_suite_trains_saves_loads_and_evaluates(suite, monkeypatch):
     np.testing.assert_array_equal(*(each.predict(observations, deterministic=True)[0] for each in (model, loaded)))
     assert model.engine == ("sb3" if "Atari" in suite else "stacked")
     assert all(each._n_updates for each in model.models.values())
-    monkeypatch.setattr(evaluation, "play_episode", lambda *arguments: play_episode(*arguments[:-1], time_limit=3))
+    make_task = TaskSet.make_task
+    monkeypatch.setattr(TaskSet, "make_task", lambda *arguments: gym.wrappers.TimeLimit(make_task(*arguments), 3))
     scores = loaded.evaluate(1).mean_return
     assert list(scores) == model.task_names and np.isfinite(list(scores.values())).all()
 
 
 def test_camrl_and_independent_have_the_same_learners():
-    camrl, independent = (yaml.safe_load(hyperparams_file(name).read_text()) for name in ("camrl", "independent"))
-    assert camrl == independent and camrl.keys() == {*SUITES, "default"}
+    assert yaml.safe_load(hyperparams_file("camrl").read_text()).keys() == {*SUITES, "default"}
+    assert Independent("PendulumFamily").settings.items() <= CAMRL("PendulumFamily").settings.items()
+
+
+@pytest.mark.parametrize("parent", [CAMRL, Independent, PCGrad])
+def test_a_subclass_with_a_name_of_its_own_has_its_parents_settings(parent):
+    mine = type("Mine", (parent,), {"zoo_name": "mine"})
+    mine("PendulumFamily").save("mine")
+    assert mine.load("mine").settings == parent("PendulumFamily").settings
 
 
 @pytest.mark.parametrize("cls", [MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule])
@@ -97,6 +104,7 @@ def test_minigrid9_shows_colours_and_what_the_mission_names():
 
 def test_minigrid9s_families_begin_with_their_easiest_levels():
     model = CAMRL("MiniGrid9Families", envs_per_task=1, n_steps=4, batch_size=4).learn(36)
-    sampling = model._curricula.samplings[model.task_names.index("DoorKey")]
-    assert sampling.sampler.names[::3] == ["DoorKey-5x5", "DoorKey-16x16"]
-    assert sampling.odds == pytest.approx([0.95, 0.05, 0, 0])
+    assert model.task_set.sources["DoorKey"].new_sampler().names[::3] == ["DoorKey-5x5", "DoorKey-16x16"]
+    assert dict(stored(model)["group"]["samplers"])[model.task_names.index("DoorKey")]["odds"] == pytest.approx(
+        [0.95, 0.05, 0, 0]
+    )

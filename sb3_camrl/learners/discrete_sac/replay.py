@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 
 from sb3_camrl.learners.discrete_sac.frames import FramePool
-from sb3_camrl.learners.n_step import follow_n_steps
+from sb3_camrl.learners.replay import gather
 from sb3_camrl.multitask.spaces import OBS_KEY
 
 
@@ -90,27 +90,18 @@ class DiscreteReplayBuffer(ReplayBuffer):
     def gather(self, rows: np.ndarray, env: Any, n_steps: int, gamma: float) -> DiscreteSamples:
         """:param rows: Step times ``n_envs``, plus env"""
         steps, envs = np.divmod(rows, self.n_envs)
-
-        def row_at(steps: Any) -> np.ndarray:
-            return steps % self.buffer_size * self.n_envs + envs
-
-        scalars = {field: getattr(self, field).ravel() for field in ("rewards", "dones", "timeouts")}
-        last, rewards, discounts = follow_n_steps(
-            scalars, row_at, steps, row_at(self.pos - 1), n_steps, gamma, lambda raw: self._normalize_reward(raw, env)
-        )
-        odds = self.priorities.take(rows)
+        raw = gather(self, steps, envs, n_steps, gamma, lambda rewards: self._normalize_reward(rewards, env))
         return DiscreteSamples(
-            self._observed(self.observations, rows, env),
-            self.to_torch(self.actions.take(rows)),
-            self._observed(self.next_observations, last, env),
-            self.to_torch(rewards),
-            self.to_torch(discounts),
-            self.to_torch(odds),
+            self._observed(raw.observations, env),
+            self.to_torch(raw.actions),
+            self._observed(raw.next_observations, env),
+            self.to_torch(raw.rewards),
+            self.to_torch(raw.discounts),
+            self.to_torch(self.priorities.take(rows)),
             rows,
         )
 
-    def _observed(self, arrays: dict[str, np.ndarray], rows: np.ndarray, env: Any) -> Any:
-        parts = {key: array[np.divmod(rows, self.n_envs)] for key, array in arrays.items()}
+    def _observed(self, parts: dict[str, np.ndarray], env: Any) -> Any:
         if isinstance(self.observation_space, spaces.Dict):
             normalized: Any = self._normalize_obs(parts, env)
             return {key: self.to_torch(part, copy=False) for key, part in normalized.items()}

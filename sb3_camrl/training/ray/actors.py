@@ -23,9 +23,9 @@ class Mailbox:
     def answer(self, message: bytes) -> bytes:
         method, arguments = pickle.loads(message)
         if method == "start":
-            self._worker = Worker(*arguments)
+            self.worker = Worker(*arguments)
             return pickle.dumps(None)
-        return cloudpickle.dumps(getattr(self._worker, method)(*arguments))
+        return cloudpickle.dumps(getattr(self.worker, method)(*arguments))
 
 
 class Actor:

@@ -10,9 +10,10 @@ from unittest.mock import patch
 
 from sb3_camrl.multitask.checks import import_extra
 
+_OUTWARD = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, "0" keeps Ray on loopback on any system
 _LOCAL_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray on loopback on any system
+    _OUTWARD: "0",
     "RAY_worker_niceness": "0",  # or any other busy process would starve the workers
 }
 
@@ -36,10 +37,11 @@ def connect() -> Any:
         if address:
             ray.init(address)
         else:
+            internals = ray._private  # noqa: SLF001 (Ray has no public switch for either)
             # With dashboard and statistics off, this process would still look for cloud metadata servers.
-            undo.enter_context(patch.object(ray._private.node.Node, "start_api_server", create=True))
-            constants = ray._private.ray_constants  # fixed at import, which may have been the user's own
-            outward = constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False)
+            undo.enter_context(patch.object(internals.node.Node, "start_api_server", create=True))
+            constants = internals.ray_constants  # fixed at import, which may have been the user's own
+            outward = constants.env_bool(_OUTWARD, False)
             undo.enter_context(patch.object(constants, "ENABLE_RAY_CLUSTER", outward, create=True))
             ray.init("local", include_dashboard=False, logging_level="warning")
     return ray

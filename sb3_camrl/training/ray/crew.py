@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -41,11 +41,11 @@ class Crew:
         self.bytes_received += len(reply)
         return pickle.loads(reply)
 
-    def ask(self, method: str, arguments: Sequence[Any]) -> list[Any]:
-        """:param arguments: One for each worker"""
-        for worker, argument in enumerate(arguments):
+    def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Any]:
+        """:param arguments: One for each worker that is asked"""
+        for worker, argument in arguments.items():
             self._send(worker, (method, [argument]))
-        return [self._outcome(worker, (method, [argument])) for worker, argument in enumerate(arguments)]
+        return {worker: self._outcome(worker, (method, [argument])) for worker, argument in arguments.items()}
 
     def _outcome(self, worker: int, call: tuple[str, list] | None) -> Any:
         """The reply to a call that was sent. If the worker dies, its replacement gets the same call."""
@@ -65,7 +65,7 @@ class Crew:
                     raise RuntimeError(f"{message} {deaths} times in a row.") from death
                 warnings.warn(f"{message}, and is replaced. {death}", stacklevel=2)
 
-    def last_words(self, worker: int, method: str, *arguments: Any) -> Any:
+    def ask_unless_dead(self, worker: int, method: str, *arguments: Any) -> Any:
         """The reply to one call, or None from a worker that is dead, and not worth replacing."""
         try:
             self._send(worker, (method, list(arguments)))

@@ -1,4 +1,4 @@
-"""All that travels between the driver and a worker. Tasks are numbered within the worker's group unless noted."""
+"""All that travels between the driver and a worker. Tasks have their numbers in the whole set."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_camrl.curriculum.pulls import Pulls
+from sb3_camrl.curriculum.messages import Directive, Episode
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.normalization import Standardizer
+from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.training.engine import PullMode
-from sb3_camrl.training.episodes import Episode
-
-Weights = dict[str, np.ndarray]
+from sb3_camrl.training.anchors import Transfer
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Belongings:
     """What stays in a worker from epoch to epoch."""
 
-    parameters: dict[str, Any]
+    parameters: dict[int, Any]
     replay: list[dict[str, Any]]
 
 
@@ -26,77 +27,86 @@ class Checkpoint:
 class Assignment:
     """Starts a worker.
 
-    :param group: The tasks' numbers in the whole set
-    :param state: The group's part of the algorithm's ``_state``
+    :param here: The tasks that it trains
     """
 
     tasks: TaskSet
-    group: range
-    n_all_tasks: int
-    settings: dict[str, Any]
-    pull_mode: PullMode
-    probe_share: float
-    total_timesteps: int
-    state: dict[str, Any]
-    set_aside: dict[str, str]
-    checkpoint: Checkpoint
+    here: list[int]
+    specs: list[LearnerSpec]
+    settings: RunSettings
+    transfer: Transfer
+    engine: str
+    seed: int
+    device: str
+    samplers: list
+    belongings: Belongings
+
+
+class Weights(NamedTuple):
+    """A learner's tensors, or some of them, with the statistics that they are for."""
+
+    arrays: dict[str, np.ndarray]
+    pinned: Standardizer | None
+
+    @classmethod
+    def read(cls, learner: Learner, which: str) -> "Weights":
+        """:param which: "all", "acting" or "none" """
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in _tensors(learner.model, which).items()}
+        return cls(arrays, learner.pinned)
+
+    def write(self, learner: Learner) -> None:
+        tensors, learner.pinned = _tensors(learner.model, "all"), self.pinned
+        for name, array in self.arrays.items():
+            tensors[name].copy_(th.as_tensor(array))
+
+
+def _tensors(model: Any, which: str) -> dict[str, th.Tensor]:
+    if which == "acting" and hasattr(model, "actor"):
+        return model.actor.state_dict(prefix="actor.")
+    temperature = getattr(model, "log_ent_coef", None)
+    tensors = model.policy.state_dict() | ({} if temperature is None else {"log_ent_coef": temperature.detach()})
+    return {} if which == "none" else tensors
 
 
 @dataclass(frozen=True)
 class Order:
     """Starts an epoch.
 
-    :param outside: By task and part, what teachers in other groups add to the anchor
-    :param probers: For each task, whose policy would play its probes, numbered in the whole set
-    :param guests: The acting weights of those probers that are in other groups
+    :param state: The driver's group's, without its episodes and samplers
+    :param edits: The learners' changed settings, where those are news
+    :param weights: The statistics of the worker's own learners, and the actors of those from elsewhere that probe
+    :param anchors: By target and part, what the sources in other workers add
     """
 
-    rounds: int
-    normalizer: dict[str, Any]
-    pulls: Pulls | None
-    outside: dict[tuple[int, str], np.ndarray]
-    probers: list[int] | None
-    guests: dict[int, Weights]
+    directive: Directive
+    budget: int
+    state: dict[str, Any]
+    set_aside: dict[str, str]
+    edits: dict[int, dict[str, Any]]
+    weights: dict[int, Weights]
+    anchors: dict[tuple[int, str], np.ndarray]
 
 
-class Ending(NamedTuple):
-    """An episode's last step, for the callbacks."""
+class PlayedStep(NamedTuple):
+    """What the driver's callbacks get to see of one step of a worker's slots."""
 
-    step: int
-    slot: int
-    probing: bool
-    info: dict[str, Any]
+    rewards: np.ndarray
+    playing: np.ndarray
+    last_infos: dict[int, dict[str, Any]]  # by slot, where an episode ended
+    episodes: list[tuple[Episode, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
-class Report:
+class Outcome:
     """Ends an epoch.
 
-    :param episodes: With task and player numbered in the whole set
-    :param rewards: (steps, slots)
+    :param state: The worker's group's
     """
 
-    weights: list[Weights]
+    epoch_ended: bool
     state: dict[str, Any]
+    weights: dict[int, Weights]
     metrics: dict[str, np.ndarray]
-    episodes: list[Episode]
-    rewards: np.ndarray
-    endings: list[Ending]
+    steps: list[PlayedStep]
     set_aside: dict[str, str]
     warnings: list[str]
-
-
-def _tensors(model: Any, acting_only: bool) -> dict[str, th.Tensor]:
-    if acting_only:
-        return getattr(model, "actor", model.policy).state_dict()
-    temperature = getattr(model, "log_ent_coef", None)
-    return model.policy.state_dict() | ({} if temperature is None else {"log_ent_coef": temperature.detach()})
-
-
-def read_weights(model: Any, acting_only: bool = False) -> Weights:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in _tensors(model, acting_only).items()}
-
-
-def write_weights(model: Any, weights: Weights, acting_only: bool = False) -> None:
-    for name, tensor in _tensors(model, acting_only).items():
-        tensor.copy_(th.as_tensor(weights[name]))

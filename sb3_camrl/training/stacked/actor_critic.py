@@ -1,6 +1,7 @@
 """SB3's A2C and PPO updates for all tasks at once. Tensors are (T, rows, ...)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,12 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
-from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.learners.losses import a2c_terms, ppo_terms
-from sb3_camrl.learners.parameters import actor_parameters, critic_parameters
-from sb3_camrl.training.engine import Decision, Learners, OnPolicyEngine, PullMode, enough_rows, minibatches
+from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.losses import a2c_terms, clip_ranges, ppo_terms
+from sb3_camrl.learners.parameters import actor_parameters, critic_parameters, parameters_of
+from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches
 from sb3_camrl.training.stacked.base import StackedEngine
 from sb3_camrl.training.stacked.mlp import StackedMlp, layer_sizes
-from sb3_camrl.training.stacked.row_groups import RowGroups
 from sb3_camrl.training.stacked.storage import TrainedStack
 
 _LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
@@ -42,18 +42,18 @@ def log_prob_and_entropy(head: th.Tensor, log_std: th.Tensor | None, actions: th
     return -distance / 2 - log_normaliser, log_normaliser + head.shape[-1] / 2
 
 
-class StackedActorCritic(StackedEngine, OnPolicyEngine):
+class StackedActorCritic(StackedEngine):
     """The networks' backward pass is ``StackedMlp``'s; autograd differentiates only the loss on their outputs."""
 
-    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
-        super().__init__(learners, pull_mode)
+    def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
+        super().__init__(context, members)
         policy = self.models[0].policy
         self._stack = stack = TrainedStack(
             [actor_parameters(model) + critic_parameters(model) for model in self.models],
             [model.policy.optimizer for model in self.models],
         )
         self.stacks = [stack]
-        self._actor_end = end = sum(parameter.numel() for parameter in actor_parameters(self.models[0]))
+        end = sum(parameter.numel() for parameter in actor_parameters(self.models[0]))
         actor_sizes = layer_sizes(policy.mlp_extractor.policy_net, policy.action_net)
         critic_sizes = layer_sizes(policy.mlp_extractor.value_net, policy.value_net)
         self._actor = StackedMlp(stack.weights, stack.gradients, actor_sizes, policy.activation_fn)
@@ -64,35 +64,41 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
         )
         self._ppo = isinstance(self.models[0], PPO)
 
-    def act(self, observations: Any, players: np.ndarray) -> Decision:
-        groups = self.groups(players)
-        inputs = groups.deal(observations)
-        head = groups.collect(self._actor(inputs))
+    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+        rows, dealt = self.deal(inputs, players)
+        head = rows.collect(self._actor(dealt))
         if self._log_std is None:
             log_std, actions = None, th.multinomial(head.softmax(dim=-1), 1)
         else:
-            log_std = self._log_std[players, 0]
+            log_std = self._log_std[self.places[players], 0]
             actions = head.addcmul(log_std.exp(), th.randn_like(head))
         log_probs, _ = log_prob_and_entropy(head, log_std, actions)
-        values = groups.collect(self._critic(inputs)).flatten()
+        values = rows.collect(self._critic(dealt)).flatten()
         return Decision(
             actions.cpu().numpy().reshape(-1, *self.models[0].action_space.shape), values.cpu(), log_probs.cpu()
         )
 
-    def values(self, observations: Any, tasks: np.ndarray) -> th.Tensor:
-        groups = RowGroups(tasks, len(self.models), self.device)
-        return groups.collect(self._critic(groups.deal(observations))).flatten().cpu()
+    def values(self, inputs: Any, owners: np.ndarray) -> th.Tensor:
+        rows, dealt = self.deal(inputs, owners)
+        return rows.collect(self._critic(dealt)).flatten().cpu()
 
-    def set_pulls(self, pulls: Pulls | None) -> None:
-        self._stack.set_pulls(pulls, self.outside, None if "critic" in self.pull_mode.parts else self._actor_end)
+    def set_pulls(self) -> None:
+        parts = list(self.context.anchors.transfer.parts)
+        self.pull(self._stack, [each for part in parts for each in parameters_of(self.models[0], part)], parts)
 
-    def update_from_rollout(self, own_rows: np.ndarray) -> None:
-        first, (n_tasks, n_rows) = self.models[0], own_rows.shape
-        self.begin_update()
-        rollout = self._read_buffers(own_rows)
-        n_epochs, batch_size = (first.n_epochs, first.batch_size) if self._ppo else (1, n_rows)
+    def update(self, due: list[int]) -> None:
+        first, n_tasks = self.models[0], len(self.models)
+        learning = self.begin_update(due)  # until target_kl stops a task
+        # A member that has stopped in mid-round has no rollout. It gets another's, and takes no step on it.
+        sources = [
+            each if learns else self.learners[learning.argmax()]
+            for each, learns in zip(self.learners, learning, strict=True)
+        ]
+        own_rows = np.stack([each.own_rows for each in sources])
+        rollout = self._read_buffers([each.model.rollout_buffer for each in sources], own_rows)
+        n_epochs, batch_size = (first.n_epochs, first.batch_size) if self._ppo else (1, own_rows.shape[1])
         splits = [[minibatches(own, batch_size) for _ in range(n_epochs)] for own in own_rows]
-        learning = self.learners.guard.active.copy()  # until target_kl stops a task
+        self._clips: Any = self._ppo and tuple(map(self._by_task, zip(*map(clip_ranges, self.models), strict=True)))
         epochs_begun, steps = np.zeros(n_tasks, int), np.zeros(n_tasks)
         totals: dict[str, np.ndarray] = {}
         for epoch in range(n_epochs):
@@ -109,14 +115,18 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
                     learning &= ~active | (metrics["approx_kl"] <= 1.5 * first.target_kl)
                 self._stack.step(active & learning, first.max_grad_norm)
         for name, total in totals.items():
-            self.record(name, steps > 0, total[steps > 0] / steps[steps > 0])
+            self.record(name, steps > 0, total / np.maximum(steps, 1))
         self.end_update(epochs_begun * (steps > 0))
 
-    def _read_buffers(self, own_rows: np.ndarray) -> Rollout:
+    def _by_task(self, values: tuple) -> Any:
+        """One value if all are the same, which is faster, and otherwise a column."""
+        return values[0] if len(set(values)) == 1 else th.tensor(values, device=self.device)[:, None]
+
+    def _read_buffers(self, buffers: list[Any], own_rows: np.ndarray) -> Rollout:
         """Every field as (T * rows, ...), each task's rows in the order of SB3's flattened buffer."""
         fields = []
         for name in Rollout._fields[:-1]:
-            stacked = np.stack([getattr(model.rollout_buffer, name).swapaxes(0, 1) for model in self.models])
+            stacked = np.stack([getattr(buffer, name).swapaxes(0, 1) for buffer in buffers])
             fields.append(stacked.reshape(own_rows.size, *([-1] if stacked.ndim > 3 else [])))
         return Rollout(
             *(th.as_tensor(field, dtype=th.float32, device=self.device) for field in (*fields, own_rows.ravel()))
@@ -161,4 +171,4 @@ class StackedActorCritic(StackedEngine, OnPolicyEngine):
             return a2c_terms(advantages, log_probs, values, batch.returns)
         # A probe's action may be all but impossible for this policy; its ratio must not overflow.
         log_ratios = (log_probs - batch.log_probs) * batch.own
-        return ppo_terms(first, advantages, log_ratios, values, batch.values, batch.returns)
+        return ppo_terms(self._clips, advantages, log_ratios, values, batch.values, batch.returns)

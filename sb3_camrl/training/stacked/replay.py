@@ -1,14 +1,15 @@
 """Sampling all tasks' replay buffers with one indexing operation per field."""
 
-from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 
-from sb3_camrl.learners.n_step import follow_n_steps
-from sb3_camrl.learners.replay_file import FIELDS
-from sb3_camrl.training.engine import Learners
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.replay import gather
+from sb3_camrl.learners.replay_state import FIELDS
+from sb3_camrl.multitask.normalization import scale_rewards
 
 
 class ReplayBatch(NamedTuple):
@@ -35,42 +36,43 @@ def _stack_in_place(buffers: list[Any], field: str) -> np.ndarray:
 
 
 class StackedReplay:
-    """The models' own SB3 buffers keep storing; this only reads them, n-step returns included."""
+    """The models' own SB3 buffers keep storing; this only reads them.
 
-    def __init__(self, learners: Learners) -> None:
-        self._learners = learners
-        self._buffers = [model.replay_buffer for model in learners.models]
+    :param everyone: All learners' buffers of this size share the arrays, so that none is copied when a stack changes.
+    """
+
+    def __init__(self, members: list[Learner], everyone: list[Learner]) -> None:
+        self._members, self._buffers = members, [each.model.replay_buffer for each in members]
         first = self._buffers[0]
-        self._capacity, self._n_envs, self._device = first.buffer_size, first.n_envs, first.device
-        stacks = {field: _stack_in_place(self._buffers, field) for field in FIELDS}
-        self._rows = {field: stack.reshape(-1, *stack.shape[3:]) for field, stack in stacks.items()}
-        self._tasks = np.arange(len(self._buffers))[:, None]
-        self._first_step = self._tasks * self._capacity
+        peers = [each.model.replay_buffer for each in everyone if _is_like(each.model.replay_buffer, first)]
+        stacks = {field: _stack_in_place(peers, field) for field in FIELDS}
+        end_to_end = {field: stack.reshape(-1, *stack.shape[2:]) for field, stack in stacks.items()}
+        self._arrays = SimpleNamespace(buffer_size=first.buffer_size, n_envs=first.n_envs, **end_to_end)
+        self._first_steps = np.array([[peers.index(buffer) * first.buffer_size] for buffer in self._buffers])
 
     def sample(self, batch_size: int) -> ReplayBatch:
-        sizes = np.array([[buffer.size() * self._n_envs] for buffer in self._buffers])
+        sizes = np.array([[buffer.size() * buffer.n_envs] for buffer in self._buffers])
         picks = (np.random.random_sample((len(sizes), batch_size)) * sizes).astype(np.int64)
-        return self.gather(*np.divmod(picks, self._n_envs))
+        return self.gather(*np.divmod(picks, self._arrays.n_envs))
 
     def gather(self, steps: np.ndarray, envs: np.ndarray) -> ReplayBatch:
         """The transitions that start at these (T, batch) positions of each task's buffer."""
-        rows, buffer = self._rows, self._buffers[0]
-
-        def row_at(steps: np.ndarray) -> np.ndarray:
-            return (self._first_step + steps % self._capacity) * self._n_envs + envs
-
-        first, newest = row_at(steps), row_at(np.array([[each.pos - 1] for each in self._buffers]))
-        n_steps, gamma = getattr(buffer, "n_steps", 1), getattr(buffer, "gamma", self._learners.models[0].gamma)
-        scaled = partial(self._learners.reward_scaler, tasks=self._tasks)
-        last, rewards, discounts = follow_n_steps(rows, row_at, steps, newest, n_steps, gamma, scaled)
-        normalizer = self._learners.normalizer
-        fields = (
-            normalizer(rows["observations"].take(first, axis=0)),
-            rows["actions"].take(first, axis=0),
-            normalizer(rows["next_observations"].take(last, axis=0)),
-            rewards,
-            discounts,
+        first, buffer = self._members[0], self._buffers[0]
+        self._arrays.pos = np.array([[each.pos] for each in self._buffers])
+        factors = np.array([each.reward_scaler.factors for each in self._members])
+        raw = gather(
+            self._arrays,
+            steps,
+            envs,
+            getattr(buffer, "n_steps", 1),
+            getattr(buffer, "gamma", first.model.gamma),
+            lambda rewards: scale_rewards(rewards, factors, first.reward_scaler.reward_scale),
+            self._first_steps,
         )
-        return ReplayBatch(
-            *(th.as_tensor(field.reshape(*first.shape, -1), dtype=th.float32, device=self._device) for field in fields)
-        )
+        inputs, next_inputs = first.standardizer(raw.observations), first.standardizer(raw.next_observations)
+        fields = (each.reshape(*steps.shape, -1) for each in (inputs, raw.actions, next_inputs, *raw[3:]))
+        return ReplayBatch(*(th.as_tensor(field, dtype=th.float32, device=buffer.device) for field in fields))
+
+
+def _is_like(buffer: Any, other: Any) -> bool:
+    return type(buffer) is type(other) and buffer.buffer_size == other.buffer_size and not buffer.optimize_memory_usage

@@ -1,14 +1,15 @@
 """SB3's SAC update for all tasks at once. Tensors are (T, batch, features)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
-from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.training.engine import Decision, Learners, OffPolicyEngine, PullMode
+from sb3_camrl.learners.learner import Decision
+from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.stacked.base import StackedEngine
 from sb3_camrl.training.stacked.mlp import StackedMlp, layer_sizes
 from sb3_camrl.training.stacked.replay import ReplayBatch, StackedReplay
@@ -51,12 +52,12 @@ def _actor_layout(actor: Any) -> list[th.nn.Parameter]:
     return [*actor.latent_pi.parameters(), actor.mu.weight, actor.log_std.weight, actor.mu.bias, actor.log_std.bias]
 
 
-class StackedSac(StackedEngine, OffPolicyEngine):
-    def __init__(self, learners: Learners, pull_mode: PullMode) -> None:
-        super().__init__(learners, pull_mode)
+class StackedSac(StackedEngine):
+    def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
+        super().__init__(context, members)
         models, first = self.models, self.models[0]
-        self._active = learners.guard.active
-        self.replay = StackedReplay(learners)
+        self._active = np.ones(len(models), bool)
+        self.replay = StackedReplay(self.learners, context.learners)
         self._actors = TrainedStack([_actor_layout(m.actor) for m in models], [m.actor.optimizer for m in models])
         self._critics = TrainedStack(
             [list(m.critic.parameters()) for m in models], [m.critic.optimizer for m in models]
@@ -85,19 +86,20 @@ class StackedSac(StackedEngine, OffPolicyEngine):
         self._critic_inputs = th.empty(len(models), self._n_critics, first.batch_size, sizes[0], device=self.device)
 
     @th.inference_mode()
-    def act(self, observations: Any, players: np.ndarray) -> Decision:
-        groups, policy = self.groups(players), self.models[0].policy
-        mean, log_std = groups.collect(self._actor(groups.deal(observations))).chunk(2, dim=-1)
+    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+        (rows, dealt), policy = self.deal(inputs, players), self.models[0].policy
+        mean, log_std = rows.collect(self._actor(dealt)).chunk(2, dim=-1)
         actions = mean.addcmul(log_std.clamp(LOG_STD_MIN, LOG_STD_MAX).exp_(), th.randn_like(mean)).tanh_()
         return Decision(policy.unscale_action(actions.cpu().numpy().reshape(-1, *policy.action_space.shape)))
 
-    def set_pulls(self, pulls: Pulls | None) -> None:
-        self._actors.set_pulls(pulls, self.outside)
-        self._critics.set_pulls(pulls if "critic" in self.pull_mode.parts else None, self.outside)
+    def set_pulls(self) -> None:
+        first, parts = self.models[0], self.context.anchors.transfer.parts
+        self.pull(self._actors, _actor_layout(first.actor), ["actor"])
+        self.pull(self._critics, list(first.critic.parameters()), ["critic"] if "critic" in parts else [])
 
-    def update_from_replay(self, gradient_steps: int) -> None:
-        first = self.models[0]
-        self.begin_update()
+    def update(self, due: list[int]) -> None:
+        first, gradient_steps = self.models[0], self.learners[0].gradient_steps
+        self._active = self.begin_update(due)
         tau = first.tau
         if not self._active.all():
             tau = th.as_tensor(tau * self._active[:, None]).to(self._targets.weights)
@@ -110,7 +112,7 @@ class StackedSac(StackedEngine, OffPolicyEngine):
                 self._targets.weights.lerp_(self._critics.weights, tau)
         means = totals.cpu().numpy() / gradient_steps
         for name, per_task in zip(("ent_coef", "critic_loss", "actor_loss"), means, strict=True):
-            self.record(name, slice(None), per_task)
+            self.record(name, self._active, per_task)
         self.end_update(gradient_steps * self._active)
 
     @th.inference_mode()  # most operations here are so small that autograd's bookkeeping shows

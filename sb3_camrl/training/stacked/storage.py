@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_camrl.curriculum.pulls import Pulls
-from sb3_camrl.learners.parameters import flat_shares
+from sb3_camrl.training.stacked.pull import StackPull
+
+
+def _alias(view: Any) -> Any:
+    """The same memory under a storage of its own, so that saving one model writes only its part, and shares nothing."""
+    return th.from_dlpack(view) if isinstance(view, th.Tensor) and view.device.type in ("cpu", "cuda") else view
 
 
 class WeightStack:
@@ -24,7 +28,7 @@ class WeightStack:
     def _split(self, flat: th.Tensor) -> list[th.Tensor]:
         shapes = [parameter.shape for parameter in self._parameters[0]]
         pieces = flat.split([math.prod(shape) for shape in shapes])
-        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        return [_alias(piece.view(shape)) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def release(self) -> None:
         for row in self._parameters:
@@ -57,7 +61,8 @@ class TrainedStack(WeightStack):
         self._one = self.weights.new_ones(())
         self._unshared: set[int] = set()  # tasks whose optimizer has no state to share yet
         self._adopted: dict[int, Any] = {}
-        self._pull: tuple[th.Tensor, th.Tensor, th.Tensor] | None = None
+        self._rates = [options["lr"]] * len(self._rows)
+        self.pull: StackPull | None = None
         for row, gradient in zip(self._rows, self._gradient_rows, strict=True):
             row.grad = gradient
         self._adopt_state()
@@ -89,71 +94,48 @@ class TrainedStack(WeightStack):
     def _hand_state_to_model(self, task: int, copy: bool) -> None:
         for key, value in self._optimizer.state[self._rows[task]].items():
             row = self._parameters[task]
-            for parameter, piece in zip(row, [value] * len(row) if key == "step" else self._split(value), strict=True):
+            for parameter, piece in zip(
+                row, map(_alias, [value] * len(row)) if key == "step" else self._split(value), strict=True
+            ):
                 if copy and isinstance(piece, th.Tensor):
                     piece = piece.to("cpu" if key == "step" else piece.device, copy=True)
                 self._model_optimizers[task].state[parameter][key] = piece
 
-    def begin_update(self, learning_rate: float) -> None:
+    def begin_update(self, learning_rates: list[float]) -> None:
         self._adopt_state()
-        for optimizer in (self._optimizer, *self._model_optimizers):
-            optimizer.param_groups[0]["lr"] = learning_rate
-
-    def set_pulls(self, pulls: Pulls | None, outside: dict[th.Tensor, th.Tensor], n_columns: int | None = None) -> None:
-        """Fix the anchors at today's weights. Only the first ``n_columns`` of each row are pulled."""
-        self._pull = None
-        if pulls is not None and pulls.strength.any():
-            pulled = self.weights[:, :n_columns]
-            self._mixing = th.as_tensor(pulls.mixing.T).to(pulled)
-            self._outside = (
-                th.stack([flat_shares(outside, row)[:n_columns] for row in self._parameters]) if outside else None
-            )
-            anchors = pulled.new_empty(pulled.shape)
-            self._pull = anchors, th.as_tensor(2 * pulls.strength[:, None]).to(pulled), th.empty_like(anchors)
-            self.renew_anchors()
-
-    def renew_anchors(self) -> None:
-        if self._pull is not None:
-            anchors = self._pull[0]
-            th.mm(self._mixing, self.weights[:, : anchors.shape[1]], out=anchors)
-            if self._outside is not None:
-                anchors += self._outside
-
-    def anchors(self) -> list[th.Tensor]:
-        return [] if self._pull is None else [self._pull[0]]
+        self._rates = learning_rates
+        for optimizer, rate in zip(self._model_optimizers, learning_rates, strict=True):
+            optimizer.param_groups[0]["lr"] = rate
 
     def step(self, active: np.ndarray, max_norm: float | None = None) -> None:
-        """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks."""
-        if self._pull is not None:
-            anchors, slope, offsets = self._pull
-            pulled = slice(anchors.shape[1])
-            self.gradients[:, pulled].addcmul_(th.sub(self.weights[:, pulled], anchors, out=offsets), slope)
+        """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks, each at its own rate."""
+        if self.pull is not None:
+            self.pull.add_gradient(self.gradients)
         if max_norm is not None:
             norms = th.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
             self.gradients.mul_((max_norm / (norms + 1e-6)).clamp_(max=1.0))
-        resting = [task for task, steps in enumerate(active.tolist()) if not steps]
-        if self._plain_adam and not resting and not self._unshared:
-            self._step_adam()
-            return
-        for task in resting:
-            self._rows[task].grad = None
-        with th.inference_mode(False):  # the first step makes the state, which the models keep
-            self._optimizer.step()
-        for task in resting:
-            self._rows[task].grad = self._gradient_rows[task]
-        self._share_state()
+        by_rate: dict[float, list[int]] = {}
+        for task in active.nonzero()[0].tolist():
+            by_rate.setdefault(self._rates[task], []).append(task)
+        for rate, tasks in by_rate.items():
+            self._optimizer.param_groups[0].update(lr=rate, params=[self._rows[task] for task in tasks])
+            if self._plain_adam and self._unshared.isdisjoint(tasks):
+                self._step_adam(tasks)
+                continue
+            with th.inference_mode(False):  # the first step makes the state, which the models keep
+                self._optimizer.step()
+                self._share_state()
 
-    def _step_adam(self) -> None:
+    def _step_adam(self, tasks: list[int]) -> None:
         """The kernel that ``Adam.step`` ends in. On small networks the way there costs more than the kernel."""
         options = self._optimizer.param_groups[0]
-        states = [self._optimizer.state[row] for row in self._rows]
+        rows, gradients = options["params"], [self._gradient_rows[task] for task in tasks]
+        states = [self._optimizer.state[row] for row in rows]
         means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
         th._foreach_add_(steps, self._one, alpha=1.0)
         beta1, beta2 = options["betas"]
         constants = {key: options[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        th._fused_adam_(
-            self._rows, self._gradient_rows, means, squares, [], steps, beta1=beta1, beta2=beta2, **constants
-        )
+        th._fused_adam_(rows, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **constants)
 
     def release(self) -> None:
         super().release()

@@ -1,28 +1,38 @@
-"""The driver's stand-in for the workers' envs, and the replay of their steps to the callbacks."""
+"""The driver's stand-in for the workers' envs."""
 
 import time
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.training.ray.messages import Ending
+from sb3_camrl.multitask.vec_env import has_outer_time_limit, monitor_beside
+from sb3_camrl.training.ray.cluster import check_installed
 
 _ELSEWHERE = "With n_workers the training envs live in the workers. Make one with TaskSet(tasks).make_env()."
+
+
+def remote_slots(tasks: TrainingTasks, run: RunSettings) -> VecEnv:
+    """Refuses what cannot be moved into workers."""
+    check_installed()
+    monitor_file = monitor_beside(tasks.given_env, "workers", "n_workers")
+    if tasks.given_env is not None and run.max_episode_steps is None and has_outer_time_limit(tasks.given_env):
+        raise ValueError("n_workers replaces the env, and would lose its TimeLimit. Set max_episode_steps as well.")
+    tasks.task_set.part(tasks.spaces.names)  # refuses tasks that cannot travel
+    return RemoteSlots(tasks, run.envs_per_task * len(tasks.spaces.names), monitor_file)
 
 
 class RemoteSlots(VecEnv):
     """Has the spaces and the number of slots that SB3's callbacks ask about, and keeps the monitor file."""
 
-    def __init__(self, bench: TrainingTasks, n_slots: int, monitor_file: str | None) -> None:
-        super().__init__(n_slots, bench.observation_space, bench.action_space)
+    def __init__(self, tasks: TrainingTasks, n_slots: int, monitor_file: str | None) -> None:
+        super().__init__(n_slots, tasks.observation_space, tasks.action_space)
         self._blank: Any = {
-            key: np.zeros((n_slots, *(part.shape or ())), part.dtype) for key, part in bench.observation_space.items()
+            key: np.zeros((n_slots, *(part.shape or ())), part.dtype) for key, part in tasks.observation_space.items()
         }
         self._started = time.time()
         self._monitor = ResultsWriter(monitor_file, {"t_start": self._started}) if monitor_file else None
@@ -58,25 +68,3 @@ class RemoteSlots(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
-
-
-def play_back(algorithm: Any, callback: BaseCallback, all_rewards: np.ndarray, endings: list[Ending]) -> bool:
-    """Count an epoch's steps, and call the callback for each until it says stop. False if it did.
-
-    :param all_rewards: (steps, slots)
-    """
-    by_step, keep_going = defaultdict(list), True
-    for ending in endings:
-        by_step[ending.step].append(ending)
-    for step, rewards in enumerate(all_rewards):
-        algorithm.num_timesteps += len(rewards)
-        dones, infos = np.zeros(len(rewards), bool), [dict[str, Any]() for _ in rewards]
-        for _, slot, probing, info in by_step[step]:
-            dones[slot], infos[slot] = True, info
-            algorithm.env.log_episode(info["episode"])
-            if not probing:
-                algorithm._update_info_buffer([info], dones[[slot]])
-        if keep_going:
-            callback.update_locals({"self": algorithm, "rewards": rewards, "dones": dones, "infos": infos})
-            keep_going = bool(callback.on_step())
-    return keep_going

@@ -1,4 +1,4 @@
-"""All tasks' replay buffers in one archive, without their empty rows."""
+"""The filled part of replay buffers, as arrays for a file or a worker."""
 
 from typing import Any
 
@@ -6,10 +6,7 @@ import numpy as np
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.learners.spec import allocate_replay
-from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
 
-# RL Zoo and CheckpointCallback name the file; it holds no pickle.
-_SUFFIX = ".pkl"
 FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
 
@@ -57,14 +54,6 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
         buffer.pos, buffer.full = entry["position"], entry["full"]
         if "extra" in entry:
             buffer.restore_extra(entry.pop("extra"))
-
-
-def write(file: File, models: dict[str, Any]) -> None:
-    write_archive(file, Archive({"replay": replay_state(models)}, {}), _SUFFIX)
-
-
-def read(file: File, models: dict[str, Any]) -> None:
-    restore_replay(file, read_archive(file, _SUFFIX).state.get("replay"), models)
 
 
 def _fits(entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> bool:

@@ -1,0 +1,95 @@
+"""A model's director, the directive in force, and how both are saved."""
+
+import pickle
+import warnings
+from typing import Any
+
+import cloudpickle
+
+from sb3_camrl.curriculum.messages import Directive, Director, Report
+
+
+class Direction:
+    """:param transfers: Whether a directive may ask for pulls and probes"""
+
+    def __init__(self, director: Director, transfers: bool) -> None:
+        self.director, self._transfers = director, transfers
+        self.directive: Directive | None = None
+        self._given_for: list[str] = []
+
+    def ask(self, report: Report) -> Directive:
+        self.directive, directive = None, self.director.direct(report)
+        if not isinstance(directive, Directive):
+            raise TypeError(f"{type(self.director).__name__}.direct must return a Directive, not {directive!r}.")
+        fields = directive.as_arrays(report.names)
+        if not self._transfers and any(
+            fields[name] is not None and fields[name].any() for name in ("transfer", "probes")
+        ):
+            raise ValueError("A directive with transfer or probes needs CAMRL. Independent has neither.")
+        self.directive, self._given_for = Directive(**fields), report.available
+        return self.directive
+
+    def in_force(self, report: Report) -> Directive:
+        """The last directive, unless other tasks can learn now than when it was given."""
+        return self.directive if self.directive and self._given_for == report.available else self.ask(report)
+
+    def state(self) -> dict[str, Any] | None:
+        return {"fields": vars(self.directive), "given_for": self._given_for} if self.directive else None
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        self.directive, self._given_for = (Directive(**state["fields"]), state["given_for"]) if state else (None, [])
+
+
+class LostDirector:
+    """Stands for one that a file could not keep, so that the model still predicts."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def direct(self, report: Report) -> Directive:
+        raise ValueError(
+            f"The director {self.name} could not be stored or read. Give one with load(path, director=...)."
+        )
+
+
+def check_director(director: Any) -> None:
+    if director is not None and (isinstance(director, type) or not callable(getattr(director, "direct", None))):
+        raise TypeError(f"director must be an object with a method direct(report), not {director!r}.")
+
+
+def director_name(director: Any) -> str | None:
+    if director is None:
+        return None
+    return director.name if isinstance(director, LostDirector) else type(director).__name__
+
+
+def pickled(director: Any) -> bytes | None:
+    if director is None or isinstance(director, LostDirector):
+        return None
+    try:
+        return cloudpickle.dumps(director)
+    except Exception as error:  # a user's object can raise anything, and the weights must still be saved
+        warnings.warn(f"The director cannot be pickled, so its state is not saved: {error}", stacklevel=4)
+        return None
+
+
+def unpickled(name: str | None, data: bytes | None) -> Any:
+    if name is None:
+        return None
+    try:
+        return LostDirector(name) if data is None else pickle.loads(data)
+    except Exception as error:  # a missing module must not lock the weights away
+        warnings.warn(f"The director {name} cannot be read here: {error}", stacklevel=3)
+        return LostDirector(name)
+
+
+def take_state(director: Any, saved: Any) -> None:
+    """In place, since the user's program holds the object too."""
+    if isinstance(saved, LostDirector):
+        warnings.warn(f"The checkpoint has no state of the director {saved.name}, which starts afresh.", stacklevel=4)
+    elif hasattr(director, "__setstate__"):
+        director.__setstate__(saved.__getstate__())
+    elif state := saved.__getstate__():
+        for part in state if isinstance(state, tuple) else [state]:  # a tuple where the class has slots
+            for name, value in (part or {}).items():
+                object.__setattr__(director, name, value)

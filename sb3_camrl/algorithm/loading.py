@@ -1,0 +1,36 @@
+"""What the keywords of ``load`` change in a saved model."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sb3_camrl.algorithm.direction import unpickled
+from sb3_camrl.algorithm.settings import Stored
+from sb3_camrl.saving.model_file import SavedModel
+
+ARGUMENTS = ("seed", "verbose", "tensorboard_log")
+"""The constructor's keywords that are saved, but are no ``Settings``."""
+
+
+class Loading(NamedTuple):
+    """
+    :param saved: Without the edits that the changes overrule
+    :param arguments: For the constructor, beside the settings
+    """
+
+    saved: SavedModel
+    stored: Stored
+    changes: dict[str, Any]
+    arguments: dict[str, Any]
+
+
+def with_changes(saved: SavedModel, custom_objects: dict[str, Any] | None, keywords: dict[str, Any]) -> Loading:
+    stored = dict(saved.settings)
+    changes = {name: value for name, value in (custom_objects or {}).items() if name in stored} | keywords
+    arguments = {name: changes.pop(name, stored.pop(name, None)) for name in ARGUMENTS}
+    name = stored.pop("director", None)
+    arguments["director"] = changes.pop("director") if "director" in changes else unpickled(name, saved.director)
+    edits = {}
+    for task, own in saved.edits.items():
+        overruled = {*changes, *(changes.get("algo_kwargs") or ()), *(changes.get("task_kwargs") or {}).get(task, ())}
+        edits[task] = {name: value for name, value in own.items() if name not in overruled}
+    return Loading(replace(saved, edits=edits), Stored(stored, saved.chosen), changes, arguments)

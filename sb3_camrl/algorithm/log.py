@@ -1,0 +1,30 @@
+"""What a group writes to SB3's logger."""
+
+import numpy as np
+from stable_baselines3.common.logger import Logger
+
+from sb3_camrl.training.group import Group
+
+
+def record_group(logger: Logger, group: Group) -> None:
+    group.episodes.record(logger)
+    if group.engines.name:
+        logger.record("train/engine", group.engines.name, exclude="tensorboard")
+    available = group.available()
+    for name, per_task in group.context.metrics.items():
+        if (known := available & ~np.isnan(per_task)).any():
+            logger.record(f"train/{name}", float(per_task[known].mean()))
+    logger.record("time/epochs", group.epochs, exclude="tensorboard")
+    logger.record("time/episodes", group.episodes.count, exclude="tensorboard")
+    logger.record("time/total_timesteps", group.budget.spent, exclude="tensorboard")
+
+
+def describe_engines(group: Group) -> str:
+    """Which engine trains, and why. Tasks are named only where they part."""
+    plans = [plan for plan in group.engines.plans if plan.name]
+    if len(plans) == 1:
+        return f"Using the {plans[0].name} engine: {plans[0].reason}."
+    return "\n".join(
+        f"Using the {plan.name} engine for {[group.names[task] for task in plan.members]}: {plan.reason}."
+        for plan in plans
+    )

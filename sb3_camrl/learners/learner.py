@@ -1,0 +1,248 @@
+"""One SB3 model with all that is its own in training: its clock, schedules, reward scale and view of observations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
+
+from sb3_camrl.learners.inputs import hidden_by, rebase
+from sb3_camrl.learners.live_settings import LiveSettings
+from sb3_camrl.learners.parameters import copy_parameters, optimizers_of, parameters_of, restore_parameters
+from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
+from sb3_camrl.multitask.spaces import Observation
+
+_DECAYED_SHARE = 0.1
+
+
+class Decision(NamedTuple):
+    """What the policies say, one row per slot. Only A2C and PPO give more than actions."""
+
+    actions: np.ndarray
+    values: Any = None
+    log_probs: Any = None
+    bonuses: np.ndarray | None = None  # added to the rewards that are learned from
+
+
+class Experience(NamedTuple):
+    """One step of all slots. Rewards are raw, and so are observations unless they are called inputs."""
+
+    observations: Observation
+    inputs: Any
+    starts: np.ndarray
+    decision: Any
+    actions: np.ndarray  # as a buffer stores them
+    rewards: np.ndarray
+    ends: np.ndarray  # as a learner should see them, so perhaps also where a life was lost
+    infos: Any
+    results: Observation  # where the action led, which at the end of an episode is not what the env now shows
+    cut_off_values: np.ndarray | None  # on-policy: the result's value where a time limit struck, and 0 elsewhere
+    own: np.ndarray  # false where a probe played
+
+
+class Learner(ABC):
+    """
+    :param name: Its task's
+    :param pooled: The statistics of all tasks' observations
+    :param shared_by: The number of tasks, if it is the one model of all and sees their one-hot
+    """
+
+    off_policy: ClassVar[bool]
+
+    def __init__(self, name: str, model: Any, spec: LearnerSpec, pooled: ObservationNormalizer, shared_by: int = 0):
+        self.name, self.model, self.pooled = name, model, pooled
+        self.shared, self.n_tasks = shared_by > 0, shared_by or 1
+        self.settings = LiveSettings(name, model, spec)
+        self.reward_scaler = RewardScaler(self.n_tasks, spec.reward_scale)
+        self.pinned: Standardizer | None = None
+        """What it sees observations through, while that is not the pooled statistics."""
+        self.imported = False
+        self.owed_steps = 0
+        """What whole rounds of its own have left it behind the other learners, or ahead."""
+        self._held = False
+        self._tensors = list(model.policy.parameters())
+
+    @property
+    def clock(self) -> int:
+        """Steps that it has learned from, per task."""
+        return self.model.num_timesteps
+
+    @clock.setter
+    def clock(self, steps: int) -> None:
+        self.model.num_timesteps = steps
+
+    @property
+    def frozen(self) -> bool:
+        return self._held or not any(tensor.requires_grad for tensor in self._tensors)
+
+    @property
+    def standardizer(self) -> Standardizer:
+        return self.pinned or self.pooled.current
+
+    @property
+    def layout(self) -> tuple:
+        """Learners can be pulled toward each other, and start from each other, if this is the same."""
+        return tuple(tensor.shape for tensor in self._tensors)
+
+    def take_edits(self) -> None:
+        """Follow what the user has changed on the model."""
+        self.settings.take_edits()
+        self._tensors = list(self.model.policy.parameters())
+
+    def freeze(self) -> None:
+        self._held = True
+        self.sleep()
+
+    def unfreeze(self) -> None:
+        self._held = False
+        if self.frozen:
+            self.model.policy.requires_grad_(True)
+
+    def sleep(self) -> None:
+        """Go on acting as now, however the pooled statistics move."""
+        if self.pooled.has_data or (self.frozen and self.pooled.moments):
+            self.pinned = self.standardizer
+
+    def wake(self) -> None:
+        """Return to the pooled statistics, with weights that act the same. An imported model keeps its own."""
+        if self.pinned is not None and not self.imported and hidden_by(self.model) is None:
+            rebase(self.model, {each: each.detach() for each in self._tensors}, self.pinned, self.pooled.current)
+            self.pinned = None
+
+    def pooled_weights(self, part: str) -> th.Tensor:
+        """A flat copy of the actor's or the critic's weights, as they would be on the pooled statistics."""
+        flat = th.cat([each.detach().flatten() for each in parameters_of(self.model, part)])
+        return flat if self.pinned is None else self.rebased(flat, part, self.pinned, self.pooled.current)
+
+    def rebased(self, flat: th.Tensor, part: str, old: Standardizer, new: Standardizer) -> th.Tensor:
+        """Changes these flat weights in place, where the network allows."""
+        if hidden_by(self.model) is None:
+            parameters = parameters_of(self.model, part)
+            pieces = zip(parameters, flat.split([each.numel() for each in parameters]), strict=True)
+            rebase(self.model, {each: piece.view(each.shape) for each, piece in pieces}, old, new)
+        return flat
+
+    def adopt(self, teacher: "Learner") -> None:
+        """Start from the teacher's weights, and act as it does."""
+        parameters = teacher.get_parameters()
+        if list(map(type, optimizers_of(self.model))) != list(map(type, optimizers_of(teacher.model))):
+            parameters["state_dicts"] = self.model.get_parameters() | {"policy": parameters["state_dicts"]["policy"]}
+        options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
+        self.set_parameters(parameters)
+        for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):
+            optimizer.param_groups = groups  # its own, where the teacher's came with the state
+        self.imported = False
+        self.wake()
+
+    def join(self, others: list["Learner"], teacher: "Learner | None", own_settings: Mapping[str, Any]) -> None:
+        """As a newcomer, take what the others have in common, and the teacher's weights and reward statistics."""
+        for each in others:
+            each.take_edits()
+        common = others[0].settings.edits
+        for each in others:
+            common = {name: value for name, value in common.items() if each.settings.edits.get(name, self) is value}
+        self.settings.change({name: value for name, value in common.items() if name not in own_settings})
+        states = [each.reward_scaler.state() for each in ([teacher] if teacher else others)]
+        self.reward_scaler.restore({name: np.median([each[name] for each in states], axis=0) for name in states[0]})
+        if teacher is not None:
+            self.adopt(teacher)
+        if getattr(others[0].model, "replay_buffer", None) is not None:
+            self.prepare()
+
+    def predict(self, observation: Observation, deterministic: bool) -> np.ndarray:
+        return self.model.predict(self.standardizer(observation), deterministic=deterministic)[0]
+
+    def set_progress(self, steps_left: int, n_learning: int) -> None:
+        """Move its schedules to its own clock, out of what it will have if the rest of the budget is shared equally."""
+        model, spec, done = self.model, self.settings.spec, self.clock * n_learning
+        # The last round can overshoot the budget, which must not turn a linear schedule negative.
+        model._current_progress_remaining = progress = max(1 - done / max(done + steps_left, 1), 0.0)
+        if spec.decay_steps:  # unlike a schedule, this spans several calls of learn
+            share = 1 - (1 - _DECAYED_SHARE) * min(self.clock / spec.decay_steps, 1)
+            self.settings.set_schedule(ConstantSchedule(share * FloatSchedule(model.learning_rate)(progress)))
+
+    def resample_noise(self, step: int) -> None:
+        """gSDE's, before the given step of a round."""
+        model = self.model
+        if model.use_sde and step == 0:
+            model.policy.reset_noise(model.n_envs)
+        if model.use_sde and model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0:  # as SB3, even at 0
+            model.policy.reset_noise(model.n_envs)
+
+    @property
+    @abstractmethod
+    def round_steps(self) -> int:
+        """Steps of each of its slots from one update to the next."""
+
+    @property
+    def explores_at_random(self) -> bool:
+        return False
+
+    @property
+    def ready(self) -> bool:
+        """Whether the end of a round brings an update."""
+        return True
+
+    def prepare(self) -> None:  # noqa: B027 (not every family needs it)
+        """Allocate what only training needs."""
+
+    def begin_round(self) -> None:  # noqa: B027
+        """Before the first of ``round_steps`` steps."""
+
+    @abstractmethod
+    def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The actions of its slots: as its buffer stores them, and as the envs take them."""
+
+    @abstractmethod
+    def store(self, experience: Experience, rows: Any) -> None: ...
+
+    def start_episodes(self) -> None:
+        """Forget the episodes in progress, since its envs are about to be reset."""
+        self.reward_scaler.returns = 0.0
+
+    def get_parameters(self) -> dict[str, Any]:
+        """Copies of the weights, optimizer states and temperature, with the statistics that the weights are for."""
+        parameters = copy_parameters(self.model)
+        if self.pinned is not None:
+            statistics = {key: th.tensor(np.array(pair)) for key, pair in self.pinned.statistics.items()}
+            parameters["pinned"] = {"statistics": statistics, "clip": self.pinned.clip, "imported": self.imported}
+        return parameters
+
+    def set_parameters(self, parameters: dict[str, Any]) -> None:
+        restore_parameters(self.model, parameters)
+        self.pinned, self.imported = None, False
+        if pinned := parameters.get("pinned"):
+            statistics = {key: tuple(pair.numpy()) for key, pair in pinned["statistics"].items()}
+            self.pinned = Standardizer(statistics, pinned["clip"])
+            self.imported = pinned["imported"]
+        if self.frozen:
+            self.sleep()
+
+    def state(self) -> dict[str, Any]:
+        """What training has changed, besides the parameters."""
+        return {
+            "clock": self.clock,
+            "updates": self.model._n_updates,
+            "owed_steps": self.owed_steps,
+            "reward_scaler": self.reward_scaler.state(),
+            "frozen": self._held,
+            "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.clock, self.model._n_updates, self.owed_steps = state["clock"], state["updates"], state["owed_steps"]
+        self.reward_scaler.restore(state["reward_scaler"])
+        self._held = state["frozen"]
+        if state["fixed_tensors"] is not None:  # format 1 does not say
+            for place, tensor in enumerate(self._tensors):
+                tensor.requires_grad_(place not in state["fixed_tensors"])
+
+    def episode_state(self) -> dict[str, Any]:
+        """What a checkpoint needs for the episodes in progress."""
+        return {"discounted": self.reward_scaler.returns}
+
+    def restore_episodes(self, state: dict[str, Any]) -> None:
+        self.reward_scaler.returns = state["discounted"]

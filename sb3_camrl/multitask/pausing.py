@@ -1,0 +1,85 @@
+"""Stepping some slots of a ``VecEnv`` while the others keep their episodes where they are."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper, VecFrameStack, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from sb3_camrl.multitask.spaces import assign
+from sb3_camrl.multitask.vec_env import pooled_tasks
+
+
+def step_some(env: VecEnv, actions: np.ndarray, playing: np.ndarray) -> VecEnvStepReturn:
+    """The paused slots give zeros, and that is also what a ``VecEnvWrapper`` of the user's sees of them."""
+    wrappers = []
+    while isinstance(env, VecEnvWrapper):
+        wrappers.append(env)
+        env = env.venv
+    some = _SomeSlots(env, playing)
+    if not wrappers:
+        return some.step(actions)
+    paused = ~playing
+    memories = [(owner, name, getattr(owner, name)[paused]) for each in wrappers for owner, name in _memories(each)]
+    innermost: Any = wrappers[-1]
+    innermost.venv = some
+    try:
+        return wrappers[0].step(actions)
+    finally:
+        innermost.venv = env
+        for owner, name, rows in memories:
+            getattr(owner, name)[paused] = rows
+
+
+def _memories(wrapper: VecEnvWrapper) -> list[tuple[Any, str]]:
+    """The arrays by slot that SB3's own wrappers would move on."""
+    if isinstance(wrapper, VecFrameStack):
+        return [(part, "stacked_obs") for part in wrapper.stacked_obs.sub_stacked_observations.values()]
+    return [(wrapper, "episode_lengths")] if isinstance(wrapper, VecMonitor) else []
+
+
+class _SomeSlots:
+    """Stands for the innermost ``VecEnv`` for one step."""
+
+    def __init__(self, env: Any, playing: np.ndarray) -> None:
+        self._env, self._playing = env, playing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        self.step_async(actions)
+        return self.step_wait()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        env, slots = self._env, np.flatnonzero(self._playing).tolist()
+        if pooled_tasks(env):
+            env.step_async(self._actions, self._playing)
+            return env.step_wait()
+        if isinstance(env, SubprocVecEnv):
+            for slot in slots:
+                env.remotes[slot].send(("step", self._actions[slot]))
+            results = [env.remotes[slot].recv()[:4] for slot in slots]
+        else:
+            results = [self._step_one(slot) for slot in slots]
+        parts = env.observation_space.items()
+        observations = {key: np.zeros((env.num_envs, *part.shape), part.dtype) for key, part in parts}
+        rewards, dones = np.zeros(env.num_envs, np.float32), np.zeros(env.num_envs, bool)
+        infos: list[dict[str, Any]] = [{} for _ in range(env.num_envs)]
+        for slot, result in zip(slots, results, strict=True):
+            observation, rewards[slot], dones[slot], infos[slot] = result
+            assign(observations, slot, observation)
+        return observations, rewards, dones, infos
+
+    def _step_one(self, slot: int) -> tuple[Any, float, bool, dict[str, Any]]:
+        (result,) = self._env.env_method("step", self._actions[slot], indices=slot)
+        observation, reward, terminated, truncated, info = result
+        info = deepcopy(info) | {"TimeLimit.truncated": truncated and not terminated}
+        if done := terminated or truncated:
+            info["terminal_observation"] = deepcopy(observation)
+            ((observation, _),) = self._env.env_method("reset", indices=slot)
+        return observation, reward, done, info

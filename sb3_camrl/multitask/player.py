@@ -1,0 +1,151 @@
+"""The one loop that plays whole episodes outside training, for evaluations, auditions and videos."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+
+from sb3_camrl.multitask.env import latch_success
+from sb3_camrl.multitask.randomness import private_randomness
+from sb3_camrl.multitask.spaces import stack
+from sb3_camrl.multitask.task_set import TaskSet
+
+# Longer than any benchmark's episode: past this, an env is taken never to end.
+ENDLESS_STEPS = 200_000
+_MAX_OPEN_ENVS = 64
+
+
+@dataclass(eq=False)
+class Lane:
+    """Episodes of one task, one after another on an env of their own. The last three fields are the results.
+
+    :param player: The task whose policy acts
+    :param time_limit: Beside the task's own
+    """
+
+    task: str
+    player: str
+    n_episodes: int
+    time_limit: int | None = None
+    returns: list[float] = field(default_factory=list)
+    successes: list[bool | None] = field(default_factory=list)
+    steps: int = 0
+
+
+class _Game:
+    """A lane's env, and its episode in progress."""
+
+    def __init__(self, lane: Lane, env: gym.Env, seed: int) -> None:
+        self.lane, self.env, self._seed = lane, env, seed
+        self.observation: Any = None
+        self.under_way = False
+
+    def reset(self) -> None:
+        # Only the first is seeded, since a family starts again from its first member at every seed.
+        self.observation, _ = self.env.reset(seed=None if self.lane.returns else self._seed)
+        self.under_way, self._length = True, 0
+        self.lane.returns.append(0.0)
+        self.lane.successes.append(None)
+
+    def step(self, action: Any) -> None:
+        lane = self.lane
+        self.observation, reward, terminated, truncated, info = self.env.step(action)
+        self._length, lane.steps = self._length + 1, lane.steps + 1
+        lane.returns[-1] += float(reward)
+        lane.successes[-1] = latch_success(lane.successes[-1], info)
+        self.under_way = not (terminated or truncated or self._length == lane.time_limit)
+        if self.under_way and lane.time_limit is None and self._length >= ENDLESS_STEPS:
+            raise RuntimeError(
+                f"An episode of task {lane.task!r} has not ended in {ENDLESS_STEPS:,} steps. Set max_episode_steps."
+            )
+
+    @property
+    def over(self) -> bool:
+        return not self.under_way and len(self.lane.returns) == self.lane.n_episodes
+
+
+class Player:
+    """Steps all lanes together, and asks each network once a step for all of its actions.
+
+    :param model: Any of our algorithms. Its random numbers and training envs are left as they were.
+    :param task_set: The model's tasks, or those and more
+    :param deterministic: By default true for continuous actions only, since a greedy policy can loop in a grid
+    """
+
+    def __init__(self, model: Any, task_set: TaskSet, seed: int, deterministic: bool | None = None) -> None:
+        self._model, self._task_set, self._seed = model, task_set, seed
+        self._greedy = isinstance(model.action_space, gym.spaces.Box) if deterministic is None else deterministic
+        self._one_hots = dict(zip(model.task_names, np.eye(len(model.task_names), dtype=np.float32), strict=True))
+        self._networks = {name: each.policy for name, each in getattr(model, "models", {}).items()} or dict.fromkeys(
+            model.task_names, model.policy
+        )
+        self._generators: dict[Any, th.Tensor] = {}
+
+    def play(self, lanes: list[Lane]) -> list[Lane]:
+        for _ in self.watch(lanes):
+            pass
+        return lanes
+
+    def watch(self, lanes: list[Lane], render_mode: str | None = None) -> Generator[gym.Env, None, None]:
+        """Play, and give each env after each of its resets and steps."""
+        networks, waiting = list(dict.fromkeys(self._networks[lane.player] for lane in lanes)), list(lanes)
+        with private_randomness(self._seed), _held_in_eval_mode(networks):
+            # A stream for each network, so that one task's score does not depend on how the others play.
+            self._generators = dict.fromkeys(networks, th.get_rng_state())
+            while waiting:
+                with ExitStack() as opened:
+                    games = self._open(waiting, render_mode, opened)
+                    yield from self._play_together(games)
+
+    def _open(self, waiting: list[Lane], render_mode: str | None, opened: ExitStack) -> list[_Game]:
+        """Takes lanes off the list. One whose function hands out an env that is already in play stays on it."""
+        games: dict[int, _Game] = {}
+        for lane in waiting[:_MAX_OPEN_ENVS]:
+            env = self._task_set.make_task(lane.task, render_mode)
+            if id(env.unwrapped) not in games:
+                games[id(env.unwrapped)] = _Game(lane, opened.enter_context(closing(env)), self._seed)
+                waiting.remove(lane)
+        return list(games.values())
+
+    def _play_together(self, games: list[_Game]) -> Iterator[gym.Env]:
+        while games := [game for game in games if not game.over]:
+            by_network: dict[Any, list[_Game]] = {}
+            for game in games:
+                if not game.under_way:
+                    game.reset()
+                    yield game.env
+                by_network.setdefault(self._networks[game.lane.player], []).append(game)
+            for network, own in by_network.items():
+                for game, action in zip(own, self._actions(network, own), strict=True):
+                    game.step(self._task_set.spaces.decode(game.lane.task, action))
+                    yield game.env
+
+    def _actions(self, network: Any, games: list[_Game]) -> np.ndarray:
+        spaces = self._task_set.spaces
+        rows = [
+            spaces.with_task(spaces.encode(game.lane.task, game.observation), self._one_hots[game.lane.player])
+            for game in games
+        ]
+        if not self._greedy:
+            th.set_rng_state(self._generators[network])
+        actions, _ = self._model.predict(stack(rows), deterministic=self._greedy)
+        if not self._greedy:
+            self._generators[network] = th.get_rng_state()
+        return actions
+
+
+@contextmanager
+def _held_in_eval_mode(policies: Sequence[Any]) -> Iterator[None]:
+    """SB3's ``predict`` would set the mode of every layer at every step, which takes longer than the network does."""
+    for policy in policies:
+        policy.set_training_mode(False)
+        policy.set_training_mode = lambda mode: None
+    try:
+        yield
+    finally:
+        for policy in policies:
+            del policy.set_training_mode

@@ -1,0 +1,78 @@
+"""From format 1, in which all tasks had one clock, to format 2."""
+
+from typing import Any
+
+import numpy as np
+
+_SUITES_DECAY = 100_000  # the only one that format 1's YAML had
+
+
+def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The manifest's state and the settings."""
+    # Files from before these two settings were trained without them.
+    absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
+    settings, old = absent | settings, state["training"]
+    chosen = old.get("resume", {}).get("given_settings")
+    if chosen is None:  # a plain model does not say, and only this one matters to it
+        chosen = [] if state["suite"] and settings["decay_steps"] == _SUITES_DECAY else ["decay_steps"]
+    training = {"group": _group(old, len(state["tasks"])), "directive": None}
+    training |= {name: old[name] for name in ("coordinator", "run") if name in old}
+    if "resume" in old:
+        training["resume"] = _resume(old["resume"], len(old["updates"]), settings)
+    return state | {"chosen": chosen, "training": training}, settings
+
+
+def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
+    """The tasks' own steps were not counted. They had equal shares, which is what their common clock assumed."""
+    clock, rest = divmod(old["num_timesteps"], n_tasks)
+    moments = old["reward_scaler"] | {"count": np.full(n_tasks, old["reward_scaler"]["count"])}
+    n_learners = len(old["updates"])
+    return {
+        "task_steps": [clock] * (n_tasks - 1) + [clock + rest],
+        "episodes": {
+            "recent": old.get("resume", {}).get("recent_episodes", []),
+            "unreported": [],
+            "count": old["episodes"],
+        },
+        "samplers": old.get("samplers", []),
+        "learners": [
+            {
+                "clock": clock,
+                "updates": updates,
+                "owed_steps": 0,
+                "reward_scaler": {name: array[index::n_learners] for name, array in moments.items()},
+                "frozen": False,
+                "fixed_tensors": None,
+            }
+            for index, updates in enumerate(old["updates"])
+        ],
+    } | {name: old[name] for name in ("epochs", "rounds_into_epoch", "probe_steps", "normalizer")}
+
+
+def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> dict[str, Any]:
+    collector = old["collector"]
+    discounted, noises = collector["discounted"], collector.get("action_noise", [])
+    learners = []
+    for index in range(n_learners):
+        own = {"discounted": discounted[index::n_learners] if np.ndim(discounted) else discounted}
+        if "warm_up_rngs" in collector:
+            n_noises = len(noises) // n_learners
+            own["warm_up_rng"] = collector["warm_up_rngs"][index]
+            own["action_noise"] = noises[index * n_noises : (index + 1) * n_noises]
+        learners.append(own)
+    slots = {name: old[name] for name in ("observations", "episode_starts")}
+    slots |= {name: collector[name] for name in ("returns", "lengths")}
+    slots |= {"records": old["env_episodes"], "handed_back": np.zeros(len(collector["lengths"]), bool)}
+    slots["probes"] = {"episode_steps": np.ones(len(collector["probes"]["credit"]))} | collector["probes"]
+    epoch = {"slots": slots, "learners": learners, "anchors": _held_weights(old, settings)}
+    epoch |= {name: old[name] for name in ("metrics", "set_aside")}
+    return {"epoch": epoch, "random": old["random"], "replay": old["replay"]}
+
+
+def _held_weights(old: dict[str, Any], settings: dict[str, Any]) -> list[tuple[int, str, np.ndarray]]:
+    """The stacked engine kept only the sources' mixture, so its anchors are taken anew for the rest of the epoch."""
+    engine, by_part = old.get("anchors", ("", []))
+    if engine != "sb3" or settings.get("fresh_anchors"):
+        return []
+    parts = zip(("actor", "critic"), by_part, strict=False)
+    return [(source, part, weights) for part, rows in parts for source, weights in enumerate(rows)]

@@ -1,0 +1,101 @@
+"""The engines of the learners that are awake, as one."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.multitask.spaces import Observation, select
+from sb3_camrl.training.engine import Engine, EngineContext
+from sb3_camrl.training.stock import StockEngine
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    """
+    :param name: "stacked" or "sb3", or empty where the user has no choice
+    :param form: What the engine is built around. It is built anew if this changes.
+    """
+
+    make: Callable[[EngineContext, Sequence[int]], Engine] = field(compare=False)
+    members: tuple[int, ...]
+    name: str = ""
+    reason: str = ""
+    form: Hashable = None
+
+
+Planner = Callable[[list[Learner], list[int]], list[EnginePlan]]
+"""From all learners and those that are awake, to the engines for the latter."""
+
+
+class Engines:
+    def __init__(self, context: EngineContext, planner: Planner) -> None:
+        self._context, self._planner = context, planner
+        self._running: list[tuple[EnginePlan, Engine]] = []
+        self._for_sleepers = StockEngine(context, [])
+        self._engine_of = np.full(len(context.learners), -1)
+        self.plans = planner(context.learners, list(range(len(context.learners))))
+        """The latest, which outlast the engines."""
+
+    @property
+    def name(self) -> str:
+        return "sb3" if any(plan.name == "sb3" for plan in self.plans) else self.plans[0].name
+
+    def plan(self, awake: list[int]) -> None:
+        self.plans = self._planner(self._context.learners, awake) or self.plans
+
+    def arrange(self, awake: list[int]) -> None:
+        """Engines that still fit are kept."""
+        self.plan(awake)
+        kept = {plan: engine for plan, engine in self._running if plan in self.plans}
+        self._running = [pair for pair in self._running if pair[0] not in kept]
+        self.close()
+        for plan in self.plans:
+            self._engine_of[list(plan.members)] = len(self._running)
+            self._running.append((plan, kept.get(plan) or plan.make(self._context, plan.members)))
+            self._running[-1][1].set_pulls()
+
+    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray) -> Decision:
+        """:param rows: By slot, whether an action is wanted. The others get zeros."""
+        return Decision(*self._by_engine(lambda engine: engine.act, inputs, players, rows))
+
+    def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray) -> th.Tensor:
+        (values,) = self._by_engine(lambda engine: lambda *given: [engine.values(*given)], inputs, owners, rows)
+        return values
+
+    def _by_engine(self, method: Callable, inputs: Observation, learners: np.ndarray, rows: np.ndarray) -> Any:
+        engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
+        if rows.all() and (places == places[0]).all():
+            return method(engines[places[0]])(inputs, learners)
+        columns: list[Any] = []
+        for place in np.unique(places[rows]):
+            own = np.flatnonzero(rows & (places == place))
+            parts = method(engines[place])(select(inputs, own), learners[own])
+            columns = columns or [_zeros(part, len(rows)) for part in parts]
+            for column, part in zip(columns, parts, strict=True):
+                if part is not None:
+                    column[own] = part
+        return columns
+
+    def update(self, due: list[int]) -> None:
+        shares = [(engine, [each for each in due if each in plan.members]) for plan, engine in self._running]
+        shares = [(engine, own) for engine, own in shares if own]
+        for engine, own in shares:
+            engine.renew_anchors(own)
+        for engine, own in shares:
+            engine.update(own)
+
+    def close(self) -> None:
+        for _, engine in self._running:
+            engine.close()
+        self._running, self._engine_of[:] = [], -1
+
+
+def _zeros(like: Any, n_rows: int) -> Any:
+    if like is None:
+        return None
+    shape = (n_rows, *like.shape[1:])
+    return like.new_zeros(shape) if isinstance(like, th.Tensor) else np.zeros(shape, like.dtype)

@@ -1,0 +1,260 @@
+"""Tasks that train together. ``run`` is one epoch, in the user's process and in a worker alike."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.curriculum.pulls import Pulls, make_pulls
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import gram_matrix, last_actor_layer
+from sb3_camrl.multitask.run_settings import RunSettings
+from sb3_camrl.multitask.sampling import Samplers, state_values
+from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.training.advice import Advice
+from sb3_camrl.training.anchors import Anchors, Transfer
+from sb3_camrl.training.engine import EngineContext
+from sb3_camrl.training.engines import Engines, Planner
+from sb3_camrl.training.episodes import EpisodeLog
+from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
+from sb3_camrl.training.probes import ProbeSchedule
+from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
+from sb3_camrl.training.slots import Slots
+
+_POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss")
+
+
+class Group:
+    """
+    :param learners: One for each task, or the one that all share
+    :param here: The tasks that have slots in this process, by default all
+    """
+
+    _observer: Observer
+
+    def __init__(
+        self,
+        tasks: TrainingTasks,
+        learners: list[Learner],
+        settings: RunSettings,
+        transfer: Transfer,
+        planner: Planner,
+        seed: int | None,
+        here: Sequence[int] | None = None,
+    ) -> None:
+        self.names, self.learners, self.settings = tasks.spaces.names, learners, settings
+        n_tasks, first = len(self.names), learners[0]
+        self.here = list(range(n_tasks) if here is None else here)
+        self.learner_of = np.zeros(n_tasks, int) if first.shared else np.arange(n_tasks)
+        """The learner that each task's slots feed."""
+        self.normalizer, self.budget = first.pooled, Budget(n_tasks)
+        self.episodes = EpisodeLog(self.names, settings.stats_window_size)
+        self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, lambda: self.budget.spent)
+        self.anchors = Anchors(learners, transfer)
+        self.context = EngineContext(learners, self.guard, self.anchors)
+        self.engines = Engines(self.context, planner)
+        self.probes = ProbeSchedule(n_tasks, np.tile(self.here, settings.envs_per_task), transfer.probe_share, seed)
+        vetted = () if tasks.known_tasks is None else tasks.known_tasks.suite_tasks
+        scales = [learners[index].reward_scaler.reward_scale for index in self.learner_of]
+        self.slots = Slots(
+            self.probes,
+            self.guard,
+            Advice(self.names, vetted, settings.max_episode_steps, scales),
+            Samplers(),
+            dict if first.shared else tasks.spaces.without_task,
+            lambda observations: state_values(first.model.policy, first.standardizer(observations)),
+        )
+        parts = self.context, self.engines, self.slots, self.learner_of, self.episodes, self.budget
+        self._rounds = Rounds(*parts, settings.terminal_on_life_loss)
+        self.epochs = self.rounds_into_epoch = 0
+        self.stopped = False
+        """The observer has asked for training to stop."""
+
+    @property
+    def own_learners(self) -> list[int]:
+        return sorted(set(self.learner_of[self.here].tolist()))
+
+    def available(self) -> np.ndarray:
+        """By task: whether it can learn."""
+        return self.guard.active & ~np.array([learner.frozen for learner in self.learners])[self.learner_of]
+
+    def set_steps(self, steps: int) -> None:
+        """As if the tasks had taken these in equal shares."""
+        share, rest = divmod(steps, len(self.names))
+        self.budget.task_steps[:] = share
+        self.budget.task_steps[-1] += rest
+        for learner in self.learners:
+            learner.clock, learner.owed_steps = share, 0
+
+    def forget(self, task: int) -> None:
+        """The task has another policy now, which its episodes so far say nothing about."""
+        self.episodes.recent[task].clear()
+        self.episodes.unreported = [each for each in self.episodes.unreported if task not in (each.task, each.player)]
+        self.anchors.held, self.slots.observations = {}, None
+
+    def seed(self, seed: int) -> None:
+        self.probes.seed(seed)
+        for index, learner in enumerate(self.learners):
+            learner.model.action_space.seed(seed + index)
+
+    @contextmanager
+    def training(self, env: VecEnv) -> Iterator[None]:
+        """Spans a call of ``learn``. Within it: new or restored episodes, ``begin``, and ``run`` for each epoch."""
+        self.stopped = False
+        try:
+            with self.slots.using(env), closing(self.engines):
+                yield
+        finally:
+            self.guard.drop_snapshots()
+
+    def start_episodes(self) -> None:
+        for index in self.own_learners:
+            self.learners[index].start_episodes()
+        self.slots.reset()
+
+    def begin(self, observer: Observer) -> None:
+        self._observer = observer
+        for index in self.own_learners:
+            self.learners[index].take_edits()
+            self.learners[index].prepare()
+        self.guard.check_weights(self.own_learners)
+        self.guard.take_snapshots(self.own_learners)
+        self.slots.begin()
+
+    def run(self, directive: Directive) -> Report:
+        """Play the rest of the epoch, or until the budget is spent or the observer stops training."""
+        lineup, available = self._line_up(directive), self.available()
+        while self.budget.left > 0:
+            if not self._rounds.play(lineup, self._observer):
+                self.stopped = True
+                break
+            self.rounds_into_epoch += 1
+            if self.rounds_into_epoch >= self.rounds_per_epoch(lineup.steps):
+                return self.end_epoch(lineup.awake)
+            if (available != self.available()).any():  # a task was frozen, or set aside and must stop teaching
+                if not set(self.learning(directive)) & set(self.here):
+                    return self.end_epoch([])
+                lineup, available = self._line_up(directive), self.available()
+        return self.report()
+
+    def rounds_per_epoch(self, round_steps: int) -> int:
+        return math.ceil(self.settings.epoch_steps / (round_steps * self.settings.envs_per_task))
+
+    def learning(self, directive: Directive) -> list[int]:
+        """The tasks that learn under this directive, in its order."""
+        places, available = {name: task for task, name in enumerate(self.names)}, self.available()
+        return [places[name] for name in directive.as_arrays(self.names)["learning"] if available[places[name]]]
+
+    def follow(self, directive: Directive) -> tuple[list[int], Pulls | None]:
+        """Put to sleep those who do not learn, and set the probes. Returns the tasks that do learn, and their pulls."""
+        for learner in self.learners:
+            learner.take_edits()
+        fields, learning = directive.as_arrays(self.names), self.learning(directive)
+        if not learning:
+            frozen = [learner.name for learner in self.learners if learner.frozen]
+            raise ValueError(
+                f"The directive leaves nobody learning: it names {fields['learning']}, the frozen tasks are {frozen}, "
+                f"and those set aside are {list(self.guard.reasons)}."
+            )
+        for index in set(range(len(self.learners))) - set(self.learner_of[learning].tolist()):
+            self.learners[index].sleep()
+        allowed = np.outer(self.guard.active, np.isin(np.arange(len(self.names)), learning))
+        self.probes.set_odds(None if fields["probes"] is None else fields["probes"] * allowed)
+        if fields["transfer"] is None:
+            return learning, None
+        transfer, strength = fields["transfer"] * allowed, fields["pull_strength"]
+        for source, target in np.argwhere((transfer > 0) & ~self._alike())[:1]:
+            raise ValueError(
+                f"Task {self.names[target]!r} cannot be pulled toward {self.names[source]!r}, whose network has other "
+                "shapes. A directive must leave that pair out."
+            )
+        strength = np.where(allowed.any(axis=0), self.anchors.transfer.strength if strength is None else strength, 0)
+        return learning, make_pulls(transfer, strength, self.anchors.transfer.anchor)
+
+    def _line_up(self, directive: Directive) -> Lineup:
+        learning, pulls = self.follow(directive)
+        elsewhere = sorted(set(range(len(self.names))) - set(self.here))
+        awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in self.here]].tolist()))
+        for index in awake:
+            self.learners[index].wake()
+        if pulls is not None:  # their share comes ready mixed
+            pulls.mixing[elsewhere] = 0
+        self.anchors.set_pulls(pulls, awake, order=awake)
+        self.engines.arrange(sorted(awake))
+        steps = max(self.learners[index].round_steps for index in self.learner_of[learning])
+        return Lineup(sorted(awake), [task for task in learning if task not in self.here], steps)
+
+    def _alike(self) -> np.ndarray:
+        kinds: dict[tuple, int] = {}
+        kind = np.array([kinds.setdefault(each.layout, len(kinds)) for each in self.learners])[self.learner_of]
+        return kind[:, None] == kind
+
+    def end_epoch(self, awake: list[int]) -> Report:
+        self.epochs, self.rounds_into_epoch, self.anchors.held = self.epochs + 1, 0, {}
+        if self.epochs % EPOCHS_PER_SNAPSHOT == 0:
+            self.guard.take_snapshots(awake)
+        episodes, self.episodes.unreported = self.episodes.unreported, []
+        metrics, unknown = self.context.metrics, np.full(len(self.names), np.nan)
+        losses = next((metrics[name] for name in _POLICY_LOSSES if name in metrics), unknown).copy()
+        findings: dict[str, Any] = {"epoch_ended": True, "episodes": episodes, "policy_losses": losses}
+        if self.anchors.transfer.measures_weights and not np.isnan(losses).all():
+            last_layers = [last_actor_layer(each.model).weight.detach().flatten() for each in self.learners]
+            findings["actor_gram"] = gram_matrix([each.pooled_weights("actor") for each in self.learners])
+            findings["last_layer_gram"] = gram_matrix(last_layers)
+        return self.report(**findings)
+
+    def report(self, **findings: Any) -> Report:
+        """:param findings: Those of an epoch that has ended"""
+        by_task: Any = self.budget.task_steps.tolist(), self.episodes.mean_returns(), self.episodes.success_rates()
+        task_steps, mean_return, success = (dict(zip(self.names, each, strict=True)) for each in by_task)
+        available = [name for name, can in zip(self.names, self.available(), strict=True) if can]
+        pretrained = [learner.name for learner in self.learners if learner.frozen or learner.imported]
+        set_aside = list(self.guard.reasons)
+        return Report(task_steps, mean_return, success, available, set_aside, pretrained, self._alike(), **findings)
+
+    def state(self) -> dict[str, Any]:
+        """What training has changed, besides the parameters, as JSON values and arrays."""
+        return {
+            "task_steps": self.budget.task_steps.tolist(),
+            "epochs": self.epochs,
+            "rounds_into_epoch": self.rounds_into_epoch,
+            "probe_steps": self.probes.probe_steps,
+            "episodes": self.episodes.state(),
+            "normalizer": self.normalizer.state(),
+            "samplers": self.slots.samplers.state(),
+            "learners": [learner.state() for learner in self.learners],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Before the parameters, which a frozen learner ties to the statistics."""
+        self.budget.task_steps[:] = state["task_steps"]
+        self.epochs, self.rounds_into_epoch = state["epochs"], state["rounds_into_epoch"]
+        self.probes.probe_steps = state["probe_steps"]
+        self.episodes.restore(state["episodes"])
+        self.normalizer.restore(state["normalizer"])
+        self.slots.samplers.restore(state["samplers"])
+        for learner, own in zip(self.learners, state["learners"], strict=True):
+            learner.restore(own)
+
+    def epoch_state(self) -> dict[str, Any]:
+        """What a checkpoint adds, so that the epoch and the episodes go on as if they had never stopped."""
+        return {
+            "slots": self.slots.state(),
+            "learners": [learner.episode_state() for learner in self.learners],
+            "anchors": self.anchors.state(),
+            "metrics": self.context.metrics,
+            "set_aside": list(self.guard.reasons.items()),
+        }
+
+    def restore_epoch(self, state: dict[str, Any]) -> bool:
+        """Whether the episodes could be restored too. If not, new ones have to be started."""
+        for learner, own in zip(self.learners, state["learners"], strict=True):
+            learner.restore_episodes(own)
+        self.anchors.restore(state["anchors"])
+        self.context.metrics = state["metrics"]
+        self.guard.set_reasons(dict(state["set_aside"]))
+        return self.slots.restore(state["slots"])

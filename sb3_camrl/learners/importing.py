@@ -1,5 +1,6 @@
 """A stock SB3 model as one task's learner: the inverse of export."""
 
+import copy
 import os
 import pickle
 from pathlib import Path
@@ -14,12 +15,12 @@ from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl.learners.export import check_foldable, model_on_own_spaces
-from sb3_camrl.learners.inputs import input_layers, own_columns
+from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_layers, own_columns
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import optimizers_of
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces
+from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, stack
 
 # What makes two policies of one class act differently on the same weights.
 _TRAITS = (
@@ -43,6 +44,8 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
         )
     if not all(tensor.isfinite().all() for tensor in policy.state_dict().values()):
         raise ValueError(f"The model for task {task!r} has non-finite weights.")
+    if isinstance(model.observation_space, spaces.Dict) and hidden_by(model):
+        _check_own_extractor(policy, expected, task)
     if vec_normalize is None and isinstance(source, BaseAlgorithm):
         vec_normalize = source.get_vec_normalize_env()
     vec_normalize = _read_statistics(vec_normalize)
@@ -103,7 +106,7 @@ def _differences(theirs: Any, ours: Any) -> list[str]:
 def _form(space: spaces.Space) -> Any:
     """All that a network depends on. The bounds of a Box are not part of it."""
     if isinstance(space, spaces.Dict):
-        return [(key, _form(part)) for key, part in space.items()]
+        return {key: _form(part) for key, part in space.items()}
     return space.shape if isinstance(space, spaces.Box) else space
 
 
@@ -134,10 +137,35 @@ def _standardizer(vec_normalize: Any, task_spaces: TaskSpaces, task: str) -> Sta
     return Standardizer(statistics, float(vec_normalize.clip_obs))
 
 
+def _order_keys(weights: dict[str, th.Tensor], policy: Any, model: Any) -> None:
+    """A stock model reads a Dict's keys in the order of its env's space, which may not be ours."""
+    keys, sizes, _ = zip(*feature_columns(policy), strict=True)
+    for name in input_layers(model):
+        narrow = weights[f"{name}.weight"]
+        *pieces, on_actions = narrow.split([*sizes, narrow.shape[1] - sum(sizes)], dim=1)
+        ordered = [pieces[keys.index(key)] for key in model.observation_space]
+        weights[f"{name}.weight"] = th.cat([*ordered, on_actions], dim=1)
+
+
+def _check_own_extractor(policy: Any, expected: Any, task: str) -> None:
+    """Whether it minds the order of a Dict's keys can only be tried."""
+    expected.policy.load_state_dict(policy.state_dict())
+    space = copy.deepcopy(expected.observation_space)
+    space.seed(0)
+    samples = stack([space.sample() for _ in range(16)])
+    if not np.allclose(*(each.predict(samples, deterministic=True)[0] for each in (policy, expected)), atol=1e-4):
+        raise ValueError(
+            f"The model does not fit task {task!r}: it reads the keys {list(policy.observation_space)} in this order, "
+            f"and the task's network as {list(space)}."
+        )
+
+
 def _widened(policy: Any, model: Any, task_spaces: TaskSpaces, task: str) -> dict[str, th.Tensor]:
     """The policy's weights on the common spaces, where they act as they did on the task's own."""
     weights = {name: tensor.detach().cpu().clone() for name, tensor in policy.state_dict().items()}
     own, common = policy.action_space, model.action_space
+    if isinstance(model.observation_space, spaces.Dict) and hidden_by(model) is None:
+        _order_keys(weights, policy, model)
     if task_spaces.is_padded(task):
         check_foldable(model, f"Task {task!r} cannot take a stock model", "Wrap it to observe as much as the others.")
         kept = th.as_tensor(own_columns(model, task_spaces, task))

@@ -23,15 +23,15 @@ class Columns(NamedTuple):
     from_image: bool
 
 
-def _extractor(model: Any) -> Any:
-    return (model.actor if isinstance(model, OffPolicyAlgorithm) else model.policy).features_extractor
+def _extractor(policy: Any) -> Any:
+    return getattr(policy, "actor", policy).features_extractor
 
 
 def hidden_by(model: Any) -> str | None:
     """What stands between the observations and the first linear layers, so that nothing can be folded into those."""
     if isinstance(model, CrossQ):
         return "CrossQ's batch normalisation"
-    kind = type(_extractor(model))
+    kind = type(_extractor(model.policy))
     return None if kind in (FlattenExtractor, CombinedExtractor) else f"a {kind.__name__}"
 
 
@@ -57,11 +57,11 @@ def input_layers(model: Any) -> dict[str, nn.Linear]:
     return {name: module for name, module in policy.named_modules() if module in first}
 
 
-def feature_columns(model: Any) -> list[Columns]:
-    space = model.observation_space
+def feature_columns(policy: Any) -> list[Columns]:
+    space = policy.observation_space
     if not isinstance(space, spaces.Dict):
         return [Columns(OBS_KEY, spaces.flatdim(space), False)]
-    sizes = {key: getattr(extractor, "features_dim", 0) for key, extractor in _extractor(model).extractors.items()}
+    sizes = {key: getattr(extractor, "features_dim", 0) for key, extractor in _extractor(policy).extractors.items()}
     return [Columns(key, size or spaces.flatdim(space[key]), bool(size)) for key, size in sizes.items()]
 
 
@@ -70,7 +70,7 @@ def own_columns(model: Any, task_spaces: TaskSpaces, task: str) -> np.ndarray:
     return np.concatenate(
         [
             np.ones(size, bool) if from_image else task_spaces.own_entries(task, key)
-            for key, size, from_image in feature_columns(model)
+            for key, size, from_image in feature_columns(model.policy)
         ]
     )
 
@@ -93,6 +93,6 @@ def _per_feature(model: Any, standardizer: Standardizer) -> th.Tensor:
     """(2, features): the mean and the std."""
     parts = [
         np.reshape(standardizer.statistics.get(key, (np.zeros(size), np.ones(size))), (2, size))
-        for key, size, _ in feature_columns(model)
+        for key, size, _ in feature_columns(model.policy)
     ]
     return th.as_tensor(np.concatenate(parts, axis=1), dtype=th.float64, device=model.device)

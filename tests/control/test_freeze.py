@@ -9,7 +9,8 @@ from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecMonitor
 
-from sb3_camrl import CAMRL, Directive, Independent, ResumeCallback, TaskSet
+from sb3_camrl import CAMRL, Directive, ResumeCallback, TaskSet
+from tests.test_learning import Lock
 from tests.toys import Aim, Fixed, aims, small, stored, weights
 
 OBSERVATIONS = np.random.default_rng(0).uniform(-1, 1, (50, 2)).astype(np.float32)
@@ -66,19 +67,14 @@ def test_a_pull_makes_the_pupil_act_as_its_teacher_whatever_statistics_each_read
     np.testing.assert_allclose(actions(model, "b"), actions(model, "a"), atol=0.02)
 
 
-def test_a_frozen_task_teaches_under_camrls_own_director():
-    fast = {"envs_per_task": 2, "batch_size": 40, "n_epochs": 4, "gamma": 0.0, "learning_rate": 0.01}
-    small("PPO", {"a": Aim}, **fast).learn(1600).export("a", "teacher.zip")
-
-    def pupil(cls):
-        model = small("PPO", {"a": Aim, "b": Aim}, cls, **fast | {"learning_rate": 0.003})
-        model.import_model("a", "teacher.zip")
-        model.freeze("a")
-        return model.learn(480)
-
-    taught, alone = pupil(CAMRL), pupil(Independent)
-    assert taught.transfer_matrix[0, 1] > 0.5 and not taught.transfer_matrix[:, 0].any()
-    assert taught.evaluate(20).mean_return["b"] > alone.evaluate(20).mean_return["b"] + 0.3
+def test_a_frozen_task_teaches_a_lock_that_chance_would_never_open():
+    fast = {"envs_per_task": 4, "batch_size": 40, "learning_rate": 0.01, "gamma": 0.9}
+    small("PPO", {"short": partial(Lock, 2)}, **fast).learn(2400).export("short", "teacher.zip")
+    model = small("PPO", {"short": partial(Lock, 2), "long": partial(Lock, 12)}, **fast | {"seed": 1})
+    model.import_model("short", "teacher.zip")
+    model.freeze("short")
+    assert model.learn(3200).evaluate(20, deterministic=True).success_rate == {"short": 1, "long": 1}
+    assert model.task_steps["short"] == 0 and not model.transfer_matrix[:, 0].any()
 
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])

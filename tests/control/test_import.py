@@ -8,6 +8,7 @@ from gymnasium import spaces
 from sb3_contrib import TQC, CrossQ
 from stable_baselines3 import A2C, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl import CAMRL, DiscreteSAC
@@ -164,3 +165,17 @@ def test_importing_leaves_the_random_numbers_alone():
     model, state = small("A2C"), th.get_rng_state()
     model.import_model("a", "stock.zip")
     assert th.equal(th.get_rng_state(), state)
+
+
+def test_an_extractor_of_ones_own_that_minds_the_order_of_keys_is_refused():
+    class InOrder(CombinedExtractor):
+        pass
+
+    settings = {"policy_kwargs": {"net_arch": [8], "features_extractor_class": InOrder}}
+    parts = {"b": spaces.Box(-1, 1, (2,)), "a": spaces.Box(-1, 1, (1,))}
+    ordered, unordered = (partial(Noise, spaces.Dict(list(each))) for each in (sorted(parts.items()), parts.items()))
+    model, source = small("PPO", {"t": unordered}, **settings), stock("PPO", ordered(), **settings)
+    model.import_model("t", source)
+    assert_acts_as(model, "t", source, ordered())
+    with pytest.raises(ValueError, match=r"reads the keys \['b', 'a'\]"):
+        model.import_model("t", stock("PPO", unordered(), **settings))

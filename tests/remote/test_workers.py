@@ -267,7 +267,7 @@ def test_faults(broken, actors):
     with pytest.warns(UserWarning, match="set aside"):
         model.learn(300)
     assert list(model.set_aside) == [broken]
-    assert model.replay_buffer["c"].size() == 100
+    assert model.task_steps[broken] == 30 and model.replay_buffer["c"].size() == (300 - 30) / 2
 
 
 def test_a_diverging_task_leaves_the_pooled_statistics_sound():

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias, Union
 import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_camrl.multitask.checks import check_flag, check_positive
 from sb3_camrl.multitask.env import TaskSetEnv
+from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT, isolated, timeout_of
 from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, is_kept_by, make_env, portable
 from sb3_camrl.multitask.spaces import TaskSpaces
 
@@ -24,6 +26,8 @@ class TaskSet:
 
     :param tasks: A suite's name, one task, a list of tasks, or a mapping from names to tasks.
         A task is a Gymnasium id, a function that returns an env, or an env.
+    :param isolate: Run each env in a process of its own. Tasks that are isolated already stay so.
+    :param timeout: The seconds that an isolated env may take to be made, to reset or to step; 60 by default
     """
 
     sources: dict[str, TaskSource]
@@ -33,13 +37,18 @@ class TaskSet:
     # (this set or a part of it, envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
     make_pooled_env: Callable[["TaskSet", int, int, int | None], VecEnv] | None = None
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, isolate: bool = False, timeout: float | None = None) -> None:
+        _check_isolation(isolate, timeout)
         existing = tasks if isinstance(tasks, TaskSet) else _find_task_set(tasks)
         if existing is not None:
             vars(self).update(vars(existing))
-            return
+        else:
+            self._set_sources(_named(tasks))
+        if isolate:
+            self._isolate(None if timeout is None else float(timeout))
+
+    def _set_sources(self, named: list[tuple[str, TaskSource]]) -> None:
         self.sources = {}
-        named = _named(tasks)
         if len(named) > MAX_TASKS:
             raise ValueError(f"A set holds at most {MAX_TASKS} tasks. Split these into several sets.")
         for name, source in named:
@@ -54,6 +63,12 @@ class TaskSet:
         if not self.sources:
             raise ValueError("No tasks were given. Pass a suite's name, a list of Gymnasium ids, or a mapping.")
 
+    def _isolate(self, timeout: float | None) -> None:
+        self.sources = {name: isolated(name, source, timeout) for name, source in self.sources.items()}
+        self.make_pooled_env = None  # envpool would run the tasks in this process
+        if self.suite is not None:  # a saved model makes its suite again from these
+            self.suite_arguments = {**self.suite_arguments, "isolate": True, "timeout": self.timeout}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In format 1's pickles these fields begin with an underscore."""
         vars(self).update({name.removeprefix("_"): value for name, value in state.items()})
@@ -67,6 +82,12 @@ class TaskSet:
     @property
     def names(self) -> list[str]:
         return list(self.sources)
+
+    @property
+    def timeout(self) -> float | None:
+        """The longest of the tasks' timeouts, or None unless all tasks are isolated."""
+        timeouts = [timeout for source in self.sources.values() if (timeout := timeout_of(source))]
+        return max(timeouts) if len(timeouts) == len(self) else None
 
     @property
     def observation_space(self) -> gym.Space:
@@ -95,6 +116,9 @@ class TaskSet:
         _check_name(name)
         if name in self.sources:
             raise ValueError(f"There is already a task named {name!r}.")
+        check_source(name, task)
+        if self.timeout is not None:
+            task = isolated(name, task, timeout_of(task) or self.timeout)
         grown = TaskSet(self.sources | {name: task})
         grown.suite, grown.suite_tasks = self.suite, self.suite_tasks
         grown.suite_arguments = dict(self.suite_arguments)
@@ -120,6 +144,17 @@ class TaskSet:
             if not is_kept_by(source, env):
                 env.close()
         return TaskSpaces.unify(observations, actions)
+
+
+def _check_isolation(isolate: Any, timeout: Any) -> None:
+    check_flag("isolate", isolate)
+    if timeout is None:
+        return
+    if not isolate:
+        raise ValueError("timeout needs isolate=True, since only an env in its own process can be stopped.")
+    check_positive("timeout", timeout)
+    if isinstance(timeout, bool) or timeout > MAX_TIMEOUT:
+        raise ValueError(f"timeout must be a number of seconds up to {MAX_TIMEOUT:,.0f}, not {timeout!r}.")
 
 
 def _check_name(name: Any) -> None:

@@ -1,0 +1,1 @@
+"""Tasks whose envs run in processes of their own."""

@@ -59,7 +59,7 @@ class IsolatedEnv(gym.Env):
 
     def close(self) -> None:
         try:
-            if self._process.running:
+            if self._process.idle:  # Ctrl-C on a hung env must not wait for its timeout
                 with suppress(ChildProcessError, TimeoutError):  # it is ended either way
                     self._process.call("call_env", "close")
         finally:

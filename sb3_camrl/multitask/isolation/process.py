@@ -34,6 +34,10 @@ class TaskProcess:
     def running(self) -> bool:
         return self.kill.still_active()
 
+    @property
+    def idle(self) -> bool:
+        return self.running and not self._owes_answer
+
     def call(self, method: str, *arguments: Any) -> Any:
         """Call a method of the host. A crash or a hang ends the process, and raises."""
         if not self.running:

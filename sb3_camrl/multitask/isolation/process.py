@@ -46,8 +46,8 @@ class TaskProcess:
         try:
             if self._owes_answer:  # Ctrl-C interrupted the last call
                 self._receive()
+            self._owes_answer = True  # first, since a signal can arrive as the request leaves
             self._pipe.send(("env_method", ("serve", (request,), {})))  # env_method itself would wait for ever
-            self._owes_answer = True
             result, error = pickle.loads(self._receive())
         except (EOFError, ConnectionError):
             self._process.join(1)  # for its own exit code: its pipe may close first

@@ -7,6 +7,7 @@ ATARI = ["ale-py>=0.12", "opencv-python-headless"]
 MINIGRID = ["minigrid>=3.0"]
 # rl_zoo3 imports requests, pandas, seaborn and matplotlib without declaring them.
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
+RAVENS = ["pybullet>=3.2", "opencv-python-headless", "transforms3d>=0.4.2", "six"]
 RAY = ["ray>=2.61,<3"]
 REPORT = ["matplotlib", "imageio[ffmpeg]", "gymnasium[classic-control]"]  # the last draws the pendulums
 CHECKS = [
@@ -49,6 +50,7 @@ setup(
         "minigrid": MINIGRID,
         "atari": ATARI,
         "fast": ["envpool>=1.2"],
+        "ravens": RAVENS,
         "ray": RAY,
         "report": REPORT,
         "zoo": ZOO,

@@ -19,6 +19,8 @@ from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.suites import register_suites
 from sb3_camrl.suites.atari import atari_suite
 from sb3_camrl.suites.metaworld import metaworld_suite
+from sb3_camrl.suites.ravens.suite import ravens_suite
+from sb3_camrl.suites.rlbench import rlbench_suite
 from sb3_camrl.training.faults import TaskFault
 
 register_suites()
@@ -44,5 +46,7 @@ __all__ = [
     "loss_hook",
     "metaworld_suite",
     "policies",
+    "ravens_suite",
     "report",
+    "rlbench_suite",
 ]

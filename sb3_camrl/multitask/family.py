@@ -35,6 +35,13 @@ class TaskFamily:
         members = self._members
         return self if members.suite else TaskFamily(members.part(members.names), self._sampler, **self._settings)
 
+    def isolated_copy(self, timeout: float | None) -> "TaskFamily":
+        return TaskFamily(TaskSet(self._members, isolate=True, timeout=timeout), self._sampler, **self._settings)
+
+    @property
+    def timeout(self) -> float | None:
+        return self._members.timeout
+
     def __call__(self, render_mode: str | None = None) -> gym.Env:
         return _FamilyEnv(TaskSetEnv(self._members, render_mode))
 

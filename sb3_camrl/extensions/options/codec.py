@@ -1,0 +1,51 @@
+"""Between one task's own observations and actions, and the vectors that all tasks' options share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_camrl.multitask.spaces import TaskSpaces
+
+
+def _layout(space: spaces.Space) -> Any:
+    """What decides where a number lands in the vector. A Box's bounds do not."""
+    if isinstance(space, spaces.Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_layout(part) for part in space]
+    return space.shape if isinstance(space, spaces.Box) else space
+
+
+@dataclass(frozen=True)
+class Codec:
+    task: str
+    common: TaskSpaces
+    observation_space: spaces.Space
+    action_space: spaces.Space
+
+    def fits(self, observation_space: spaces.Space, action_space: spaces.Space) -> bool:
+        return _layout(observation_space) == _layout(self.observation_space) and action_space == self.action_space
+
+    def features(self, observation: Any) -> np.ndarray:
+        encoded = self.common.encode(self.task, observation)
+        return np.asarray(spaces.flatten(self.common.observation, encoded), np.float32)
+
+    def action_vector(self, action: Any) -> np.ndarray:
+        """One-hot, or scaled to [-1, 1]. Entries that this task lacks are NaN."""
+        own, vector = self.action_space, np.full(spaces.flatdim(self.common.action), np.nan, np.float32)
+        if isinstance(own, spaces.Box):
+            half_range = np.where(own.high > own.low, (own.high - own.low) / 2, 1)
+            action = (action - (own.high + own.low) / 2) / half_range
+        vector[: spaces.flatdim(own)] = np.asarray(spaces.flatten(own, action))
+        return vector
+
+    def action(self, outputs: np.ndarray, rng: np.random.Generator) -> Any:
+        """What an option's policy plays: a draw from its logits, or its mean."""
+        own, outputs = self.action_space, outputs[: spaces.flatdim(self.action_space)]
+        if isinstance(own, spaces.Discrete):
+            return int(own.start + np.argmax(outputs + rng.gumbel(size=len(outputs))))
+        assert isinstance(own, spaces.Box)
+        action = own.low + (outputs.reshape(own.shape) + 1) / 2 * (own.high - own.low)
+        return np.clip(action, own.low, own.high).astype(own.dtype)

@@ -7,6 +7,8 @@ from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
+from sb3_camrl.extensions.lyapunov.algorithm import LyapunovAC
+from sb3_camrl.extensions.options.discovery import discover_options
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook
 from sb3_camrl.moved import keep_released_paths
@@ -31,6 +33,7 @@ __all__ = [
     "Distral",
     "EvaluationResult",
     "Independent",
+    "LyapunovAC",
     "MultiTaskPPO",
     "MultiTaskSAC",
     "PCGrad",
@@ -41,6 +44,7 @@ __all__ = [
     "TaskFault",
     "TaskSet",
     "atari_suite",
+    "discover_options",
     "loss_hook",
     "metaworld_suite",
     "policies",

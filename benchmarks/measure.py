@@ -5,43 +5,30 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl import TaskSet
-from sb3_camrl.multitask.randomness import private_randomness
-
-FIRST_SEED = 1_000_003
-PARALLEL_EPISODES = 10
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED, summarise
+from sb3_camrl.multitask.player import Lane, Player
 
 
 def score_task(model: Any, tasks: TaskSet, name: str, n_episodes: int, metric: str) -> float:
-    """As ``evaluate`` on the official simulator, but with episodes side by side, and ended by their first success."""
-    envs = [tasks.make_task(name) for _ in range(min(n_episodes, PARALLEL_EPISODES))]
-    greedy, total = isinstance(tasks.action_space, spaces.Box), 0.0
-    seeds = [FIRST_SEED + n_episodes * tasks.names.index(name) + episode for episode in range(n_episodes)]
-    with private_randomness(FIRST_SEED):
-        playing = {env: env.reset(seed=seeds.pop())[0] for env in envs}
-        while playing:
-            actions, _ = model.predict(np.stack(list(playing.values())), deterministic=greedy, task=name)
-            for env, action in zip(list(playing), actions, strict=True):
-                playing[env], reward, terminated, truncated, info = env.step(action)
-                succeeded = metric == "success" and bool(info["success"])
-                total += succeeded if metric == "success" else float(reward)
-                if terminated or truncated or succeeded:
-                    del playing[env]
-                    if seeds:
-                        playing[env] = env.reset(seed=seeds.pop())[0]
-    return total / n_episodes
+    """As ``evaluate``, for one task."""
+    result = summarise(Player(model, tasks, EVALUATION_SEED).play([Lane(name, name, n_episodes)]))
+    return (result.success_rate if metric == "success" else result.mean_return)[name] or 0.0
 
 
 class RandomPolicy:
-    def __init__(self, tasks: TaskSet, seed: int) -> None:
-        self._actions = copy.deepcopy(tasks.action_space)
-        self._actions.seed(seed)
+    """As much of an algorithm as the player needs."""
 
-    def predict(self, observations: np.ndarray, **_: Any) -> tuple[list, None]:
-        return [self._actions.sample() for _ in observations], None
+    def __init__(self, tasks: TaskSet, seed: int) -> None:
+        self.task_names, self.action_space, self.policy = tasks.names, copy.deepcopy(tasks.action_space), self
+        self.action_space.seed(seed)
+
+    def set_training_mode(self, mode: bool) -> None: ...
+
+    def predict(self, observations: dict[str, np.ndarray], **_: Any) -> tuple[list, None]:
+        return [self.action_space.sample() for _ in observations["task"]], None
 
 
 def training_success(model: Any, names: list[str]) -> float:

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_camrl.algorithm import direction
 from sb3_camrl.algorithm.acting import act_by_task, answer
+from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
@@ -30,12 +31,13 @@ from sb3_camrl.curriculum.messages import Director, EqualShares, Report
 from sb3_camrl.learners.building import share_initial_weights, task_learner
 from sb3_camrl.learners.export import standalone_model
 from sb3_camrl.learners.importing import import_into
-from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.learner import Learner, change_all
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
 from sb3_camrl.multitask.checks import check_choice, check_count, check_flag, check_positive
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
 from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer
+from sb3_camrl.multitask.one_task import check_one_task
 from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.randomness import private_randomness, random_state, restore_random_state
 from sb3_camrl.multitask.sources import TaskSource
@@ -55,6 +57,7 @@ from sb3_camrl.training.ray.remote_slots import remote_slots
 from sb3_camrl.training.selection import plan_engines
 
 _REPLAY_SUFFIX = ".pkl"  # RL Zoo and CheckpointCallback name the file; it holds no pickle
+_PARTS_OF_A_MODEL = ("policy", "actor", "critic", "critic_target", "rollout_buffer", "log_ent_coef", "ent_coef_tensor")
 
 
 class Candidate(NamedTuple):
@@ -63,16 +66,6 @@ class Candidate(NamedTuple):
     tasks: TrainingTasks
     settings: Settings
     layout: tuple
-
-
-class _Models(dict):
-    def __setitem__(self, task: Any, model: Any = None) -> None:
-        raise TypeError("A task's model cannot be replaced or removed. Use import_model(task, model).")
-
-    __delitem__ = pop = update = __setitem__  # type: ignore[assignment]
-
-    def __reduce__(self) -> tuple:
-        return dict, (dict(self),)
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
@@ -128,7 +121,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._set_up(self._resolve(self._tasks, {}, Stored(settings, chosen)))
         else:
             self._tasks = TrainingTasks.from_arguments(tasks, env)
+            if self._tasks.given_env is not None:
+                check_one_task(self._tasks.given_env)
             self._set_up(self._resolve(self._tasks, settings))
+        self._built_in = {*vars(self), "_built_in"}
 
     # Building the parts
 
@@ -214,53 +210,41 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def __getattr__(self, name: str) -> Any:
         """The learners' settings read as on an SB3 model. Where tasks differ, those without their own count."""
-        learners = self._learners_with(name)
-        if not learners:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        plain = [each for each in learners if name not in self._settings.task_kwargs.get(each.name, {})]
-        return getattr((plain or learners)[0].model, name)
+        if learners := self._learners_with(name):
+            own = self._settings.task_kwargs
+            plain = [each for each in learners if name not in {*own.get(each.name, ()), *each.settings.edits}]
+            return (plain or learners)[0].settings.read(name)
+        raise AttributeError(self._elsewhere(name) or f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Setting one of the learners' settings changes it for every task."""
-        learners = self._learners_with(name)
-        for learner in learners:
-            learner.settings.checked({name: value})
-        for learner in learners:
-            learner.take_edits()
-            learner.settings.change({name: value})
-        if not learners:
-            super().__setattr__(name, value)
+        if learners := self._learners_with(name):
+            change_all(learners, {name: value})
+            return
+        if name not in vars(self) and (elsewhere := self._elsewhere(name)):
+            raise AttributeError(elsewhere)
+        if "_group" in vars(self) and name in self._settings.flat().keys() - vars(self).keys():
+            warnings.warn(f"Setting model.{name} changes nothing. Give it to the constructor or to load.", stacklevel=2)
+        super().__setattr__(name, value)
 
     def _learners_with(self, setting: str) -> list[Learner]:
         group = vars(self).get("_group")
         return group.learners if group and setting in group.learners[0].settings.names else []
 
-    @property
-    def num_timesteps(self) -> int:
-        return self._group.budget.spent
+    def _elsewhere(self, name: str) -> str | None:
+        if name not in _PARTS_OF_A_MODEL or "_group" not in vars(self):
+            return None
+        inner = "model" if self.method.shared else "models[task]"
+        return f"{name} belongs to the SB3 model inside: use model.{inner}.{name}."
 
-    @num_timesteps.setter
-    def num_timesteps(self, steps: int) -> None:
-        if "_group" in vars(self) and steps != self.num_timesteps:
-            self._group.set_steps(steps)
-
-    @property
-    def _last_obs(self) -> Any:
-        return self._group.slots.observations
-
-    @_last_obs.setter
-    def _last_obs(self, observations: Any) -> None:
-        if "_group" in vars(self):
-            self._group.slots.observations = observations
-
-    @property
-    def _current_progress_remaining(self) -> float:
-        budget = self._group.budget
-        return max(budget.left / budget.total, 0.0) if budget.total else 1.0
-
-    @_current_progress_remaining.setter
-    def _current_progress_remaining(self, _: float) -> None:
-        """It follows the budget."""
+    num_timesteps = from_group(lambda group: group.budget.spent, Group.set_steps)
+    _last_obs = from_group(
+        lambda group: group.slots.observations, lambda group, new: setattr(group.slots, "observations", new)
+    )
+    _last_episode_starts = from_group(lambda group: group.slots.episode_starts)
+    _episode_num = from_group(lambda group: group.episodes.count)
+    _n_updates = from_group(lambda group: max(learner.model._n_updates for learner in group.learners))
+    _current_progress_remaining = from_group(lambda group: group.budget.share_left)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -303,7 +287,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """Each task's SB3 model. It sees the common spaces, and normalised observations if those are on."""
         if self.method.shared:
             raise AttributeError("models")
-        return _Models(self._models())
+        return TaskModels(self._models())
 
     def _models(self) -> dict[str, Any]:
         return {learner.name: learner.model for learner in self._group.learners}
@@ -452,6 +436,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         started_at = 0 if reset_num_timesteps else self.num_timesteps
         resume = next((each for each in all_callbacks(callback) if isinstance(each, ResumeCallback)), None)
         checkpoint = resume and newest_checkpoint(resume.folder, self.zoo_name)
+        self._frozen_at_start = self.frozen
         if checkpoint:
             self._take_over(checkpoint, started_at)
         env, group = self._ready_env(), self._group
@@ -462,6 +447,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             resumed = (checkpoint, self._resume_episodes(checkpoint.saved)) if checkpoint else None
             if not checkpoint and (reset_num_timesteps or self._last_obs is None):
                 self._start_afresh(reset_num_timesteps)
+            if not checkpoint:
+                self._direction.restore(None)  # so that the director is asked
             if resume:
                 until_the_end.enter_context(resume.serving(env, self._checkpoint, started_at, resumed))
             self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
@@ -475,7 +462,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self.env = self.env or self._training_env(self._tasks)
         self._tasks.check_trainable()
         self._check_memory(self._settings, self.task_names)
-        if len(self.frozen) == len(self._group.learners):
+        if len(self._frozen_at_start) == len(self._group.learners):
             raise ValueError(f"Nobody can learn, since all of {self.frozen} are frozen. Unfreeze a task first.")
         self._group.slots.samplers.find_families(self._tasks.known_tasks)
         return self.env
@@ -486,7 +473,6 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._group.episodes.count = 0
         self._group.guard.set_reasons({})  # with its env reset, a task that was set aside gets another chance
         self._group.start_episodes()
-        self._direction.restore(None)
 
     def _open_log(self, name: str, afresh: bool) -> None:
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
@@ -497,7 +483,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
         group, engines, self._logged_at = self._group, "", self.num_timesteps
-        feed = CallbackFeed(callback, group, lambda info: self._update_info_buffer([info], np.ones(1, bool)))
+        feed = CallbackFeed(callback, group, self._on_own_episode)
         group.begin(feed)
         if n_workers := self._settings.own.get("n_workers"):
             self._driver = Driver(
@@ -505,7 +491,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             )
         try:
             with self._driver.working() if self._driver else nullcontext(group) as runner:
-                while group.budget.left > 0 and not group.stopped:
+                while group.budget.left > 0 and not group.stopped and group.available().any():
                     report = runner.run(self._direction.in_force(group.report()))
                     if self.verbose >= 1 and engines != (engines := describe_engines(group)):
                         self.logger.info(engines)
@@ -517,6 +503,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._driver = None
         if log_interval and self._logged_at != self.num_timesteps:
             self.dump_logs()
+
+    def _on_own_episode(self, info: dict[str, Any]) -> None:
+        monitored = isinstance(info.get("episode"), Mapping)  # without a Monitor, the key may be the env's own
+        self._update_info_buffer([info if monitored else info | {"episode": None}], np.ones(1, bool))
 
     def dump_logs(self) -> None:
         self._logged_at, seconds = self.num_timesteps, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
@@ -581,7 +571,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     ) -> None:
         """Take what ``get_parameters`` gave, or the same from a saved file.
 
-        :param exact_match: If false, some tasks may be missing.
+        :param exact_match: If false, some tasks or tensors may be missing.
         """
         given, learners = load_path_or_dict, {learner.name: learner for learner in self._group.learners}
         if not isinstance(given, dict):
@@ -590,7 +580,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {list(learners)}.")
         self._fetch(with_replay=False)  # for the tasks that are not given
         for name, parameters in given.items():
-            learners[name].set_parameters(parameters)
+            learners[name].set_parameters(parameters, exact_match)
         self._group.anchors.held = {}
         if self._driver is not None:
             self._driver.push_parameters()
@@ -620,6 +610,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._group.restore(saved.state["group"])
         self._direction.restore(saved.state["directive"])
         self.set_parameters(saved.parameters)
+        restore_replay("The file", saved.state.get("replay", []), self._models())
+        vars(self).update(saved.attributes)
         for learner in self._group.learners:
             learner.take_edits()
             learner.settings.change(saved.edits.get(learner.name, {}))
@@ -627,6 +619,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def _saved(self, **more_state: Any) -> SavedModel:
         for learner in self._group.learners:
             learner.take_edits()
+            learner.warn_of_other_layers()
         arguments = {name: getattr(self, name) for name in ARGUMENTS}
         return SavedModel(
             algorithm=self.zoo_name,
@@ -636,26 +629,33 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             edits={each.name: each.settings.edits for each in self._group.learners if each.settings.edits},
             parameters=self.get_parameters(),
             state=self._state() | more_state,
-            director=direction.pickled(self._own_director),
+            director=direction.pickled(self._own_director, self),
             rewards=getattr(self._tasks.known_tasks, "suite_arguments", {}).get("rewards"),
         )
 
     def _checkpoint(self, run: dict[str, Any]) -> SavedModel:
         self._fetch(with_replay=True)
         resume = {"epoch": self._group.epoch_state(), "random": random_state(), "replay": replay_state(self._models())}
-        return self._saved(resume=resume, run=run)
+        return self._saved(resume=resume | {"frozen_at_start": self._frozen_at_start}, run=run)
 
     def _take_over(self, checkpoint: Checkpoint, started_at: int) -> None:
         """Become the checkpoint's model. A run goes on under the defaults that it began with."""
         path, saved, _ = checkpoint
-        if kept := changed_defaults(checkpoint, self._saved(), started_at):
+        kept, tasks = changed_defaults(checkpoint, self._saved(), started_at), self._tasks.in_spaces(saved.tasks.spaces)
+        if kept:
             warnings.warn(f"{path} was begun under other defaults, and keeps them: {kept}.", stacklevel=3)
+        if kept or tasks is not self._tasks:
             del self._group
+            self._tasks = tasks
             self._set_up(self._resolve(self._tasks, {}, Stored(self.settings | kept, saved.chosen)))
         self._restore(saved)
+        for task in set(self._frozen_at_start) - set(saved.state["resume"].get("frozen_at_start", ())):
+            self.freeze(task)  # the program has come to ask for that since
         restore_replay("The checkpoint", saved.state["resume"]["replay"], self._models())
         if self._own_director is not None:
-            direction.take_state(self._own_director, direction.unpickled(saved.settings["director"], saved.director))
+            direction.take_state(
+                self._own_director, direction.unpickled(saved.settings["director"], saved.director, self)
+            )
 
     def _resume_episodes(self, saved: SavedModel) -> bool:
         """False if they had to restart."""
@@ -667,9 +667,18 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         restore_random_state(saved.state["resume"]["random"])
         return exact
 
-    def save(self, path: File) -> None:  # type: ignore[override]
-        """Write one zip file. An existing one is replaced only once the new one is complete."""
-        model_file.write(path, self._saved())
+    def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Write one zip file. An existing one is replaced only once the new one is complete.
+
+        :param exclude: Settings or attributes to leave out, or "env" for the tasks
+        :param include: "replay_buffer", or attributes. Your own are saved anyway if they are plain data.
+        """
+        included = set(include or ())
+        excluded, with_replay = set(exclude or ()) - included, "replay_buffer" in included
+        self._fetch(with_replay)
+        saved = self._saved(**{"replay": replay_state(self._models())} if with_replay else {})
+        attributes = own_attributes(self, self._built_in, included - {"replay_buffer", "env", *saved.settings})
+        model_file.write(path, replace(saved, attributes=attributes).without(excluded))
 
     @classmethod
     def load(
@@ -688,20 +697,23 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         :param tasks: The same tasks in the same order, where they could not be stored. ``env`` does the same.
         :param custom_objects: Settings to use in place of stored ones, which are then not unpickled.
-        :param force_reset: Accepted as in SB3. A loaded model always starts new episodes.
+        :param force_reset: A loaded model always starts new episodes, so False gives a warning.
         :param kwargs: Settings to change. Tasks keep what they have in ``task_kwargs``, unless that changes too.
         """
         if tasks is not None and env is not None:
             raise ValueError("Pass tasks or env, not both.")
         if print_system_info:
             get_system_info()
+        if not force_reset:
+            warnings.warn(
+                "force_reset=False: episodes in progress are not saved. ResumeCallback keeps them.", stacklevel=2
+            )
         given = env if tasks is None else tasks
         saved = model_file.read(path, cls.zoo_name, custom_objects, unpickle_tasks=given is None)
         training_tasks = saved.tasks if given is None else saved.tasks.with_tasks(given)
-        saved, stored, changes, arguments = with_changes(saved, custom_objects, kwargs)
+        saved, stored, changes, arguments = with_changes(saved, custom_objects, kwargs, model := cls.__new__(cls))
         settings = cls._resolve(training_tasks, changes, stored)
-        model = cls(
-            None, env=None, device=device, _loaded=(training_tasks, settings.chosen), **arguments | settings.flat()
-        )
-        model._restore(saved)
+        arguments |= settings.flat() | {"env": None, "device": device, "_loaded": (training_tasks, settings.chosen)}
+        cls.__init__(model, None, **arguments)
+        cls._restore(model, saved)
         return model

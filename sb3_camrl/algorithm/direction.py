@@ -1,5 +1,6 @@
 """A model's director, the directive in force, and how both are saved."""
 
+import io
 import pickle
 import warnings
 from typing import Any
@@ -63,21 +64,32 @@ def director_name(director: Any) -> str | None:
     return director.name if isinstance(director, LostDirector) else type(director).__name__
 
 
-def pickled(director: Any) -> bytes | None:
+def pickled(director: Any, model: Any) -> bytes | None:
     if director is None or isinstance(director, LostDirector):
         return None
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> str | None:
+            return "model" if value is model else None  # which a director may well hold
+
     try:
-        return cloudpickle.dumps(director)
+        Pickler(stream := io.BytesIO()).dump(director)
+        return stream.getvalue()
     except Exception as error:  # a user's object can raise anything, and the weights must still be saved
         warnings.warn(f"The director cannot be pickled, so its state is not saved: {error}", stacklevel=4)
         return None
 
 
-def unpickled(name: str | None, data: bytes | None) -> Any:
+def unpickled(name: str | None, data: bytes | None, model: Any) -> Any:
     if name is None:
         return None
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, _: Any) -> Any:
+            return model
+
     try:
-        return LostDirector(name) if data is None else pickle.loads(data)
+        return LostDirector(name) if data is None else Unpickler(io.BytesIO(data)).load()
     except Exception as error:  # a missing module must not lock the weights away
         warnings.warn(f"The director {name} cannot be read here: {error}", stacklevel=3)
         return LostDirector(name)

@@ -23,14 +23,18 @@ class Loading(NamedTuple):
     arguments: dict[str, Any]
 
 
-def with_changes(saved: SavedModel, custom_objects: dict[str, Any] | None, keywords: dict[str, Any]) -> Loading:
+def with_changes(
+    saved: SavedModel, custom_objects: dict[str, Any] | None, keywords: dict[str, Any], model: Any
+) -> Loading:
+    """:param model: The one that is about to be built"""
     stored = dict(saved.settings)
     changes = {name: value for name, value in (custom_objects or {}).items() if name in stored} | keywords
-    arguments = {name: changes.pop(name, stored.pop(name, None)) for name in ARGUMENTS}
+    arguments = {name: changes.pop(name, stored.pop(name, None)) for name in ARGUMENTS if name in stored | changes}
     name = stored.pop("director", None)
-    arguments["director"] = changes.pop("director") if "director" in changes else unpickled(name, saved.director)
+    arguments["director"] = changes.pop("director") if "director" in changes else unpickled(name, saved.director, model)
     edits = {}
     for task, own in saved.edits.items():
         overruled = {*changes, *(changes.get("algo_kwargs") or ()), *(changes.get("task_kwargs") or {}).get(task, ())}
         edits[task] = {name: value for name, value in own.items() if name not in overruled}
-    return Loading(replace(saved, edits=edits), Stored(stored, saved.chosen), changes, arguments)
+    attributes = {name: (custom_objects or {}).get(name, value) for name, value in saved.attributes.items()}
+    return Loading(replace(saved, edits=edits, attributes=attributes), Stored(stored, saved.chosen), changes, arguments)

@@ -98,7 +98,10 @@ def resolve(
     own = {name: merged.pop(name, default) for name, default in method.own_defaults(merged, algo_class).items()}
     merged["policy"] = method.policy(merged.get("policy"), algo_class)
     others = ["algo", "algo_kwargs", "task_kwargs", "director", *_RUN_NAMES, *_MODEL_NAMES, *own]
-    learner = replace(LearnerSpec(algo_class).changed(merged, others), suites_decay="decay_steps" not in chosen)
+    learner = replace(
+        LearnerSpec(algo_class).changed(merged, others, stored=() if stored is None else below.keys() - given.keys()),
+        suites_decay="decay_steps" not in chosen,
+    )
     settings = Settings(run, learner, own, task_kwargs, frozenset(chosen))
     if task_kwargs and method.shared:
         raise ValueError("task_kwargs needs a model for each task, as in CAMRL and Independent. Here all share one.")

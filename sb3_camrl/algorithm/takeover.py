@@ -5,8 +5,8 @@ from sb3_camrl.saving.checkpoints import Checkpoint
 from sb3_camrl.saving.model_file import SavedModel
 
 # These do not change what a checkpoint means.
-_FREE = {"seed", "verbose", "tensorboard_log", "n_timesteps", "engine", "n_workers", "on_fault", "stats_window_size"}
-_ALWAYS_CHOSEN = {"tasks", "rewards", "director", "task_kwargs"}
+_FREE = {"verbose", "tensorboard_log", "n_timesteps", "engine", "n_workers", "on_fault", "stats_window_size"}
+_ALWAYS_CHOSEN = {"tasks", "seed", "rewards", "director", "task_kwargs"}
 
 
 def changed_defaults(checkpoint: Checkpoint, current: SavedModel, started_at: int) -> dict[str, object]:
@@ -20,6 +20,8 @@ def changed_defaults(checkpoint: Checkpoint, current: SavedModel, started_at: in
         {"tasks": each.tasks.spaces.names, "rewards": each.rewards, "director": None} | each.settings
         for each in (saved, current)
     )
+    if None in (stored["seed"], given["seed"]):
+        del stored["seed"]
     changed = [
         name for name in sorted(stored.keys() & given.keys() - _FREE) if not same_value(stored[name], given[name])
     ]
@@ -28,6 +30,7 @@ def changed_defaults(checkpoint: Checkpoint, current: SavedModel, started_at: in
             raise ValueError(
                 f"{path} is from a run with {name}={stored[name]!r}, not {given[name]!r}. Give each run its own folder."
             )
-    if (saved.tasks.spaces, saved.tasks.observation_space) != (current.tasks.spaces, current.tasks.observation_space):
+    tasks = current.tasks.in_spaces(saved.tasks.spaces)
+    if (saved.tasks.spaces, saved.tasks.observation_space) != (tasks.spaces, tasks.observation_space):
         raise ValueError(f"{path} is from a run whose tasks had other spaces. Give each run its own folder.")
     return {name: stored[name] for name in changed}

@@ -48,7 +48,9 @@ class ActorCriticUpdate(SharedUpdate):
         )
         for epoch in range(1, n_epochs + 1):
             for batch in model.rollout_buffer.get(batch_size):
-                logged.append(terms := self.gradient_step(batch))
+                if not (terms := self.gradient_step(batch)):
+                    return self.finish(epoch, [])
+                logged.append(terms)
                 if self._strayed(terms):
                     return self.finish(epoch, logged)
         return self.finish(n_epochs, logged)
@@ -58,8 +60,8 @@ class ActorCriticUpdate(SharedUpdate):
         tasks = batch.observations[TASK_KEY][:, -self.n_tasks :].argmax(dim=1)
         membership = self.membership(tasks) * batch.observations[TASK_KEY].any(dim=1)  # blank rows are nobody's
         outputs, values = step.forward(self.policy.outputs, tasks, self.n_tasks, batch.observations)
-        if not outputs.isfinite().all():  # before torch's distributions fail on it
-            self.context.guard.check_weights([0])
+        if not outputs.isfinite().all() and not self.context.guard.check_weights([0]):
+            return {}  # a task has broken the network, and this rollout is of no more use
         distribution = self.policy.distribution(outputs)
         actions = batch.actions.long().flatten() if isinstance(model.action_space, spaces.Discrete) else batch.actions
         advantages = normalize_per_task(batch.advantages, membership) if model.normalize_advantage else batch.advantages

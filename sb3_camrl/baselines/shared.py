@@ -91,6 +91,10 @@ def _policy(default: str, policy: Any, algo_class: type) -> Any:
     return kind + ("Policy" if algo_class is SAC else "ActorCriticPolicy")
 
 
+def _one_plan(plan: EnginePlan, learners: list[Learner], awake: list[int]) -> list[EnginePlan]:
+    return [plan]
+
+
 class SharedAlgorithm(MultiTaskAlgorithm):
     """A stock SB3 model holds the policy, the optimizers and the settings, and an update of ours trains it."""
 
@@ -149,8 +153,7 @@ class SharedAlgorithm(MultiTaskAlgorithm):
 
     def _planner(self) -> Planner:
         update = self._sac_update if self._settings.learner.algo_class is SAC else self._actor_critic_update
-        plans = [EnginePlan(partial(update, settings=self._settings.own), (0,))]
-        return lambda learners, awake: plans
+        return partial(_one_plan, EnginePlan(partial(update, settings=self._settings.own), (0,)))
 
     def _setup_model(self) -> None:
         super()._setup_model()

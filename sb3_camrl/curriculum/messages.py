@@ -68,13 +68,13 @@ class Directive:
     :param learning: The tasks that step and update, by default all. Frozen ones and those set aside are left out.
     :param transfer: B: how hard the target's weights are pulled toward the source's. 1 is the full strength.
     :param probes: The odds that the source's policy plays the target's next probe
-    :param pull_strength: One for each target, in the order of the tasks, in place of the setting of that name
+    :param pull_strength: One for every task, by name or as an array, in place of the setting of that name
     """
 
     learning: Iterable[str] | None = None
     transfer: ByPair | None = None
     probes: ByPair | None = None
-    pull_strength: Iterable[float] | None = None
+    pull_strength: Mapping[str, float] | np.ndarray | None = None
 
     def as_arrays(self, names: list[str]) -> dict[str, Any]:
         """The fields, checked, as a list of names and arrays."""
@@ -82,11 +82,17 @@ class Directive:
             raise TypeError(f"A directive's learning must be a list of tasks, such as [{self.learning!r}].")
         learning = list(dict.fromkeys(names if self.learning is None else self.learning))
         _check_known("learning", learning, names)
+        strength: Any = self.pull_strength
+        if isinstance(strength, Mapping):
+            _check_known("pull_strength", strength, names)
+            if missing := [name for name in names if name not in strength]:
+                raise ValueError(f"A directive's pull_strength has none for the tasks {missing}.")
+            strength = [strength[name] for name in names]
         return {
             "learning": learning,
             "transfer": _matrix("transfer", self.transfer, names),
             "probes": _matrix("probes", self.probes, names),
-            "pull_strength": _array("pull_strength", self.pull_strength, (len(names),)),
+            "pull_strength": _array("pull_strength", strength, (len(names),)),
         }
 
 

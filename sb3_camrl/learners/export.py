@@ -30,6 +30,8 @@ def model_on_own_spaces(learner: Learner, task_spaces: TaskSpaces, purpose: str)
         raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes neither Tuple spaces nor a start other than 0.")
     if any(isinstance(part, spaces.Box) and not part.shape for part in parts):
         raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes no Box of shape (). Give it the shape (1,).")
+    if any(isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1 for part in parts):
+        raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes no MultiDiscrete of several axes. Flatten it.")
     if own_actions.shape != model.action_space.shape and spec.kwargs.get("action_noise"):  # it has the common width
         spec = replace(spec, kwargs=spec.kwargs | {"action_noise": None})
     with private_randomness(0):

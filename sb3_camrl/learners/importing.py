@@ -17,7 +17,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_camrl.learners.export import check_foldable, model_on_own_spaces
 from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_layers, own_columns
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import optimizers_of
+from sb3_camrl.learners.parameters import reset_optimizers
+from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, stack
@@ -51,8 +52,7 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
     vec_normalize = _read_statistics(vec_normalize)
     pinned = _standardizer(vec_normalize, task_spaces, task)
     model.policy.load_state_dict(_widened(policy, model, task_spaces, task))
-    for optimizer in optimizers_of(model):
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
+    reset_optimizers(model)
     if temperature is not None and getattr(model, "log_ent_coef", None) is not None:
         model.log_ent_coef.data.fill_(float(temperature))
     learner.pinned, learner.imported = pinned, True
@@ -63,6 +63,8 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
 def _read(source: Any) -> tuple[Any, th.Tensor | None]:
     """The policy, and the log of a learned temperature."""
     if isinstance(source, BaseAlgorithm) and not hasattr(source, "task_names"):
+        if is_a_tasks_model(source):
+            raise ValueError("One of model.models sees common spaces and pooled statistics. Import its export instead.")
         temperature = getattr(source, "log_ent_coef", None)
         return source.policy, None if temperature is None else temperature.detach()
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
@@ -126,12 +128,12 @@ def _standardizer(vec_normalize: Any, task_spaces: TaskSpaces, task: str) -> Sta
     statistics = {}
     for key, moments in by_key.items():
         part: Any = (common.spaces if isinstance(common, spaces.Dict) else {OBS_KEY: common}).get(key)
-        if part is None or part.dtype.kind != "f" or moments.mean.size != task_spaces.own_entries(task, key).sum():
+        if part is None or part.dtype.kind != "f" or moments.mean.size != task_spaces.entries[task, key].sum():
             raise ValueError(
                 f"Task {task!r} observes {task_spaces.own_observations[task]}, and vec_normalize has statistics of "
                 f"shape {moments.mean.shape} for {key!r}. They must be of the task's own float observations."
             )
-        own, mean, std = task_spaces.own_entries(task, key), np.zeros(part.shape), np.ones(part.shape)
+        own, mean, std = task_spaces.entries[task, key], np.zeros(part.shape), np.ones(part.shape)
         mean.flat[own], std.flat[own] = moments.mean.ravel(), np.sqrt(moments.var + vec_normalize.epsilon).ravel()
         statistics[key] = mean, std
     return Standardizer(statistics, float(vec_normalize.clip_obs))
@@ -153,7 +155,8 @@ def _check_own_extractor(policy: Any, expected: Any, task: str) -> None:
     space = copy.deepcopy(expected.observation_space)
     space.seed(0)
     samples = stack([space.sample() for _ in range(16)])
-    if not np.allclose(*(each.predict(samples, deterministic=True)[0] for each in (policy, expected)), atol=1e-4):
+    theirs, ours = (each.predict(samples, deterministic=True)[0] for each in (policy, expected))
+    if not np.allclose(theirs, ours, atol=1e-4):
         raise ValueError(
             f"The model does not fit task {task!r}: it reads the keys {list(policy.observation_space)} in this order, "
             f"and the task's network as {list(space)}."

@@ -69,7 +69,7 @@ def own_columns(model: Any, task_spaces: TaskSpaces, task: str) -> np.ndarray:
     """For each feature, whether it is the task's own and not padding."""
     return np.concatenate(
         [
-            np.ones(size, bool) if from_image else task_spaces.own_entries(task, key)
+            np.ones(size, bool) if from_image else task_spaces.entries[task, key]
             for key, size, from_image in feature_columns(model.policy)
         ]
     )

@@ -1,5 +1,6 @@
 """One SB3 model with all that is its own in training: its clock, schedules, reward scale and view of observations."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -9,7 +10,7 @@ import torch as th
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 from sb3_camrl.learners.inputs import hidden_by, rebase
-from sb3_camrl.learners.live_settings import LiveSettings
+from sb3_camrl.learners.live_settings import LiveSettings, equal_values
 from sb3_camrl.learners.parameters import copy_parameters, optimizers_of, parameters_of, restore_parameters
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
@@ -43,6 +44,15 @@ class Experience(NamedTuple):
     own: np.ndarray  # false where a probe played
 
 
+def change_all(learners: list["Learner"], changes: dict[str, Any]) -> None:
+    """Those of all, or of none."""
+    for learner in learners:
+        learner.take_edits()
+        learner.settings.checked(changes)
+    for learner in learners:
+        learner.settings.change(changes)
+
+
 class Learner(ABC):
     """
     :param name: Its task's
@@ -64,6 +74,7 @@ class Learner(ABC):
         """What whole rounds of its own have left it behind the other learners, or ahead."""
         self._held = False
         self._tensors = list(model.policy.parameters())
+        self._built_layers = list(map(type, model.policy.modules()))
 
     @property
     def clock(self) -> int:
@@ -91,6 +102,14 @@ class Learner(ABC):
         """Follow what the user has changed on the model."""
         self.settings.take_edits()
         self._tensors = list(self.model.policy.parameters())
+
+    def warn_of_other_layers(self) -> None:
+        if list(map(type, self.model.policy.modules())) != self._built_layers:
+            warnings.warn(
+                f"The layers of task {self.name!r} were changed by hand, and a saved file keeps only their weights. "
+                "Make the change through policy_kwargs.",
+                stacklevel=4,
+            )
 
     def freeze(self) -> None:
         self._held = True
@@ -127,14 +146,11 @@ class Learner(ABC):
 
     def adopt(self, teacher: "Learner") -> None:
         """Start from the teacher's weights, and act as it does."""
-        parameters = teacher.get_parameters()
-        if list(map(type, optimizers_of(self.model))) != list(map(type, optimizers_of(teacher.model))):
-            parameters["state_dicts"] = self.model.get_parameters() | {"policy": parameters["state_dicts"]["policy"]}
         options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
-        self.set_parameters(parameters)
+        restore_parameters(self.model, copy_parameters(teacher.model))
         for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):
             optimizer.param_groups = groups  # its own, where the teacher's came with the state
-        self.imported = False
+        self.pinned, self.imported = teacher.pinned, teacher.imported
         self.wake()
 
     def join(self, others: list["Learner"], teacher: "Learner | None", own_settings: Mapping[str, Any]) -> None:
@@ -143,7 +159,11 @@ class Learner(ABC):
             each.take_edits()
         common = others[0].settings.edits
         for each in others:
-            common = {name: value for name, value in common.items() if each.settings.edits.get(name, self) is value}
+            common = {
+                name: value
+                for name, value in common.items()
+                if equal_values(each.settings.edits.get(name, self), value)
+            }
         self.settings.change({name: value for name, value in common.items() if name not in own_settings})
         states = [each.reward_scaler.state() for each in ([teacher] if teacher else others)]
         self.reward_scaler.restore({name: np.median([each[name] for each in states], axis=0) for name in states[0]})
@@ -207,12 +227,15 @@ class Learner(ABC):
         """Copies of the weights, optimizer states and temperature, with the statistics that the weights are for."""
         parameters = copy_parameters(self.model)
         if self.pinned is not None:
-            statistics = {key: th.tensor(np.array(pair)) for key, pair in self.pinned.statistics.items()}
+            statistics = {key: th.from_numpy(np.array(pair)) for key, pair in self.pinned.statistics.items()}
             parameters["pinned"] = {"statistics": statistics, "clip": self.pinned.clip, "imported": self.imported}
         return parameters
 
-    def set_parameters(self, parameters: dict[str, Any]) -> None:
-        restore_parameters(self.model, parameters)
+    def set_parameters(self, parameters: dict[str, Any], exact_match: bool = True) -> None:
+        if unfit := restore_parameters(self.model, parameters, exact_match):
+            warnings.warn(
+                f"Task {self.name!r}: the state of {unfit} is another optimizer's, and is left out.", stacklevel=3
+            )
         self.pinned, self.imported = None, False
         if pinned := parameters.get("pinned"):
             statistics = {key: tuple(pair.numpy()) for key, pair in pinned["statistics"].items()}

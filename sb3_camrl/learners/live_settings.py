@@ -29,11 +29,16 @@ class LiveSettings:
         """What has been changed since the model was built, as constructor keywords."""
         self.n_changes = 0
         self.names = [name for name in (*learner_keywords(spec.algo_class), "lr_schedule") if hasattr(model, name)]
+        self._own_names = set(vars(model))
         self._give_each_env_its_noise()
         self._look()
 
     def _look(self) -> None:
         self._seen = {name: getattr(self._model, name) for name in self.names}
+
+    def read(self, name: str) -> Any:
+        """A shared model's buffer holds all tasks', and the setting counts per task."""
+        return self.spec.settings()[name] if name == "buffer_size" else getattr(self._model, name)
 
     def set_schedule(self, schedule: Any) -> None:
         """Without its counting as an edit."""
@@ -42,10 +47,13 @@ class LiveSettings:
     def take_edits(self) -> None:
         """One that is refused is undone."""
         model = self._model
+        for name in vars(model).keys() & {"reward_scale", "decay_steps"} - self._own_names:
+            delattr(model, name)
+            raise ValueError(f"Task {self._task!r}: {name} is no setting of an SB3 model. Set it in task_kwargs.")
         edits = {name: getattr(model, name) for name, seen in self._seen.items() if getattr(model, name) is not seen}
         for name in edits:
             setattr(model, name, self._seen[name])
-        self.change({name: value for name, value in edits.items() if not _equal_values(value, self._seen[name])})
+        self.change({name: value for name, value in edits.items() if not equal_values(value, self._seen[name])})
 
     def checked(self, changes: dict[str, Any]) -> LearnerSpec:
         """The spec after these changes, or an error that names the task."""
@@ -85,7 +93,7 @@ class LiveSettings:
     def _needs_another_model(self, name: str, value: Any) -> bool:
         model = self._model
         if name == "buffer_size":
-            return model.replay_buffer is not None and value != model.buffer_size
+            return model.replay_buffer is not None or model.buffer_size != self.spec.settings()[name]  # a shared one
         if name == "n_steps":
             return hasattr(model, "replay_buffer")
         if name == "ent_coef" and hasattr(model, "ent_coef_optimizer"):
@@ -106,5 +114,5 @@ def _as_keywords(changes: dict[str, Any]) -> dict[str, Any]:
     return keywords
 
 
-def _equal_values(new: Any, old: Any) -> bool:
-    return isinstance(new, Real | str) and isinstance(old, Real | str) and new == old
+def equal_values(new: Any, old: Any) -> bool:
+    return new is old or (isinstance(new, Real | str) and isinstance(old, Real | str) and new == old)

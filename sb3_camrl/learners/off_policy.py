@@ -75,6 +75,8 @@ class OffPolicyLearner(Learner):
             # Mark the abandoned episodes as cut off, or n-step returns would run on into the next ones.
             running = buffer.dones[buffer.pos - 1] == 0
             buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1
+        elif buffer is not None and buffer.size() and buffer.optimize_memory_usage:
+            buffer.dones[buffer.pos - 1] = 1  # as in SB3, since the reset will overwrite where that step led
 
     def episode_state(self) -> dict[str, Any]:
         return super().episode_state() | {

@@ -21,6 +21,11 @@ def optimizers_of(model: Any) -> list[th.optim.Optimizer]:
     return [each for each in saved if isinstance(each, th.optim.Optimizer)]
 
 
+def reset_optimizers(model: Any) -> None:
+    for optimizer in optimizers_of(model):
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
+
+
 def actor_parameters(model: Any) -> list[nn.Parameter]:
     """The parameters on which the actions depend, including a feature extractor that the critic shares."""
     if isinstance(model, OffPolicyAlgorithm):
@@ -65,16 +70,29 @@ def copy_parameters(model: BaseAlgorithm) -> dict[str, Any]:
     return _cloned({"state_dicts": model.get_parameters(), "variables": variables})
 
 
-def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> None:
-    """A fixed temperature is a setting, so load may change it, or swap it for a learned one and back."""
+def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any], exact_match: bool = True) -> list[str]:
+    """Returns the optimizers whose state was of another kind, and which start afresh.
+
+    A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
+    """
     state_dict_names, variable_names = model._get_torch_save_params()
-    state_dicts = {name: state for name, state in parameters["state_dicts"].items() if name in state_dict_names}
+    own, given = model.get_parameters(), _cloned(parameters["state_dicts"])
+    state_dicts = {name: state for name, state in given.items() if name in state_dict_names}
+    unfit = [name for name, state in state_dicts.items() if _kind(state) != _kind(own[name])]
+    state_dicts |= {name: own[name] | {"state": {}} for name in unfit}
     if "ent_coef_optimizer" in state_dict_names:
-        state_dicts.setdefault("ent_coef_optimizer", model.get_parameters()["ent_coef_optimizer"])
-    model.set_parameters(_cloned(state_dicts))
-    for name, value in parameters["variables"].items():
+        state_dicts.setdefault("ent_coef_optimizer", own["ent_coef_optimizer"])
+    model.set_parameters(state_dicts, exact_match)
+    for name, value in parameters.get("variables", {}).items():
         if name in variable_names and name != "ent_coef_tensor":
             recursive_getattr(model, name).data.copy_(value)
+    return unfit
+
+
+def _kind(state_dict: Any) -> list:
+    """Of an optimizer: the sizes of its groups, and the options that tell torch's classes apart."""
+    groups = state_dict.get("param_groups", ())
+    return [(len(group["params"]), group.keys() & {"betas", "alpha", "momentum"}) for group in groups]
 
 
 def _cloned(value: Any) -> Any:

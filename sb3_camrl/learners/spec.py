@@ -1,17 +1,14 @@
 """A learner's checked settings, and the SB3 model that they build."""
 
 import copy
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -19,14 +16,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
-from sb3_camrl.multitask.checks import check_count, check_fraction, check_positive, nearest
+from sb3_camrl.learners.values import check_value
+from sb3_camrl.multitask.checks import check_count, check_positive, nearest
 from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
-
-_FRACTIONS = ("gamma", "tau", "gae_lambda")
-_LEAST_COUNTS = {"gradient_steps": -1, "learning_starts": 0} | dict.fromkeys(
-    ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval"), 1
-)
-
 
 OWN_SETTINGS = ("policy", "reward_scale", "decay_steps")
 """What a learner has beside its class's keywords."""
@@ -52,8 +44,13 @@ class LearnerSpec:
         if self.reward_scale not in ("auto", "sign"):
             check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
 
-    def changed(self, changes: Mapping[str, Any], others: Iterable[str] = ()) -> "LearnerSpec":
-        """:param others: The caller's own settings, to suggest for a misspelt one"""
+    def changed(
+        self, changes: Mapping[str, Any], others: Iterable[str] = (), stored: Container[str] = ()
+    ) -> "LearnerSpec":
+        """
+        :param others: The caller's own settings, to suggest for a misspelt one
+        :param stored: Those that come from a file, which must open even if today's checks are stricter
+        """
         defaults = learner_keywords(self.algo_class)
         kwargs = {name: value.item() if isinstance(value, np.generic) else value for name, value in changes.items()}
         own = {name: kwargs.pop(name) for name in OWN_SETTINGS if name in kwargs}
@@ -61,7 +58,8 @@ class LearnerSpec:
             if name not in defaults:
                 hint = nearest(name, [*defaults, *OWN_SETTINGS, *others])
                 raise ValueError(f"Unknown setting {name!r} for {self.algo_class.__name__} models.{hint}")
-            _check_value(name, value, defaults[name])
+            if name not in stored:
+                check_value(name, value, defaults[name])
         steps = _steps_per_round((defaults | self.kwargs | kwargs).get("train_freq", 1))  # a default may be episodes
         if "train_freq" in kwargs:
             kwargs["train_freq"] = steps
@@ -110,25 +108,6 @@ class LearnerSpec:
         return model
 
 
-def _check_value(name: str, value: Any, default: Any) -> None:
-    """Catch now what SB3 would take silently, or fail on in the middle of learning."""
-    number = float(value) if isinstance(value, Real) else math.nan
-    if isinstance(value, str) and isinstance(default, Real):
-        raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
-    if name in _FRACTIONS:
-        check_fraction(name, value)
-    if name == "learning_rate" and not (callable(value) or number >= 0):
-        raise ValueError(f"learning_rate must be a schedule or a number of at least 0, not {value!r}.")
-    if name == "ent_coef" and number < 0:
-        raise ValueError(f"ent_coef must be at least 0, not {value!r}.")
-    if name in _LEAST_COUNTS:
-        check_count(name, value, _LEAST_COUNTS[name])
-    if name == "replay_buffer_class" and isinstance(value, type) and issubclass(value, HerReplayBuffer):
-        raise ValueError(
-            "replay_buffer_class cannot be HerReplayBuffer: it needs an env that the per-task models lack."
-        )
-
-
 def _steps_per_round(train_freq: Any) -> int:
     steps, unit = train_freq if isinstance(train_freq, tuple | list) else (train_freq, "step")
     if getattr(unit, "value", unit) != "step":
@@ -153,6 +132,10 @@ class _SpacesOnlyEnv(gym.Env):
 
 def _spaces_only_env(observation_space: spaces.Space, action_space: spaces.Space, n_envs: int) -> VecEnv:
     return DummyVecEnv([lambda: _SpacesOnlyEnv(observation_space, action_space)] * n_envs)
+
+
+def is_a_tasks_model(model: BaseAlgorithm) -> bool:
+    return isinstance(getattr(model.env, "envs", [None])[0], _SpacesOnlyEnv)
 
 
 def allocate_replay(model: Any) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_camrl.multitask.sources import TaskSource, mark_in_use
-from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces
+from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, map_arrays
 
-FAULT_KEY = "task_fault"
+FAULT_KEY = "sb3_camrl.fault"
 LIFE_LOST_KEY = "life_lost"
 ODDS_OPTION = "member_odds"
 # Longer episodes are not recorded, and start again when a run resumes.
@@ -22,8 +22,25 @@ MAX_RECORDED_STEPS = 10_000
 
 def latch_success(so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
     """Whether any step so far succeeded; None while the task has given no success signal."""
-    signal = info.get("success", info.get("is_success"))
-    return so_far if signal is None else bool(so_far or signal)
+    for key in ("success", "is_success"):
+        if (given := info.get(key)) is not None:
+            flag = np.asarray(given)
+            if flag.size != 1 or flag.dtype.kind not in "biuf":
+                raise ValueError(f"info[{key!r}] must be one bool or number, not {given!r}.")
+            if (value := flag.item()) == value:  # NaN, which counts as true in Python, says nothing
+                return bool(so_far or value)
+    return so_far
+
+
+def as_number(reward: Any) -> float:
+    """An env may give an array of one entry."""
+    return float(np.asarray(reward).item())
+
+
+def monitored_return(info: Mapping[str, Any], summed: float) -> float:
+    """A Monitor's, which no outer wrapper has shaped. Without one, an env may have its own use for that key."""
+    episode = info.get("episode")
+    return as_number(episode["r"] if isinstance(episode, Mapping) and "r" in episode else summed)
 
 
 def _generator(state: dict[str, Any]) -> np.random.Generator:
@@ -60,6 +77,7 @@ class TaskSetEnv(gym.Env):
         self.action_space = self._spaces.action
         self._use_given_envs = use_given_envs
         self._envs: dict[int, gym.Env] = {}
+        self._attributes: dict[str, Any] = {}  # for the envs that have yet to be made
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
         self._record: dict[str, Any] | None = None
@@ -94,6 +112,8 @@ class TaskSetEnv(gym.Env):
             else:
                 self._envs[self._task] = self.task_set.make_task(name, self.render_mode)
             mark_in_use(self._envs[self._task])
+            for attribute, value in self._attributes.items():
+                self._envs[self._task].set_wrapper_attr(attribute, value, force=False)
         return self._envs[self._task]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -128,7 +148,9 @@ class TaskSetEnv(gym.Env):
                 self._record["draw"] = {"task": self._task, "generator": own_generator, "member_odds": member_odds}
         if member_odds is not None:
             options = (options or {}) | {ODDS_OPTION: member_odds}
-        observation, info = env.reset(seed=seed, options=options)
+        observation, info = env.reset(
+            seed=seed, **{"options": options} if options else {}
+        )  # SB3 asks no more of an env
         return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -142,7 +164,7 @@ class TaskSetEnv(gym.Env):
         recorded_action = np.array(action)  # a copy, since some envs clip the action in place
         own_action = self._spaces.decode(self._names[self._task], action)
         observation, reward, terminated, truncated, info = self.current_env().step(own_action)
-        reward = float(reward)
+        reward = as_number(reward)
         if self._record is not None:
             self._record["actions"].append(recorded_action)
             self._record["return"] += reward
@@ -151,7 +173,7 @@ class TaskSetEnv(gym.Env):
         self._success = latch_success(self._success, info)
         if self._success is not None:  # on every step, since an outer TimeLimit may make any step the last
             info = {**info, "is_success": self._success}
-        return self._observe(observation), reward, terminated, truncated, info
+        return self._observe(observation), reward, bool(terminated), bool(truncated), info
 
     def contain_faults(self, contain: bool) -> None:
         """Whether an exception of the task gives a blank step, and leaves its traceback in ``fault()``."""
@@ -197,7 +219,25 @@ class TaskSetEnv(gym.Env):
     def _observe(self, observation: Any) -> dict[str, np.ndarray]:
         one_hot = np.zeros(len(self._names), np.float32)
         one_hot[self._task] = 1
-        return self._spaces.with_task(self._spaces.encode(self._names[self._task], observation), one_hot)
+        # A copy, since an env may write its next reset's observation into the array of its last one.
+        encoded = map_arrays(np.array, self._spaces.encode(self._names[self._task], observation))
+        return self._spaces.with_task(encoded, one_hot)
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self, name) or self.current_env().has_wrapper_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """Its own, or else the current task's."""
+        return getattr(self, name) if hasattr(self, name) else self.current_env().get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Its own, or else that of every task that it plays, now or later, and that has such an attribute."""
+        if hasattr(self, name):
+            return super().set_wrapper_attr(name, value, force=force)
+        self.current_env()
+        self._attributes[name] = value
+        found = [env.set_wrapper_attr(name, value, force=force) for env in self._envs.values()]
+        return any(found)
 
     def render(self) -> Any:
         return self.current_env().render()

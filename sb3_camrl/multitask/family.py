@@ -84,6 +84,15 @@ class _FamilyEnv(gym.Env):
         observation, reward, terminated, truncated, info = self._members.step(action)
         return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
 
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self, name) or self._members.current_env().has_wrapper_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self, name) if hasattr(self, name) else self._members.current_env().get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        return self._members.set_wrapper_attr(name, value, force=force)
+
     def render(self) -> Any:
         return self._members.render()
 

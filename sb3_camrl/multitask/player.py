@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 
-from sb3_camrl.multitask.env import latch_success
+from sb3_camrl.multitask.env import as_number, latch_success
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import stack
 from sb3_camrl.multitask.task_set import TaskSet
@@ -55,7 +55,7 @@ class _Game:
         lane = self.lane
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         self._length, lane.steps = self._length + 1, lane.steps + 1
-        lane.returns[-1] += float(reward)
+        lane.returns[-1] += as_number(reward)
         lane.successes[-1] = latch_success(lane.successes[-1], info)
         self.under_way = not (terminated or truncated or self._length == lane.time_limit)
         if self.under_way and lane.time_limit is None and self._length >= ENDLESS_STEPS:
@@ -121,7 +121,11 @@ class Player:
                 by_network.setdefault(self._networks[game.lane.player], []).append(game)
             for network, own in by_network.items():
                 for game, action in zip(own, self._actions(network, own), strict=True):
-                    game.step(self._task_set.spaces.decode(game.lane.task, action))
+                    try:
+                        game.step(self._task_set.spaces.decode(game.lane.task, action))
+                    except Exception as error:
+                        error.add_note(f"Raised by task {game.lane.task!r}.")
+                        raise
                     yield game.env
 
     def _actions(self, network: Any, games: list[_Game]) -> np.ndarray:

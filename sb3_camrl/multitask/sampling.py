@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.multitask.env import monitored_return
 from sb3_camrl.multitask.family import MEMBER_KEY, TaskFamily
 from sb3_camrl.multitask.samplers import SAMPLERS, Critic, Sampler, ValueSampler, make_sampler
 from sb3_camrl.multitask.spaces import TASK_KEY, map_arrays, select, task_indices
@@ -40,8 +41,8 @@ class Sampling:
         for slot, task in ended.items():
             info = infos[slot]
             if self.family is None or (task == self.family and MEMBER_KEY in info):
-                total_reward = info["episode"]["r"] if "episode" in info else self.returns[slot]  # Monitor's is raw
-                self.sampler.add(task if self.family is None else info[MEMBER_KEY], float(total_reward))
+                total_reward = monitored_return(info, self.returns[slot])
+                self.sampler.add(task if self.family is None else info[MEMBER_KEY], total_reward)
                 self.outdated = True
         self.returns[dones] = 0
         self.note_starts(new_obs, np.flatnonzero(dones))

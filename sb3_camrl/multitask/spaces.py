@@ -1,7 +1,7 @@
 """One observation space and one action space for all tasks, so that their networks have equal shapes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -54,17 +54,36 @@ def task_indices(observation: Mapping[str, Any], n_tasks: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TaskSpaces:
-    """Each task's own spaces, the common ones, and the conversions between them."""
+    """Each task's own spaces, the common ones, and the conversions between them.
+
+    :param aligned: Padding lies inside some observations, so that rows and parts line up. Otherwise it is at the end.
+    """
 
     own_observations: dict[str, spaces.Space]
     own_actions: dict[str, spaces.Space]
     observation: spaces.Space
     action: spaces.Space
+    aligned: bool = False
 
     @classmethod
     def unify(cls, observations: dict[str, spaces.Space], actions: dict[str, spaces.Space]) -> "TaskSpaces":
         action = _common_action(actions)
-        return cls(observations, actions, _common_observation(observations), action)
+        aligned = cls(observations, actions, _common_observation(observations), action, aligned=True)
+        inner_padding = any((np.diff(own.astype(int)) > 0).any() for own in aligned.entries.values())
+        return replace(aligned, aligned=inner_padding)
+
+    @cached_property
+    def entries(self) -> dict[tuple[str, str], np.ndarray]:
+        """By task and key: which entries of the flattened common observation are the task's own, and not padding."""
+        found: dict[tuple[str, str], np.ndarray] = {}
+        for key, common in _parts(self.observation).items():
+            own = [_parts(space)[key] for space in self.own_observations.values()]
+            if self.aligned and not all(space == common for space in own):
+                masks = _lined_up(own)
+            else:
+                masks = [np.arange(spaces.flatdim(common)) < spaces.flatdim(space) for space in own]
+            found |= {(task, key): mask.ravel() for task, mask in zip(self.own_observations, masks, strict=True)}
+        return found
 
     @property
     def names(self) -> list[str]:
@@ -78,8 +97,7 @@ class TaskSpaces:
     def env_observation_space(self, common: spaces.Space | None = None) -> spaces.Dict:
         """The common space (or a wrapper's version of it) with the one-hot task id beside it."""
         common = self.observation if common is None else common
-        parts = common.spaces if isinstance(common, spaces.Dict) else {OBS_KEY: common}
-        return spaces.Dict({**parts, TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
+        return spaces.Dict({**_parts(common), TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
 
     def with_task(self, observation: Observation, one_hot: np.ndarray) -> dict[str, np.ndarray]:
         parts = observation if isinstance(observation, dict) else {OBS_KEY: observation}
@@ -92,13 +110,6 @@ class TaskSpaces:
         parts = {key: part for key, part in observation.items() if key != TASK_KEY}
         return spaces.Dict(parts) if isinstance(observation, spaces.Dict) else parts
 
-    def own_entries(self, task: str, key: str = OBS_KEY) -> np.ndarray:
-        """For each entry of one key's flattened common observation, whether it is the task's own and not padding."""
-        own, common = self.own_observations[task], self.observation
-        if isinstance(own, spaces.Dict) and isinstance(common, spaces.Dict):
-            own, common = own[key], common[key]
-        return np.arange(spaces.flatdim(common)) < spaces.flatdim(own)
-
     def is_padded(self, task: str) -> bool:
         return spaces.flatdim(self.own_observations[task]) != spaces.flatdim(self.observation)
 
@@ -106,8 +117,8 @@ class TaskSpaces:
         """A task's own observation, or a batch of them, in the common space."""
         own, common = self.own_observations[task], self.observation
         if isinstance(own, spaces.Dict) and isinstance(common, spaces.Dict):
-            return {key: _encode(own[key], common[key], observation[key]) for key in common}
-        return _encode(own, common, observation)
+            return {key: _encode(own[key], common[key], self.entries[task, key], observation[key]) for key in common}
+        return _encode(own, common, self.entries[task, OBS_KEY], observation)
 
     def decode(self, task: str, action: Any) -> Any:
         """A common action, or a batch of them, as the task's own."""
@@ -121,11 +132,13 @@ class TaskSpaces:
         assert isinstance(own, spaces.Box) and isinstance(common, spaces.Box)
         used = np.asarray(action)[..., : own.low.size]
         used = used.reshape(*used.shape[:-1], *own.shape)
-        return np.clip(own.low + (used + 1) / 2 * (own.high - own.low), own.low, own.high).astype(own.dtype)
+        low, high = (bound.astype(np.promote_types(bound.dtype, np.float32)) for bound in (own.low, own.high))
+        rescaled = np.clip(low + (used + 1) / 2 * (high - low), low, high)
+        return (rescaled if own.low.dtype.kind == "f" else rescaled.round()).astype(own.dtype)
 
     @cached_property
     def rescales_actions(self) -> bool:
-        return isinstance(self.action, spaces.Box) and not _all_equal(self.own_actions)
+        return isinstance(self.action, spaces.Box) and any(own != self.action for own in self.own_actions.values())
 
 
 def _all_equal(by_task: Mapping[str, spaces.Space]) -> bool:
@@ -153,7 +166,8 @@ def _common_action(by_task: dict[str, spaces.Space]) -> spaces.Space:
     size = max(spaces.flatdim(space) for space in by_task.values())
     if isinstance(first, spaces.Discrete):
         return spaces.Discrete(size)
-    if _all_equal(by_task):
+    # SB3's buffers would cut scaled actions down to a coarser dtype.
+    if _all_equal(by_task) and (not isinstance(first, spaces.Box) or first.dtype in (np.float32, np.float64)):
         return first
     if isinstance(first, spaces.Box):
         return spaces.Box(-1, 1, (size,), np.float32)
@@ -182,8 +196,11 @@ def _common_observation(by_task: dict[str, spaces.Space]) -> spaces.Space:
 def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
     first = next(iter(by_task.values()))
     unreadable = np.any(getattr(first, "start", 0)) or (isinstance(first, spaces.Box) and not first.shape)
+    unreadable |= isinstance(first, spaces.MultiDiscrete) and first.nvec.ndim > 1
     if isinstance(first, _SB3_SPACES) and _all_equal(by_task) and not unreadable:
-        if isinstance(first, spaces.Box) and first.dtype == np.float64:  # halves the replay buffer
+        if (
+            isinstance(first, spaces.Box) and first.low.dtype.kind == "f" and first.dtype != np.float32
+        ):  # as the networks
             with np.errstate(over="ignore"):
                 return spaces.Box(first.low.astype(np.float32), first.high.astype(np.float32))
         return first
@@ -193,20 +210,46 @@ def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
         parts = space.spaces if isinstance(space, spaces.Tuple) else (space,)
         if not all(isinstance(part, _SB3_SPACES) for part in parts):
             raise ValueError(f"Task {task!r} observes {space}, which SB3 cannot read. Wrap it to give arrays.")
-    return spaces.Box(-np.inf, np.inf, (max(map(spaces.flatdim, by_task.values())),), np.float32)
+    return spaces.Box(-np.inf, np.inf, _lined_up(list(by_task.values()))[0].shape, np.float32)
 
 
-def _encode(own: spaces.Space, common: spaces.Space, value: Any) -> np.ndarray:
+def _parts(space: spaces.Space) -> Mapping[str, spaces.Space]:
+    return space.spaces if isinstance(space, spaces.Dict) else {OBS_KEY: space}
+
+
+def _lined_up(own: Sequence[Any]) -> list[np.ndarray]:
+    """Each space's entries in the smallest array in which all line up: grids axis by axis, others part by part."""
+    grids = all(isinstance(space, spaces.Box | spaces.MultiBinary) for space in own)
+    if grids and len({len(space.shape) for space in own}) == 1 and len({space.shape[1:] for space in own}) > 1:
+        masks = [np.zeros(np.max([space.shape for space in own], axis=0), bool) for _ in own]
+        for mask, space in zip(masks, own, strict=True):
+            mask[tuple(map(slice, space.shape))] = True
+        return masks
+    if all(isinstance(space, spaces.Tuple | spaces.MultiDiscrete) for space in own):
+        pieces = [
+            list(each) if isinstance(each, spaces.Tuple) else list(map(spaces.Discrete, each.nvec.flat)) for each in own
+        ]
+        columns = []
+        for place in range(max(map(len, pieces))):
+            present = iter(masks := _lined_up([each[place] for each in pieces if place < len(each)]))
+            columns.append(
+                [(next(present) if place < len(each) else np.zeros_like(masks[0])).ravel() for each in pieces]
+            )
+        return [np.concatenate(row) for row in zip(*columns, strict=True)]
+    sizes = list(map(spaces.flatdim, own))
+    return [np.arange(max(sizes)) < size for size in sizes]
+
+
+def _encode(own: spaces.Space, common: spaces.Space, entries: np.ndarray, value: Any) -> np.ndarray:
     if isinstance(own, spaces.Tuple) and np.shape(value[0]) != own[0].shape:  # a VecEnv gives a tuple of batches
-        return np.stack([_encode(own, common, row) for row in zip(*value, strict=True)])
+        return np.stack([_encode(own, common, entries, row) for row in zip(*value, strict=True)])
     batched = own.shape is not None and np.shape(value) != own.shape
     if batched and np.shape(value)[1:] != own.shape and not is_image_space(own):  # SB3 checks and transposes images
         raise ValueError(f"Expected an observation of shape {own.shape}, or a batch, not {np.shape(value)}.")
     if type(own) is type(common) and own.shape == common.shape:
         return np.asarray(value, dtype=common.dtype)
     if batched:
-        return np.stack([_encode(own, common, row) for row in value])
-    flat = np.asarray(spaces.flatten(own, value))
-    padded = np.zeros(spaces.flatdim(common), np.float32)
-    padded[: flat.size] = flat
+        return np.stack([_encode(own, common, entries, row) for row in value])
+    padded: Any = np.zeros(common.shape or (), np.float32)
+    padded.reshape(-1)[entries] = np.ravel(value) if isinstance(own, spaces.Box) else spaces.flatten(own, value)
     return padded

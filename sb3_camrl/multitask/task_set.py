@@ -1,6 +1,7 @@
 """A named, ordered set of tasks."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from types import MappingProxyType
@@ -129,7 +130,8 @@ class TaskSet:
         part, whole = TaskSet(self), self.spaces
         part.sources = {name: portable(name, self.sources[name]) for name in names}
         own = ({name: each[name] for name in names} for each in (whole.own_observations, whole.own_actions))
-        part.spaces = TaskSpaces(next(own), next(own), whole.observation, whole.action)
+        part.spaces = replace(whole, own_observations=next(own), own_actions=next(own))
+        vars(part.spaces)["entries"] = whole.entries  # which depend on all of the tasks
         part.suite_tasks = tuple(name for name in names if name in self.suite_tasks)
         return part
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
@@ -73,6 +74,7 @@ class TrainingTasks:
             theirs = other.spaces.own_observations[name], other.spaces.own_actions[name]
             if ours != theirs:
                 raise ValueError(f"Task {name!r} had the spaces {ours}, and now has {theirs}.")
+        other = other.in_spaces(self.spaces)
         if (other.observation_space, other.action_space) != (self.observation_space, self.action_space):
             raise ValueError(
                 f"The model was built for {self.observation_space} and {self.action_space}, not "
@@ -80,11 +82,23 @@ class TrainingTasks:
             )
         return other
 
+    def in_spaces(self, stored: TaskSpaces) -> "TrainingTasks":
+        """The same tasks in a saved model's common spaces, which format 1 did not always choose as we do now."""
+        own = (self.spaces.own_observations, self.spaces.own_actions)
+        if self.given_env is not None or self.spaces == stored or own != (stored.own_observations, stored.own_actions):
+            return self
+        return TrainingTasks.from_arguments(with_spaces(self.task_set, stored))
+
     def with_added_task(self, name: str, task: TaskSource) -> "TrainingTasks":
         if self.wrappers:
             raise ValueError(f"Task {name!r} cannot be added, since its env would lack the wrappers {self.wrappers}.")
         other = TrainingTasks.from_arguments(self.task_set.with_task(name, task))
-        if other.action_space != self.action_space or _shapes(other.network_space) != _shapes(self.network_space):
+        moved = any(not np.array_equal(own, other.spaces.entries[key]) for key, own in self.spaces.entries.items())
+        if (
+            other.action_space != self.action_space
+            or _shapes(other.network_space) != _shapes(self.network_space)
+            or moved
+        ):
             raise ValueError(
                 f"Task {name!r} has the spaces {other.spaces.own_observations[name]} and "
                 f"{other.spaces.own_actions[name]}, which do not fit networks built for {self.spaces.observation} "
@@ -153,6 +167,12 @@ class TrainingTasks:
         if seed is not None:
             env.seed(seed)
         return BaseAlgorithm._wrap_env(env)
+
+
+def with_spaces(task_set: TaskSet, task_spaces: TaskSpaces) -> TaskSet:
+    copy = TaskSet(task_set)
+    copy.spaces = task_spaces
+    return copy
 
 
 def refuse_policy_first(tasks: Any, algorithm: str) -> None:

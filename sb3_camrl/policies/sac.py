@@ -24,6 +24,11 @@ class _Half(nn.Module):
         return outputs.chunk(2, dim=1)[self.index]
 
 
+class _Actor(Actor):
+    def save(self, path: str) -> None:
+        raise TypeError("This actor cannot be loaded without its policy, which builds its layers. Use policy.save().")
+
+
 class MultiTaskPolicy(TaskPolicy, SACPolicy):
     """The actor and each critic are one MLP that sees the task's one-hot."""
 
@@ -34,7 +39,7 @@ class MultiTaskPolicy(TaskPolicy, SACPolicy):
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
         kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
-        actor: Any = Actor(**kwargs)
+        actor: Any = _Actor(**kwargs)
         actor.latent_pi = self.make_actor_network(self._sizes(kwargs, 0, 2 * get_action_dim(self.action_space)))
         actor.mu, actor.log_std = _Half(0), _Half(1)
         return actor.to(self.device)

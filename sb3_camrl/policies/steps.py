@@ -35,8 +35,8 @@ def pcgrad_weights(gram: th.Tensor, orders: th.Tensor) -> th.Tensor:
 
     :param orders: Row i is the order in which task i meets the tasks, itself included
     """
-    tasks = th.arange(len(gram))
-    mixing = th.eye(len(gram), dtype=gram.dtype)  # task i's projected gradient is mixing[i] @ g
+    tasks = th.arange(len(gram), device=gram.device)
+    mixing = th.eye(len(gram), dtype=gram.dtype, device=gram.device)  # task i's projection is mixing[i] @ g
     squared_norms = gram.diagonal().clamp(min=th.finfo(gram.dtype).tiny)
     for others in orders.T:  # each projection needs the one before, but all tasks take theirs together
         conflicts = (mixing * gram[others]).sum(dim=1).clamp(max=0) * (others != tasks)
@@ -67,13 +67,13 @@ class ProjectedStep(MeanStep):
     def _write_gradients(self, losses: th.Tensor) -> None:
         n_tasks = len(losses)
         if self._copies is None:
-            one_each = th.eye(n_tasks).to(losses)
+            one_each = th.eye(n_tasks, dtype=losses.dtype, device=losses.device)
             parts = th.autograd.grad(losses, self._parameters, one_each, is_grads_batched=True, allow_unused=True)
         else:
             parts = th.autograd.grad(losses.sum(), self._copies, allow_unused=True)
         used = [(each, part) for each, part in zip(self._parameters, parts, strict=True) if part is not None]
         gradients = th.cat([part.reshape(n_tasks, -1) for _, part in used], dim=1)
-        orders = th.rand(n_tasks, n_tasks).argsort(dim=1)
+        orders = th.rand(n_tasks, n_tasks, device="cpu").argsort(dim=1)
         combined = pcgrad_weights((gradients @ gradients.T).cpu().double(), orders).to(gradients) @ gradients
         for (parameter, _), piece in zip(used, combined.split([each.numel() for each, _ in used]), strict=True):
             parameter.grad = piece.view_as(parameter) + (0 if parameter.grad is None else parameter.grad)

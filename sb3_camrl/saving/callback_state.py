@@ -14,6 +14,9 @@ _COUNTERS = (
     "best_mean_reward",
     "last_best_mean_reward",
     "no_improvement_evals",
+    "last_mean_reward",
+    # EvalCallback writes all of these anew at every evaluation.
+    *("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes"),
 )
 
 
@@ -29,11 +32,15 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
 
 
 def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
-    """Does nothing if the callbacks are not those of the checkpoint."""
-    callbacks = list(all_callbacks(root))
-    if [type(callback).__name__ for callback in callbacks] != [entry["class"] for entry in state]:
-        return
-    for callback, entry in zip(callbacks, state, strict=True):
+    """Callbacks are matched by class, in their order. One that the checkpoint lacks starts afresh."""
+    unmatched = list(state)
+    for callback in all_callbacks(root):
+        place = next(
+            (place for place, entry in enumerate(unmatched) if entry["class"] == type(callback).__name__), None
+        )
+        if place is None:
+            continue
+        entry = unmatched.pop(place)
         counters, best_model = dict(entry["counters"]), _best_model(callback)
         if best_model is not None and not best_model.exists():  # RL Zoo gives every start a new folder
             if Path(entry["best_model"]).is_file():

@@ -3,9 +3,11 @@
 import io
 import pickle
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import torch as th
 from stable_baselines3.common.save_util import data_to_json, json_to_data
@@ -13,7 +15,7 @@ from stable_baselines3.common.save_util import data_to_json, json_to_data
 from sb3_camrl.multitask.sources import pickle_sources
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.multitask.training_tasks import TrainingTasks, with_spaces
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
 from sb3_camrl.saving.migration import from_format_1
 
@@ -26,6 +28,7 @@ class SavedModel:
     :param edits: By learner, the settings that were changed on its model
     :param director: The user's own, pickled
     :param rewards: Of a suite that has several versions, unless they are its default ones
+    :param attributes: Those that the user has put on the model
     """
 
     algorithm: str
@@ -37,6 +40,27 @@ class SavedModel:
     parameters: dict[str, Any]
     director: bytes | None = None
     rewards: str | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    def without(self, names: set[str]) -> "SavedModel":
+        """Settings that are left out have their defaults after loading."""
+
+        def kept(entries: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in entries.items() if name not in names}
+
+        settings = kept(self.settings) | {
+            "task_kwargs": {}
+            if "task_kwargs" in names
+            else {task: kept(own) for task, own in self.settings["task_kwargs"].items()}
+        }
+        return replace(
+            self,
+            tasks=replace(self.tasks, known_tasks=None) if "env" in names else self.tasks,
+            settings=settings,
+            edits={task: kept(own) for task, own in self.edits.items()},
+            director=None if "director" in names else self.director,
+            attributes=kept(self.attributes),
+        )
 
 
 def write(file: File, model: SavedModel) -> None:
@@ -49,6 +73,7 @@ def write(file: File, model: SavedModel) -> None:
         "own_actions": list(tasks.spaces.own_actions.values()),
         "observation": tasks.spaces.observation,
         "action": tasks.spaces.action,
+        "aligned": tasks.spaces.aligned,
         "env_observation": tasks.observation_space,
         "env_action": tasks.action_space,
     }
@@ -64,6 +89,8 @@ def write(file: File, model: SavedModel) -> None:
     )
     if own and (sources := pickle_sources(own)):
         blobs["tasks.pkl"] = sources
+    if model.attributes:
+        blobs["attributes.pkl"] = cloudpickle.dumps(model.attributes)
     if model.director is not None:
         blobs["director.pkl"] = model.director
     state = {
@@ -90,32 +117,33 @@ def read(
         raise ValueError(f"{file} holds {archive.state.get('algorithm')!r}, not a model of {algorithm!r}.")
     spaces = json_to_data(archive.blobs["spaces.json"].decode())
     own = [dict(zip(archive.state["tasks"], spaces[key], strict=True)) for key in ("own_observations", "own_actions")]
-    task_spaces = TaskSpaces(own[0], own[1], spaces["observation"], spaces["action"])
+    task_spaces = TaskSpaces(own[0], own[1], spaces["observation"], spaces["action"], spaces.get("aligned", False))
     tasks = TrainingTasks(
         task_spaces, spaces["env_observation"], spaces["env_action"], wrappers=tuple(archive.state["wrappers"])
     )
     if unpickle_tasks:
-        tasks = replace(tasks, known_tasks=_stored_tasks(file, archive))
+        tasks = replace(tasks, known_tasks=_stored_tasks(file, archive, task_spaces))
     settings = json_to_data(archive.blobs["settings.json"].decode(), custom_objects)
     state, parameters = archive.state, read_parameters(archive)
     if archive.version == 1:
         state, settings = from_format_1(state, settings)
     edits, settings["task_kwargs"] = dict(settings.pop("edits", ())), dict(settings.get("task_kwargs") or ())
-    extras = archive.blobs.get("director.pkl"), state.get("suite_arguments", {}).get("rewards")
+    attributes = pickle.loads(archive.blobs["attributes.pkl"]) if "attributes.pkl" in archive.blobs else {}
+    extras = archive.blobs.get("director.pkl"), state.get("suite_arguments", {}).get("rewards"), attributes
     return SavedModel(
         algorithm, tasks, settings, frozenset(state["chosen"]), edits, state["training"], parameters, *extras
     )
 
 
-def _stored_tasks(file: File, archive: Archive) -> TaskSet | None:
+def _stored_tasks(file: File, archive: Archive, task_spaces: TaskSpaces) -> TaskSet | None:
     try:
         own = pickle.loads(archive.blobs["tasks.pkl"]) if "tasks.pkl" in archive.blobs else {}
         if archive.state["suite"] is None:
-            return TaskSet(own) if own else None
+            return with_spaces(TaskSet(own), task_spaces) if own else None
         task_set = TaskSet(gym.make(archive.state["suite"], **archive.state.get("suite_arguments", {})))
         for name, source in own.items():
             task_set = task_set.with_task(name, source)
-        return task_set if task_set.names == archive.state["tasks"] else None
+        return with_spaces(task_set, task_spaces) if task_set.names == archive.state["tasks"] else None
     except Exception as error:  # a missing simulator or module must not lock the weights away
         warnings.warn(f"The tasks in {file} cannot be made here, so the model can only predict: {error}", stacklevel=4)
     return None

@@ -75,7 +75,7 @@ class Anchors:
         if not sources:
             return th.zeros_like(self._learners[targets[0]].pooled_weights(part)).repeat(len(targets), 1)
         weights = th.stack([self._weights(source, part) for source in sources])
-        mixing = th.as_tensor(self.pulls.mixing[np.ix_(sources, targets)].T).to(weights)
+        mixing = th.as_tensor(self.pulls.mixing[np.ix_(sources, targets)].T, dtype=weights.dtype, device=weights.device)
         return th.stack([row.contiguous() @ weights for row in mixing]) if by_row else mixing @ weights
 
     def toward(self, targets: Sequence[int], part: str, without: Iterable[int] = (), by_row: bool = False) -> th.Tensor:

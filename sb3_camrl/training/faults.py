@@ -8,6 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.recovery import optimizer_states, recover
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.spaces import Observation, arrays_of
 
@@ -36,6 +37,8 @@ class FaultGuard:
         self._on_fault, self._steps = on_fault, steps
         self.active = np.ones(len(names), bool)
         self.reasons: dict[str, str] = {}
+        self.suspect: Callable[[], int | None] = lambda: None
+        """Gives the task to blame if a shared model breaks."""
         self._snapshots: dict[int, dict[str, Any]] = {}
         self._normalizer_states: list[dict[str, Any]] = []
 
@@ -52,25 +55,30 @@ class FaultGuard:
     def drop_snapshots(self) -> None:
         self._snapshots, self._normalizer_states = {}, []
 
-    def check_weights(self, learners: Iterable[int]) -> bool:
+    def check_weights(self, learners: Iterable[int], with_optimizers: bool = False) -> bool:
         """Whether all were finite."""
-        broken = [index for index in learners if not _finite_weights(self._learners[index].model)]
+        broken = [index for index in learners if not _is_finite(self._learners[index].model, with_optimizers)]
         for index in broken:
             learner = self._learners[index]
             if index not in self._snapshots:
                 owner = "The shared model" if learner.shared else f"Task {learner.name!r}"
                 raise TaskFault(f"{owner} has non-finite weights.")
             learner.set_parameters(self._snapshots[index])
-            if learner.shared:  # no task can go on without it
+        for index in broken:
+            if not self._learners[index].shared:
+                self.report(index, "got non-finite weights", "Its model has been put back to recent finite ones.")
+            elif (suspect := self.suspect()) is not None:
+                self.report(suspect, "diverged", "The shared model is back at recent weights.", diverged=True)
+            else:  # no task can go on without it
                 step = self._steps()
                 raise TaskFault(f"The shared model got non-finite weights at step {step}, and is back at recent ones.")
-        for index in broken:
-            self.report(index, "got non-finite weights", "Its model has been put back to recent finite ones.")
         return not broken
 
-    def report(self, task: int, what: str, details: str = "") -> None:
+    def report(self, task: int, what: str, details: str = "", diverged: bool = False) -> None:
         if not self.active[task]:
             return
+        if diverged:
+            recover(self._learners[task % len(self._learners)], task)
         message = f"Task {self._names[task]!r} {what} at step {self._steps()}.\n{details}".strip()
         self.undo_blow_up()
         others = self.active & ~np.array([learner.frozen for learner in self._learners])
@@ -86,12 +94,12 @@ class FaultGuard:
             self._normalizer.undo_blow_up(earlier)
 
 
-def _finite_weights(model: Any) -> bool:
-    """Squares too, or the next forward pass or optimizer step would overflow."""
+def _is_finite(model: Any, with_optimizers: bool) -> bool:
+    """The weights' squares too, or the next forward pass or optimizer step would overflow."""
     temperature = [] if getattr(model, "log_ent_coef", None) is None else [model.log_ent_coef]
-    return bool(
-        th.stack([each.detach().square().sum() for each in (*model.policy.parameters(), *temperature)]).isfinite().all()
-    )
+    sums = [each.detach().square().sum() for each in (*model.policy.parameters(), *temperature)]
+    sums += [each.sum() for each in optimizer_states(model)] if with_optimizers else []
+    return bool(th.stack(sums).isfinite().all())
 
 
 def sound_rows(observations: Observation) -> np.ndarray:

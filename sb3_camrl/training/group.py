@@ -53,7 +53,7 @@ class Group:
         """The learner that each task's slots feed."""
         self.normalizer, self.budget = first.pooled, Budget(n_tasks)
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
-        self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, lambda: self.budget.spent)
+        self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, self.steps_taken)
         self.anchors = Anchors(learners, transfer)
         self.context = EngineContext(learners, self.guard, self.anchors)
         self.engines = Engines(self.context, planner)
@@ -66,8 +66,9 @@ class Group:
             Advice(self.names, vetted, settings.max_episode_steps, scales),
             Samplers(),
             dict if first.shared else tasks.spaces.without_task,
-            lambda observations: state_values(first.model.policy, first.standardizer(observations)),
+            self._state_values,
         )
+        self.guard.suspect = self.slots.wildest_task
         parts = self.context, self.engines, self.slots, self.learner_of, self.episodes, self.budget
         self._rounds = Rounds(*parts, settings.terminal_on_life_loss)
         self.epochs = self.rounds_into_epoch = 0
@@ -78,12 +79,20 @@ class Group:
     def own_learners(self) -> list[int]:
         return sorted(set(self.learner_of[self.here].tolist()))
 
+    def steps_taken(self) -> int:
+        return self.budget.spent
+
+    def _state_values(self, observations: dict[str, np.ndarray]) -> np.ndarray:
+        return state_values(self.learners[0].model.policy, self.learners[0].standardizer(observations))
+
     def available(self) -> np.ndarray:
         """By task: whether it can learn."""
         return self.guard.active & ~np.array([learner.frozen for learner in self.learners])[self.learner_of]
 
     def set_steps(self, steps: int) -> None:
         """As if the tasks had taken these in equal shares."""
+        if steps and steps == self.budget.spent:
+            return
         share, rest = divmod(steps, len(self.names))
         self.budget.task_steps[:] = share
         self.budget.task_steps[-1] += rest
@@ -110,6 +119,7 @@ class Group:
                 yield
         finally:
             self.guard.drop_snapshots()
+            vars(self).pop("_observer", None)  # or the model would keep the callbacks, and could not be copied
 
     def start_episodes(self) -> None:
         for index in self.own_learners:
@@ -196,6 +206,7 @@ class Group:
     def end_epoch(self, awake: list[int]) -> Report:
         self.epochs, self.rounds_into_epoch, self.anchors.held = self.epochs + 1, 0, {}
         if self.epochs % EPOCHS_PER_SNAPSHOT == 0:
+            self.guard.check_weights(awake, with_optimizers=True)
             self.guard.take_snapshots(awake)
         episodes, self.episodes.unreported = self.episodes.unreported, []
         metrics, unknown = self.context.metrics, np.full(len(self.names), np.nan)

@@ -45,6 +45,10 @@ class Budget:
     def left(self) -> int:
         return self.total - self.spent
 
+    @property
+    def share_left(self) -> float:
+        return max(self.left / self.total, 0.0) if self.total else 1.0
+
 
 class Lineup(NamedTuple):
     """Who takes part in a round.
@@ -89,8 +93,10 @@ class Rounds:
         lengths = {index: self._learners[index].round_steps for index in lineup.awake}
         allowed = {index: _allow(self._learners[index], lineup.steps) for index in lineup.awake}
         n_steps = max(lineup.steps, *allowed.values())
+        stepping = lineup.awake
         for step in range(n_steps):
-            stepping = [index for index in lineup.awake if step < allowed[index] and self._can_learn(index)]
+            # One that has missed a step sits out the rest of the round, since its rollout has a gap.
+            stepping = [index for index in stepping if step < allowed[index] and self._can_learn(index)]
             for index in stepping:
                 if step % lengths[index] == 0:
                     self._learners[index].begin_round()

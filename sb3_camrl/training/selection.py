@@ -12,6 +12,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.sac.policies import SACPolicy
+from torch import nn
 
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.hook import has_hook
@@ -25,6 +26,10 @@ from sb3_camrl.training.stock import StockEngine
 
 # These treat every number on its own, so it does not matter how the numbers are grouped into tensors.
 _ELEMENTWISE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop, th.optim.SGD, RMSpropTFLike)
+_INTERCEPTS = (
+    *("train", "forward", "step", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
+    *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
+)
 # A stack reads these from its first model.
 _SHARED_SETTINGS = (
     *("gamma", "tau", "batch_size", "n_epochs", "target_update_interval", "target_entropy", "ent_coef"),
@@ -46,7 +51,9 @@ def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: l
             stacks.setdefault(_form(learners[index]), []).append(index)
     stack_class = StackedSac if learners[0].off_policy else StackedActorCritic
     plans = [
-        EnginePlan(stack_class, tuple(members), "stacked", "it covers every setting", form)
+        EnginePlan(
+            stack_class, tuple(members), "stacked", "it covers every setting", (form, _objects(learners, members))
+        )
         for form, members in stacks.items()
     ]
     if not obstacles:
@@ -74,12 +81,21 @@ def _form(learner: Learner) -> Hashable:
     )
 
 
+def _objects(learners: list[Learner], members: list[int]) -> Hashable:
+    """What a stack holds on to, and a user may replace."""
+    models = [learners[index].model for index in members]
+    return tuple(
+        id(each) for model in models for each in (*optimizers_of(model), getattr(model, "replay_buffer", None))
+    )
+
+
 def _obstacle(learner: Learner) -> str | None:
     model = learner.model
     if type(model) not in (SAC, A2C, PPO):
         return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__
     policy, observations = model.policy, model.observation_space
-    buffer_class: Any = model.replay_buffer_class if isinstance(model, SAC) else model.rollout_buffer_class
+    buffer = model.replay_buffer if isinstance(model, SAC) else model.rollout_buffer
+    buffer_class: Any = model.replay_buffer_class if buffer is None else type(buffer)
     obstacles = {
         f"the policy {type(policy).__name__}": type(policy) not in (SACPolicy, ActorCriticPolicy),
         "observations other than Box vectors": not isinstance(observations, spaces.Box) or is_image_space(observations),
@@ -88,11 +104,49 @@ def _obstacle(learner: Learner) -> str | None:
         ),
         "a features_extractor_class": policy.features_extractor_class is not FlattenExtractor,
         "this activation_fn": getattr(policy, "activation_fn", None) not in ACTIVATIONS,
-        "this optimizer_class": policy.optimizer_class not in _ELEMENTWISE_OPTIMIZERS,
+        "this optimizer_class": any(type(each) not in _ELEMENTWISE_OPTIMIZERS for each in optimizers_of(model)),
         "use_sde": model.use_sde,
         "optimize_memory_usage": getattr(model, "optimize_memory_usage", False),
         f"the buffer {buffer_class.__name__}": buffer_class not in (ReplayBuffer, NStepReplayBuffer, RolloutBuffer),
         "a loss_hook of your own": has_hook(model),
         "frozen parameters": not learner.frozen and not all(each.requires_grad for each in policy.parameters()),
     }
-    return next((name for name, present in obstacles.items() if present), None)
+    return next((name for name, present in obstacles.items() if present), None) or _changed_by_hand(model)
+
+
+def _changed_by_hand(model: Any) -> str | None:
+    """The stack's kernels follow ``policy_kwargs``, so what the model really holds has to be what those describe."""
+    policy = model.policy
+    if isinstance(model, SAC):
+        critics = [*policy.critic.q_networks, *policy.critic_target.q_networks]
+        networks = [[*_layers(policy.actor.latent_pi), head] for head in (policy.actor.mu, policy.actor.log_std)]
+        networks += map(_layers, critics)
+        trained = {policy.actor.optimizer: policy.actor, policy.critic.optimizer: policy.critic}
+    else:
+        mlp, trained = policy.mlp_extractor, {policy.optimizer: policy}
+        networks = [[*_layers(mlp.policy_net), policy.action_net], [*_layers(mlp.value_net), policy.value_net]]
+    for layers in networks:
+        expected = [nn.Linear, policy.activation_fn] * (len(layers) // 2) + [nn.Linear]
+        if list(map(type, layers)) != expected or any(layer.bias is None for layer in layers[::2]):
+            return "layers that were changed by hand"
+    extractors = [module for name, module in policy.named_modules() if name.endswith("features_extractor")]
+    if any(type(each) is not FlattenExtractor for each in extractors):
+        return "layers that were changed by hand"
+    for optimizer, network in trained.items():
+        if [list(map(id, group["params"])) for group in optimizer.param_groups] != [
+            list(map(id, network.parameters()))
+        ]:
+            return "an optimizer with parameter groups of your own"
+    if any(map(_is_intercepted, [model, *trained, *policy.modules()])) or any(
+        each._backward_hooks for each in policy.parameters()
+    ):
+        return "hooks or patched methods"
+    return None
+
+
+def _layers(network: nn.Module) -> list[Any]:
+    return list(network) if type(network) is nn.Sequential else [network]
+
+
+def _is_intercepted(part: Any) -> bool:
+    return any(map(vars(part).get, _INTERCEPTS))

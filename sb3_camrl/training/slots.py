@@ -9,15 +9,17 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.curriculum.messages import NOBODY, Episode
 from sb3_camrl.multitask import resuming
-from sb3_camrl.multitask.env import FAULT_KEY
+from sb3_camrl.multitask.env import FAULT_KEY, monitored_return
 from sb3_camrl.multitask.pausing import step_some
 from sb3_camrl.multitask.samplers import Critic
 from sb3_camrl.multitask.sampling import Samplers
-from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select, task_indices
+from sb3_camrl.multitask.spaces import Observation, arrays_of, assign, map_arrays, select, task_indices
 from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.training.advice import LONG_EPISODE, Advice
 from sb3_camrl.training.faults import FaultGuard, sound_rows
 from sb3_camrl.training.probes import ProbeSchedule
+
+_WILD = 1e6
 
 
 class EnvStep(NamedTuple):
@@ -133,7 +135,7 @@ class Slots:
             if traceback := "".join(tell_envs(self.env, "fault", slots=[slot])):
                 self._guard.report(tasks[slot], "raised an exception", traceback)
             else:
-                self._guard.report(tasks[slot], "gave a non-finite or enormous observation or reward")
+                self._guard.report(tasks[slot], "gave a non-finite or enormous observation or reward", diverged=True)
 
     def advance(self, step: EnvStep, ends: np.ndarray) -> list[tuple[int, Episode]]:
         """Make the step the past, and return the episodes that it ended, with their slots."""
@@ -153,13 +155,19 @@ class Slots:
         return episodes
 
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> Episode:
-        total_reward = info["episode"]["r"] if "episode" in info else self._returns[slot]  # Monitor's is unshaped
+        total_reward = monitored_return(info, self._returns[slot])
         player, length = NOBODY if self._handed_back[slot] else int(self.probes.players[slot]), int(self._lengths[slot])
-        episode = Episode(int(self.tasks[slot]), player, float(total_reward), length, info.get("is_success"))
+        episode = Episode(int(self.tasks[slot]), player, total_reward, length, info.get("is_success"))
         self.advice.on_episode(episode)
         self._returns[slot], self._lengths[slot], self._handed_back[slot] = 0, 0, False
         self.probes.next_episode(slot, length)
         return episode
+
+    def wildest_task(self) -> int | None:
+        """The one whose observation or return is so large that it may have broken a shared network."""
+        arrays = [*arrays_of(self.observations), self._returns] if self.observations is not None else [self._returns]
+        sizes = np.max([np.abs(array.reshape(len(array), -1), dtype=float).max(axis=1) for array in arrays], axis=0)
+        return int(self.tasks[sizes.argmax()]) if sizes.max() > _WILD else None
 
     def _tasks_in(self, observations: Any) -> np.ndarray:
         return task_indices(observations, len(self._guard.active)) if None in self.samplers.by_family else self.tasks

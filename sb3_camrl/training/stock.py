@@ -30,7 +30,7 @@ class StockEngine(Engine):
         for player in np.unique(players):
             model, own = self._learners[player].model, select(inputs, players == player)
             if self._learners[player].off_policy:
-                outputs.append((th.as_tensor(model.predict(own, deterministic=False)[0]),))
+                outputs.append((th.from_numpy(model.predict(own, deterministic=False)[0]),))
             else:
                 model.policy.set_training_mode(False)
                 with th.no_grad():

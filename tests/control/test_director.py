@@ -118,3 +118,12 @@ def test_what_a_director_would_leave_unused_is_refused():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             small("A2C", **settings).learn(30)
+
+
+def test_each_call_of_learn_asks_anew_and_a_director_may_hold_its_model():
+    model = small("A2C", director=Fixed(learning=["a"], pull_strength=dict.fromkeys("abc", 1)))
+    model.director.model = model
+    model.learn(30).director.fields["learning"] = ["b"]
+    model.learn(10, reset_num_timesteps=False).save("model")
+    loaded = CAMRL.load("model")
+    assert loaded.task_steps == {"a": 30, "b": 10, "c": 0} and loaded.director.model is loaded

@@ -202,3 +202,34 @@ def test_a_newcomer_acts_as_its_frozen_teacher():
     returns = model.add_task("c", partial(Aim))
     assert model.frozen == ["a", "b"]
     np.testing.assert_allclose(actions(model, "c"), actions(model, max(returns, key=returns.get)), atol=1e-5)
+
+
+def test_a_task_that_misses_steps_sits_out_the_round_and_the_last_freeze_ends_training():
+    model = small("PPO")
+    events = {15: partial(model.freeze, "b"), 29: partial(model.unfreeze, "b")}
+    events[105] = lambda: [model.freeze(task) for task in "abc"]
+
+    def act(*_):
+        for step in [step for step in events if step <= model.num_timesteps]:
+            events.pop(step)()
+        return True
+
+    model.learn(600, act)
+    assert model.task_steps == {"a": 40, "b": 25, "c": 40} and model.frozen == ["a", "b", "c"]
+
+
+def test_a_freeze_that_a_rerun_adds_is_kept():
+    small("A2C").learn(60, ResumeCallback("run"))
+    model = small("A2C")
+    model.freeze("a")
+    assert model.learn(100, ResumeCallback("run")).task_steps == {"a": 20, "b": 40, "c": 40}
+
+
+def test_a_newcomer_keeps_acting_as_its_imported_teacher_before_any_statistics_exist():
+    small("SAC", {"a": Aim}, seed=1).export("a", "stock.zip")
+    model = small("SAC", {"a": Aim}, normalize_obs=True, learning_starts=999)
+    model.import_model("a", "stock.zip")
+    model.add_task("b", drifting)
+    assert np.array_equal(actions(model.learn(60), "b"), actions(model, "a"))
+    with pytest.raises(ValueError, match="Import its export"):
+        model.import_model("a", model.models["b"])

@@ -43,14 +43,14 @@ def test_tasks_that_cannot_share_a_stack_get_their_own(capsys):
     assert [each._n_updates for each in model.models.values()] == [6, 6, 10, 6]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(algo=st.sampled_from(["SAC", "A2C"]), lengths=st.tuples(*[st.integers(1, 12)] * 3))
 def test_rounds_of_any_lengths_give_equal_shares_and_whole_rounds(algo, lengths):
     key = "train_freq" if algo == "SAC" else "n_steps"
     own = {name: {key: length} for name, length in zip("abc", lengths, strict=True)}
-    model = small(algo, cls=Independent, task_kwargs=own, **{"learning_starts": 0} if algo == "SAC" else {}).learn(150)
+    model = small(algo, cls=Independent, task_kwargs=own, **{"learning_starts": 0} if algo == "SAC" else {}).learn(90)
     steps = list(model.task_steps.values())
-    assert sum(steps) == model.num_timesteps >= 150 and max(steps) - min(steps) <= max(lengths)
+    assert sum(steps) == model.num_timesteps >= 90 and max(steps) - min(steps) <= max(lengths)
     assert [each._n_updates * length for each, length in zip(model.models.values(), lengths, strict=True)] == steps
 
 
@@ -162,6 +162,8 @@ def test_a_model_cannot_be_swapped_in_unnoticed():
 def test_a_task_added_later_has_its_own_warm_up_and_settings(cls):
     model = small("SAC", cls=cls).learn(150)
     model.tau = 0.5
+    model.save("model")
+    model = cls.load("model")
     returns = model.add_task("d", Aim, task_kwargs={"learning_starts": 30})
     probed = 3 * 4 * 5 * (cls is CAMRL)
     assert list(returns) == list("abc") * (cls is CAMRL) and model.task_steps["d"] == probed

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFault, TaskSet
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, PCGrad, ResumeCallback, TaskFault, TaskSet
 from tests.toys import ALGOS, Aim, group_of, small, stored, weights
 
 FAULTS = [
@@ -142,3 +142,39 @@ def test_a_subprocess_survives_its_task_and_a_resumed_run_remembers():
 
     assert "at step 198" in run(240, "step").set_aside["bad"]
     assert "at step 198" in run(280, "dead").set_aside["bad"]
+
+
+class Growing(Aim):
+    """From its thirtieth step on, tenfold a step."""
+
+    def __init__(self, what):
+        super().__init__()
+        self.what = what
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        factor = np.float32(10.0 ** min(max(self.steps_taken - 30, 0), 30))
+        return (observation * factor, reward, *rest) if self.what == "observation" else (observation, factor, *rest)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*(set aside|times those)")
+@pytest.mark.parametrize("what", ["observation", "reward"])
+@pytest.mark.parametrize(
+    ("cls", "algo"), [(MultiTaskSAC, "SAC"), (PCGrad, "SAC"), (MultiTaskPPO, "A2C"), (CAMRL, "SAC")]
+)
+def test_a_diverging_task_leaves_every_weight_able_to_move(cls, algo, what):
+    often = {"train_freq": 1} if algo == "SAC" else {"n_steps": 2}
+    policy_kwargs = {"net_arch": [], "optimizer_class": th.optim.Adam}
+    model = small(
+        algo,
+        {"good": Aim, "bad": partial(Growing, what)},
+        cls,
+        on_fault="set_aside",
+        policy_kwargs=policy_kwargs,
+        **often,
+    )
+    model.learn(130)
+    assert list(model.set_aside) == ["bad"] and weights(model).isfinite().all()
+    for parameters in model.get_parameters().values():
+        optimizers = [each for name, each in parameters["state_dicts"].items() if "optimizer" in name]
+        assert all(state["exp_avg_sq"].max() < 1e8 for each in optimizers for state in each["state"].values())

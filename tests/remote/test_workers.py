@@ -364,7 +364,7 @@ def test_clocks_freezing_imports_and_edits_hold_in_workers(algo):
     model.learn(60, At(180, lambda model: model.freeze("a")), reset_num_timesteps=False)
     acted, before = actions(model), weights(model)
     model.director.fields = {"learning": ["a", "b"], "transfer": {("a", "b"): 1, ("c", "b"): 1}}
-    model.learn(80, At(200, lambda model: setattr(model, "learning_rate", 0.0)), reset_num_timesteps=False)
+    model.learn(80, At(201, lambda model: setattr(model, "learning_rate", 0.0)), reset_num_timesteps=False)
     assert model.task_steps == {"a": 60, "b": 140, "c": 60} and np.array_equal(actions(model), acted)
     assert (weights(model) != before).any(dim=1).tolist() == [False, True, False]
     policy = model.models["b"].policy
@@ -374,3 +374,9 @@ def test_clocks_freezing_imports_and_edits_hold_in_workers(algo):
     model.learn(60, reset_num_timesteps=False)
     assert model.task_steps == {"a": 80, "b": 160, "c": 80}
     np.testing.assert_allclose(actions(model), acted, atol=0.1)
+
+
+def test_a_task_that_is_frozen_alone_in_its_worker_keeps_acting_the_same():
+    model, acted = small(tasks=aims() | {"c": drifting}, n_workers=2, normalize_obs=True), []
+    model.learn(240, At(60, lambda model: (model.freeze("b"), acted.append(actions(model, "b")))))
+    assert np.array_equal(actions(model, "b"), acted[0])

@@ -78,6 +78,8 @@ class Driver:
         """As ``Group.run``. The epoch is played first, and then told to the observer."""
         group, crew = self._group, self._crew
         self._observer.on_round_start()
+        if not group.available().any():  # a callback has just frozen the last task
+            return group.report()
         learning, group.anchors.pulls = group.follow(directive)
         group.engines.plan(sorted(learning))
         fields = directive.as_arrays(group.names) | {"probes": group.probes.draw_probers()}
@@ -91,7 +93,7 @@ class Driver:
             group.guard.undo_blow_up()
         for worker, outcome in outcomes.items():
             self._take(self._shares[worker], outcome)
-        if not group.available().any():
+        if group.guard.reasons and not group.available().any():
             raise TaskFault("\n".join(["No task is left.", *group.guard.reasons.values()]))
         group.stopped = not self._play_back(outcomes)
         group.rounds_into_epoch = max(each.state["rounds_into_epoch"] for each in outcomes.values())
@@ -169,7 +171,7 @@ class Driver:
             learner = self._group.learners[task]
             pinned = learner.pinned  # the worker hears of a task's sleep only with its next order
             learner.set_parameters(parameters)
-            learner.pinned = learner.pinned or pinned
+            learner.pinned = learner.pinned if "pinned" in parameters else pinned
         restore_replay("A worker", belongings.replay, self._models_of(worker))
 
     def push_parameters(self) -> None:

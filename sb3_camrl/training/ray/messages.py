@@ -57,7 +57,7 @@ class Weights(NamedTuple):
     def write(self, learner: Learner) -> None:
         tensors, learner.pinned = _tensors(learner.model, "all"), self.pinned
         for name, array in self.arrays.items():
-            tensors[name].copy_(th.as_tensor(array))
+            tensors[name].copy_(th.from_numpy(array))
 
 
 def _tensors(model: Any, which: str) -> dict[str, th.Tensor]:

@@ -26,8 +26,10 @@ class StackPull:
             columns,
         )
         self._followed = members if anchors.transfer.fresh else []
-        self._mixing = th.as_tensor(anchors.pulls.mixing[np.ix_(members, members)].T).to(weights)
-        self._slope = th.as_tensor(2 * anchors.pulls.strength[members, None]).to(weights)
+        self._mixing = th.as_tensor(
+            anchors.pulls.mixing[np.ix_(members, members)].T, dtype=weights.dtype, device=weights.device
+        )
+        self._slope = weights.new_tensor(2 * anchors.pulls.strength[members, None])
         self._points, self._offsets = weights.new_zeros(weights.shape), weights.new_empty(weights.shape)
         others = anchors.sources(members, without=self._followed)
         self._outside = self._outside_share() if others or anchors.from_elsewhere else None

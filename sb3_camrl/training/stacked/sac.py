@@ -102,7 +102,7 @@ class StackedSac(StackedEngine):
         self._active = self.begin_update(due)
         tau = first.tau
         if not self._active.all():
-            tau = th.as_tensor(tau * self._active[:, None]).to(self._targets.weights)
+            tau = self._targets.weights.new_tensor(tau * self._active[:, None])
         noise_shape = (2, len(self.models), self._action_size, first.batch_size)  # transposed, as the heads are stored
         totals = th.zeros(3, len(self.models), device=self.device)
         for step in range(gradient_steps):

@@ -114,12 +114,12 @@ class TrainedStack(WeightStack):
         if max_norm is not None:
             norms = th.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
             self.gradients.mul_((max_norm / (norms + 1e-6)).clamp_(max=1.0))
-        by_rate: dict[float, list[int]] = {}
-        for task in active.nonzero()[0].tolist():
-            by_rate.setdefault(self._rates[task], []).append(task)
-        for rate, tasks in by_rate.items():
+        batches: dict[tuple[float, bool], list[int]] = {}
+        for task in active.nonzero()[0].tolist():  # a fused kernel cannot mix first steps with later ones
+            batches.setdefault((self._rates[task], task in self._unshared), []).append(task)
+        for (rate, first_step), tasks in batches.items():
             self._optimizer.param_groups[0].update(lr=rate, params=[self._rows[task] for task in tasks])
-            if self._plain_adam and self._unshared.isdisjoint(tasks):
+            if self._plain_adam and not first_step:
                 self._step_adam(tasks)
                 continue
             with th.inference_mode(False):  # the first step makes the state, which the models keep

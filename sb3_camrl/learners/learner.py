@@ -87,7 +87,7 @@ class Learner(ABC):
 
     @property
     def frozen(self) -> bool:
-        return self._held or not any(tensor.requires_grad for tensor in self._tensors)
+        return self._held or not (self._tensors[0].requires_grad or any(each.requires_grad for each in self._tensors))
 
     @property
     def standardizer(self) -> Standardizer:
@@ -200,6 +200,11 @@ class Learner(ABC):
     @property
     def explores_at_random(self) -> bool:
         return False
+
+    @property
+    def chooses_alone(self) -> bool:
+        """Whether ``choose`` depends on more than the spaces. If no learner's does, one call serves all slots."""
+        return self.model.use_sde
 
     @property
     def ready(self) -> bool:

@@ -1,6 +1,7 @@
 """A model's settings while it exists: what the user changes on it is checked, takes effect, and is saved."""
 
 import copy
+import operator
 from numbers import Real
 from typing import Any
 
@@ -29,12 +30,14 @@ class LiveSettings:
         """What has been changed since the model was built, as constructor keywords."""
         self.n_changes = 0
         self.names = [name for name in (*learner_keywords(spec.algo_class), "lr_schedule") if hasattr(model, name)]
+        self._read = operator.attrgetter(*self.names)
         self._own_names = set(vars(model))
         self._give_each_env_its_noise()
         self._look()
 
     def _look(self) -> None:
-        self._seen = {name: getattr(self._model, name) for name in self.names}
+        self._seen = dict(zip(self.names, self._read(self._model), strict=True))
+        self._n_attributes = len(vars(self._model))
 
     def read(self, name: str) -> Any:
         """A shared model's buffer holds all tasks', and the setting counts per task."""
@@ -46,14 +49,17 @@ class LiveSettings:
 
     def take_edits(self) -> None:
         """One that is refused is undone."""
-        model = self._model
-        for name in vars(model).keys() & {"reward_scale", "decay_steps"} - self._own_names:
+        model, attributes = self._model, vars(self._model)
+        if len(attributes) == self._n_attributes and all(map(operator.is_, self._read(model), self._seen.values())):
+            return  # as before nearly every update
+        for name in attributes.keys() & {"reward_scale", "decay_steps"} - self._own_names:
             delattr(model, name)
             raise ValueError(f"Task {self._task!r}: {name} is no setting of an SB3 model. Set it in task_kwargs.")
         edits = {name: getattr(model, name) for name, seen in self._seen.items() if getattr(model, name) is not seen}
         for name in edits:
             setattr(model, name, self._seen[name])
         self.change({name: value for name, value in edits.items() if not equal_values(value, self._seen[name])})
+        self._look()
 
     def checked(self, changes: dict[str, Any]) -> LearnerSpec:
         """The spec after these changes, or an error that names the task."""

@@ -32,6 +32,10 @@ class OffPolicyLearner(Learner):
         return self.clock < model.learning_starts and not (model.use_sde and model.use_sde_at_warmup)
 
     @property
+    def chooses_alone(self) -> bool:
+        return self.explores_at_random or self.model.action_noise is not None
+
+    @property
     def ready(self) -> bool:
         buffer = self.model.replay_buffer
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows

@@ -1,5 +1,6 @@
 """The Gymnasium env of a task set."""
 
+import math
 import os
 import signal
 import traceback
@@ -24,17 +25,18 @@ def latch_success(so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
     """Whether any step so far succeeded; None while the task has given no success signal."""
     for key in ("success", "is_success"):
         if (given := info.get(key)) is not None:
-            flag = np.asarray(given)
-            if flag.size != 1 or flag.dtype.kind not in "biuf":
-                raise ValueError(f"info[{key!r}] must be one bool or number, not {given!r}.")
-            if (value := flag.item()) == value:  # NaN, which counts as true in Python, says nothing
-                return bool(so_far or value)
+            if not isinstance(given, int | float):
+                if (flag := np.asarray(given)).size != 1 or flag.dtype.kind not in "biuf":
+                    raise ValueError(f"info[{key!r}] must be one bool or number, not {given!r}.")
+                given = flag.item()
+            if not math.isnan(given):  # which would count as true
+                return bool(so_far or given)
     return so_far
 
 
 def as_number(reward: Any) -> float:
     """An env may give an array of one entry."""
-    return float(np.asarray(reward).item())
+    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
 
 
 def monitored_return(info: Mapping[str, Any], summed: float) -> float:

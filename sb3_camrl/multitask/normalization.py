@@ -130,12 +130,11 @@ class RewardScaler:
         return scale_rewards(rewards, self.factors[tasks], self.reward_scale)
 
     def update(self, rewards: np.ndarray, dones: np.ndarray, playing: np.ndarray, gamma: float) -> None:
-        """Row ``i`` is task ``i mod n_tasks``. Rows that are not ``playing`` count for nothing."""
-        if self.reward_scale == "auto":
-            returns = np.where(playing, gamma * self.returns + rewards.astype(np.float64), self.returns)
-            by_task, counts = returns.reshape(-1, len(self._fixed)), playing.reshape(-1, len(self._fixed)).sum(axis=0)
-            self._moments.update_from_moments(by_task.mean(axis=0), by_task.var(axis=0), counts)
-            self.returns = np.where(dones, 0.0, returns)
+        """For "auto". Row ``i`` is task ``i mod n_tasks``. Rows that are not ``playing`` count for nothing."""
+        returns = np.where(playing, gamma * self.returns + rewards.astype(np.float64), self.returns)
+        by_task, counts = returns.reshape(-1, len(self._fixed)), playing.reshape(-1, len(self._fixed)).sum(axis=0)
+        self._moments.update_from_moments(by_task.mean(axis=0), by_task.var(axis=0), counts)
+        self.returns = np.where(dones, 0.0, returns)
 
     def state(self) -> dict[str, np.ndarray]:
         return dict(vars(self._moments))

@@ -241,6 +241,8 @@ def _lined_up(own: Sequence[Any]) -> list[np.ndarray]:
 
 
 def _encode(own: spaces.Space, common: spaces.Space, entries: np.ndarray, value: Any) -> np.ndarray:
+    if type(value) is np.ndarray and type(own) is type(common) and value.shape == own.shape == common.shape:
+        return value.astype(common.dtype, copy=False)  # as at nearly every step
     if isinstance(own, spaces.Tuple) and np.shape(value[0]) != own[0].shape:  # a VecEnv gives a tuple of batches
         return np.stack([_encode(own, common, entries, row) for row in zip(*value, strict=True)])
     batched = own.shape is not None and np.shape(value) != own.shape

@@ -157,7 +157,7 @@ class Rounds:
         for slot, episode in slots.advance(step, ends):
             self._episodes.add(episode)
             observer.on_episode(episode, step.infos[slot])
-        stepped = [index for index in stepping if step.in_play[self._rows[index]].any()]
+        stepped = [index for index in stepping if learners[index].shared or self._guard.active[index]]
         results = self._take_in(step, stepped)
         if keep_going or not self._on_policy:  # as in SB3, whose rollout is lost anyway
             values = self._cut_off_values(step, results) if self._on_policy else None
@@ -184,6 +184,8 @@ class Rounds:
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> list[np.ndarray]:
         """All slots' actions: as the buffers store them, and as the envs take them."""
+        if len(stepping) == len(self._rows) and not any(self._learners[index].chooses_alone for index in stepping):
+            return list(self._learners[stepping[0]].choose(decision, slice(None)))
         columns: list[np.ndarray] = []
         for index in stepping:
             parts = self._learners[index].choose(decision, self._rows[index])
@@ -207,7 +209,10 @@ class Rounds:
         for index in stepped:
             learner, rows = self._learners[index], self._rows[index]
             learner.clock += self._envs_per_task
-            learner.reward_scaler.update(step.rewards[rows], step.dones[rows], step.in_play[rows], learner.model.gamma)
+            if learner.reward_scaler.reward_scale == "auto":
+                learner.reward_scaler.update(
+                    step.rewards[rows], step.dones[rows], step.in_play[rows], learner.model.gamma
+                )
         results = map_arrays(np.copy, shown) if step.last_observations else shown
         for slot, last in step.last_observations.items():
             assign(results, slot, last)

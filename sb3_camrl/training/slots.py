@@ -131,7 +131,7 @@ class Slots:
         return step._replace(last_observations=last, in_play=step.in_play & ~aside)
 
     def _blame(self, faulty: np.ndarray, tasks: np.ndarray) -> None:
-        for slot in np.flatnonzero(faulty & self._guard.active[tasks]).tolist():
+        for slot in (faulty & self._guard.active[tasks]).nonzero()[0].tolist():
             if traceback := "".join(tell_envs(self.env, "fault", slots=[slot])):
                 self._guard.report(tasks[slot], "raised an exception", traceback)
             else:

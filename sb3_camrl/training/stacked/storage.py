@@ -10,25 +10,24 @@ import torch as th
 from sb3_camrl.training.stacked.pull import StackPull
 
 
-def _alias(view: Any) -> Any:
+def _alias(view: th.Tensor) -> th.Tensor:
     """The same memory under a storage of its own, so that saving one model writes only its part, and shares nothing."""
-    return th.from_dlpack(view) if isinstance(view, th.Tensor) and view.device.type in ("cpu", "cuda") else view
+    return th.from_numpy(view.numpy()) if view.is_cpu else th.from_dlpack(view) if view.is_cuda else view
 
 
 class WeightStack:
     """``weights[t]`` holds task t's parameters, which become views of it until ``release``."""
 
     def __init__(self, parameters: Sequence[Sequence[th.Tensor]]) -> None:
-        self._parameters = parameters
+        self._parameters, self._shapes = parameters, [parameter.shape for parameter in parameters[0]]
+        self._sizes = list(map(math.prod, self._shapes))
         self.weights = th.stack([th.cat([each.detach().flatten() for each in row]) for row in parameters])
         for row, flat in zip(parameters, self.weights, strict=True):
             for parameter, view in zip(row, self._split(flat), strict=True):
-                parameter.data = view
+                parameter.data = _alias(view)
 
     def _split(self, flat: th.Tensor) -> list[th.Tensor]:
-        shapes = [parameter.shape for parameter in self._parameters[0]]
-        pieces = flat.split([math.prod(shape) for shape in shapes])
-        return [_alias(piece.view(shape)) for piece, shape in zip(pieces, shapes, strict=True)]
+        return [piece.view(shape) for piece, shape in zip(flat.split(self._sizes), self._shapes, strict=True)]
 
     def release(self) -> None:
         for row in self._parameters:
@@ -92,14 +91,12 @@ class TrainedStack(WeightStack):
             self._hand_state_to_model(task, copy=False)
 
     def _hand_state_to_model(self, task: int, copy: bool) -> None:
+        row, state = self._parameters[task], self._model_optimizers[task].state
         for key, value in self._optimizer.state[self._rows[task]].items():
-            row = self._parameters[task]
-            for parameter, piece in zip(
-                row, map(_alias, [value] * len(row)) if key == "step" else self._split(value), strict=True
-            ):
-                if copy and isinstance(piece, th.Tensor):
-                    piece = piece.to("cpu" if key == "step" else piece.device, copy=True)
-                self._model_optimizers[task].state[parameter][key] = piece
+            for parameter, piece in zip(row, [value] * len(row) if key == "step" else self._split(value), strict=True):
+                if isinstance(piece, th.Tensor):
+                    piece = piece.to("cpu" if key == "step" else piece.device, copy=True) if copy else _alias(piece)
+                state[parameter][key] = piece
 
     def begin_update(self, learning_rates: list[float]) -> None:
         self._adopt_state()

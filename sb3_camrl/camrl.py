@@ -36,6 +36,7 @@ PAPER_SAC = {
     "train_freq": 200,
     "gradient_steps": -1,
     "n_steps": 1,
+    "target_entropy": "auto",
 }
 _TRANSFER_NAMES = [field.name for field in fields(TransferSettings)]
 # How a directive is carried out. The other settings are the coordinator's, which a director of the user's replaces.

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3 import SAC
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit
+from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.run_settings import RunSettings
@@ -116,6 +118,9 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
     algo_class = method.algo_class(given.get("algo", suite.get("algo")), actions)
     if suite and not issubclass(algo_class, suites_class := method.algo_class(suite.get("algo"), actions)):
         dropped = [*learner_keywords(suites_class), "decay_steps"]  # they were tuned for that one
+    if not option_names(algo_class) or given.get("preset", suite.get("preset")) == "paper":
+        dropped += option_names(SAC)
+    dropped += ["noise_correlation"] if given.get("use_sde") else []
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)
 

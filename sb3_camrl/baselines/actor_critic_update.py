@@ -25,7 +25,7 @@ def normalize_per_task(advantages: th.Tensor, membership: th.Tensor) -> th.Tenso
 
 class ActorCriticUpdate(SharedUpdate):
     @th.no_grad()
-    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+    def act(self, inputs: Any, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         self.policy.set_training_mode(False)
         tensors = obs_as_tensor(inputs, self.model.device)
         actions, values, log_probs = self.policy(tensors)

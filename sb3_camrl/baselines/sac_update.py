@@ -10,6 +10,7 @@ from stable_baselines3.common.utils import polyak_update
 from sb3_camrl.baselines.replay import Transitions
 from sb3_camrl.baselines.update import SharedUpdate, task_losses
 from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.sac_options import noisy_actions
 
 
 class Sample(NamedTuple):
@@ -37,7 +38,9 @@ def give_each_task_a_temperature(model: Any, n_tasks: int) -> None:
 
 
 class SacUpdate(SharedUpdate):
-    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+    def act(self, inputs: Any, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
+        if noise is not None:
+            return Decision(noisy_actions(self.policy, inputs, noise))
         return Decision(self.model.predict(inputs, deterministic=False)[0])
 
     def update(self, due: list[int]) -> None:
@@ -49,29 +52,33 @@ class SacUpdate(SharedUpdate):
             batch = model.replay_buffer.sample_evenly(
                 model.batch_size, model.n_steps, model.gamma, learner.standardizer, learner.reward_scaler
             )
-            logged.append(self.gradient_step(batch))
+            logged.append(self.gradient_step(batch, learner.actor_moves(step)))
             if step % model.target_update_interval == 0:
                 polyak_update(model.critic.parameters(), model.critic_target.parameters(), model.tau)
                 polyak_update(model.batch_norm_stats, model.batch_norm_stats_target, 1.0)
         self.finish(gradient_steps, logged)
 
-    def gradient_step(self, batch: Transitions) -> dict[str, th.Tensor]:
+    def gradient_step(self, batch: Transitions, with_actor: bool = True) -> dict[str, th.Tensor]:
         membership, temperatures = self.membership(batch.tasks), self.temperatures()
         weights, row_temperatures = self.task_weights(temperatures), temperatures[batch.tasks]
         max_grad_norm, rows = self.settings["max_grad_norm"], (batch.tasks.clamp(min=0), self.n_tasks)
 
-        actor_step = self.policy.begin_step("actor")
-        sample = Sample.draw(*actor_step.forward(self.mean_and_log_std, *rows, batch.observations))
-        self.update_temperatures(membership, sample.log_probs.detach())
+        if with_actor:
+            actor_step = self.policy.begin_step("actor")
+            sample = Sample.draw(*actor_step.forward(self.mean_and_log_std, *rows, batch.observations))
+            self.update_temperatures(membership, sample.log_probs.detach())
 
         targets, critic_step = self.soft_targets(batch, row_temperatures), self.policy.begin_step("critic")
         q_values = critic_step.forward(self.model.critic, *rows, batch.observations, batch.actions)
         critic_losses = task_losses(membership, (th.cat(q_values, dim=1) - targets[:, None]).square().sum(dim=1) / 2)
         critic_step.take(weights * critic_losses, max_grad_norm)
+        figures = {"ent_coef": temperatures, "critic_loss": critic_losses.detach()}
+        if not with_actor:
+            return figures
 
         actor_losses = task_losses(membership, self.actor_loss(batch.observations, sample, row_temperatures))
         actor_step.take(weights * actor_losses, max_grad_norm)
-        return {"ent_coef": temperatures, "critic_loss": critic_losses.detach(), "actor_loss": actor_losses.detach()}
+        return figures | {"actor_loss": actor_losses.detach()}
 
     def temperatures(self) -> th.Tensor:
         if self.model.ent_coef_optimizer is None:

@@ -30,8 +30,9 @@ class SharedUpdate(Engine):
         record = self.context.record
         record("n_updates", slice(None), self.model._n_updates)
         record("learning_rate", slice(None), self.model.lr_schedule(self.model._current_progress_remaining))
-        for name in logged[0] if logged else ():
-            record(name, slice(None), np.mean([step[name].detach().cpu().numpy() for step in logged], axis=0))
+        for name in dict.fromkeys(name for step in logged for name in step):
+            figures = [step[name].detach().cpu().numpy() for step in logged if name in step]
+            record(name, slice(None), np.mean(figures, axis=0))
 
 
 def task_losses(membership: th.Tensor, row_losses: th.Tensor) -> th.Tensor:

@@ -48,6 +48,12 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
     task, model, own_actions = learner.name, learner.model, task_spaces.own_actions[learner.name]
     exported = model_on_own_spaces(learner, task_spaces, "be exported")
     exported.num_timesteps = model.num_timesteps
+    if learner.settings.spec.options.critic_layer_norm:
+        warnings.warn(
+            f"The export of task {task!r} acts exactly as the task does. Its critics lose their LayerNorm, which "
+            "stock SAC lacks, and must learn again if it trains on.",
+            stacklevel=3,
+        )
     folds_inputs = task_spaces.is_padded(task) or bool(learner.standardizer.statistics)
     if not folds_inputs and own_actions == model.action_space:
         restore_parameters(exported, copy_parameters(model))

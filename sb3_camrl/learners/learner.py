@@ -72,6 +72,8 @@ class Learner(ABC):
         self.imported = False
         self.owed_steps = 0
         """What whole rounds of its own have left it behind the other learners, or ahead."""
+        self.actor_held_until = 0
+        """Off-policy, the count of updates below which only the critics learn."""
         self._held = False
         self._tensors = list(model.policy.parameters())
         self._built_layers = list(map(type, model.policy.modules()))
@@ -255,6 +257,7 @@ class Learner(ABC):
             "clock": self.clock,
             "updates": self.model._n_updates,
             "owed_steps": self.owed_steps,
+            "actor_held_until": self.actor_held_until,
             "reward_scaler": self.reward_scaler.state(),
             "frozen": self._held,
             "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
@@ -263,7 +266,7 @@ class Learner(ABC):
     def restore(self, state: dict[str, Any]) -> None:
         self.clock, self.model._n_updates, self.owed_steps = state["clock"], state["updates"], state["owed_steps"]
         self.reward_scaler.restore(state["reward_scaler"])
-        self._held = state["frozen"]
+        self._held, self.actor_held_until = state["frozen"], state["actor_held_until"]
         if state["fixed_tensors"] is not None:  # format 1 does not say
             for place, tensor in enumerate(self._tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from scipy.special import ndtr
 
 from sb3_camrl.learners.learner import Experience, Learner
+from sb3_camrl.learners.sac_options import next_noise
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.spaces import select
 
@@ -16,6 +18,8 @@ class OffPolicyLearner(Learner):
     off_policy = True
     least_rows = 0
     """No update is made on a buffer that holds fewer steps than this, unless it is full."""
+    noise: np.ndarray | None = None
+    """By slot, the standard normal draw behind its latest action, where noise lasts."""
 
     @property
     def round_steps(self) -> int:
@@ -41,12 +45,27 @@ class OffPolicyLearner(Learner):
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows
         return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled
 
+    def actor_moves(self, step: int) -> bool:
+        """At this one of the coming gradient steps."""
+        update = self.model._n_updates + step
+        return update >= self.actor_held_until and (update + 1) % self.settings.spec.options.policy_delay == 0
+
     def prepare(self) -> None:
         allocate_replay(self.model)
 
+    def draw_noise(self) -> np.ndarray:
+        shape = self.model.n_envs, spaces.flatdim(self.model.action_space)
+        if self.noise is None:
+            self.noise = next_noise(np.zeros(shape, "f"), 0.0)
+        self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
+        return self.noise
+
     def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         model = self.model
-        if self.explores_at_random:
+        if self.explores_at_random and self.settings.spec.options.noise_correlation:  # as uniform as SB3's warm-up
+            uniform = 2 * ndtr(self.noise) - 1
+            actions = model.policy.unscale_action(uniform.reshape(-1, *model.action_space.shape))
+        elif self.explores_at_random:
             actions = np.array([model.action_space.sample() for _ in range(model.n_envs)])
         else:
             actions = decision.actions[rows]
@@ -72,6 +91,7 @@ class OffPolicyLearner(Learner):
 
     def start_episodes(self) -> None:
         super().start_episodes()
+        self.noise = None
         for noise in self._noises():
             noise.reset()
         buffer = self.model.replay_buffer
@@ -86,10 +106,12 @@ class OffPolicyLearner(Learner):
         return super().episode_state() | {
             "warm_up_rng": self.model.action_space.np_random.bit_generator.state,
             "action_noise": [getattr(noise, "noise_prev", None) for noise in self._noises()],
+            "noise": self.noise,
         }
 
     def restore_episodes(self, state: dict[str, Any]) -> None:
         super().restore_episodes(state)
+        self.noise = state.get("noise")
         self.model.action_space.np_random.bit_generator.state = state["warm_up_rng"]
         for noise, previous in zip(self._noises(), state["action_noise"], strict=True):
             noise.noise_prev = previous

@@ -16,6 +16,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
+from sb3_camrl.learners.sac_options import SacOptions, option_names
 from sb3_camrl.learners.values import check_value
 from sb3_camrl.multitask.checks import check_count, check_positive, nearest
 from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
@@ -37,12 +38,15 @@ class LearnerSpec:
     reward_scale: float | str = 1.0
     decay_steps: int | None = None
     suites_decay: bool = False
+    options: SacOptions = field(default_factory=SacOptions)
 
     def __post_init__(self) -> None:
         if self.decay_steps is not None:
             check_count("decay_steps", self.decay_steps)
         if self.reward_scale not in ("auto", "sign"):
             check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
+        if self.options.noise_correlation and self.kwargs.get("use_sde"):
+            raise ValueError("use_sde has lasting noise of its own. Set noise_correlation=0 beside it.")
 
     def changed(
         self, changes: Mapping[str, Any], others: Iterable[str] = (), stored: Container[str] = ()
@@ -54,9 +58,10 @@ class LearnerSpec:
         defaults = learner_keywords(self.algo_class)
         kwargs = {name: value.item() if isinstance(value, np.generic) else value for name, value in changes.items()}
         own = {name: kwargs.pop(name) for name in OWN_SETTINGS if name in kwargs}
+        options = {name: kwargs.pop(name) for name in option_names(self.algo_class) if name in kwargs}
         for name, value in kwargs.items():
             if name not in defaults:
-                hint = nearest(name, [*defaults, *OWN_SETTINGS, *others])
+                hint = nearest(name, [*defaults, *OWN_SETTINGS, *option_names(self.algo_class), *others])
                 raise ValueError(f"Unknown setting {name!r} for {self.algo_class.__name__} models.{hint}")
             if name not in stored:
                 check_value(name, value, defaults[name])
@@ -65,12 +70,13 @@ class LearnerSpec:
             kwargs["train_freq"] = steps
         if self.suites_decay and ("learning_rate" in kwargs or "decay_steps" in own):
             own = {"decay_steps": None, "suites_decay": False} | own
-        return replace(self, kwargs=self.kwargs | kwargs, **own)
+        return replace(self, kwargs=self.kwargs | kwargs, options=replace(self.options, **options), **own)
 
     def settings(self) -> dict[str, Any]:
         """With SB3's defaults filled in."""
         algo = self.algo_class.__name__ if self.algo_class in ALGORITHMS.values() else self.algo_class
         own = {name: getattr(self, name) for name in OWN_SETTINGS}
+        own |= {name: getattr(self.options, name) for name in option_names(self.algo_class)}
         return {"algo": algo} | own | learner_keywords(self.algo_class) | self.kwargs
 
     def buffer_need(self, observations: spaces.Space, actions: spaces.Space, n_envs: int) -> BufferNeed:
@@ -101,6 +107,7 @@ class LearnerSpec:
         env = _spaces_only_env(observation_space, copy.deepcopy(action_space), n_envs)
         policy = self.policy or _default_policy(observation_space)
         model: Any = self.algo_class(policy=policy, env=env, seed=seed, device=device, **kwargs)
+        self.options.install(model)
         model.set_logger(Logger(None, []))
         model._custom_logger = False  # so that the model logs as usual if it later learns on its own
         if off_policy:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.learners.sac_options import SacOptions
+
 _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
 
 
@@ -11,6 +13,8 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     """The manifest's state and the settings."""
     # Files from before these two settings were trained without them.
     absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
+    if settings["algo"] == "SAC":
+        absent |= vars(SacOptions())
     settings, old = absent | settings, state["training"]
     chosen = old.get("resume", {}).get("given_settings")
     if chosen is None:  # a plain model does not say, and only this one matters to it
@@ -40,6 +44,7 @@ def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
                 "clock": clock,
                 "updates": updates,
                 "owed_steps": 0,
+                "actor_held_until": 0,
                 "reward_scaler": {name: array[index::n_learners] for name, array in moments.items()},
                 "frozen": False,
                 "fixed_tensors": None,

@@ -39,8 +39,11 @@ class Engine(ABC):
         self.context, self.members = context, list(members)
 
     @abstractmethod
-    def act(self, inputs: Observation, players: np.ndarray) -> Decision:
-        """Sample each row's action from the policy of the learner ``players[row]``."""
+    def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
+        """Sample each row's action from the policy of the learner ``players[row]``.
+
+        :param noise: For SAC, each row's standard normal draw
+        """
 
     def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
         """On-policy: each row's value under its owner's critic, (rows,)."""

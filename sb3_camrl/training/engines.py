@@ -58,22 +58,26 @@ class Engines:
             self._running.append((plan, kept.get(plan) or plan.make(self._context, plan.members)))
             self._running[-1][1].set_pulls()
 
-    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray) -> Decision:
+    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, noise: np.ndarray | None) -> Decision:
         """:param rows: By slot, whether an action is wanted. The others get zeros."""
-        return Decision(*self._by_engine(lambda engine: engine.act, inputs, players, rows))
+        return Decision(
+            *self._by_engine(lambda engine: engine.act, inputs, players, rows, *[noise] * (noise is not None))
+        )
 
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray) -> th.Tensor:
         (values,) = self._by_engine(lambda engine: lambda *given: [engine.values(*given)], inputs, owners, rows)
         return values
 
-    def _by_engine(self, method: Callable, inputs: Observation, learners: np.ndarray, rows: np.ndarray) -> Any:
+    def _by_engine(
+        self, method: Callable, inputs: Observation, learners: np.ndarray, rows: np.ndarray, *more: Any
+    ) -> Any:
         engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
         if rows.all() and (places == places[0]).all():
-            return method(engines[places[0]])(inputs, learners)
+            return method(engines[places[0]])(inputs, learners, *more)
         columns: list[Any] = []
         for place in np.unique(places[rows]):
             own = np.flatnonzero(rows & (places == place))
-            parts = method(engines[place])(select(inputs, own), learners[own])
+            parts = method(engines[place])(select(inputs, own), learners[own], *(each[own] for each in more))
             columns = columns or [_zeros(part, len(rows)) for part in parts]
             for column, part in zip(columns, parts, strict=True):
                 if part is not None:

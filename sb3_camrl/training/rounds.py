@@ -84,6 +84,7 @@ class Rounds:
         self._rows = {owner: _as_slice(np.flatnonzero(self._owners == owner)) for owner in set(self._owners.tolist())}
         self._envs_per_task = len(slots.tasks) // len(set(slots.tasks.tolist()))
         self._on_policy, self._n_changes = not self._learners[0].off_policy, 0
+        self._noise_lasts = any(each.settings.spec.options.noise_correlation for each in self._learners)
 
     def play(self, lineup: Lineup, observer: Observer) -> bool:
         """False if the observer stopped training."""
@@ -143,7 +144,8 @@ class Rounds:
         slots, learners = self._slots, self._learners
         observations, starts = slots.for_models(slots.observations), slots.episode_starts
         deciding = self._slots_of([index for index in stepping if not learners[index].explores_at_random])
-        inputs, decision = self._decide(observations, deciding) if deciding.any() else (None, None)
+        noise = self._noise(stepping) if self._noise_lasts else None
+        inputs, decision = self._decide(observations, deciding, noise) if deciding.any() else (None, None)
         playing, own = self._slots_of(stepping) & self._guard.active[slots.tasks], slots.probes.players == slots.tasks
         stored, played = self._choose(stepping, decision)
         step = slots.step(played, playing)
@@ -167,12 +169,19 @@ class Rounds:
                 learners[index].store(experience, self._rows[index])
         return keep_going
 
-    def _decide(self, observations: Observation, deciding: np.ndarray) -> tuple[Observation, Decision]:
+    def _noise(self, stepping: list[int]) -> np.ndarray:
+        draws = [self._learners[index].draw_noise() for index in stepping]
+        noise = np.zeros((len(self._owners), draws[0].shape[1]), np.float32)
+        for index, draw in zip(stepping, draws, strict=True):
+            noise[self._rows[index]] = draw
+        return noise
+
+    def _decide(self, observations: Observation, deciding: np.ndarray, noise: Any) -> tuple[Observation, Decision]:
         """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
         players = self._learner_of[self._slots.probes.players]
         inputs = self._inputs(observations, np.where(deciding, players, players[deciding.argmax()]))
         try:
-            decision = self._engines.act(inputs, players, deciding)
+            decision = self._engines.act(inputs, players, deciding, noise)
         except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
             if self._guard.check_weights(np.unique(players).tolist()):
                 raise
@@ -180,7 +189,7 @@ class Rounds:
             finite = all(np.isfinite(np.asarray(column)).all() for column in decision if column is not None)
             if finite or self._guard.check_weights(np.unique(players).tolist()):
                 return inputs, decision
-        return inputs, self._engines.act(inputs, players, deciding)
+        return inputs, self._engines.act(inputs, players, deciding, noise)
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> list[np.ndarray]:
         """All slots' actions: as the buffers store them, and as the envs take them."""

@@ -1,6 +1,7 @@
 """Which engine trains which of the per-task learners, and why."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import torch as th
@@ -18,6 +19,7 @@ from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import optimizers_of
+from sb3_camrl.learners.sac_options import OWN_HOOKS
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.mlp import ACTIVATIONS
@@ -73,6 +75,7 @@ def _form(learner: Learner) -> Hashable:
         learner.layout,
         tuple(getattr(model, name, None) for name in _SHARED_SETTINGS),
         model.policy.activation_fn,
+        replace(learner.settings.spec.options, noise_correlation=0),
         repr(options),
         getattr(model, "clip_range_vf", None) is None,
         float(getattr(model, "ent_coef_tensor", 0)),
@@ -149,4 +152,5 @@ def _layers(network: nn.Module) -> list[Any]:
 
 
 def _is_intercepted(part: Any) -> bool:
-    return any(map(vars(part).get, _INTERCEPTS))
+    found = filter(None, map(vars(part).get, _INTERCEPTS))
+    return any(not isinstance(each, dict) or set(each.values()) - {*OWN_HOOKS} for each in found)

@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from sb3_camrl.learners.hook import loss_hook, pull_penalty
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.parameters import parameters_of
+from sb3_camrl.learners.sac_options import actor_steps, noisy_actions
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext, enough_rows, minibatches
 
@@ -25,11 +26,13 @@ class StockEngine(Engine):
         self._learners: list[Any] = context.learners
         self._anchors: dict[tuple[int, str], th.Tensor] = {}
 
-    def act(self, inputs: Observation, players: np.ndarray) -> Decision:
+    def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         outputs = []
         for player in np.unique(players):
             model, own = self._learners[player].model, select(inputs, players == player)
-            if self._learners[player].off_policy:
+            if noise is not None and not model.use_sde:
+                outputs.append((th.from_numpy(noisy_actions(model.policy, own, noise[players == player])),))
+            elif self._learners[player].off_policy:
                 outputs.append((th.from_numpy(model.predict(own, deterministic=False)[0]),))
             else:
                 model.policy.set_training_mode(False)
@@ -67,7 +70,8 @@ class StockEngine(Engine):
             if learner.off_policy:  # replay stays raw, and SB3 normalises what it samples as it would for VecNormalize
                 stand_in = SimpleNamespace(normalize_obs=learner.standardizer, normalize_reward=learner.reward_scaler)
                 sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size}
-                with _replaced(model, "_vec_normalize_env", stand_in):
+                taken = list(map(learner.actor_moves, range(learner.gradient_steps)))
+                with _replaced(model, "_vec_normalize_env", stand_in), actor_steps(model, taken):
                     self._train(index, partial(model.train, **sizes))
             elif (own := learner.own_rows).all():
                 self._train(index, model.train)

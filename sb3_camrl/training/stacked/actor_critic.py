@@ -64,7 +64,7 @@ class StackedActorCritic(StackedEngine):
         )
         self._ppo = isinstance(self.models[0], PPO)
 
-    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+    def act(self, inputs: Any, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         rows, dealt = self.deal(inputs, players)
         head = rows.collect(self._actor(dealt))
         if self._log_std is None:

@@ -1,4 +1,4 @@
-"""N multi-layer perceptrons at once, with a hand-written backward pass that allocates nothing."""
+"""N multi-layer perceptrons at once, with a hand-written backward pass."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -21,6 +21,8 @@ def _tanh_(values: th.Tensor) -> th.Tensor:
 
 
 _aten = th.ops.aten
+_layer_norm_backward = _aten.native_layer_norm_backward.default
+_LAYER_NORM_EPSILON = 1e-5  # torch's
 ACTIVATIONS: dict[Any, Activation] = {
     nn.ReLU: Activation(th.relu_, lambda grad, out: _aten.threshold_backward.grad_input(grad, out, 0, grad_input=grad)),
     nn.Tanh: Activation(_tanh_, lambda grad, out: _aten.tanh_backward.grad_input(grad, out, grad_input=grad)),
@@ -74,9 +76,17 @@ class StackedMlp:
 
     :param weights: (N, P), one network a row
     :param gradients: Like ``weights``; ``backward`` writes into it.
+    :param layer_norm: Before each activation, with no gain or bias
     """
 
-    def __init__(self, weights: th.Tensor, gradients: th.Tensor | None, sizes: list[int], activation: Any) -> None:
+    def __init__(
+        self,
+        weights: th.Tensor,
+        gradients: th.Tensor | None,
+        sizes: list[int],
+        activation: Any,
+        layer_norm: bool = False,
+    ) -> None:
         self.n_parameters = sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
         self._layers = _layer_views(weights, sizes)
         self._gradients = [] if gradients is None else _layer_views(gradients, sizes)
@@ -84,17 +94,24 @@ class StackedMlp:
         self._activation = ACTIVATIONS[activation]
         self._passes: dict[int, _Pass] = {}
         self._inputs: list[th.Tensor] = []
+        self._layer_norm = layer_norm
+        self._normalized: list[tuple[th.Tensor, ...]] = []  # by hidden layer: what went in, its mean, and 1 / its std
 
     def __call__(self, inputs: th.Tensor) -> th.Tensor:
         batch_size = inputs.shape[1]
         if batch_size not in self._passes:
             self._passes[batch_size] = _Pass(self._layers, batch_size)
         outputs = self._passes[batch_size].outputs
-        self._inputs = [inputs, *outputs[:-1]]
-        for (weight, bias), source, output in zip(self._layers, self._inputs, outputs, strict=True):
-            _multiply(source, weight.mT, output).add_(bias)
-            if output is not outputs[-1]:
-                self._activation.forward(output)
+        self._inputs, self._normalized = [inputs], []
+        for (weight, bias), output in zip(self._layers, outputs, strict=True):
+            hidden = _multiply(self._inputs[-1], weight.mT, output).add_(bias)
+            if output is outputs[-1]:
+                break
+            if self._layer_norm:
+                hidden, *moments = th.native_layer_norm(output, output.shape[2:], None, None, _LAYER_NORM_EPSILON)
+                self._normalized.append((output, *moments))
+            self._activation.forward(hidden)
+            self._inputs.append(hidden)
         return outputs[-1]
 
     def _propagate(self, gradient: th.Tensor, layer: int) -> th.Tensor:
@@ -105,7 +122,10 @@ class StackedMlp:
         else:
             _multiply(gradient, weight, earlier)
         self._activation.backward(earlier, self._inputs[layer])
-        return earlier
+        if not self._layer_norm:
+            return earlier
+        raw, *moments = self._normalized[layer - 1]
+        return _layer_norm_backward(earlier, raw, raw.shape[2:], *moments, None, None, (True, False, False))[0]
 
     def backward(self, gradient: th.Tensor) -> None:
         """Write the weights' gradients, given that of the last pass's output."""

@@ -56,7 +56,7 @@ class StackedSac(StackedEngine):
     def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
         super().__init__(context, members)
         models, first = self.models, self.models[0]
-        self._active = np.ones(len(models), bool)
+        self._active = self._acting = np.ones(len(models), bool)  # whose critics move, and whose actors do
         self.replay = StackedReplay(self.learners, context.learners)
         self._actors = TrainedStack([_actor_layout(m.actor) for m in models], [m.actor.optimizer for m in models])
         self._critics = TrainedStack(
@@ -79,17 +79,18 @@ class StackedSac(StackedEngine):
         # Each of a task's critics is one network of the batch.
         self._n_critics = first.critic.n_critics
         by_critic, sizes = (len(models) * self._n_critics, -1), layer_sizes(first.critic.q_networks[0])
-        self._critic = StackedMlp(
-            self._critics.weights.view(by_critic), self._critics.gradients.view(by_critic), sizes, activation
-        )
-        self._target = StackedMlp(self._targets.weights.view(by_critic), None, sizes, activation)
+        self._options = self.learners[0].settings.spec.options
+        form = sizes, activation, self._options.critic_layer_norm
+        self._critic = StackedMlp(self._critics.weights.view(by_critic), self._critics.gradients.view(by_critic), *form)
+        self._target = StackedMlp(self._targets.weights.view(by_critic), None, *form)
         self._critic_inputs = th.empty(len(models), self._n_critics, first.batch_size, sizes[0], device=self.device)
 
     @th.inference_mode()
-    def act(self, inputs: Any, players: np.ndarray) -> Decision:
+    def act(self, inputs: Any, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         (rows, dealt), policy = self.deal(inputs, players), self.models[0].policy
         mean, log_std = rows.collect(self._actor(dealt)).chunk(2, dim=-1)
-        actions = mean.addcmul(log_std.clamp(LOG_STD_MIN, LOG_STD_MAX).exp_(), th.randn_like(mean)).tanh_()
+        draw = th.randn_like(mean) if noise is None else th.as_tensor(noise, device=self.device)
+        actions = mean.addcmul(log_std.clamp(LOG_STD_MIN, LOG_STD_MAX).exp_(), draw).tanh_()
         return Decision(policy.unscale_action(actions.cpu().numpy().reshape(-1, *policy.action_space.shape)))
 
     def set_pulls(self) -> None:
@@ -105,14 +106,18 @@ class StackedSac(StackedEngine):
             tau = self._targets.weights.new_tensor(tau * self._active[:, None])
         noise_shape = (2, len(self.models), self._action_size, first.batch_size)  # transposed, as the heads are stored
         totals = th.zeros(3, len(self.models), device=self.device)
+        actor_steps = np.zeros(len(self.models), int)
         for step in range(gradient_steps):
+            self._acting = self._active & [learner.actor_moves(step) for learner in self.learners]
+            actor_steps += self._acting
             noise = th.randn(noise_shape, device=self.device).mT
             totals += self.gradient_step(self.replay.sample(first.batch_size), noise[0], noise[1])
             if step % first.target_update_interval == 0:
                 self._targets.weights.lerp_(self._critics.weights, tau)
-        means = totals.cpu().numpy() / gradient_steps
-        for name, per_task in zip(("ent_coef", "critic_loss", "actor_loss"), means, strict=True):
-            self.record(name, self._active, per_task)
+        temperatures, critic_losses, actor_losses = totals.cpu().numpy()
+        self.record("ent_coef", self._active, temperatures / gradient_steps)
+        self.record("critic_loss", self._active, critic_losses / gradient_steps)
+        self.record("actor_loss", actor_steps > 0, actor_losses / np.maximum(actor_steps, 1, dtype="f"))
         self.end_update(gradient_steps * self._active)
 
     @th.inference_mode()  # most operations here are so small that autograd's bookkeeping shows
@@ -123,9 +128,13 @@ class StackedSac(StackedEngine):
         else:
             temperature = self._log_temperatures.weights.exp()[..., None]
         critic_loss = self._update_critics(batch, self._soft_targets(batch, next_noise, temperature))
+        if not self._acting.any():
+            return th.stack([temperature.flatten(), critic_loss, th.zeros_like(critic_loss)])
         sample = SquashedSample.draw(self._actor(batch.observations), noise)
         self._update_temperatures(sample.log_probs)
         actor_loss = self._update_actors(sample, temperature)
+        if not self._acting.all():
+            actor_loss *= actor_loss.new_tensor(self._acting)
         return th.stack([temperature.flatten(), critic_loss, actor_loss])
 
     def _q_values(self, critic: StackedMlp, observations: th.Tensor | None, actions: th.Tensor) -> th.Tensor:
@@ -136,9 +145,10 @@ class StackedSac(StackedEngine):
         return critic(self._critic_inputs.flatten(0, 1)).unflatten(0, (-1, self._n_critics))
 
     def _soft_targets(self, batch: ReplayBatch, noise: th.Tensor, temperature: th.Tensor) -> th.Tensor:
-        """r + gamma (min Q'(s', a') - alpha log pi(a'|s'))"""
+        """r + gamma (min Q'(s', a') - alpha log pi(a'|s')), or the mean in place of the minimum"""
         sample = SquashedSample.draw(self._actor(batch.next_observations), noise)
-        next_values = self._q_values(self._target, batch.next_observations, sample.actions).amin(dim=1)
+        next_values = self._q_values(self._target, batch.next_observations, sample.actions)
+        next_values = next_values.mean(dim=1) if self._options.mean_target else next_values.amin(dim=1)
         return batch.rewards.addcmul(batch.discounts, next_values.addcmul_(temperature, sample.log_probs, value=-1))
 
     def _update_critics(self, batch: ReplayBatch, targets: th.Tensor) -> th.Tensor:
@@ -153,7 +163,7 @@ class StackedSac(StackedEngine):
         """Minimise -log(alpha) (log pi + target entropy)."""
         if self._log_temperatures is not None:
             th.neg(log_probs.mean(dim=1) + self.models[0].target_entropy, out=self._log_temperatures.gradients)
-            self._log_temperatures.step(self._active)
+            self._log_temperatures.step(self._acting)
 
     def _update_actors(self, sample: SquashedSample, temperature: th.Tensor) -> th.Tensor:
         """Minimise the mean of alpha log pi(a|s) - min Q(s, a)."""
@@ -165,5 +175,5 @@ class StackedSac(StackedEngine):
         at_actions = self._critic.input_gradient(at_q_values.flatten(0, 1), slice(-self._action_size, None))
         at_actions = at_actions.mT.unflatten(0, (-1, self._n_critics)).sum(dim=1).mT
         self._actor.backward(sample.head_gradient(at_actions, temperature / batch_size))
-        self._actors.step(self._active)
+        self._actors.step(self._acting)
         return (temperature * sample.log_probs - lowest[:, 0]).mean(dim=(1, 2))

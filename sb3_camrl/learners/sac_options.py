@@ -1,0 +1,101 @@
+"""Four changes to SAC that make it learn from fewer steps. With none of them it is SB3's own.
+
+The first two are from BRC (Nauman et al. 2025), and the third from TD3.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3 import SAC
+from torch import nn
+
+from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
+
+
+@dataclass(frozen=True)
+class SacOptions:
+    """
+    :param critic_layer_norm: LayerNorm, with no gain or bias, before each activation of the critics
+    :param mean_target: The TD target has the mean of the target critics. The actor's loss keeps the minimum.
+    :param policy_delay: The actor and the temperature move at one in so many updates.
+    :param noise_correlation: Between the noise of one step's action and the next one's
+    """
+
+    critic_layer_norm: bool = False
+    mean_target: bool = False
+    policy_delay: int = 1
+    noise_correlation: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_flag("critic_layer_norm", self.critic_layer_norm)
+        check_flag("mean_target", self.mean_target)
+        check_count("policy_delay", self.policy_delay)
+        check_fraction("noise_correlation", self.noise_correlation)
+        if self.noise_correlation == 1:
+            raise ValueError("noise_correlation must be below 1, or the noise would never change.")
+
+    def install(self, model: Any) -> None:
+        """As hooks, so that the weights keep their names and ``train()`` stays SB3's."""
+        if self.critic_layer_norm:
+            for module in (*model.critic.modules(), *model.critic_target.modules()):
+                if type(module) is model.policy.activation_fn:
+                    module.register_forward_pre_hook(_layer_norm)
+        if self.mean_target:
+            model.critic_target.register_forward_hook(_mean_of_critics)
+
+
+def option_names(algo_class: type) -> list[str]:
+    """A subclass with an update of its own has none of the options."""
+    is_sac = issubclass(algo_class, SAC) and algo_class.train is SAC.train
+    return [field.name for field in fields(SacOptions)] if is_sac else []
+
+
+def _layer_norm(module: nn.Module, inputs: tuple[th.Tensor]) -> th.Tensor:
+    return nn.functional.layer_norm(inputs[0], inputs[0].shape[-1:])
+
+
+def _mean_of_critics(module: nn.Module, inputs: Any, values: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:
+    return (th.stack(values).mean(dim=0),) * len(values)
+
+
+OWN_HOOKS = (_layer_norm, _mean_of_critics)
+
+
+def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:
+    """e <- c e + sqrt(1 - c^2) N(0, 1), which keeps e standard normal."""
+    return correlation * noise + math.sqrt(1 - correlation**2) * np.random.standard_normal(noise.shape).astype("f")
+
+
+def noisy_actions(policy: Any, observations: Any, noise: np.ndarray) -> np.ndarray:
+    """The actions of a SAC policy, with this noise in place of a fresh draw."""
+    policy.set_training_mode(False)
+    with th.no_grad():
+        mean, log_std, _ = policy.actor.get_action_dist_params(policy.obs_to_tensor(observations)[0])
+        actions = mean.addcmul(log_std.exp(), mean.new_tensor(noise)).tanh()
+    return policy.unscale_action(actions.cpu().numpy().reshape(-1, *policy.action_space.shape))
+
+
+@contextmanager
+def actor_steps(model: Any, taken: list[bool]) -> Iterator[None]:
+    """Within a call of ``train``, the actor and the temperature take only these of their steps."""
+    optimizers: list[Any] = [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
+    patched = {each: vars(each).get("step") for each in optimizers if each is not None and not all(taken)}
+
+    def some_steps(step: Any) -> Any:
+        numbers = count()
+        return lambda *args, **kwargs: step(*args, **kwargs) if taken[next(numbers)] else None
+
+    for optimizer in patched:
+        optimizer.step = some_steps(optimizer.step)
+    try:
+        yield
+    finally:
+        for optimizer, earlier in patched.items():
+            del optimizer.step
+            vars(optimizer).update({"step": earlier} if earlier else {})

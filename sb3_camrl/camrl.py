@@ -11,9 +11,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.algorithm.settings import PER_TASK_DEFAULTS, Method
+from sb3_camrl.algorithm.settings import Method, per_task_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
-from sb3_camrl.curriculum.messages import Director
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
@@ -43,8 +42,16 @@ _TRANSFER_NAMES = [field.name for field in fields(TransferSettings)]
 _FOR_ANY_DIRECTOR = {"schedule", "pull_strength", "anchor", "fresh_anchors", "pull_critic", "probe_share"}
 
 
+# They have shown no gain, and the schedule has its own order. One who tunes them gets them.
+_UNPROVEN = {"mode_switch": False, "evaluation_weight": 0.0, "difficulty_weight": 0.0, "similarity_weight": 0.0}
+_TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds", "hold_plan", "rank_sharpness"}
+
+
 def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
-    return PER_TASK_DEFAULTS | {"preset": "default", "priors": None} | asdict(PRESETS[given.get("preset", "default")])
+    preset = given.get("preset", "default")
+    own = {"preset": preset, "priors": None, "rest": preset == "default", "adoption": True, "pooling": True}
+    lean = preset == "default" and given.get("rest", True) and _TUNE_THE_UNPROVEN.isdisjoint(given)
+    return per_task_defaults(given, algo_class) | own | asdict(PRESETS[preset]) | (_UNPROVEN if lean else {})
 
 
 def _preset(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
@@ -115,7 +122,7 @@ class CAMRL(MultiTaskAlgorithm):
         if transfer.pull_strength == "auto":
             raise ValueError("pull_strength='auto' comes from CAMRL's own director. With yours, give a number.")
 
-    def _new_director(self) -> Director:
+    def _adviser(self) -> Coordinator:
         return self._coordinator
 
     def _transfer(self) -> Transfer:

@@ -24,10 +24,14 @@ from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attribute
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
-from sb3_camrl.algorithm.log import describe_engines, record_group
+from sb3_camrl.algorithm.log import describe_engines, record_group, record_states
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.takeover import changed_defaults
+from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Director, EqualShares, Report
+from sb3_camrl.curriculum.schedule import Schedule
+from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
 from sb3_camrl.learners.building import share_initial_weights, task_learner
 from sb3_camrl.learners.export import standalone_model
 from sb3_camrl.learners.importing import import_into
@@ -107,6 +111,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         direction.check_director(director)
         if director is not None:
             self._require_own_models("director")
+            if settings.setdefault("rest", False):
+                raise ValueError("rest=True is a director of its own, and yours would take its place.")
         if seed is not None:
             check_count("seed", seed, minimum=0)
             seed = int(seed)
@@ -168,7 +174,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._assemble(
             self._new_learners(ObservationNormalizer(self._tasks.network_space, self._settings.run.normalize_obs))
         )
-        self._direction = direction.Direction(self._own_director or self._new_director(), bool(self._transfer().parts))
+        spending = ScheduleSettings.among(self._settings.own, () if self._loaded else self._settings.chosen)
+        parts = self.task_names, spending, self._adviser(), self._settings.run.epoch_steps
+        self._schedule = Schedule(*parts) if spending.rest else None
+        director = self._own_director or self._schedule or self._adviser() or EqualShares()
+        self._direction = direction.Direction(director, bool(self._transfer().parts))
 
     def _new_learner(
         self, tasks: TrainingTasks, task: int, settings: Settings, pooled: ObservationNormalizer
@@ -184,8 +194,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             share_initial_weights(learners)
         return learners
 
-    def _new_director(self) -> Director:
-        return EqualShares()
+    def _adviser(self) -> Coordinator | None:
+        """The director of pulls and probes, if the method has one."""
+        return None
 
     def _transfer(self) -> Transfer:
         return Transfer()
@@ -283,6 +294,16 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return self._direction.director
 
     @property
+    def events(self) -> list[Event]:
+        """With ``rest=True``: what the curriculum did, to whom, and at which step."""
+        return list(self._schedule.roster.events) if self._schedule else []
+
+    @property
+    def resting(self) -> list[str]:
+        """With ``rest=True``: the tasks that have passed an exam, and keep the weights that did."""
+        return self._schedule.resting if self._schedule else []
+
+    @property
     def models(self) -> dict[str, Any]:
         """Each task's SB3 model. It sees the common spaces, and normalised observations if those are on."""
         if self.method.shared:
@@ -326,6 +347,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._require_idle(f"A model cannot be imported for task {task!r}")
         import_into(self._learner(task, "import_model"), self._tasks.spaces, model, vec_normalize)
         self._group.forget(self._tasks.spaces.index(task))
+        self._note_given_policies([self._tasks.spaces.index(task)])
+
+    def _note_given_policies(self, tasks: Iterable[int]) -> None:
+        for task in tasks if self._schedule else ():
+            self._schedule.forget(task)  # type: ignore[union-attr]
+            self._group.copies.drop(task)
 
     def export(self, task: str, path: File) -> None:
         """Save one task's model as a stock SB3 file on that task's own spaces. Loading it needs SB3 alone."""
@@ -380,7 +407,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._group.restore(
             state | {"task_steps": [*state["task_steps"], 0], "learners": [*state["learners"], newcomer.state()]}
         )
+        self._group.copies.restore(earlier.copies.state())
         self._direction.restore(None)
+        if self._schedule:
+            self._schedule.add_task(newcomer.name)
 
     def _learner(self, task: str, action: str) -> Learner:
         self._require_own_models(action)
@@ -449,6 +479,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 self._start_afresh(reset_num_timesteps)
             if not checkpoint:
                 self._direction.restore(None)  # so that the director is asked
+            self._note_given_policies(group.copies.put_back())
             if resume:
                 until_the_end.enter_context(resume.serving(env, self._checkpoint, started_at, resumed))
             self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
@@ -465,6 +496,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if len(self._frozen_at_start) == len(self._group.learners):
             raise ValueError(f"Nobody can learn, since all of {self.frozen} are frozen. Unfreeze a task first.")
         self._group.slots.samplers.find_families(self._tasks.known_tasks)
+        if self._schedule and self._tasks.known_tasks:
+            self._schedule.roster.spec_thresholds = self._tasks.known_tasks.reward_thresholds
         return self.env
 
     def _start_afresh(self, reset_num_timesteps: bool) -> None:
@@ -492,15 +525,16 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         try:
             with self._driver.working() if self._driver else nullcontext(group) as runner:
                 while group.budget.left > 0 and not group.stopped and group.available().any():
-                    report = runner.run(self._direction.in_force(group.report()))
+                    report = runner.run(directive := self._direction.in_force(group.report(), runner.move))
                     if self.verbose >= 1 and engines != (engines := describe_engines(group)):
                         self.logger.info(engines)
                     if report.epoch_ended:
-                        if log_interval and group.epochs % log_interval == 0:
+                        if log_interval and group.epochs % log_interval == 0 and not directive.trials:
                             self.dump_logs()
-                        self._direction.ask(report)
+                        self._direction.ask(report, runner.move)
         finally:
             self._driver = None
+            group.copies.show(self._schedule.behind_their_copies() if self._schedule else ())
         if log_interval and self._logged_at != self.num_timesteps:
             self.dump_logs()
 
@@ -511,6 +545,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def dump_logs(self) -> None:
         self._logged_at, seconds = self.num_timesteps, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
         record_group(self.logger, self._group)
+        if self._schedule:
+            record_states(self.logger, self._schedule.roster)
         if self._driver is not None:
             self.logger.record("workers/epoch_bytes", self._driver.epoch_bytes)
         self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
@@ -582,6 +618,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         for name, parameters in given.items():
             learners[name].set_parameters(parameters, exact_match)
         self._group.anchors.held = {}
+        self._note_given_policies(map(self.task_names.index, given))
         if self._driver is not None:
             self._driver.push_parameters()
 
@@ -604,12 +641,19 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters, as JSON values and arrays."""
-        return {"group": self._group.state(), "directive": self._direction.state()}
+        parts: dict[str, Any] = {"group": self._group, "directive": self._direction, "copies": self._group.copies}
+        return {name: part.state() for name, part in parts.items()} | {
+            "schedule": self._schedule and self._schedule.state()
+        }
 
     def _restore(self, saved: SavedModel) -> None:
         self._group.restore(saved.state["group"])
         self._direction.restore(saved.state["directive"])
         self.set_parameters(saved.parameters)
+        if self._schedule and saved.state["schedule"]:
+            self._schedule.restore(saved.state["schedule"])
+        if bool(self._schedule) == bool(saved.state["schedule"]):
+            self._group.copies.restore(saved.state["copies"])
         restore_replay("The file", saved.state.get("replay", []), self._models())
         vars(self).update(saved.attributes)
         for learner in self._group.learners:
@@ -713,6 +757,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         training_tasks = saved.tasks if given is None else saved.tasks.with_tasks(given)
         saved, stored, changes, arguments = with_changes(saved, custom_objects, kwargs, model := cls.__new__(cls))
         settings = cls._resolve(training_tasks, changes, stored)
+        ScheduleSettings.among(settings.own, changes)
         arguments |= settings.flat() | {"env": None, "device": device, "_loaded": (training_tasks, settings.chosen)}
         cls.__init__(model, None, **arguments)
         cls._restore(model, saved)

@@ -3,11 +3,13 @@
 import io
 import pickle
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 
-from sb3_camrl.curriculum.messages import Directive, Director, Report
+from sb3_camrl.curriculum.messages import Directive, Director, Report, Trial
 
 
 class Direction:
@@ -18,27 +20,38 @@ class Direction:
         self.directive: Directive | None = None
         self._given_for: list[str] = []
 
-    def ask(self, report: Report) -> Directive:
+    def ask(self, report: Report, move: Callable[[Directive], Any]) -> Directive:
+        """:param move: Does what the directive wants done at once, which is then no longer part of it"""
         self.directive, directive = None, self.director.direct(report)
         if not isinstance(directive, Directive):
             raise TypeError(f"{type(self.director).__name__}.direct must return a Directive, not {directive!r}.")
         fields = directive.as_arrays(report.names)
-        if not self._transfers and any(
-            fields[name] is not None and fields[name].any() for name in ("transfer", "probes")
-        ):
-            raise ValueError("A directive with transfer or probes needs CAMRL. Independent has neither.")
-        self.directive, self._given_for = Directive(**fields), report.available
+        if not self._transfers and _has_transfer(fields):
+            raise ValueError(
+                "A directive with transfer or probes needs CAMRL, as do pools and teachers. Independent has none."
+            )
+        move(directive := Directive(**fields))
+        self.directive, self._given_for = replace(directive, revert=(), keep=(), starts={}), report.available
         return self.directive
 
-    def in_force(self, report: Report) -> Directive:
+    def in_force(self, report: Report, move: Callable[[Directive], Any]) -> Directive:
         """The last directive, unless other tasks can learn now than when it was given."""
-        return self.directive if self.directive and self._given_for == report.available else self.ask(report)
+        return self.directive if self.directive and self._given_for == report.available else self.ask(report, move)
 
     def state(self) -> dict[str, Any] | None:
         return {"fields": vars(self.directive), "given_for": self._given_for} if self.directive else None
 
     def restore(self, state: dict[str, Any] | None) -> None:
-        self.directive, self._given_for = (Directive(**state["fields"]), state["given_for"]) if state else (None, [])
+        self.directive, self._given_for = None, []
+        if state:
+            fields = state["fields"] | {"trials": [Trial(*each) for each in state["fields"]["trials"]]}
+            self.directive, self._given_for = Directive(**fields), state["given_for"]
+
+
+def _has_transfer(fields: dict[str, Any]) -> bool:
+    pairs = any(fields[name] is not None and fields[name].any() for name in ("transfer", "probes"))
+    guests = any(each.player != each.task for each in fields["trials"])
+    return bool(pairs or guests or fields["pools"] or any(fields["starts"].values()))
 
 
 class LostDirector:

@@ -32,6 +32,8 @@ def with_changes(
     arguments = {name: changes.pop(name, stored.pop(name, None)) for name in ARGUMENTS if name in stored | changes}
     name = stored.pop("director", None)
     arguments["director"] = changes.pop("director") if "director" in changes else unpickled(name, saved.director, model)
+    if arguments["director"] is not None and "rest" in stored:
+        stored["rest"] = False
     edits = {}
     for task, own in saved.edits.items():
         overruled = {*changes, *(changes.get("algo_kwargs") or ()), *(changes.get("task_kwargs") or {}).get(task, ())}

@@ -3,6 +3,9 @@
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
+from sb3_camrl.curriculum.events import STATES
+from sb3_camrl.curriculum.roster import Roster
+from sb3_camrl.training.episodes import log_labels
 from sb3_camrl.training.group import Group
 
 
@@ -17,6 +20,13 @@ def record_group(logger: Logger, group: Group) -> None:
     logger.record("time/epochs", group.epochs, exclude="tensorboard")
     logger.record("time/episodes", group.episodes.count, exclude="tensorboard")
     logger.record("time/total_timesteps", group.budget.spent, exclude="tensorboard")
+
+
+def record_states(logger: Logger, roster: Roster) -> None:
+    for name, label in zip(roster.names, log_labels(roster.names), strict=True):
+        if name in roster.states:
+            logger.record(f"state/{label}", STATES[roster.states[name].kind], exclude="tensorboard")
+    logger.record("curriculum/resting", sum(each.resting for each in roster.standings))
 
 
 def describe_engines(group: Group) -> str:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3 import SAC
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, ScheduleSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.sac_options import option_names
@@ -20,7 +22,13 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 _RUN_NAMES = [field.name for field in fields(RunSettings)]
 _MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
-PER_TASK_DEFAULTS = {"engine": "auto", "shared_init": True, "n_workers": 0}
+
+
+def per_task_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+    """Those of ``Independent``, which CAMRL has too."""
+    turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
+    schedule = {name: value for name, value in vars(ScheduleSettings(turn_steps=turn)).items() if name not in TRANSFERS}
+    return {"engine": "auto", "shared_init": True, "n_workers": 0} | schedule
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Method:
     :param shared: One model learns all tasks.
     """
 
-    own_defaults: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: PER_TASK_DEFAULTS
+    own_defaults: Callable[[Mapping[str, Any], Any], dict[str, Any]] = per_task_defaults
     algo_class: Callable[[Any, spaces.Space], Any] = resolve_algorithm
     policy: Callable[[Any, Any], Any] = lambda policy, algo_class: policy
     preset: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: {}

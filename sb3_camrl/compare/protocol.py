@@ -109,7 +109,10 @@ class _CurriculumLog(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         if self._epoch != self.locals["epoch"]:
-            self._epoch, coordinator = self.locals["epoch"], self.model.director
+            self._epoch, coordinator = (
+                self.locals["epoch"],
+                getattr(self.model.director, "coordinator", self.model.director),
+            )
             sums = self._sums[int(self.model.num_timesteps / self._stretch)]
             sums["epochs"] += 1
             sums["step"] += self.model.num_timesteps
@@ -165,6 +168,7 @@ def perform(run: Run, on_progress: Callable[[int], None] = lambda steps: None) -
         "parameters": count_parameters(model),
         "steps_taken": model.num_timesteps,
         "evaluations": scorer.evaluations,
+        "events": model.events,
         "curriculum": curriculum[0].means() if curriculum else None,
     }
     return Finished(record, saved.getvalue())

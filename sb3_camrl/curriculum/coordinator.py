@@ -45,7 +45,7 @@ class Coordinator:
     def direct(self, report: Report) -> Directive:
         sources = ~report.mask(report.set_aside)
         self.evidence.pretrained = report.mask(report.pretrained)
-        for task, player, total_reward, _, success in report.episodes:
+        for task, player, total_reward, _, success, *_ in report.episodes:
             if player != NOBODY:
                 self.evidence.add(task, player, total_reward, success)
         if report.policy_losses is not None and np.isfinite(report.policy_losses[sources]).any():  # past the warm-up
@@ -96,6 +96,10 @@ class Coordinator:
         assert report.actor_gram is not None and report.last_layer_gram is not None
         statistics = TaskStatistics(losses, report.actor_gram, evaluation, hardness, cosines(report.last_layer_gram))
         return make_plan(self.plan.transfer, statistics, caps * allowed, self._term_history, self.settings)
+
+    def promise(self) -> np.ndarray:
+        """[source, target] in [-1, 1]: how well the source's policy is expected to do there."""
+        return self.evidence.leads() if self._expected_transfer is None else prior_caps(self._expected_transfer)
 
     def seed(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)

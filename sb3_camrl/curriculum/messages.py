@@ -1,9 +1,9 @@
 """All that passes between the tasks and their director: a report after each epoch, and a directive for the next."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 ByPair: TypeAlias = Mapping[tuple[str, str], float] | np.ndarray
 
 NOBODY = -1
+TRIAL_SLOTS = 4  # more would mostly play out episodes that do not count
 
 
 class Episode(NamedTuple):
@@ -19,6 +20,17 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     success: bool | None
+    reward_changes: int = 0  # steps whose reward was not that of the step before
+    on_trial: bool = False
+
+
+class Trial(NamedTuple):
+    """Episodes of a task that some task's policy plays as ``evaluate`` would, and that nobody learns from."""
+
+    task: str
+    player: str
+    episodes: int
+    max_steps: int  # of the whole trial
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,9 @@ class Report:
     :param set_aside: The tasks that a fault has stopped. They cannot teach either.
     :param pretrained: The tasks whose models are frozen or were imported
     :param alike: [source, target]: whether the two networks have the same shapes, as a pull needs
+    :param kin: Tasks with the same number can learn as one: same settings, same process. -1 cannot with any.
+    :param homes: The number of the process in which each task trains
+    :param families: The tasks whose episodes a sampler draws from several envs
     :param epoch_ended: False for the report with which a call of ``learn`` opens. It has none of what follows.
     :param episodes: Those that ended in the epoch, probes included
     :param policy_losses: Each task's latest, or NaN if it has not been updated
@@ -46,6 +61,9 @@ class Report:
     set_aside: list[str]
     pretrained: list[str]
     alike: np.ndarray
+    kin: list[int] = field(default_factory=list)
+    homes: list[int] = field(default_factory=list)
+    families: list[str] = field(default_factory=list)
     epoch_ended: bool = False
     episodes: list[Episode] = field(default_factory=list)
     policy_losses: np.ndarray | None = None
@@ -69,19 +87,37 @@ class Directive:
     :param transfer: B: how hard the target's weights are pulled toward the source's. 1 is the full strength.
     :param probes: The odds that the source's policy plays the target's next probe
     :param pull_strength: One for every task, by name or as an array, in place of the setting of that name
+    :param pools: Lists of tasks that learn as one: all feed the first one's learner, and get its weights
+    :param trials: If there are any, at most one a task, the epoch plays only these
+    :param revert: Tasks that go back to their copies. This and the next two happen at once, in this order.
+    :param keep: Tasks of whose policies a copy is kept
+    :param starts: Tasks that start again, each from a teacher or, with None, from scratch
     """
 
     learning: Iterable[str] | None = None
     transfer: ByPair | None = None
     probes: ByPair | None = None
     pull_strength: Mapping[str, float] | np.ndarray | None = None
+    pools: Sequence[Sequence[str]] = ()
+    trials: Sequence[Trial] = ()
+    revert: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    starts: Mapping[str, str | None] = field(default_factory=dict)
 
     def as_arrays(self, names: list[str]) -> dict[str, Any]:
         """The fields, checked, as a list of names and arrays."""
-        if isinstance(self.learning, str):
-            raise TypeError(f"A directive's learning must be a list of tasks, such as [{self.learning!r}].")
-        learning = list(dict.fromkeys(names if self.learning is None else self.learning))
-        _check_known("learning", learning, names)
+        learning = _tasks("learning", names if self.learning is None else self.learning, names)
+        pools, trials = [_tasks("pool", pool, names) for pool in self.pools], [Trial(*each) for each in self.trials]
+        _check_known("starts", [*self.starts, *filter(None, self.starts.values())], names)
+        _check_known("trials", [name for each in trials for name in each[:2]], names)
+        if not all(isinstance(count, Integral) and int(count) > 0 for each in trials for count in each[2:]):
+            raise ValueError(f"A directive's trials need whole numbers of episodes and steps, not {trials}.")
+        for where, tasks in (
+            ("pools", [task for pool in pools for task in pool]),
+            ("trials", [each.task for each in trials]),
+        ):
+            if len(set(tasks)) < len(tasks):
+                raise ValueError(f"A directive's {where} have task {max(tasks, key=tasks.count)!r} more than once.")
         strength: Any = self.pull_strength
         if isinstance(strength, Mapping):
             _check_known("pull_strength", strength, names)
@@ -93,6 +129,11 @@ class Directive:
             "transfer": _matrix("transfer", self.transfer, names),
             "probes": _matrix("probes", self.probes, names),
             "pull_strength": _array("pull_strength", strength, (len(names),)),
+            "pools": pools,
+            "trials": trials,
+            "revert": _tasks("revert", self.revert, names),
+            "keep": _tasks("keep", self.keep, names),
+            "starts": dict(self.starts),
         }
 
 
@@ -107,12 +148,24 @@ class EqualShares:
         return Directive()
 
 
-def _check_known(where: str, chosen: Iterable[Any], names: list[str]) -> None:
+def _tasks(where: str, chosen: Iterable[str], names: list[str]) -> list[str]:
+    if isinstance(chosen, str):
+        raise TypeError(f"A directive's {where} must be a list of tasks, such as [{chosen!r}].")
+    tasks = list(dict.fromkeys(chosen))
+    _check_known(where, tasks, names)
+    return tasks
+
+
+def _check_known(field: str, chosen: Iterable[Any], names: list[str]) -> None:
+    check_known(f"A directive's {field}", chosen, names)
+
+
+def check_known(where: str, chosen: Iterable[Any], names: list[str]) -> None:
     known = set(names)
     for name in chosen:
         if name not in known:
             hint = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), names, n=1))
-            raise ValueError(f"A directive's {where} names the unknown task {name!r}; the tasks are {names}.{hint}")
+            raise ValueError(f"{where} names the unknown task {name!r}; the tasks are {names}.{hint}")
 
 
 def _matrix(where: str, pairs: ByPair | None, names: list[str]) -> np.ndarray | None:

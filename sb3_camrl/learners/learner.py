@@ -11,9 +11,16 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 from sb3_camrl.learners.inputs import hidden_by, rebase
 from sb3_camrl.learners.live_settings import LiveSettings, equal_values
-from sb3_camrl.learners.parameters import copy_parameters, optimizers_of, parameters_of, restore_parameters
+from sb3_camrl.learners.parameters import (
+    copy_parameters,
+    optimizers_of,
+    parameters_of,
+    reset_optimizers,
+    restore_parameters,
+)
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
+from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import Observation
 
 _DECAYED_SHARE = 0.1
@@ -148,12 +155,33 @@ class Learner(ABC):
 
     def adopt(self, teacher: "Learner") -> None:
         """Start from the teacher's weights, and act as it does."""
-        options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
-        restore_parameters(self.model, copy_parameters(teacher.model))
-        for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):
-            optimizer.param_groups = groups  # its own, where the teacher's came with the state
+        self._take_parameters(teacher.model)
         self.pinned, self.imported = teacher.pinned, teacher.imported
         self.wake()
+
+    def _take_parameters(self, source: Any) -> None:
+        options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
+        restore_parameters(self.model, copy_parameters(source))
+        for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):
+            optimizer.param_groups = groups  # its own, where the source's came with the state
+
+    def start_again(self, teacher: "Learner | None") -> None:
+        """With fresh optimizers and no experience, from the teacher's weights or from new ones."""
+        model = self.model
+        if teacher is None:
+            with private_randomness(np.random.randint(2**31)):
+                new = self.settings.spec.build(model.observation_space, model.action_space, 1, None, model.device)
+            self._take_parameters(new)
+            self.pinned, self.imported = None, False
+        else:
+            self.adopt(teacher)
+            self.reward_scaler.restore(teacher.reward_scaler.state())  # the scale that its critics have learned
+        reset_optimizers(model)
+        self.clock = self.actor_held_until = 0
+        self.drop_experience()
+
+    def drop_experience(self) -> None:
+        self.start_episodes()
 
     def join(self, others: list["Learner"], teacher: "Learner | None", own_settings: Mapping[str, Any]) -> None:
         """As a newcomer, take what the others have in common, and the teacher's weights and reward statistics."""
@@ -222,6 +250,10 @@ class Learner(ABC):
     @abstractmethod
     def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """The actions of its slots: as its buffer stores them, and as the envs take them."""
+
+    def as_decided(self, decision: Any) -> tuple[np.ndarray, np.ndarray]:
+        """As ``choose`` for all slots, without any exploration of its own."""
+        return self.choose(decision, slice(None))
 
     @abstractmethod
     def store(self, experience: Experience, rows: Any) -> None: ...

@@ -11,6 +11,8 @@ from sb3_camrl.learners.sac_options import next_noise
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.spaces import select
 
+_HELD_UPDATES = 500
+
 
 class OffPolicyLearner(Learner):
     """Probes' transitions go into its buffer like any others."""
@@ -32,8 +34,10 @@ class OffPolicyLearner(Learner):
 
     @property
     def explores_at_random(self) -> bool:
+        """One that has started from a teacher warms up with that policy."""
         model = self.model
-        return self.clock < model.learning_starts and not (model.use_sde and model.use_sde_at_warmup)
+        warming_up = self.clock < model.learning_starts and model._n_updates >= self.actor_held_until
+        return warming_up and not (model.use_sde and model.use_sde_at_warmup)
 
     @property
     def chooses_alone(self) -> bool:
@@ -49,6 +53,17 @@ class OffPolicyLearner(Learner):
         """At this one of the coming gradient steps."""
         update = self.model._n_updates + step
         return update >= self.actor_held_until and (update + 1) % self.settings.spec.options.policy_delay == 0
+
+    def start_again(self, teacher: Learner | None) -> None:
+        """A teacher's critics first learn the new task's values, or they would lead its actor astray."""
+        super().start_again(teacher)
+        if teacher is not None:
+            self.actor_held_until = self.model._n_updates + _HELD_UPDATES
+
+    def drop_experience(self) -> None:
+        if self.model.replay_buffer is not None:
+            self.model.replay_buffer.reset()
+        super().drop_experience()
 
     def prepare(self) -> None:
         allocate_replay(self.model)
@@ -75,6 +90,10 @@ class OffPolicyLearner(Learner):
         if model.action_noise is not None:
             scaled[:] = np.clip(scaled + model.action_noise(), -1, 1)
         return scaled, model.policy.unscale_action(scaled)
+
+    def as_decided(self, decision: Any) -> tuple[np.ndarray, np.ndarray]:
+        actions, is_box = decision.actions, isinstance(self.model.action_space, spaces.Box)
+        return self.model.policy.scale_action(actions) if is_box else actions, actions
 
     def store(self, experience: Experience, rows: Any) -> None:
         model, ends = self.model, experience.ends[rows]

@@ -1,6 +1,6 @@
 """A named, ordered set of tasks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -137,15 +137,32 @@ class TaskSet:
 
     @cached_property
     def spaces(self) -> TaskSpaces:
-        observations, actions = {}, {}
-        for name, source in self.sources.items():
-            env = source if isinstance(source, gym.Env) else self.make_task(name)
+        observations, actions, thresholds = {}, {}, dict[str, float]()
+        for name, env in self._envs(self.names):
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
             observations[name], actions[name] = env.observation_space, env.action_space
+            thresholds |= {} if name in self.suite_tasks else _threshold(name, env)
+        self.reward_thresholds = thresholds  # or each env would be made once more
+        return TaskSpaces.unify(observations, actions)
+
+    @cached_property
+    def reward_thresholds(self) -> dict[str, float]:
+        """Of the tasks whose specs have one. A suite's tasks report success themselves."""
+        own = [name for name in self.names if name not in self.suite_tasks]
+        return {name: value for pair in self._envs(own) for name, value in _threshold(*pair).items()}
+
+    def _envs(self, names: list[str]) -> Iterator[tuple[str, gym.Env]]:
+        for name in names:
+            source = self.sources[name]
+            yield name, (env := source if isinstance(source, gym.Env) else self.make_task(name))
             if not is_kept_by(source, env):
                 env.close()
-        return TaskSpaces.unify(observations, actions)
+
+
+def _threshold(name: str, env: gym.Env) -> dict[str, float]:
+    threshold = getattr(env.unwrapped.spec, "reward_threshold", None)
+    return {} if threshold is None else {name: threshold}
 
 
 def _check_isolation(isolate: Any, timeout: Any) -> None:

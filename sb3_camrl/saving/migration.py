@@ -15,11 +15,18 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
     if settings["algo"] == "SAC":
         absent |= vars(SacOptions())
+    if "shared_init" in settings:
+        absent |= {"rest": False}
     settings, old = absent | settings, state["training"]
     chosen = old.get("resume", {}).get("given_settings")
     if chosen is None:  # a plain model does not say, and only this one matters to it
         chosen = [] if state["suite"] and settings["decay_steps"] == _SUITES_DECAY else ["decay_steps"]
-    training = {"group": _group(old, len(state["tasks"])), "directive": None}
+    training: dict[str, Any] = {
+        "group": _group(old, len(state["tasks"])),
+        "directive": None,
+        "copies": [[], []],
+        "schedule": None,
+    }
     training |= {name: old[name] for name in ("coordinator", "run") if name in old}
     if "resume" in old:
         training["resume"] = _resume(old["resume"], len(old["updates"]), settings)
@@ -68,6 +75,7 @@ def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> d
     slots = {name: old[name] for name in ("observations", "episode_starts")}
     slots |= {name: collector[name] for name in ("returns", "lengths")}
     slots |= {"records": old["env_episodes"], "handed_back": np.zeros(len(collector["lengths"]), bool)}
+    slots |= {"last_rewards": np.zeros(len(slots["lengths"]), "f"), "reward_changes": np.zeros_like(slots["lengths"])}
     slots["probes"] = {"episode_steps": np.ones(len(collector["probes"]["credit"]))} | collector["probes"]
     epoch = {"slots": slots, "learners": learners, "anchors": _held_weights(old, settings)}
     epoch |= {name: old[name] for name in ("metrics", "set_aside")}

@@ -18,13 +18,19 @@ from sb3_camrl.training.faults import FaultGuard
 class EngineContext:
     """What all of a group's engines work with.
 
+    :param pools: By the learner that leads one, all that feed it. Engines have only the leads as members.
     :param metrics: Each task's latest losses, by their names in SB3's log
     """
 
     learners: list[Learner]
     guard: FaultGuard
     anchors: Anchors
+    pools: dict[int, list[int]] = field(default_factory=dict)
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def feeders(self, index: int) -> list[Any]:
+        """The learners from whose experience this one learns, each with a batch of its own size."""
+        return [self.learners[each] for each in self.pools.get(index, [index]) if self.guard.active[each]]
 
     def record(self, name: str, tasks: Any, values: Any) -> None:
         if name not in self.metrics:

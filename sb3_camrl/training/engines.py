@@ -1,13 +1,16 @@
 """The engines of the learners that are awake, as one."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.weights import tensors_of
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stock import StockEngine
@@ -37,6 +40,8 @@ class Engines:
         self._running: list[tuple[EnginePlan, Engine]] = []
         self._for_sleepers = StockEngine(context, [])
         self._engine_of = np.full(len(context.learners), -1)
+        self._lead_of = np.arange(len(context.learners))
+        self._followers: dict[int, list[list[th.Tensor]]] = {}
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
 
@@ -45,7 +50,13 @@ class Engines:
         return "sb3" if any(plan.name == "sb3" for plan in self.plans) else self.plans[0].name
 
     def plan(self, awake: list[int]) -> None:
-        self.plans = self._planner(self._context.learners, awake) or self.plans
+        """A pool's lead has an engine to itself, since its batches are larger."""
+        learners, pools = self._context.learners, self._context.pools
+        pooled = {index for pool in pools.values() for index in pool}
+        plans = self._planner(learners, [index for index in awake if index not in pooled])
+        for lead in filter(pools.get, awake):
+            plans += [replace(plan, form=(plan.form, *pools[lead])) for plan in self._planner(learners, [lead])]
+        self.plans = plans or self.plans
 
     def arrange(self, awake: list[int]) -> None:
         """Engines that still fit are kept."""
@@ -57,6 +68,10 @@ class Engines:
             self._engine_of[list(plan.members)] = len(self._running)
             self._running.append((plan, kept.get(plan) or plan.make(self._context, plan.members)))
             self._running[-1][1].set_pulls()
+        self._lead_of, self._followers = np.arange(len(self._lead_of)), {}
+        for lead, pool in self._context.pools.items():
+            self._lead_of[pool] = lead
+            self._followers[lead] = [list(tensors_of(self._context.learners[each].model).values()) for each in pool]
 
     def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, noise: np.ndarray | None) -> Decision:
         """:param rows: By slot, whether an action is wanted. The others get zeros."""
@@ -64,13 +79,26 @@ class Engines:
             *self._by_engine(lambda engine: engine.act, inputs, players, rows, *[noise] * (noise is not None))
         )
 
+    def act_on_trial(self, inputs: Observation, players: np.ndarray, rows: np.ndarray) -> Decision:
+        """As ``evaluate`` does: continuous actions without noise, and discrete ones sampled."""
+        greedy = isinstance(self._context.learners[0].model.action_space, spaces.Box)
+        act = partial(self._for_sleepers.act, deterministic=greedy)
+        return Decision(*self._by_engine(lambda _: act, inputs, players, rows, by_lead=False))
+
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray) -> th.Tensor:
         (values,) = self._by_engine(lambda engine: lambda *given: [engine.values(*given)], inputs, owners, rows)
         return values
 
     def _by_engine(
-        self, method: Callable, inputs: Observation, learners: np.ndarray, rows: np.ndarray, *more: Any
+        self,
+        method: Callable,
+        inputs: Observation,
+        learners: np.ndarray,
+        rows: np.ndarray,
+        *more: Any,
+        by_lead: bool = True,
     ) -> Any:
+        learners = self._lead_of[learners] if by_lead and self._followers else learners
         engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
         if rows.all() and (places == places[0]).all():
             return method(engines[places[0]])(inputs, learners, *more)
@@ -91,6 +119,10 @@ class Engines:
             engine.renew_anchors(own)
         for engine, own in shares:
             engine.update(own)
+        for lead in filter(self._followers.get, due):
+            for index, tensors in list(zip(self._context.pools[lead], self._followers[lead], strict=True))[1:]:
+                if not self._context.learners[index].frozen:
+                    th._foreach_copy_(tensors, self._followers[lead][0])
 
     def close(self) -> None:
         for _, engine in self._running:

@@ -37,8 +37,11 @@ class EpisodeLog:
     def add(self, episode: Episode) -> None:
         self.count += 1
         self.unreported.append(episode)
-        if episode.player == episode.task:
+        if episode.player == episode.task and not episode.on_trial:
             self.recent[episode.task].append(episode)
+
+    def drop_trials(self) -> None:
+        self.unreported = [each for each in self.unreported if not each.on_trial]
 
     def mean_returns(self) -> list[float]:
         return [fmean(each.total_reward for each in recent) if recent else -math.inf for recent in self.recent]

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.curriculum.pulls import Pulls, make_pulls
+from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import gram_matrix, last_actor_layer
 from sb3_camrl.multitask.run_settings import RunSettings
@@ -17,6 +18,7 @@ from sb3_camrl.multitask.sampling import Samplers, state_values
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.advice import Advice
 from sb3_camrl.training.anchors import Anchors, Transfer
+from sb3_camrl.training.copies import Copies
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines, Planner
 from sb3_camrl.training.episodes import EpisodeLog
@@ -24,6 +26,7 @@ from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
 from sb3_camrl.training.probes import ProbeSchedule
 from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
 from sb3_camrl.training.slots import Slots
+from sb3_camrl.training.trials import play_trials
 
 _POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss")
 
@@ -55,6 +58,7 @@ class Group:
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
         self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, self.steps_taken)
         self.anchors = Anchors(learners, transfer)
+        self.copies, self.homes = Copies(learners), [0] * n_tasks
         self.context = EngineContext(learners, self.guard, self.anchors)
         self.engines = Engines(self.context, planner)
         self.probes = ProbeSchedule(n_tasks, np.tile(self.here, settings.envs_per_task), transfer.probe_share, seed)
@@ -105,6 +109,32 @@ class Group:
         self.episodes.unreported = [each for each in self.episodes.unreported if task not in (each.task, each.player)]
         self.anchors.held, self.slots.observations = {}, None
 
+    def move(self, directive: Directive) -> list[int]:
+        """Do what happens at once. Returns the tasks whose weights it has changed."""
+        changed = [self.names.index(name) for name in (*directive.revert, *directive.starts)]
+        for learner in (self.learners[task] for task in changed if self.learners[task].frozen):
+            raise ValueError(f"A directive would change the policy of task {learner.name!r}, which is frozen.")
+        if changed:
+            self.engines.close()
+        for name in directive.revert:
+            self.copies.revert(self.names.index(name))
+        for name in directive.keep:
+            self.copies.keep(self.names.index(name))
+        for name, source in directive.starts.items():
+            learner = self.learners[self.names.index(name)]
+            teacher = None if source is None else self.learners[self.names.index(source)]
+            if teacher is not None and teacher.layout != learner.layout:
+                raise ValueError(f"Task {name!r} cannot start from {source!r}, whose network has other shapes.")
+            learner.start_again(teacher)
+            self.episodes.recent[self.names.index(name)].clear()
+        self.note_new_policies(changed)
+        return changed
+
+    def note_new_policies(self, tasks: list[int]) -> None:
+        if tasks:
+            self.slots.disown(np.flatnonzero(np.isin(self.slots.tasks, tasks)))
+            self.guard.take_snapshots(tasks)
+
     def seed(self, seed: int) -> None:
         self.probes.seed(seed)
         for index, learner in enumerate(self.learners):
@@ -137,6 +167,29 @@ class Group:
 
     def run(self, directive: Directive) -> Report:
         """Play the rest of the epoch, or until the budget is spent or the observer stops training."""
+        self.episodes.drop_trials()
+        if directive.trials:
+            return self._run_trials(directive)
+        try:
+            return self._learn(directive)
+        finally:
+            self._share_leads()
+
+    def _run_trials(self, directive: Directive) -> Report:
+        if trials := [each for each in directive.trials if self.names.index(each.task) in self.here]:
+            self.stopped = not play_trials(trials, self.names, self._rounds, self._observer)
+        for trial in trials:  # its next step does not follow from the last that it stored
+            self.learners[self.names.index(trial.task)].start_episodes()
+        return self.end_trials()
+
+    def end_trials(self) -> Report:
+        """Trials that were cut short say nothing."""
+        if self.stopped or self.budget.left <= 0:
+            return self.report()
+        episodes, self.episodes.unreported = self.episodes.unreported, []
+        return self.report(epoch_ended=True, episodes=episodes)
+
+    def _learn(self, directive: Directive) -> Report:
         lineup, available = self._line_up(directive), self.available()
         while self.budget.left > 0:
             if not self._rounds.play(lineup, self._observer):
@@ -172,6 +225,7 @@ class Group:
             )
         for index in set(range(len(self.learners))) - set(self.learner_of[learning].tolist()):
             self.learners[index].sleep()
+        self._set_pools(fields["pools"], learning)
         allowed = np.outer(self.guard.active, np.isin(np.arange(len(self.names)), learning))
         self.probes.set_odds(None if fields["probes"] is None else fields["probes"] * allowed)
         if fields["transfer"] is None:
@@ -185,12 +239,40 @@ class Group:
         strength = np.where(allowed.any(axis=0), self.anchors.transfer.strength if strength is None else strength, 0)
         return learning, make_pulls(transfer, strength, self.anchors.transfer.anchor)
 
+    def _set_pools(self, named: list[list[str]], learning: list[int]) -> None:
+        pools = [[task for task in map(self.names.index, pool) if task in learning] for pool in named]
+        kin = self._kin() if pools else []
+        for pool in pools:
+            if len(pool) > 1 and (len({kin[task] for task in pool}) > 1 or kin[pool[0]] < 0):
+                raise ValueError(
+                    f"The tasks {[self.names[task] for task in pool]} cannot learn as one. They need the same settings "
+                    "and the same worker, and neither a loss hook nor prioritised replay."
+                )
+        self.context.pools = {pool[0]: pool for pool in pools if len(pool) > 1 and pool[0] in self.here}
+
+    def _share_leads(self) -> None:
+        """With the optimizers' state, which an update leaves with the lead: any member may be the next."""
+        for lead, pool in self.context.pools.items():
+            for learner in (self.learners[task] for task in pool[1:] if self.available()[task]):
+                learner.adopt(self.learners[lead])
+                learner.owed_steps = self.learners[lead].owed_steps
+
+    def _kin(self) -> list[int]:
+        kinds: dict[tuple, int] = {}
+        return [
+            -1
+            if has_hook(each.model) or getattr(each.model, "prioritized_replay", False)
+            else kinds.setdefault((repr(each.settings.spec), home), len(kinds))
+            for each, home in zip((self.learners[index] for index in self.learner_of), self.homes, strict=True)
+        ]
+
     def _line_up(self, directive: Directive) -> Lineup:
         learning, pulls = self.follow(directive)
         elsewhere = sorted(set(range(len(self.names))) - set(self.here))
         awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in self.here]].tolist()))
         for index in awake:
             self.learners[index].wake()
+        self._share_leads()
         if pulls is not None:  # their share comes ready mixed
             pulls.mixing[elsewhere] = 0
         self.anchors.set_pulls(pulls, awake, order=awake)
@@ -224,8 +306,9 @@ class Group:
         task_steps, mean_return, success = (dict(zip(self.names, each, strict=True)) for each in by_task)
         available = [name for name, can in zip(self.names, self.available(), strict=True) if can]
         pretrained = [learner.name for learner in self.learners if learner.frozen or learner.imported]
-        set_aside = list(self.guard.reasons)
-        return Report(task_steps, mean_return, success, available, set_aside, pretrained, self._alike(), **findings)
+        families = [self.names[task] for task in self.slots.samplers.by_family if task is not None]
+        standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
+        return Report(*standing, self._alike(), self._kin(), list(self.homes), families, **findings)
 
     def state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters, as JSON values and arrays."""

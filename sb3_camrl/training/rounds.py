@@ -77,8 +77,8 @@ class Rounds:
         terminal_on_life_loss: bool,
     ) -> None:
         self._learners: list[Any] = context.learners
-        self._guard, self._engines, self._slots, self._learner_of = context.guard, engines, slots, learner_of
-        self._episodes, self._budget, self._terminal_on_life_loss = episodes, budget, terminal_on_life_loss
+        self.guard, self._engines, self.slots, self._learner_of = context.guard, engines, slots, learner_of
+        self._episodes, self.budget, self._terminal_on_life_loss = episodes, budget, terminal_on_life_loss
         self._normalizer = context.learners[0].pooled
         self._owners = learner_of[slots.tasks]
         self._rows = {owner: _as_slice(np.flatnonzero(self._owners == owner)) for owner in set(self._owners.tolist())}
@@ -89,7 +89,7 @@ class Rounds:
     def play(self, lineup: Lineup, observer: Observer) -> bool:
         """False if the observer stopped training."""
         observer.on_round_start()
-        self._slots.send_odds()
+        self.slots.send_odds()
         self._follow_edits(lineup)
         lengths = {index: self._learners[index].round_steps for index in lineup.awake}
         allowed = {index: _allow(self._learners[index], lineup.steps) for index in lineup.awake}
@@ -103,7 +103,7 @@ class Rounds:
                     self._learners[index].begin_round()
                 self._learners[index].resample_noise(step % lengths[index])
             if lineup.elsewhere and step < lineup.steps:
-                self._budget.task_steps[lineup.elsewhere] += self._envs_per_task
+                self.budget.task_steps[lineup.elsewhere] += self._envs_per_task
             if stepping and not self._step(stepping, observer):
                 return False
             due = [index for index in stepping if (step + 1) % lengths[index] == 0 and self._can_learn(index)]
@@ -124,7 +124,7 @@ class Rounds:
 
     def _can_learn(self, index: int) -> bool:
         learner = self._learners[index]
-        return not learner.frozen and (learner.shared or self._guard.active[index])
+        return not learner.frozen and (learner.shared or self.guard.active[index])
 
     def _slots_of(self, learners: list[int]) -> np.ndarray:
         chosen = np.zeros(len(self._learners), bool)
@@ -141,25 +141,16 @@ class Rounds:
         return inputs
 
     def _step(self, stepping: list[int], observer: Observer) -> bool:
-        slots, learners = self._slots, self._learners
+        slots, learners = self.slots, self._learners
         observations, starts = slots.for_models(slots.observations), slots.episode_starts
         deciding = self._slots_of([index for index in stepping if not learners[index].explores_at_random])
         noise = self._noise(stepping) if self._noise_lasts else None
         inputs, decision = self._decide(observations, deciding, noise) if deciding.any() else (None, None)
-        playing, own = self._slots_of(stepping) & self._guard.active[slots.tasks], slots.probes.players == slots.tasks
+        playing, own = self._slots_of(stepping) & self.guard.active[slots.tasks], slots.probes.players == slots.tasks
         stored, played = self._choose(stepping, decision)
-        step = slots.step(played, playing)
-        self._budget.task_steps += np.bincount(slots.tasks[playing], minlength=len(self._learner_of))
         slots.probes.count_step(playing, np.bincount(slots.tasks[deciding], minlength=len(self._learner_of)) > 0)
-        step = slots.screen(step)
-        keep_going = observer.on_step(self._for_callbacks(step, decision, stored, played), playing)
-        ends = step.dones
-        if self._terminal_on_life_loss:
-            ends = ends | np.array([info.get(LIFE_LOST_KEY, False) for info in step.infos], bool)
-        for slot, episode in slots.advance(step, ends):
-            self._episodes.add(episode)
-            observer.on_episode(episode, step.infos[slot])
-        stepped = [index for index in stepping if learners[index].shared or self._guard.active[index]]
+        step, ends, keep_going = self._step_envs(playing, decision, stored, played, observer)
+        stepped = [index for index in stepping if learners[index].shared or self.guard.active[index]]
         results = self._take_in(step, stepped)
         if keep_going or not self._on_policy:  # as in SB3, whose rollout is lost anyway
             values = self._cut_off_values(step, results) if self._on_policy else None
@@ -168,6 +159,33 @@ class Rounds:
             for index in stepped:
                 learners[index].store(experience, self._rows[index])
         return keep_going
+
+    def step_on_trial(self, playing: np.ndarray, observer: Observer) -> bool:
+        """False if the observer stopped training."""
+        slots, players = self.slots, self._learner_of[self.slots.probes.players]
+        inputs = self._inputs(
+            slots.for_models(slots.observations), np.where(playing, players, players[playing.argmax()])
+        )
+        decision = self._engines.act_on_trial(inputs, players, playing)
+        slots.probes.probe_steps += int((playing & (slots.probes.players != slots.tasks)).sum())
+        stored, played = self._learners[0].as_decided(decision)
+        return self._step_envs(playing, decision, stored, played, observer)[-1]
+
+    def _step_envs(
+        self, playing: np.ndarray, decision: Any, stored: np.ndarray, played: np.ndarray, observer: Observer
+    ) -> tuple[EnvStep, np.ndarray, bool]:
+        """Returns the step, where learners should see an end, and whether training goes on."""
+        step = self.slots.step(played, playing)
+        self.budget.task_steps += np.bincount(self.slots.tasks[playing], minlength=len(self._learner_of))
+        step = self.slots.screen(step)
+        keep_going = observer.on_step(self._for_callbacks(step, decision, stored, played), playing)
+        ends = step.dones
+        if self._terminal_on_life_loss:
+            ends = ends | np.array([info.get(LIFE_LOST_KEY, False) for info in step.infos], bool)
+        for slot, episode in self.slots.advance(step, ends):
+            self._episodes.add(episode)
+            observer.on_episode(episode, step.infos[slot])
+        return step, ends, keep_going
 
     def _noise(self, stepping: list[int]) -> np.ndarray:
         draws = [self._learners[index].draw_noise() for index in stepping]
@@ -178,16 +196,16 @@ class Rounds:
 
     def _decide(self, observations: Observation, deciding: np.ndarray, noise: Any) -> tuple[Observation, Decision]:
         """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
-        players = self._learner_of[self._slots.probes.players]
+        players = self._learner_of[self.slots.probes.players]
         inputs = self._inputs(observations, np.where(deciding, players, players[deciding.argmax()]))
         try:
             decision = self._engines.act(inputs, players, deciding, noise)
         except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
-            if self._guard.check_weights(np.unique(players).tolist()):
+            if self.guard.check_weights(np.unique(players).tolist()):
                 raise
         else:
             finite = all(np.isfinite(np.asarray(column)).all() for column in decision if column is not None)
-            if finite or self._guard.check_weights(np.unique(players).tolist()):
+            if finite or self.guard.check_weights(np.unique(players).tolist()):
                 return inputs, decision
         return inputs, self._engines.act(inputs, players, deciding, noise)
 
@@ -204,7 +222,7 @@ class Rounds:
 
     def _for_callbacks(self, step: EnvStep, decision: Any, stored: np.ndarray, played: np.ndarray) -> dict[str, Any]:
         rows = {"new_obs": step.new_obs, "rewards": step.rewards, "dones": step.dones, "infos": step.infos}
-        rows |= {"tasks": self._slots.tasks, "probing": self._slots.borrowed}
+        rows |= {"tasks": self.slots.tasks, "probing": self.slots.borrowed}
         if not self._on_policy:
             return rows | {"actions": played, "buffer_actions": stored}
         critique = {"values": decision.values[:, None], "log_probs": decision.log_probs}
@@ -212,7 +230,7 @@ class Rounds:
 
     def _take_in(self, step: EnvStep, stepped: list[int]) -> Observation:
         """Move the clocks and the statistics on, and return where each slot's action led."""
-        shown = self._slots.for_models(step.new_obs)
+        shown = self.slots.for_models(step.new_obs)
         if self._normalizer.moments and step.in_play.any():
             self._normalizer.update(shown if step.in_play.all() else select(shown, step.in_play))
         for index in stepped:
@@ -235,15 +253,15 @@ class Rounds:
         return self._engines.values(self._inputs(observations, self._owners), self._owners, rows)
 
     def _end_rollouts(self, due: list[int]) -> None:
-        values = self._values(self._slots.for_models(self._slots.observations), self._slots_of(due))
+        values = self._values(self.slots.for_models(self.slots.observations), self._slots_of(due))
         for index in due:
-            self._learners[index].end_round(values[self._rows[index]], self._slots.episode_starts[self._rows[index]])
+            self._learners[index].end_round(values[self._rows[index]], self.slots.episode_starts[self._rows[index]])
 
     def _update(self, ready: list[int], lineup: Lineup) -> None:
         if ready:
             self._follow_edits(lineup)
             n_learning = len(lineup.elsewhere) + sum(self._learners[index].n_tasks for index in lineup.awake)
-            steps_left = self._budget.left
+            steps_left = self.budget.left
             for index in ready:
                 self._learners[index].set_progress(steps_left, n_learning)
             self._engines.update(ready)

@@ -56,7 +56,8 @@ class Slots:
         """What the env shows, or None if the next call of ``learn`` has to start new episodes."""
         self.episode_starts = np.ones(len(self.tasks), bool)
         self._returns, self._lengths = np.zeros(len(self.tasks)), np.zeros(len(self.tasks), int)
-        self._handed_back = np.zeros(len(self.tasks), bool)
+        self._last_rewards, self._reward_changes = np.zeros(len(self.tasks), "f"), np.zeros(len(self.tasks), int)
+        self._handed_back, self.on_trial = np.zeros(len(self.tasks), bool), np.zeros(len(self.tasks), bool)
 
     @property
     def borrowed(self) -> np.ndarray:
@@ -81,12 +82,36 @@ class Slots:
 
     def reset(self) -> None:
         """Abandon the episodes in progress."""
-        self._returns[:], self._lengths[:], self._handed_back[:], self.probes.players[:] = 0, 0, False, self.tasks
+        self._forget_episodes(slice(None))
+        self.probes.players[:] = self.tasks
         self.send_odds(always=True)  # so that the first episodes are sampled too
         self.observations, self.episode_starts = self.env.reset(), np.ones(len(self.tasks), bool)
         for sampling in self.samplers:
             sampling.returns = None
             sampling.note_starts(self.observations, range(len(self.tasks)))
+
+    def _forget_episodes(self, slots: int | slice) -> None:
+        self._returns[slots] = self._lengths[slots] = self._last_rewards[slots] = self._reward_changes[slots] = 0
+        self._handed_back[slots] = self.on_trial[slots] = False
+
+    def freshest(self, task: int) -> np.ndarray:
+        """The task's slots, those whose episodes are the shortest so far first."""
+        own = np.flatnonzero(self.tasks == task)
+        return own[np.argsort(self._lengths[own], kind="stable")]
+
+    def lend(self, slot: int, player: int) -> bool:
+        """For a trial. Whether the episode counts for it, as it does if it has not begun."""
+        self.probes.players[slot], self.on_trial[slot] = player, not self._lengths[slot]
+        self._handed_back[slot] = not self.on_trial[slot]
+        return bool(self.on_trial[slot])
+
+    def end_trials(self, slots: np.ndarray) -> None:
+        self.disown(slots)
+        self.probes.players[slots], self.on_trial[slots] = self.tasks[slots], False
+
+    def disown(self, slots: np.ndarray) -> None:
+        """Their episodes in progress go on under another policy, and so count for neither."""
+        self._handed_back[slots] = self._lengths[slots] > 0
 
     def begin(self) -> None:
         """Before the first step of a call of ``learn``."""
@@ -146,8 +171,11 @@ class Slots:
         self.observations, self.episode_starts = step.new_obs, np.where(step.in_play, ends, self.episode_starts)
         self._returns += step.rewards
         self._lengths += step.in_play
+        changed = (step.rewards != self._last_rewards) & step.in_play
+        self._reward_changes += changed
+        self._last_rewards[changed] = step.rewards[changed]
         episodes = [(slot, self._finish_episode(slot, step.infos[slot])) for slot in ended]
-        for slot in ((self._lengths == LONG_EPISODE) & step.in_play).nonzero()[0]:
+        for slot in ((self._lengths == LONG_EPISODE) & step.in_play & ~self.on_trial).nonzero()[0]:
             self.advice.on_long_episode(self.tasks[slot])
             self._handed_back[slot] = self.borrowed[slot]
             self.probes.players[slot] = self.tasks[slot]  # or a probe could keep the slot for ever
@@ -157,9 +185,10 @@ class Slots:
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> Episode:
         total_reward = monitored_return(info, self._returns[slot])
         player, length = NOBODY if self._handed_back[slot] else int(self.probes.players[slot]), int(self._lengths[slot])
-        episode = Episode(int(self.tasks[slot]), player, total_reward, length, info.get("is_success"))
+        details = info.get("is_success"), int(self._reward_changes[slot]), bool(self.on_trial[slot])
+        episode = Episode(int(self.tasks[slot]), player, total_reward, length, *details)
         self.advice.on_episode(episode)
-        self._returns[slot], self._lengths[slot], self._handed_back[slot] = 0, 0, False
+        self._forget_episodes(slot)
         self.probes.next_episode(slot, length)
         return episode
 
@@ -184,12 +213,15 @@ class Slots:
             "returns": self._returns,
             "lengths": self._lengths,
             "handed_back": self._handed_back,
+            "last_rewards": self._last_rewards,
+            "reward_changes": self._reward_changes,
             "probes": self.probes.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Whether the envs could be put back too. If not, they need a reset."""
         self._returns, self._lengths, self._handed_back = state["returns"], state["lengths"], state["handed_back"]
+        self._last_rewards, self._reward_changes = state["last_rewards"], state["reward_changes"]
         self.observations, self.episode_starts = state["observations"], state["episode_starts"]
         self.probes.restore(state["probes"])
         self.env.reset()

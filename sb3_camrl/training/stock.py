@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.parameters import parameters_of
 from sb3_camrl.learners.sac_options import actor_steps, noisy_actions
 from sb3_camrl.multitask.spaces import Observation, select
-from sb3_camrl.training.engine import Engine, EngineContext, enough_rows, minibatches
+from sb3_camrl.training.engine import Engine, EngineContext
+from sb3_camrl.training.stand_ins import JoinedBuffers, as_vec_normalize, own_rollouts
 
 
 class StockEngine(Engine):
@@ -26,18 +26,20 @@ class StockEngine(Engine):
         self._learners: list[Any] = context.learners
         self._anchors: dict[tuple[int, str], th.Tensor] = {}
 
-    def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
+    def act(
+        self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None, deterministic: bool = False
+    ) -> Decision:
         outputs = []
         for player in np.unique(players):
             model, own = self._learners[player].model, select(inputs, players == player)
             if noise is not None and not model.use_sde:
                 outputs.append((th.from_numpy(noisy_actions(model.policy, own, noise[players == player])),))
             elif self._learners[player].off_policy:
-                outputs.append((th.from_numpy(model.predict(own, deterministic=False)[0]),))
+                outputs.append((th.from_numpy(model.predict(own, deterministic=deterministic)[0]),))
             else:
                 model.policy.set_training_mode(False)
                 with th.no_grad():
-                    outputs.append(model.policy(obs_as_tensor(own, model.device)))
+                    outputs.append(model.policy(obs_as_tensor(own, model.device), deterministic))
         actions, *critique = (_in_slot_order(column, players) for column in zip(*outputs, strict=True))
         return Decision(actions.numpy(), *(column.flatten() for column in critique))  # type: ignore[arg-type]
 
@@ -67,19 +69,26 @@ class StockEngine(Engine):
     def update(self, due: list[int]) -> None:
         for index in [each for each in self.context.anchors.order if each in due]:
             learner, model = self._learners[index], self._learners[index].model
-            if learner.off_policy:  # replay stays raw, and SB3 normalises what it samples as it would for VecNormalize
-                stand_in = SimpleNamespace(normalize_obs=learner.standardizer, normalize_reward=learner.reward_scaler)
-                sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size}
-                taken = list(map(learner.actor_moves, range(learner.gradient_steps)))
-                with _replaced(model, "_vec_normalize_env", stand_in), actor_steps(model, taken):
-                    self._train(index, partial(model.train, **sizes))
-            elif (own := learner.own_rows).all():
-                self._train(index, model.train)
-            else:
-                batches = getattr(model, "batch_size", len(own)), getattr(model, "n_epochs", 1)
-                if (buffer := _OwnRows(model.rollout_buffer, own, *batches)).has_work:
-                    with _replaced(model, "rollout_buffer", buffer):
-                        self._train(index, model.train)
+            feeders, own_buffer = (
+                self.context.feeders(index),
+                "replay_buffer" if learner.off_policy else "rollout_buffer",
+            )
+            buffers: list[Any] = (
+                [each.model.replay_buffer for each in feeders] if learner.off_policy else own_rollouts(feeders)
+            )
+            if not buffers:
+                continue
+            with ExitStack() as stand_ins:
+                train = model.train
+                if learner.off_policy:
+                    stand_ins.enter_context(_replaced(model, "_vec_normalize_env", as_vec_normalize(learner)))
+                    stand_ins.enter_context(
+                        actor_steps(model, list(map(learner.actor_moves, range(learner.gradient_steps))))
+                    )
+                    train = partial(train, gradient_steps=learner.gradient_steps, batch_size=model.batch_size)
+                buffer = buffers[0] if len(buffers) == 1 else JoinedBuffers(buffers, feeders)
+                stand_ins.enter_context(_replaced(model, own_buffer, buffer))
+                self._train(index, train)
 
     def _train(self, index: int, train: Callable[[], None]) -> None:
         model, anchors, guard = self._learners[index].model, self.context.anchors, self.context.guard
@@ -114,29 +123,3 @@ def _replaced(model: Any, attribute: str, stand_in: Any) -> Iterator[None]:
         yield
     finally:
         setattr(model, attribute, original)
-
-
-class _OwnRows:
-    """Stands for a rollout buffer, and leaves out of each minibatch the rows that another task's policy played."""
-
-    def __init__(self, buffer: Any, own_rows: np.ndarray, batch_size: int, n_epochs: int) -> None:
-        self._buffer = buffer
-        self._epochs = [
-            [
-                rows[own_rows[rows]]
-                for rows in minibatches(own_rows, batch_size)
-                if enough_rows(own_rows[rows].sum(), len(rows))
-            ]
-            for _ in range(n_epochs)
-        ]
-        self.has_work = any(self._epochs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._buffer, name)
-
-    def get(self, batch_size: int | None = None) -> Iterator[Any]:
-        if not self._buffer.generator_ready:  # the stock get() flattens the arrays; its shuffle is not wanted
-            random_state = np.random.get_state()
-            next(self._buffer.get(1))
-            np.random.set_state(random_state)
-        return map(self._buffer._get_samples, self._epochs.pop(0))

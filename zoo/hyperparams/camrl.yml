@@ -21,6 +21,11 @@ MT10-v0: &metaworld
   train_freq: 2
   gradient_steps: 1
   ent_coef: auto_0.1
+  target_entropy: -2
+  critic_layer_norm: true
+  mean_target: true
+  policy_delay: 2
+  noise_correlation: 0.9
   normalize_obs: true
   reward_scale: 0.1
 

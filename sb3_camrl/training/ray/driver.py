@@ -11,11 +11,12 @@ import numpy as np
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
+from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.training.faults import TaskFault
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.crew import Crew
-from sb3_camrl.training.ray.messages import Assignment, Belongings, Order, Outcome, Weights
+from sb3_camrl.training.ray.messages import Assignment, Belongings, Order, Outcome
 from sb3_camrl.training.rounds import Observer
 
 _NO_EPISODES = {"recent": [], "unreported": [], "count": 0}
@@ -30,6 +31,7 @@ class Driver:
         self._group, self._tasks, self._observer, self._engine, self._seed = group, tasks, observer, engine, seed
         # Dealt in turn: an epoch waits for its slowest worker, and neighbouring tasks tend to cost alike.
         self._shares = [list(range(worker, len(group.names), n_workers)) for worker in range(n_workers)]
+        group.homes = [task % n_workers for task in range(len(group.names))]
         self._names = [[group.names[task] for task in share] for share in self._shares]
         self._device = group.learners[0].model.device.type
         self._crew = Crew(self._names, self._device == "cuda", self._assignment)
@@ -80,10 +82,15 @@ class Driver:
         self._observer.on_round_start()
         if not group.available().any():  # a callback has just frozen the last task
             return group.report()
-        learning, group.anchors.pulls = group.follow(directive)
-        group.engines.plan(sorted(learning))
-        fields = directive.as_arrays(group.names) | {"probes": group.probes.draw_probers()}
-        busy = [worker for worker, share in enumerate(self._shares) if set(share) & set(learning)]
+        group.episodes.drop_trials()
+        fields = directive.as_arrays(group.names) | {"probes": None}
+        if directive.trials:
+            playing, group.anchors.pulls = [group.names.index(each.task) for each in directive.trials], None
+        else:
+            playing, group.anchors.pulls = group.follow(directive)
+            group.engines.plan(sorted(playing))
+            fields["probes"] = group.probes.draw_probers()
+        busy = [worker for worker, share in enumerate(self._shares) if set(share) & set(playing)]
         bytes_before = crew.bytes_sent + crew.bytes_received
         outcomes: dict[int, Outcome] = crew.ask("play", {worker: self._order(worker, fields) for worker in busy})
         self.epoch_bytes = crew.bytes_sent + crew.bytes_received - bytes_before
@@ -98,7 +105,21 @@ class Driver:
         group.stopped = not self._play_back(outcomes)
         group.rounds_into_epoch = max(each.state["rounds_into_epoch"] for each in outcomes.values())
         self._observer.on_round_end()
+        if directive.trials:
+            return group.end_trials()
         return group.end_epoch([]) if any(each.epoch_ended for each in outcomes.values()) else group.report()
+
+    def move(self, directive: Directive) -> None:
+        """As ``Group.move``. The mirror has all that this needs, and its outcome goes to the workers."""
+        group = self._group
+        if changed := group.move(directive):
+            started = [group.names.index(name) for name in directive.starts]
+            moves = {
+                worker: ({task: group.learners[task].get_parameters() for task in own}, [*own.intersection(started)])
+                for worker, share in enumerate(self._shares)
+                if (own := set(share).intersection(changed))
+            }
+            self._crew.ask("take_moves", moves)
 
     def _order(self, worker: int, fields: dict[str, Any]) -> Order:
         group, anchors, share = self._group, self._group.anchors, self._shares[worker]
@@ -109,6 +130,9 @@ class Driver:
             for part in anchors.transfer.parts
         }
         probers = [] if fields["probes"] is None else np.flatnonzero(fields["probes"][:, share].any(axis=1)).tolist()
+        probers += [
+            group.names.index(each.player) for each in fields["trials"] if group.names.index(each.task) in share
+        ]
         weights = {
             task: Weights.read(group.learners[task], "none" if task in share else "acting") for task in probers + share
         }

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
 
 from sb3_camrl.curriculum.messages import Directive, Episode
-from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.spec import LearnerSpec
-from sb3_camrl.multitask.normalization import Standardizer
+from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.training.anchors import Transfer
@@ -40,32 +38,6 @@ class Assignment:
     device: str
     samplers: list
     belongings: Belongings
-
-
-class Weights(NamedTuple):
-    """A learner's tensors, or some of them, with the statistics that they are for."""
-
-    arrays: dict[str, np.ndarray]
-    pinned: Standardizer | None
-
-    @classmethod
-    def read(cls, learner: Learner, which: str) -> "Weights":
-        """:param which: "all", "acting" or "none" """
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in _tensors(learner.model, which).items()}
-        return cls(arrays, learner.pinned)
-
-    def write(self, learner: Learner) -> None:
-        tensors, learner.pinned = _tensors(learner.model, "all"), self.pinned
-        for name, array in self.arrays.items():
-            tensors[name].copy_(th.from_numpy(array))
-
-
-def _tensors(model: Any, which: str) -> dict[str, th.Tensor]:
-    if which == "acting" and hasattr(model, "actor"):
-        return model.actor.state_dict(prefix="actor.")
-    temperature = getattr(model, "log_ent_coef", None)
-    tensors = model.policy.state_dict() | ({} if temperature is None else {"log_ent_coef": temperature.detach()})
-    return {} if which == "none" else tensors
 
 
 @dataclass(frozen=True)

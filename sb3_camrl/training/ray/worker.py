@@ -13,10 +13,11 @@ from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.learners.building import task_learner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
+from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.group import Group
-from sb3_camrl.training.ray.messages import Assignment, Belongings, Order, Outcome, PlayedStep, Weights
+from sb3_camrl.training.ray.messages import Assignment, Belongings, Order, Outcome, PlayedStep
 from sb3_camrl.training.selection import plan_engines
 
 _REPORTED_INFO = ("episode", "is_success", "TimeLimit.truncated")
@@ -86,12 +87,13 @@ class Worker:
         for task, weights in order.weights.items():
             weights.write(group.learners[task])
         group.budget.total, group.anchors.from_elsewhere, self._recorder.steps = order.budget, order.anchors, []
-        trained = set(group.learning(order.directive)) & set(group.here)
+        trained = set() if order.directive.trials else set(group.learning(order.directive)) & set(group.here)
         with warnings.catch_warnings(record=True) as caught:
             if not self._begun:
                 self._begun = True
                 group.begin(self._recorder)
-            epoch_ended = not set(group.learning(order.directive)) & trained or group.run(order.directive).epoch_ended
+            has_work = order.directive.trials or set(group.learning(order.directive)) & trained
+            epoch_ended = not has_work or group.run(order.directive).epoch_ended
         return Outcome(
             epoch_ended,
             group.state() | {"episodes": None},
@@ -106,6 +108,14 @@ class Worker:
         for task, own in parameters.items():
             self.group.learners[task].set_parameters(own)
         self.group.anchors.held = {}
+
+    def take_moves(self, moves: tuple[dict[int, Any], list[int]]) -> None:
+        """:param moves: The parameters of its tasks that have new ones, and which of those tasks start again"""
+        parameters, started = moves
+        self.set_parameters(parameters)
+        for task in started:
+            self.group.learners[task].drop_experience()
+        self.group.note_new_policies(list(parameters))
 
     def belongings(self, with_replay: bool) -> Belongings:
         parameters = {task: self.group.learners[task].get_parameters() for task in self.group.here}

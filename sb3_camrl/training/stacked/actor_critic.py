@@ -94,6 +94,8 @@ class StackedActorCritic(StackedEngine):
             each if learns else self.learners[learning.argmax()]
             for each, learns in zip(self.learners, learning, strict=True)
         ]
+        if self.members[0] in self.context.pools:
+            sources = [each for each in self.context.feeders(self.members[0]) if each.model.rollout_buffer.full]
         own_rows = np.stack([each.own_rows for each in sources])
         rollout = self._read_buffers([each.model.rollout_buffer for each in sources], own_rows)
         n_epochs, batch_size = (first.n_epochs, first.batch_size) if self._ppo else (1, own_rows.shape[1])
@@ -105,7 +107,8 @@ class StackedActorCritic(StackedEngine):
             epochs_begun += learning
             for per_task in zip(*(split[epoch] for split in splits), strict=True):
                 rows = np.stack(per_task)
-                active = learning & enough_rows(np.take_along_axis(own_rows, rows, axis=1).sum(axis=1), rows.shape[1])
+                n_own = np.take_along_axis(own_rows, rows, axis=1).reshape(n_tasks, -1).sum(axis=1)
+                active = learning & enough_rows(n_own, rows.shape[1])
                 if not active.any():
                     continue
                 metrics = self._compute_gradients(self._minibatch(rollout, rows))
@@ -135,7 +138,7 @@ class StackedActorCritic(StackedEngine):
     def _minibatch(self, rollout: Rollout, rows: np.ndarray) -> Rollout:
         first_rows = np.arange(0, len(rollout.own), len(rollout.own) // len(rows))
         index = th.as_tensor((rows + first_rows[:, None]).ravel(), device=self.device)
-        return Rollout(*(field.index_select(0, index).unflatten(0, rows.shape) for field in rollout))
+        return Rollout(*(field.index_select(0, index).unflatten(0, (len(self.models), -1)) for field in rollout))
 
     def _compute_gradients(self, batch: Rollout) -> dict[str, np.ndarray]:
         """Fill the stack's gradients, and return each task's losses."""

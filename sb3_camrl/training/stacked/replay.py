@@ -39,9 +39,11 @@ class StackedReplay:
     """The models' own SB3 buffers keep storing; this only reads them.
 
     :param everyone: All learners' buffers of this size share the arrays, so that none is copied when a stack changes.
+    :param n_batches: One for each member or, in a pool, one for all
     """
 
-    def __init__(self, members: list[Learner], everyone: list[Learner]) -> None:
+    def __init__(self, members: list[Learner], everyone: list[Learner], n_batches: int) -> None:
+        self._n_batches = n_batches
         self._members, self._buffers = members, [each.model.replay_buffer for each in members]
         first = self._buffers[0]
         peers = [each.model.replay_buffer for each in everyone if _is_like(each.model.replay_buffer, first)]
@@ -70,7 +72,10 @@ class StackedReplay:
             self._first_steps,
         )
         inputs, next_inputs = first.standardizer(raw.observations), first.standardizer(raw.next_observations)
-        fields = (each.reshape(*steps.shape, -1) for each in (inputs, raw.actions, next_inputs, *raw[3:]))
+        fields = (
+            each.reshape(self._n_batches, steps.size // self._n_batches, -1)
+            for each in (inputs, raw.actions, next_inputs, *raw[3:])
+        )
         return ReplayBatch(*(th.as_tensor(field, dtype=th.float32, device=buffer.device) for field in fields))
 
 

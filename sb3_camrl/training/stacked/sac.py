@@ -57,7 +57,9 @@ class StackedSac(StackedEngine):
         super().__init__(context, members)
         models, first = self.models, self.models[0]
         self._active = self._acting = np.ones(len(models), bool)  # whose critics move, and whose actors do
-        self.replay = StackedReplay(self.learners, context.learners)
+        feeders = [context.learners[each] for each in context.pools.get(members[0], members)]
+        self.replay = StackedReplay(feeders, context.learners, len(members))
+        self._batch_size = first.batch_size * len(feeders) // len(members)
         self._actors = TrainedStack([_actor_layout(m.actor) for m in models], [m.actor.optimizer for m in models])
         self._critics = TrainedStack(
             [list(m.critic.parameters()) for m in models], [m.critic.optimizer for m in models]
@@ -83,7 +85,7 @@ class StackedSac(StackedEngine):
         form = sizes, activation, self._options.critic_layer_norm
         self._critic = StackedMlp(self._critics.weights.view(by_critic), self._critics.gradients.view(by_critic), *form)
         self._target = StackedMlp(self._targets.weights.view(by_critic), None, *form)
-        self._critic_inputs = th.empty(len(models), self._n_critics, first.batch_size, sizes[0], device=self.device)
+        self._critic_inputs = th.empty(len(models), self._n_critics, self._batch_size, sizes[0], device=self.device)
 
     @th.inference_mode()
     def act(self, inputs: Any, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
@@ -104,7 +106,7 @@ class StackedSac(StackedEngine):
         tau = first.tau
         if not self._active.all():
             tau = self._targets.weights.new_tensor(tau * self._active[:, None])
-        noise_shape = (2, len(self.models), self._action_size, first.batch_size)  # transposed, as the heads are stored
+        noise_shape = (2, len(self.models), self._action_size, self._batch_size)  # transposed, as the heads are stored
         totals = th.zeros(3, len(self.models), device=self.device)
         actor_steps = np.zeros(len(self.models), int)
         for step in range(gradient_steps):

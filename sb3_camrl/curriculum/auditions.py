@@ -1,0 +1,64 @@
+"""Trying mastered policies on unsolved tasks, and finding those that are worth starting from."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sb3_camrl.curriculum.standing import Score, Standing
+
+EPISODES = 4
+_SHARE_OF_STEPS = 0.08  # which keeps the T^2 pairs of a large set from taking its budget
+_AT_ONCE = 5
+
+
+@dataclass
+class Audition:
+    teacher: int
+    pupil: int
+    success: float
+    mean_return: float
+    used: bool = False
+
+    @property
+    def score(self) -> Score:
+        return Score(self.success, self.mean_return)
+
+    def clearly_beats(self, pupil: Standing) -> bool:
+        """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
+        own = pupil.attempt.score
+        if self.success >= max(0.25, own.success + 0.15):
+            return True
+        far_ahead = self.mean_return - pupil.floor > 5 * (own.mean_return - pupil.floor)
+        return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling and not pupil.sparse
+
+
+@dataclass
+class Auditions:
+    held: list[Audition] = field(default_factory=list)
+    steps: int = 0
+
+    def next_pairs(
+        self, pupils: list[int], allowed: np.ndarray, promise: np.ndarray, total_steps: int
+    ) -> list[tuple[int, int]]:
+        """For the first pupils that have one, the likeliest teacher that they have not tried.
+
+        :param allowed: [teacher, pupil]
+        :param promise: [teacher, pupil], in [-1, 1]. A teacher's successes on other tasks add to it.
+        """
+        if self.steps > _SHARE_OF_STEPS * total_steps:
+            return []
+        untried, hits, tries = allowed.copy(), np.ones(len(allowed)), np.full(len(allowed), 2)
+        for each in self.held:
+            untried[each.teacher, each.pupil] = False
+            hits[each.teacher] += each.success > 0
+            tries[each.teacher] += 1
+        odds = np.where(untried, promise + (hits / tries)[:, None], -np.inf)
+        return [(int(odds[:, pupil].argmax()), pupil) for pupil in pupils if untried[:, pupil].any()][:_AT_ONCE]
+
+    def unused(self, pupil: int, teachers: np.ndarray) -> list[Audition]:
+        """The best first."""
+        own = [each for each in self.held if each.pupil == pupil and teachers[each.teacher] and not each.used]
+        return sorted(own, key=lambda each: each.score, reverse=True)
+
+    def forget(self, teacher: int) -> None:
+        self.held = [each for each in self.held if each.teacher != teacher]

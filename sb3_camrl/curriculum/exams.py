@@ -1,0 +1,85 @@
+"""Exams: which are due, what they decide, and how left-over steps try to better a policy that has passed."""
+
+from sb3_camrl.curriculum.messages import TRIAL_SLOTS, Trial
+from sb3_camrl.curriculum.roster import Roster
+from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
+
+_READY = 0.85
+_FEWEST, _MOST = 10, 40
+
+
+def _size(standing: Standing, turn: int) -> int:
+    """Short episodes allow a stricter exam for a tenth of a turn."""
+    return min(max(round(turn / 10 / standing.attempt.episode_length), _FEWEST), _MOST)
+
+
+def _sitting(roster: Roster, task: int, episodes: int) -> Trial:
+    steps = 3 * (episodes + TRIAL_SLOTS) * roster.standings[task].attempt.episode_length
+    return Trial(roster.names[task], roster.names[task], episodes, round(steps))
+
+
+def _is_due(standing: Standing) -> bool:
+    attempt = standing.attempt
+    if standing.champion:
+        return attempt.steps >= (standing.judged_at or 0)
+    return attempt.episodes >= max(WINDOW, standing.next_exam) and attempt.score.success >= _READY
+
+
+def due_exams(roster: Roster) -> list[Trial]:
+    """An exam comes in sittings, so that one that is lost ends early."""
+    trials = []
+    for task in filter(roster.can_succeed, roster.available):
+        standing = roster.standings[task]
+        if not standing.resting and (standing.exam or _is_due(standing)):
+            exam = standing.exam = standing.exam or Tally()
+            size = standing.champion.episodes if standing.champion else _size(standing, roster.turn)
+            trials.append(_sitting(roster, task, max(min(size - exam.episodes, max(4, exam.episodes)), 1)))
+    return trials
+
+
+def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
+    """A first exam allows no failure, and a challenger has to beat the champion's record, on as many episodes."""
+    standing = roster.standings[task]
+    exam, champion = standing.exam, standing.champion
+    if exam is None:
+        return
+    exam.episodes += asked  # one that did not end in time has failed
+    exam.successes += sitting.successes
+    exam.returns += sitting.returns + (asked - sitting.episodes) * standing.floor
+    lost = exam.failures > (champion.failures if champion else 0)
+    if standing.resting or not (
+        lost or exam.episodes >= (champion.episodes if champion else _size(standing, roster.turn))
+    ):
+        return
+    if lost and not champion:
+        standing.exam, standing.next_exam = None, standing.attempt.episodes + max(_FEWEST, 2 * exam.episodes)
+        return
+    if champion and (lost or exam.score <= champion.score):
+        standing.exam = champion
+        roster.revert.append(task)
+        roster.note(task, "returns")
+    standing.resting, standing.champion, standing.kept, standing.judged_at = True, None, None, None
+
+
+def left_over(roster: Roster) -> tuple[list[int], list[Trial]]:
+    """The weakest resting task learns on for a turn, with its policy kept aside. Or it first plays on trial.
+
+    An exam that was passed flatters a policy, and says too little to measure a challenger by.
+    """
+    standings = roster.standings
+    if challengers := [task for task in roster.available if standings[task].champion]:
+        return challengers, []
+    records = {task: standings[task].exam or Tally() for task in roster.available if standings[task].resting}
+    if not records:
+        return [], []
+    # By Laplace's rule, under which a short record counts as weaker.
+    task = min(
+        records, key=lambda at: ((records[at].successes + 1) / (records[at].episodes + 2), standings[at].challenges)
+    )
+    standing, size = standings[task], _size(standings[task], roster.turn)
+    if records[task].episodes < (2 if records[task].failures else 4) * size:
+        return [], [_sitting(roster, task, size)]
+    standing.resting, standing.champion, standing.exam = False, records[task], None
+    standing.judged_at, standing.challenges = standing.attempt.steps + roster.turn, standing.challenges + 1
+    roster.keep.append(task)
+    return [task], []

@@ -1,0 +1,58 @@
+"""Who gets the steps: a few tasks at a time, so that some finish early and can teach."""
+
+import math
+
+import numpy as np
+
+from sb3_camrl.curriculum.roster import Roster
+from sb3_camrl.curriculum.standing import CLEAR_TREND, Standing
+
+STALL_TURNS = 4
+_FRUITLESS_TURNS = 8
+
+
+def has_stalled(standing: Standing, turn: int) -> bool:
+    return standing.attempt.steps_since_rise >= STALL_TURNS * turn
+
+
+def is_scouting(standing: Standing, turn: int) -> bool:
+    """A new policy has no place in the order until it has shown something."""
+    return standing.attempt.steps < turn / 2
+
+
+def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray) -> list[int]:
+    """Of those with the fewest setbacks, the easiest by the priors' ranks, and then the nearest to mastery."""
+
+    def place(task: int) -> tuple[float, ...]:
+        standing = roster.standings[task]
+        stalls = standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
+        setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * roster.turn)
+        success, mean_return = standing.attempt.score
+        return setbacks, ranks[task], -success, -mean_return
+
+    return sorted(tasks, key=place)
+
+
+def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: dict[int, list[int]]) -> dict[int, int]:
+    """Each process has its own places, and a pool takes one.
+
+    :param turns: By task, its steps at the end of its turn
+    """
+    homes, standings = roster.report.homes, roster.standings
+    turns = {task: end for task, end in turns.items() if task in queue and standings[task].steps < end}
+    for task in queue:
+        places = roster.settings.tasks_at_once or math.ceil(homes.count(homes[task]) / 10)
+        taken = sum(homes[each] == homes[task] for each in turns)
+        if taken < places and turns.keys().isdisjoint(mates.get(task, [task])):
+            turns[task] = standings[task].steps + roster.turn
+    return turns
+
+
+def keep_pace(roster: Roster, steps: list[int]) -> None:
+    """Owe each paced task an equal share of the latest steps, or half of one if it has risen and levelled off."""
+    share = sum(steps) / len(roster.available)
+    for task in roster.paced():
+        standing = roster.standings[task]
+        levelled = has_stalled(standing, roster.turn) and standing.attempt.trend() > CLEAR_TREND
+        owed = standing.owed_steps + share * (0.5 if levelled else 1) - steps[task]
+        standing.owed_steps = max(owed, min(standing.owed_steps, -steps[task]))  # spare steps are no debt

@@ -1,0 +1,79 @@
+"""How all tasks stand, and the moves that the schedule's rules have asked for since the last report."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from sb3_camrl.curriculum.auditions import Auditions
+from sb3_camrl.curriculum.events import STATES, Event
+from sb3_camrl.curriculum.messages import Episode, Report
+from sb3_camrl.curriculum.pooling import Pooling
+from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.curriculum.standing import Standing
+
+
+class Roster:
+    """Tasks go by their numbers."""
+
+    report: Report
+
+    def __init__(self, names: list[str], settings: ScheduleSettings) -> None:
+        self.names, self.settings, self.turn = list(names), settings, settings.turn_steps
+        self.standings = [Standing() for _ in names]
+        self.pooling, self.auditions = Pooling([0] * len(names), [False] * len(names)), Auditions()
+        self.events: list[Event] = []
+        self.states: dict[str, Event] = {}
+        self.thresholds = settings.thresholds(self.names)
+        self.spec_thresholds: Mapping[str, float] = {}
+
+    def open(self, report: Report) -> None:
+        self.report, self.available = report, np.flatnonzero(report.mask(report.available)).tolist()
+        self.pretrained = report.mask(report.pretrained)
+        self.keep: list[int] = []
+        self.revert: list[int] = []
+        self.starts: dict[int, int | None] = {}
+
+    def named(self, tasks: Iterable[int]) -> list[str]:
+        return [self.names[task] for task in tasks]
+
+    def note(self, task: int, kind: str, others: Iterable[int] = ()) -> None:
+        """A state that the task is in already is no event."""
+        event = Event(sum(self.report.task_steps.values()), self.names[task], kind, tuple(self.named(others)))
+        if kind not in STATES or self.states.get(event.task, ())[1:] != event[1:]:
+            self.add_event(event)
+
+    def add_event(self, event: Event) -> None:
+        self.events.append(event)
+        if event.kind in STATES:
+            self.states[event.task] = event
+
+    def _threshold(self, task: int) -> float | None:
+        """The user's counts in any case, and that of the env's spec where the env reports no success."""
+        name = self.names[task]
+        return self.thresholds.get(name, None if self.standings[task].has_signal else self.spec_thresholds.get(name))
+
+    def succeeded(self, episode: Episode) -> bool:
+        threshold = self._threshold(episode.task)
+        return bool(episode.success if threshold is None else episode.total_reward >= threshold)
+
+    def can_succeed(self, task: int) -> bool:
+        """A family's episodes are of the members that its sampler has come to, and say nothing of the rest."""
+        has_bar = self.standings[task].has_signal or self._threshold(task) is not None
+        return has_bar and self.names[task] not in self.report.families
+
+    def unsolved(self) -> list[int]:
+        return [task for task in self.available if not (self.standings[task].resting or self.standings[task].champion)]
+
+    def paced(self) -> list[int]:
+        """Without a success signal the return is all that counts, so these must not fall behind their share."""
+        return [task for task in self.unsolved() if not (self.standings[task].has_signal and self.can_succeed(task))]
+
+    def pools(self) -> list[list[int]]:
+        tasks = [task for task in self.unsolved() if self.settings.pooling and not self.pretrained[task]]
+        return self.pooling.pools(tasks, self.standings, self.report.kin)
+
+    def teachers(self) -> np.ndarray:
+        """[teacher, pupil]: those that rest or are frozen, for pupils with the same network."""
+        report = self.report
+        mastered = np.array([each.resting for each in self.standings]) | ~report.mask(report.available)
+        return np.outer(mastered & ~report.mask(report.set_aside), ~self.pretrained) & report.alike

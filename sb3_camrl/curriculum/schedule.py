@@ -1,0 +1,184 @@
+"""The director that spends the budget: mastered tasks rest, few learn at a time, and the stuck start again."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from sb3_camrl.curriculum import auditions, exams, order, starts
+from sb3_camrl.curriculum.auditions import Audition, Auditions
+from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.events import Event
+from sb3_camrl.curriculum.messages import Directive, Report, Trial
+from sb3_camrl.curriculum.pooling import Pooling
+from sb3_camrl.curriculum.roster import Roster
+from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.curriculum.standing import Standing, Tally
+
+
+class Schedule:
+    """
+    :param coordinator: CAMRL's, which sets the pulls and the probes of those who learn alone
+    :param plan_steps: Steps of each task, on average, from one of its plans to the next
+    """
+
+    def __init__(self, names: list[str], settings: ScheduleSettings, coordinator: Coordinator | None, plan_steps: int):
+        self.roster, self.coordinator, self._plan_steps = Roster(names, settings), coordinator, plan_steps
+        self._trials: list[Trial] = []
+        self._turns: dict[int, int] = {}
+        self._planned_at = 0
+
+    def direct(self, report: Report) -> Directive:
+        roster, advice = self.roster, self._advice(report)
+        roster.open(report)
+        self._take_in(report)
+        if roster.settings.pooling:
+            starts.mend_pools(roster)
+        starts.mend(roster, roster.pools())
+        mates = {task: pool for pool in roster.pools() for task in pool}
+        self._trials = exams.due_exams(roster) or self._due_auditions(mates)
+        learning = self._choose(mates)
+        self._announce(learning, mates)
+        for task in roster.starts if self.coordinator else ():
+            self.coordinator.evidence.forget(task)  # type: ignore[union-attr]
+        alone, names = np.array([task not in mates for task in range(len(roster.names))]), roster.names
+        return replace(
+            advice,
+            learning=roster.named(learning),
+            transfer=None if advice.transfer is None else advice.transfer * alone,
+            probes=None if advice.probes is None else advice.probes * alone,
+            pools=[roster.named(pool) for task, pool in mates.items() if task == pool[0] and task in learning],
+            trials=self._trials,
+            starts={names[task]: None if by is None else names[by] for task, by in roster.starts.items()},
+            keep=roster.named(roster.keep),
+            revert=roster.named(roster.revert),
+        )
+
+    def _advice(self, report: Report) -> Any:
+        """An epoch of few tasks is short, so the coordinator plans only as often as if all were learning."""
+        if self.coordinator is None:
+            return Directive()
+        steps = sum(report.task_steps.values())
+        if report.policy_losses is None or 0 <= steps - self._planned_at < self._plan_steps * len(report.names):
+            return self.coordinator.direct(replace(report, policy_losses=None))
+        self._planned_at = steps
+        return self.coordinator.direct(report)
+
+    def _take_in(self, report: Report) -> None:
+        roster, standings = self.roster, self.roster.standings
+        steps = [now - each.steps for now, each in zip(report.task_steps.values(), standings, strict=True)]
+        if min(steps) < 0:  # a new call of learn counts from 0
+            steps, self._turns = [0] * len(steps), {}
+            roster.events, roster.states, roster.auditions.steps = [], {}, 0
+        trials = {roster.names.index(each.task): each for each in self._trials}
+        tallies = {task: Tally() for task in trials}
+        for episode in report.episodes:
+            standings[episode.task].has_signal |= episode.success is not None
+            if episode.on_trial:
+                tallies[episode.task].add(episode.total_reward, roster.succeeded(episode))
+            elif episode.player == episode.task:
+                standings[episode.task].add(episode, roster.succeeded(episode))
+        for task, now in enumerate(report.task_steps.values()):
+            standings[task].steps = now
+            if steps[task] and task not in trials:
+                standings[task].count_training(steps[task])
+        order.keep_pace(roster, steps)
+        for task, trial in trials.items() if report.epoch_ended else ():
+            if trial.player == trial.task:
+                exams.grade(roster, task, tallies[task], trial.episodes)
+            else:
+                roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *tallies[task].score))
+                roster.auditions.steps += steps[task]
+
+    def _in_order(self, tasks: list[int]) -> list[int]:
+        priors = None if self.coordinator is None else self.coordinator.priors
+        ranks = priors if priors is not None and priors.ndim == 1 else np.zeros(len(self.roster.names))
+        return order.in_order(self.roster, tasks, ranks)
+
+    def _due_auditions(self, mates: dict[int, list[int]]) -> list[Trial]:
+        roster, standings, circle = self.roster, self.roster.standings, self.roster.pooling.circle
+        if self.coordinator is None or not roster.settings.adoption or not (allowed := roster.teachers()).any():
+            return []
+        for task in mates:  # it leaves its pool only if it fails there, and not for a copy of what that has learned
+            allowed[:, task] &= [
+                standings[task].attempt.fails and circle(each) != circle(task) for each in range(len(allowed))
+            ]
+        pupils = self._in_order([task for task in roster.unsolved() if standings[task].attempt.episodes])
+        pairs = roster.auditions.next_pairs(
+            pupils, allowed, self.coordinator.promise(), sum(each.steps for each in standings)
+        )
+        limit = max(roster.turn // 2, 1)
+        return [
+            Trial(roster.names[pupil], roster.names[teacher], auditions.EPISODES, limit) for teacher, pupil in pairs
+        ]
+
+    def _choose(self, mates: dict[int, list[int]]) -> list[int]:
+        """The tasks that learn. If the steps are better spent on trial, that is added to the trials."""
+        roster, standings, paced = self.roster, self.roster.standings, self.roster.paced()
+        queue = self._in_order(list(filter(roster.can_succeed, roster.unsolved())))
+        self._turns = order.deal_turns(roster, self._turns, queue, mates)
+        chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
+        chosen = chosen or [task for task in paced if not order.has_stalled(standings[task], roster.turn)]
+        owed = [task for task in paced if standings[task].owed_steps >= 0]
+        if not chosen and not self._trials:
+            chosen, trials = exams.left_over(roster)
+            chosen, self._trials = chosen if chosen or trials else paced, [] if owed else trials
+        return sorted({mate for task in chosen + owed for mate in mates.get(task, [task])})
+
+    def _announce(self, learning: list[int], mates: dict[int, list[int]]) -> None:
+        """Paced tasks sit out single epochs, and a challenger its exam. Neither is told as waiting."""
+        roster = self.roster
+        active = {*learning, *roster.paced(), *(task for task in roster.available if roster.standings[task].champion)}
+        for task, standing in enumerate(roster.standings):
+            if standing.resting or task not in active:
+                roster.note(task, "rests" if standing.resting else "waits")
+            else:
+                roster.note(task, "pools" if task in mates else "learns", sorted({*mates.get(task, ())} - {task}))
+
+    @property
+    def resting(self) -> list[str]:
+        return self.roster.named(task for task, each in enumerate(self.roster.standings) if each.resting)
+
+    def behind_their_copies(self) -> list[int]:
+        """The tasks whose best policy is not the one that is learning."""
+        return [
+            task
+            for task, each in enumerate(self.roster.standings)
+            if each.champion or (each.kept and each.attempt.score.falls_short_of(each.kept))
+        ]
+
+    def forget(self, task: int) -> None:
+        """The user has given the task its policy, which its episodes so far say nothing about."""
+        roster, old = self.roster, self.roster.standings[task]
+        roster.standings[task] = Standing(steps=old.steps, has_signal=old.has_signal)
+        roster.pooling.keep_apart(task)
+        roster.auditions.forget(task)
+
+    def add_task(self, name: str) -> None:
+        roster = self.roster
+        roster.names.append(name)
+        roster.standings.append(Standing())
+        roster.pooling.add_task()
+        roster.thresholds = roster.settings.thresholds(roster.names)
+
+    def state(self) -> dict[str, Any]:
+        roster = self.roster
+        return {
+            "standings": list(map(asdict, roster.standings)),
+            "pooling": asdict(roster.pooling),
+            "auditions": asdict(roster.auditions),
+            "events": list(roster.events),
+            "trials": list(self._trials),
+            "turns": list(self._turns.items()),
+            "planned_at": self._planned_at,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        roster, held = self.roster, [Audition(**each) for each in state["auditions"]["held"]]
+        roster.standings = list(map(Standing.from_state, state["standings"]))
+        roster.pooling, roster.auditions = Pooling(**state["pooling"]), Auditions(held, state["auditions"]["steps"])
+        roster.events, roster.states = [], {}
+        for step, task, kind, others in state["events"]:
+            roster.add_event(Event(step, task, kind, tuple(others)))
+        self._trials, self._turns = [Trial(*each) for each in state["trials"]], dict(state["turns"])
+        self._planned_at = state["planned_at"]

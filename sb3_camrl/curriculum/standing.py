@@ -1,0 +1,178 @@
+"""What a task's own episodes say of it: how good it is, and whether it still rises."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_camrl.curriculum.messages import Episode
+
+WINDOW = 20  # episodes that make a score
+CLEAR_TREND = 2.5  # standard errors; a high bar, since it is tested after every epoch
+_MEMORY = 100
+_RISE = 0.05  # of the way that the return has come
+_FLAT = 0.02
+_RARE = 0.15
+_SAMPLED_STEPS = 500  # only a task's first, since one that is solved in a few steps has a reward every few steps
+
+
+class Score(NamedTuple):
+    success: float
+    mean_return: float
+
+    def falls_short_of(self, other: "Score") -> bool:
+        """Close rates of success are within the noise, so there the return decides."""
+        if abs(self.success - other.success) > 0.1:
+            return self.success < other.success
+        return self.mean_return < other.mean_return
+
+
+@dataclass
+class Tally:
+    """Episodes on trial."""
+
+    episodes: int = 0
+    successes: int = 0
+    returns: float = 0.0
+
+    def add(self, total_reward: float, success: bool) -> None:
+        self.episodes += 1
+        self.successes += success
+        self.returns += total_reward
+
+    @property
+    def failures(self) -> int:
+        return self.episodes - self.successes
+
+    @property
+    def score(self) -> Score:
+        return Score(self.successes / self.episodes, self.returns / self.episodes) if self.episodes else NO_SCORE
+
+
+NO_SCORE = Score(0.0, -math.inf)
+
+
+@dataclass
+class Attempt:
+    """A task's training since its policy last started: from scratch, from a teacher's, or from an earlier one."""
+
+    steps: int = 0
+    episodes: int = 0
+    first_returns: list[float] = field(default_factory=list)
+    returns: list[float] = field(default_factory=list)
+    successes: list[bool] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    best_success: float = 0.0
+    best_return: float = -math.inf
+    rose_at: int = 0
+
+    def add(self, total_reward: float, success: bool, length: int) -> None:
+        self.episodes += 1
+        if self.episodes <= _MEMORY:
+            self.first_returns.append(total_reward)
+        self.returns = [*self.returns, total_reward][-_MEMORY:]
+        self.successes = [*self.successes, success][-_MEMORY:]
+        self.lengths = [*self.lengths, length][-WINDOW:]
+
+    @property
+    def score(self) -> Score:
+        return Score(fmean(self.successes[-WINDOW:]), fmean(self.returns[-WINDOW:])) if self.episodes else NO_SCORE
+
+    @property
+    def episode_length(self) -> float:
+        return fmean(self.lengths)
+
+    @property
+    def steps_since_rise(self) -> int:
+        return self.steps - self.rose_at
+
+    @property
+    def fails(self) -> bool:
+        """One lucky episode changes nothing."""
+        return sum(self.successes[-4 * WINDOW :]) <= 1
+
+    def note_rise(self, floor: float) -> None:
+        """:param floor: The task's lowest return"""
+        success, mean_return = self.score
+        if self.episodes <= WINDOW or self.best_return == -math.inf:
+            self.best_success, self.best_return, self.rose_at = success, mean_return, self.steps
+        if mean_return > self.best_return + _RISE * (self.best_return - floor):
+            self.best_return, self.rose_at = mean_return, self.steps
+        if success > self.best_success + 0.1:
+            self.best_success, self.rose_at = success, self.steps
+
+    def is_flat(self, floor: float) -> bool:
+        """As in a trap: well above the floor, and the same in each of the last four windows."""
+        if self.episodes < 4 * WINDOW:
+            return False
+        means = np.reshape(self.returns[-4 * WINDOW :], (4, WINDOW)).mean(axis=1)
+        return bool(np.ptp(means) < _FLAT * (means.mean() - floor))
+
+    def trend(self) -> float:
+        """Standard errors by which the latest returns lie above as many of the first."""
+        size = min(self.episodes // 2, _MEMORY)
+        if size < WINDOW // 2:
+            return 0.0
+        first, latest = np.array(self.first_returns[:size]), np.array(self.returns[-size:])
+        error = math.sqrt((first.var(ddof=1) + latest.var(ddof=1)) / size)
+        return float((latest.mean() - first.mean()) / (error + 1e-12))
+
+
+@dataclass
+class Standing:
+    """
+    :param has_signal: Its env reports success
+    :param floor: Its lowest return, as ``ceiling`` is its highest
+    :param setbacks: Each puts it behind the tasks that have fewer
+    :param exam: The one under way or, while it rests, all that its policy has played on trial
+    :param champion: While left-over steps try to better a policy that has rested, that one's record
+    :param kept: The score of the copy that it can go back to
+    :param judged_at: The steps of this attempt at which its adoption is judged, or the try to better it
+    """
+
+    attempt: Attempt = field(default_factory=Attempt)
+    steps: int = 0
+    has_signal: bool = False
+    floor: float = math.inf
+    ceiling: float = -math.inf
+    sampled_steps: int = 0
+    reward_changes: int = 0
+    setbacks: int = 0
+    fruitless_steps: int = 0
+    owed_steps: float = 0.0
+    resting: bool = False
+    exam: Tally | None = None
+    next_exam: int = 0
+    champion: Tally | None = None
+    challenges: int = 0
+    kept: Score | None = None
+    judged_at: int | None = None
+
+    def add(self, episode: Episode, success: bool) -> None:
+        self.floor, self.ceiling = min(self.floor, episode.total_reward), max(self.ceiling, episode.total_reward)
+        if self.sampled_steps < _SAMPLED_STEPS:
+            self.sampled_steps += episode.length
+            self.reward_changes += episode.reward_changes
+        self.attempt.add(episode.total_reward, success, episode.length)
+
+    @property
+    def sparse(self) -> bool | None:
+        """Whether the reward seldom changes from one step to the next, or None before the first episode."""
+        return self.reward_changes < _RARE * self.sampled_steps if self.sampled_steps else None
+
+    def count_training(self, steps: int) -> None:
+        self.attempt.steps += steps
+        self.fruitless_steps += steps * self.attempt.fails
+        self.attempt.note_rise(self.floor)
+
+    def start_attempt(self) -> None:
+        self.attempt, self.exam, self.next_exam, self.judged_at = Attempt(), None, 0, None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Standing":
+        """The inverse of ``dataclasses.asdict``."""
+        parts = {name: state[name] and Tally(**state[name]) for name in ("exam", "champion")}
+        parts |= {"attempt": Attempt(**state["attempt"]), "kept": state["kept"] and Score(*state["kept"])}
+        return cls(**state | parts)

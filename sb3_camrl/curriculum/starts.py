@@ -1,0 +1,74 @@
+"""New starts: after a parting, from a teacher, from scratch, or back from an adoption that has harmed."""
+
+from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled, is_scouting
+from sb3_camrl.curriculum.roster import Roster
+
+_PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
+
+
+def mend_pools(roster: Roster) -> None:
+    """One that parts has been trained against itself, so it starts from its next pool or from scratch."""
+    pooling, standings, pools = roster.pooling, roster.standings, roster.pools()
+    pooled = {task for pool in pools for task in pool}
+    for task in roster.unsolved():
+        if task not in pooled and not is_scouting(standings[task], roster.turn):
+            pooling.keep_apart(task)  # joining would undo what it has learned alone
+    was_pooled = {task for task in pooled if getattr(roster.states.get(roster.names[task]), "kind", "") == "pools"}
+    leaving = {task for pool in pools for task in pooling.part(pool, standings)}
+    for task in sorted(leaving | was_pooled.intersection(pooling.note_signs(standings))):
+        _start(roster, task, "parts", None)
+
+
+def mend(roster: Roster, pools: list[list[int]]) -> None:
+    teachers, mates = roster.teachers(), {task: pool for pool in pools for task in pool}
+    for task in roster.unsolved():
+        standing = roster.standings[task]
+        if roster.pretrained[task] or standing.exam or not standing.attempt.episodes:
+            continue
+        if standing.judged_at is not None:
+            _judge_adoption(roster, task, standing.judged_at)
+            continue
+        tried = roster.auditions.unused(task, teachers[:, task])
+        if chosen := next((each for each in tried if each.clearly_beats(standing)), None):
+            _start(roster, task, "adopts", chosen.teacher)
+            standing.judged_at = _PATIENCE_TURNS * roster.turn
+        elif roster.settings.restarts and roster.can_succeed(task) and _is_stuck(roster, task, mates.get(task, [])):
+            chosen = next((each for each in tried if each.success), None)
+            _start(roster, task, "restarts", chosen.teacher if chosen else None)
+            standing.setbacks += 1
+        else:
+            continue
+        roster.pooling.keep_apart(task)
+        if chosen:
+            chosen.used = True
+
+
+def _judge_adoption(roster: Roster, task: int, due: int) -> None:
+    standing = roster.standings[task]
+    if standing.attempt.steps >= due:
+        standing.judged_at = None
+        if standing.kept and standing.attempt.score.falls_short_of(standing.kept):
+            standing.kept = None
+            standing.start_attempt()
+            roster.revert.append(task)
+            roster.note(task, "returns")
+
+
+def _is_stuck(roster: Roster, task: int, pool: list[int]) -> bool:
+    """In a pool, not while another member rises, which may yet carry it."""
+    standing = roster.standings[task]
+    waited = standing.attempt.steps_since_rise / roster.turn
+    if not standing.attempt.fails or not all(has_stalled(roster.standings[each], roster.turn) for each in pool):
+        return False
+    return waited >= _LONG_PATIENCE_TURNS or (waited >= _PATIENCE_TURNS and standing.attempt.is_flat(standing.floor))
+
+
+def _start(roster: Roster, task: int, kind: str, teacher: int | None) -> None:
+    standing = roster.standings[task]
+    if standing.attempt.episodes and (standing.kept is None or standing.kept.falls_short_of(standing.attempt.score)):
+        standing.kept = standing.attempt.score
+        roster.keep.append(task)
+    standing.setbacks += standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
+    standing.start_attempt()
+    roster.starts[task] = teacher
+    roster.note(task, kind, [] if teacher is None else [teacher])

@@ -1,0 +1,47 @@
+"""A copy of a learner's tensors, without its optimizers: to go back to, or to send to another process."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.multitask.normalization import Standardizer
+
+
+class Weights(NamedTuple):
+    """A learner's tensors, or some of them, with the statistics that they are for."""
+
+    arrays: dict[str, np.ndarray]
+    pinned: Standardizer | None
+    imported: bool
+
+    @classmethod
+    def read(cls, learner: Learner, which: str = "all") -> "Weights":
+        """:param which: "all", "acting" or "none" """
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors_of(learner.model, which).items()}
+        return cls(arrays, learner.pinned, learner.imported)
+
+    def write(self, learner: Learner) -> None:
+        tensors, learner.pinned, learner.imported = tensors_of(learner.model), self.pinned, self.imported
+        for name, array in self.arrays.items():
+            tensors[name].copy_(th.from_numpy(array))
+
+    def are_those_of(self, learner: Learner) -> bool:
+        return all(np.array_equal(array, self.arrays[name]) for name, array in self.read(learner).arrays.items())
+
+    def state(self) -> list[Any]:
+        return [self.arrays, self.pinned and [self.pinned.statistics, self.pinned.clip], self.imported]
+
+    @classmethod
+    def from_state(cls, state: list[Any]) -> "Weights":
+        arrays, pinned, imported = state
+        return cls(arrays, pinned and Standardizer(*pinned), imported)
+
+
+def tensors_of(model: Any, which: str = "all") -> dict[str, th.Tensor]:
+    if which == "acting" and hasattr(model, "actor"):
+        return model.actor.state_dict(prefix="actor.")
+    temperature = getattr(model, "log_ent_coef", None)
+    tensors = model.policy.state_dict() | ({} if temperature is None else {"log_ent_coef": temperature.detach()})
+    return {} if which == "none" else tensors

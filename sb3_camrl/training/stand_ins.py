@@ -1,0 +1,81 @@
+"""What a stock ``train()`` is handed in place of its buffer and of ``VecNormalize``."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.training.engine import enough_rows, minibatches
+
+
+def as_vec_normalize(learner: Learner) -> Any:
+    """Replay stays raw, and SB3 normalises what it samples."""
+    return SimpleNamespace(normalize_obs=learner.standardizer, normalize_reward=learner.reward_scaler)
+
+
+def own_rollouts(learners: list[Any]) -> list[Any]:
+    """Their full rollout buffers, less what probes played. Those of which nothing is left are left out."""
+    rollouts = []
+    for learner in (each for each in learners if each.model.rollout_buffer.full):
+        model, own = learner.model, learner.own_rows
+        batches = getattr(model, "batch_size", len(own)), getattr(model, "n_epochs", 1)
+        if own.all():
+            rollouts.append(model.rollout_buffer)
+        elif (buffer := _OwnRows(model.rollout_buffer, own, *batches)).has_work:
+            rollouts.append(buffer)
+    return rollouts
+
+
+class _OwnRows:
+    """Stands for a rollout buffer, and leaves out of each minibatch the rows that another task's policy played."""
+
+    def __init__(self, buffer: Any, own_rows: np.ndarray, batch_size: int, n_epochs: int) -> None:
+        self._buffer = buffer
+        self._epochs = [
+            [
+                rows[own_rows[rows]]
+                for rows in minibatches(own_rows, batch_size)
+                if enough_rows(own_rows[rows].sum(), len(rows))
+            ]
+            for _ in range(n_epochs)
+        ]
+        self.has_work = any(self._epochs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._buffer, name)
+
+    def get(self, batch_size: int | None = None) -> Iterator[Any]:
+        if not self._buffer.generator_ready:  # the stock get() flattens the arrays; its shuffle is not wanted
+            random_state = np.random.get_state()
+            next(self._buffer.get(1))
+            np.random.set_state(random_state)
+        return map(self._buffer._get_samples, self._epochs.pop(0))
+
+
+class JoinedBuffers:
+    """Stands for a pool's buffers: a batch is one batch of each."""
+
+    def __init__(self, buffers: list[Any], learners: list[Learner]) -> None:
+        self._buffers, self._learners = buffers, learners
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._buffers[0], name)
+
+    def get(self, batch_size: int | None = None) -> Iterator[Any]:
+        return map(_joined, zip(*(buffer.get(batch_size) for buffer in self._buffers), strict=False))
+
+    def sample(self, batch_size: int, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        pairs = zip(self._buffers, map(as_vec_normalize, self._learners), strict=True)
+        return _joined([buffer.sample(batch_size, own, *args, **kwargs) for buffer, own in pairs if buffer.size()])
+
+
+def _joined(parts: Any) -> Any:
+    first = parts[0]
+    if isinstance(first, tuple):
+        return type(first)(*map(_joined, zip(*parts, strict=True)))
+    if isinstance(first, dict):
+        return {key: _joined([part[key] for part in parts]) for key in first}
+    return th.cat(list(parts)) if isinstance(first, th.Tensor) else None if first is None else np.concatenate(parts)

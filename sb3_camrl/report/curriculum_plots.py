@@ -22,9 +22,16 @@ def _history(results: Results, algo: str, name: str) -> np.ndarray:
     return np.mean([record["curriculum"][name] for record in records_of(results, algo)], axis=0)
 
 
+def _tasks(results: Results, algo: str) -> list[str]:
+    """Those of B's rows, which stay as they were trained if results.csv drops or renames one."""
+    check_choice("algo", algo, with_curriculum(results))
+    return records_of(results, algo)[0].get("tasks", results.tasks)
+
+
 def plot_transfer(results: Results, algo: str = "camrl") -> "Figure":
     """B as a heat map, averaged over training."""
-    names, side = [plain(task) for task in results.tasks], 3.6 + 0.2 * len(results.tasks)
+    names = [plain(task) for task in _tasks(results, algo)]
+    side = 3.6 + 0.2 * len(names)
     figure, transfer = new_figure(side + 1, side), _history(results, algo, "transfer").mean(axis=0)
     axes = figure.add_subplot()
     image = axes.imshow(transfer, cmap="Blues", vmin=0, vmax=transfer.max() or 1)
@@ -38,7 +45,8 @@ def plot_transfer(results: Results, algo: str = "camrl") -> "Figure":
 def plot_teachers(results: Results, algo: str = "camrl") -> "Figure":
     """Who taught whom over time: for each task, its column of B as stacked bands."""
     steps, transfer = _history(results, algo, "step"), _history(results, algo, "transfer")
-    given, n_tasks = transfer.sum(axis=(0, 2)), len(results.tasks)
+    tasks = _tasks(results, algo)
+    given, n_tasks = transfer.sum(axis=(0, 2)), len(tasks)
     teachers = sorted(source for source in np.argsort(-given)[: len(COLOURS)] if given[source] > 0)
     others = np.delete(transfer, teachers, axis=1).sum(axis=1, keepdims=True)
     bands = np.concatenate([transfer[:, teachers], others], axis=1) / (1.1 * transfer.sum(axis=1).max() or 1)
@@ -51,9 +59,9 @@ def plot_teachers(results: Results, algo: str = "camrl") -> "Figure":
         for band, shade in enumerate(colours):
             axes.fill_between(steps, edges[:, band], edges[:, band + 1], color=shade, linewidth=0)
         axes.axhline(floor, color="#999999", linewidth=0.5)
-    axes.set_yticks(np.arange(n_tasks)[::-1] + 0.45, map(plain, results.tasks))
+    axes.set_yticks(np.arange(n_tasks)[::-1] + 0.45, map(plain, tasks))
     style(axes, xlabel="steps", ylabel="pupil", xlim=(0, results.steps[-1]), ylim=(0, n_tasks))
-    names = [results.tasks[source] for source in teachers] + ["others"] * bool(others.any())
+    names = [tasks[source] for source in teachers] + ["others"] * bool(others.any())
     patch = import_extra("matplotlib.patches", "report").Patch
     legend(figure, [patch(color=shade) for shade in colours[: len(names)]], names, title="teacher")
     return figure

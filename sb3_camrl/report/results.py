@@ -1,6 +1,5 @@
 """A comparison's scores as arrays."""
 
-import csv
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_camrl.compare.folder import COLUMNS, Records, read_records
+from sb3_camrl.compare.folder import Records, read_records
 from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.report.score_file import Scores, read_scores
 
 METRICS = ("success", "return")
 
@@ -21,7 +21,7 @@ class Results:
     tasks: list[str]
     steps: list[int]
     seeds: dict[str, list[int]]
-    _scores: dict[tuple[str, int, str, int], dict[str, float]]
+    _scores: Scores
     records: Records
 
     @property
@@ -65,22 +65,25 @@ def records_of(results: Results, algo: str) -> list[dict[str, Any]]:
 
 def load_results(folder: str | os.PathLike) -> Results:
     """Read what ``sb3-camrl compare`` wrote. ``results.csv`` alone is enough for the scores against steps."""
-    path, scores = Path(folder, "results.csv"), {}
+    path = Path(folder, "results.csv")
     if not path.is_file():
         raise FileNotFoundError(f"{folder} has no results.csv. Name the --out folder of sb3-camrl compare.")
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.DictReader(file)
-        for row in rows:
-            try:
-                cell = row["algo"], int(row["seed"]), row["task"], int(row["step"])
-                scores[cell] = {metric: float(row[metric] or "nan") for metric in METRICS}
-            except (KeyError, ValueError, TypeError) as error:
-                raise ValueError(f"Line {rows.line_num} of {path} does not hold {','.join(COLUMNS)}.") from error
-    if not scores:
-        raise ValueError(f"{path} has no results.")
-    runs = list(dict.fromkeys(cell[:2] for cell in scores))
-    tasks, steps = list(dict.fromkeys(cell[2] for cell in scores)), sorted({cell[3] for cell in scores})
+    scores = read_scores(path)
+    runs, steps = sorted({cell[:2] for cell in scores}), sorted({cell[3] for cell in scores})
+    records, named = _records_at(read_records(Path(folder)), steps), dict.fromkeys(cell[2] for cell in scores)
+    trained = [task for record in records.values() for task in record.get("tasks", ()) if task in named]
+    tasks = list(dict.fromkeys([*trained, *named]))  # in the set's order, however the rows are sorted
     if gap := next(((*run, t, s) for run in runs for t in tasks for s in steps if (*run, t, s) not in scores), None):
         raise ValueError(f"{path} has no row for {','.join(map(str, gap))}. All runs need the same tasks and steps.")
     seeds = {algo: [seed for each, seed in runs if each == algo] for algo, _ in runs}
-    return Results(tasks, steps, seeds, scores, read_records(Path(folder)))
+    return Results(tasks, steps, seeds, scores, records)
+
+
+def _records_at(records: Records, steps: list[int]) -> Records:
+    """With the evaluations at these steps alone. A record that lacks one is of another run than the scores are."""
+    kept = {}
+    for run, record in records.items():
+        by_step = {point["step"]: point for point in record["evaluations"]}
+        if by_step.keys() >= set(steps):
+            kept[run] = record | {"evaluations": [by_step[step] for step in steps]}
+    return kept

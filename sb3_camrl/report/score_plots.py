@@ -34,8 +34,7 @@ def _limits(metric: str) -> dict[str, Any]:
 def _minutes(results: Results, algo: str) -> np.ndarray:
     if not (records := records_of(results, algo)):
         raise ValueError(f"The times of {algo} are in its runs' records, which this folder lacks.")
-    by_step = [{point["step"]: point["seconds"] for point in record["evaluations"]} for record in records]
-    return np.mean([[seconds[step] for step in results.steps] for seconds in by_step], axis=0) / 60
+    return np.mean([[point["seconds"] for point in record["evaluations"]] for record in records], axis=0) / 60
 
 
 def plot_curves(results: Results, metric: str | None = None, against: str = "steps") -> "Figure":

@@ -1,0 +1,94 @@
+"""``results.csv``, also after it has been edited, sorted or joined to another."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sb3_camrl.compare.folder import COLUMNS
+
+# By algorithm, seed, task and step: the return and the success.
+Scores = dict[tuple[str, int, str, int], dict[str, float]]
+
+
+def read_scores(path: Path) -> Scores:
+    """Titles above the header, empty rows, further columns and rows that are there twice do no harm."""
+    scores: Scores = {}
+    header: list[str] = []
+    lines = {}
+    for line, cells in _rows(path):
+        try:
+            if _is_header(cells):
+                header = _checked_header(cells)
+            elif header:
+                key, values = _parsed(header, cells)
+                if str(scores.setdefault(key, values)) != str(values):  # as text, since NaN differs from itself
+                    raise ValueError(f"line {lines[key]} has other scores for {','.join(map(str, key))}. Keep one")
+                lines.setdefault(key, line)
+        except ValueError as error:
+            raise ValueError(f"Line {line} of {path}: {error}.") from error
+    if not header:
+        raise ValueError(f"Line 1 of {path} must be the header {','.join(COLUMNS)}, and no line is.")
+    if not scores:
+        raise ValueError(f"{path} has no results.")
+    return scores
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not empty, with their line numbers."""
+    try:
+        reader = csv.reader(io.StringIO(path.read_text(encoding="utf-8-sig")), skipinitialspace=True)
+        stripped = ([cell.strip() for cell in row] for row in reader)
+        yield from ((reader.line_num, cells) for cells in stripped if any(cells))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ValueError(f"Line {line} of {path} is not UTF-8. Save the file as CSV UTF-8.") from error
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num} of {path}: {error}.") from error
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Or a row that is meant as one: it has most of the names, however they are separated."""
+    words = re.findall(r"\w+", " ".join(cells).lower())
+    return len(set(words) & set(COLUMNS)) >= len(COLUMNS) - 2
+
+
+def _checked_header(cells: list[str]) -> list[str]:
+    header = [cell.lower().lstrip("\ufeff") for cell in cells]  # a joined file has its byte-order mark further down
+    if len(header) == 1:
+        raise ValueError(f"the columns must be separated by commas, not by semicolons or tabs as in {cells[0]!r}")
+    for name in COLUMNS:
+        if header.count(name) != 1:
+            raise ValueError(f"the header must have one column {name!r}, and has {header.count(name)}")
+    return header
+
+
+def _parsed(header: list[str], cells: list[str]) -> tuple[tuple[str, int, str, int], dict[str, float]]:
+    n_needed = max(map(header.index, COLUMNS)) + 1
+    if len(cells) < n_needed or any(cells[len(header) :]):
+        raise ValueError(f"it has {len(cells)} cells, and the header has {len(header)}")
+    row = dict(zip(header, cells, strict=False))
+    for name in COLUMNS:
+        if not row[name] and name != "success":
+            raise ValueError(f"{name} is empty")
+    success = _number(row, "success") if row["success"] else math.nan
+    if success < 0 or success > 1:
+        raise ValueError(f"success must be from 0 to 1, not {row['success']}")
+    key = row["algo"], _whole_number(row, "seed"), row["task"], _whole_number(row, "step")
+    return key, {"success": success, "return": _number(row, "return")}
+
+
+def _number(row: dict[str, str], name: str) -> float:
+    try:
+        return float(row[name])
+    except ValueError:
+        raise ValueError(f"{name} must be a plain number such as 1234.5, not {row[name]!r}") from None
+
+
+def _whole_number(row: dict[str, str], name: str) -> int:
+    # Elsewhere 12.000 is twelve thousand.
+    if not (number := _number(row, name)).is_integer() or row[name][-4:-3] == ".":
+        raise ValueError(f"{name} must be a whole number such as 12000, not {row[name]!r}")
+    return int(number)

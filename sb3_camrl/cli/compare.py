@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.cli.conf_file import same_id
 from sb3_camrl.compare import folder as files
 from sb3_camrl.compare.pools import Event, Failed, in_processes, on_ray
 from sb3_camrl.compare.protocol import CONTENDERS, Protocol, Run, find_tasks
@@ -42,7 +43,7 @@ def _setting(text: str) -> tuple[str, Any]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sb3-camrl compare", description=__doc__)
     add = parser.add_argument
-    add("--env", nargs="+", required=True, help="a suite, or Gymnasium ids")
+    add("--env", nargs="+", required=True, help="a suite, the id of a registered set, or Gymnasium ids")
     add("--algos", nargs="+", default=["camrl", "independent"], help=f"any of {', '.join(CONTENDERS)}")
     add("--seeds", type=_count, default=5, help="how many, counted from 1 (default: 5)")
     add("-n", "--n-timesteps", type=_count, help="summed over tasks (default: the suite's)")
@@ -67,7 +68,7 @@ def _plan(options: argparse.Namespace) -> list[Run]:
     tasks = find_tasks(options.env, options.gym_packages)
     steps: Any = options.n_timesteps or suite_defaults("camrl", tasks).get("n_timesteps")
     check_count("-n, which only a suite has a default for,", steps)
-    env = [tasks.suite] if tasks.suite else options.env
+    env = [tasks.suite] if tasks.suite and same_id(options.env[0], tasks.suite) else options.env
     protocol = Protocol(env, steps, options.eval_points, options.eval_episodes, options.final_episodes)
     return [
         Run(protocol, algo, seed, dict(options.hyperparams), options.gym_packages, options.device)

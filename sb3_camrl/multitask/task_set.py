@@ -1,5 +1,6 @@
 """A named, ordered set of tasks."""
 
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from itertools import islice
@@ -7,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.env import TaskSetEnv
@@ -139,17 +141,25 @@ def _named(tasks: Any) -> list[tuple[str, TaskSource]]:
 
 
 def _find_task_set(tasks: object) -> TaskSet | None:
-    """The set behind a suite's name or a task-set env."""
+    """The set behind a suite's name, a registered set's id or a task-set env."""
     if isinstance(tasks, str):
-        spec = gym.registry.get(tasks) or gym.registry.get(f"{tasks}-v0")
-        if spec is None or not str(spec.entry_point).startswith("sb3_camrl.suites"):
+        module, _, name = tasks.rpartition(":")
+        if module:
+            importlib.import_module(module)
+        spec = gym.registry.get(name) or gym.registry.get(f"{name}-v0")
+        maker = spec and (load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point)
+        if spec is None or (isinstance(maker, type) and not issubclass(maker, TaskSetEnv | gym.Wrapper)):
             return None
-        tasks = spec.make()
+        with make_env(tasks, spec.id) as env:  # only its env tells what a function makes
+            return _find_task_set(env)
     if not isinstance(tasks, gym.Env) or not isinstance(tasks.unwrapped, TaskSetEnv):
         return None
+    while isinstance(tasks, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker):  # gym.make's own checks
+        tasks = tasks.env
     if tasks is not tasks.unwrapped:
         raise ValueError(
-            "One task-set env cannot train all tasks at once, and its wrappers cannot be copied. "
-            "Pass a VecEnv of such envs (see make_vec_env), with num_envs a multiple of the number of tasks."
+            f"One task-set env cannot train all tasks at once, and its wrappers cannot be copied: {tasks}. "
+            "Wrap the tasks themselves, give a time limit as the setting max_episode_steps, or pass a VecEnv of "
+            "such envs (see make_vec_env), with num_envs a multiple of the number of tasks."
         )
     return tasks.unwrapped.task_set

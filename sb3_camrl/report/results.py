@@ -73,8 +73,6 @@ def load_results(folder: str | os.PathLike) -> Results:
     records, named = _records_at(read_records(Path(folder)), steps), dict.fromkeys(cell[2] for cell in scores)
     trained = [task for record in records.values() for task in record.get("tasks", ()) if task in named]
     tasks = list(dict.fromkeys([*trained, *named]))  # in the set's order, however the rows are sorted
-    if gap := next(((*run, t, s) for run in runs for t in tasks for s in steps if (*run, t, s) not in scores), None):
-        raise ValueError(f"{path} has no row for {','.join(map(str, gap))}. All runs need the same tasks and steps.")
     seeds = {algo: [seed for each, seed in runs if each == algo] for algo, _ in runs}
     return Results(tasks, steps, seeds, scores, records)
 

@@ -2,22 +2,25 @@
 
 import csv
 import io
+import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from sb3_camrl.compare.folder import COLUMNS
 
-# By algorithm, seed, task and step: the return and the success.
-Scores = dict[tuple[str, int, str, int], dict[str, float]]
+Key = tuple[str, int, str, int]  # algorithm, seed, task and step
+Scores = dict[Key, dict[str, float]]
+_PARTS = (slice(0, 2), slice(2, 3), slice(3, 4))  # of a key: the run, the task and the step
 
 
 def read_scores(path: Path) -> Scores:
     """Titles above the header, empty rows, further columns and rows that are there twice do no harm."""
     scores: Scores = {}
     header: list[str] = []
-    lines = {}
+    lines: dict[Key, int] = {}
     for line, cells in _rows(path):
         try:
             if _is_header(cells):
@@ -25,7 +28,7 @@ def read_scores(path: Path) -> Scores:
             elif header:
                 key, values = _parsed(header, cells)
                 if str(scores.setdefault(key, values)) != str(values):  # as text, since NaN differs from itself
-                    raise ValueError(f"line {lines[key]} has other scores for {','.join(map(str, key))}. Keep one")
+                    raise ValueError(f"line {lines[key]} has other scores for {_as_text(key)}. Keep one")
                 lines.setdefault(key, line)
         except ValueError as error:
             raise ValueError(f"Line {line} of {path}: {error}.") from error
@@ -33,7 +36,26 @@ def read_scores(path: Path) -> Scores:
         raise ValueError(f"Line 1 of {path} must be the header {','.join(COLUMNS)}, and no line is.")
     if not scores:
         raise ValueError(f"{path} has no results.")
+    _check_complete(path, lines)
     return scores
+
+
+def _check_complete(path: Path, lines: dict[Key, int]) -> None:
+    labels = [Counter(key[part] for key in lines) for part in _PARTS]
+    # The run, task or step with the least of its share of rows is the likeliest slip.
+    rarest = [min(counts, key=counts.__getitem__) for counts in labels]
+    index = min(range(len(_PARTS)), key=lambda index: labels[index][rarest[index]] * len(labels[index]))
+    for run, task, step in itertools.product(*labels[:index], [rarest[index]], *labels[index + 1 :]):
+        if (gap := run + task + step) not in lines:
+            line = next(line for key, line in lines.items() if key[_PARTS[index]] == rarest[index])
+            raise ValueError(
+                f"{path} has no row for {_as_text(gap)}. All runs need the same tasks and steps, "
+                f"and line {line} has {_as_text(rarest[index])}."
+            )
+
+
+def _as_text(labels: tuple) -> str:
+    return ",".join(map(str, labels))
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -65,7 +87,7 @@ def _checked_header(cells: list[str]) -> list[str]:
     return header
 
 
-def _parsed(header: list[str], cells: list[str]) -> tuple[tuple[str, int, str, int], dict[str, float]]:
+def _parsed(header: list[str], cells: list[str]) -> tuple[Key, dict[str, float]]:
     n_needed = max(map(header.index, COLUMNS)) + 1
     if len(cells) < n_needed or any(cells[len(header) :]):
         raise ValueError(f"it has {len(cells)} cells, and the header has {len(header)}")

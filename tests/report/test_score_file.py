@@ -60,6 +60,8 @@ def test_the_clean_result(edit):
         ([HEADER.replace("return", "reward"), *ROWS], "Line 1 .*one column 'return', and has 0"),
         ([f"{HEADER},Return", *ROWS], "Line 1 .*one column 'return', and has 2"),
         ([HEADER], "has no results"),
+        ([HEADER, *ROWS[:-2], ROWS[-2].replace("reach", "Reach"), ROWS[-1]], "line 16 has Reach"),
+        ([HEADER, *ROWS[:-1], ROWS[-1].title().replace("Push, Far", "push, far")], "line 17 has Independent,2"),
         ([HEADER, *ROWS, "camrl,1,reach,1000,7,0.25"], "Line 18 .*line 2 has other scores for camrl,1,reach,1000"),
         ([HEADER, "", "camrl,1,reach,1000,7,5,0,25"], "Line 3 .*8 cells"),
         ([HEADER, "camrl,1,reach,1000,13"], "Line 2 .*5 cells"),

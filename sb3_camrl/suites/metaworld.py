@@ -10,7 +10,7 @@ import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.suites.pooled import PooledTask
+from sb3_camrl.suites.batches import PooledTask
 from sb3_camrl.suites.suite import chosen_names, suite_env
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.

@@ -9,7 +9,7 @@ import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.family import TaskFamily
-from sb3_camrl.suites.pooled import PooledTask
+from sb3_camrl.suites.batches import PooledTask
 from sb3_camrl.suites.suite import suite_env
 
 VIEW_CELLS = 7 * 7

@@ -10,7 +10,8 @@ import gymnasium as gym
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.suites.pooled import PooledEnv, PooledTask
+from sb3_camrl.suites.batches import PooledTask
+from sb3_camrl.suites.pooled import PooledEnv
 
 # Finding the common spaces makes every task once, which each of a VecEnv's slots would otherwise repeat.
 _task_sets: dict[str, TaskSet] = {}

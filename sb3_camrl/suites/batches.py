@@ -1,0 +1,88 @@
+"""The envs of one task, stepped as a batch: on envpool, or on the official simulator."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.multitask.task_set import TaskSet
+
+
+class PooledTask(ABC):
+    """What turns one of envpool's envs into a suite's task. All arrays are batches."""
+
+    @property
+    def port_differs(self) -> bool:
+        """Whether envpool's env is another task than the official one, as benchmarks/simulators.py finds."""
+        return False
+
+    @abstractmethod
+    def pool_arguments(self) -> tuple[str, dict[str, Any]]:
+        """envpool's id and keywords."""
+
+    @abstractmethod
+    def observe(self, observations: Any) -> np.ndarray: ...
+
+    def act(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+    @abstractmethod
+    def score(self, rewards: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+        """The task's rewards, and which steps succeeded (None without a success signal)."""
+
+
+class BatchStep(NamedTuple):
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    success: np.ndarray | None
+
+
+class PoolBatch:
+    """It steps in a thread of envpool's between ``send`` and ``receive``."""
+
+    def __init__(self, task: PooledTask, n_envs: int, seed: int) -> None:
+        pool_id, keywords = task.pool_arguments()
+        envpool = import_extra("envpool", "fast")
+        self.pool = envpool.make_gymnasium(pool_id, num_envs=n_envs, num_threads=1, seed=seed, **keywords)
+        self._task, self._action_type = task, self.pool.spec.action_array_spec["action"].dtype
+
+    def reset(self, rows: np.ndarray) -> np.ndarray:
+        return self._task.observe(self.pool.reset(rows.astype(np.int32))[0])
+
+    def send(self, actions: np.ndarray) -> None:
+        own_actions, ids = np.ascontiguousarray(self._task.act(actions), self._action_type), self.pool.all_env_ids
+        # Naming the ids spares envpool working them out, which takes as long as a MiniGrid step.
+        self.pool.send({"action": own_actions, "env_id": ids, "players.env_id": ids})
+
+    def receive(self) -> BatchStep:
+        observations, rewards, terminated, truncated, info = self.pool.recv()
+        rewards, success = self._task.score(rewards, info)
+        return BatchStep(self._task.observe(observations), rewards, terminated, truncated, success)
+
+    def close(self) -> None:
+        self.pool.close()
+
+
+class OfficialBatch:
+    def __init__(self, task_set: TaskSet, name: str, n_envs: int, seed: int) -> None:
+        self._envs = [task_set.make_task(name) for _ in range(n_envs)]
+        self._first_seeds = {row: seed + row for row in range(n_envs)}
+
+    def reset(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([self._envs[row].reset(seed=self._first_seeds.pop(row, None))[0] for row in rows])
+
+    def send(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def receive(self) -> BatchStep:
+        steps = [env.step(action) for env, action in zip(self._envs, self._actions, strict=True)]
+        observations, rewards, terminated, truncated, infos = map(np.array, zip(*steps, strict=True))
+        success = np.array([info["success"] for info in infos], bool) if "success" in infos[0] else None
+        return BatchStep(observations, rewards, terminated, truncated, success)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

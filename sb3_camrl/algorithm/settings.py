@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.algorithm.zoo_spellings import in_own_spelling
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.spec import LearnerSpec
@@ -81,7 +82,7 @@ def resolve(
     :param yaml: The algorithm whose packaged settings apply to a suite
     :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
     """
-    given, actions = _flatten(given), tasks.action_space
+    given, actions = in_own_spelling(_flatten(given), tasks), tasks.action_space
     suite, chosen = suite_defaults(yaml, tasks.known_tasks), set(given)
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)

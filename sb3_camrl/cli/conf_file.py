@@ -30,7 +30,7 @@ def same_id(first: object, second: str) -> bool:
 
 
 def read_entry(path: Path, env_id: str) -> dict[str, Any]:
-    """The entry "default" stands in for a missing one, but not for one that looks misspelt."""
+    """As in the zoo, "atari" or "default" stands in for a missing entry, but not for one that looks misspelt."""
     try:
         with path.open("rb") as file:  # from bytes, PyYAML itself reads byte-order marks and UTF-16
             entries = yaml.load(file, _Loader)
@@ -41,6 +41,8 @@ def read_entry(path: Path, env_id: str) -> dict[str, Any]:
     matches = [env_id] if env_id in entries else [key for key in entries if same_id(key, env_id)]
     if len(matches) > 1:
         raise ValueError(f"{path} has several entries for {env_id}: {matches}. Keep one.")
+    if not matches and "atari" in entries and "AtariEnv" in str(getattr(gym.registry.get(env_id), "entry_point", "")):
+        matches = ["atari"]
     unknown = [key for key in map(str, entries) if not any(same_id(key, known) for known in gym.registry)]
     misspelt = difflib.get_close_matches(env_id, unknown, n=1, cutoff=0.85) if env_id in SUITES else []
     if not matches and (misspelt or "default" not in entries):

@@ -1,6 +1,9 @@
 """What RL Zoo's ``-optimize`` searches. A trial's parameters are the constructor's keywords, as they stand."""
 
+from functools import partial
 from typing import Any
+
+from sb3_camrl.multitask.checks import import_extra
 
 # A tuple is a range on a log scale, and a list holds choices.
 _ANY_LEARNER = {"learning_rate": (1e-4, 5e-3), "gamma": [0.95, 0.98, 0.99, 0.995]}
@@ -25,3 +28,9 @@ def suggest(algo: str, learner: str | None, trial: Any, *_: Any) -> dict[str, An
         else trial.suggest_categorical(name, values)
         for name, values in space.items()
     }
+
+
+def register_search_space(algo: str, learner: Any) -> None:
+    search = import_extra("rl_zoo3.hyperparams_opt", "zoo")
+    search.HYPERPARAMS_SAMPLER[algo] = partial(suggest, algo, learner.upper() if isinstance(learner, str) else None)
+    search.HYPERPARAMS_CONVERTER[algo] = dict

@@ -21,6 +21,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_camrl.algorithm import direction
 from sb3_camrl.algorithm.acting import act_by_task, answer
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
+from sb3_camrl.algorithm.evaluations import weigh_tasks_equally
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
 from sb3_camrl.algorithm.log import describe_engines, record_group
@@ -47,6 +48,7 @@ from sb3_camrl.saving.archive import Archive, File, atomic_writer, read_archive,
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.saving.checkpoints import Checkpoint, ResumeCallback, newest_checkpoint
 from sb3_camrl.saving.model_file import SavedModel
+from sb3_camrl.suites.pooled import log_simulators
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.training.group import Group
@@ -465,6 +467,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             if resume:
                 until_the_end.enter_context(resume.serving(env, self._checkpoint, started_at, resumed))
             self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
+            log_simulators(self.logger, self._tasks.known_tasks, self._settings.run.simulator)
+            weigh_tasks_equally(callback)
             callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
             self._train(callback, log_interval)

@@ -1,10 +1,9 @@
 """RL Zoo's own ``train`` and ``enjoy``, taught our algorithms and given defaults that suit task sets."""
 
 import argparse
-import math
+import importlib
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -19,13 +18,11 @@ from sb3_camrl import CAMRL, ResumeCallback, TaskSet
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.settings import suite_layer
 from sb3_camrl.cli.conf_file import read_entry, same_id
+from sb3_camrl.cli.enjoying import enjoyed_env
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
-from sb3_camrl.cli.search_spaces import suggest
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.suites import SUITES
-
-_ZOO_EVAL_EPISODES = 5
 
 
 def train(arguments: list[str]) -> None:
@@ -37,7 +34,7 @@ def train(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         own.print_help()
     known = _peek(arguments)
-    defaults, algorithms = ["--algo", known.algo], dict(ALGORITHMS)
+    algorithms = dict(ALGORITHMS)
     entry = _entry(known) if known.algo in ALGORITHMS else None
     if checkpoints.checkpoint_freq is not None or checkpoints.checkpoint_dir is not None:
         check_choice("With checkpoints, --algo", known.algo, ALGORITHMS)
@@ -50,34 +47,19 @@ def train(arguments: list[str]) -> None:
             entry = with_stored_envs(entry, resume, known.algo)
     with tempfile.TemporaryDirectory() as scratch:
         overrides = ["--env", known.env]
-        if known.algo in ALGORITHMS:
-            if entry is not None:
-                conf_file = Path(scratch, f"{known.algo}.yml")
-                conf_file.write_text(yaml.safe_dump({known.env: entry}, sort_keys=False))
-                overrides += ["--conf-file", str(conf_file)]
-            _register_search_space(known.algo, ((entry or {}) | known.hyperparams).get("algo"))
-        if known.env in SUITES:
-            defaults += _evaluation_flags(known, entry)
-        _run("train", defaults + arguments + overrides, algorithms)
+        if entry is not None:
+            conf_file = Path(scratch, f"{Path(known.conf_file or known.algo).stem}.yml")  # its name may be a learner's
+            conf_file.write_text(yaml.safe_dump({known.env: entry}, sort_keys=False))
+            overrides += ["--conf-file", str(conf_file)]
+        manager = import_extra("sb3_camrl.cli.experiment", "zoo").Experiment
+        _run("train", ["--algo", known.algo, *arguments, *overrides], algorithms, ExperimentManager=manager)
 
 
-def _suite_arguments(known: argparse.Namespace, entry: dict[str, Any] | None) -> dict[str, Any]:
-    """Those of the ``env_kwargs`` that say which tasks are meant."""
-    env_kwargs = known.env_kwargs or ((entry or {}) | known.hyperparams).get("env_kwargs") or {}
-    return {name: env_kwargs[name] for name in ("tasks", "rewards") if name in env_kwargs}
-
-
-def _task_set(known: argparse.Namespace, entry: dict[str, Any] | None) -> TaskSet:
-    return TaskSet(gym.make(known.env, **_suite_arguments(known, entry)))
-
-
-def _evaluation_flags(known: argparse.Namespace, entry: dict[str, Any] | None) -> list[str]:
-    """The evaluation env plays the tasks in turn, and each should count equally. A YAML's tasks would not reach it."""
-    n_tasks = len(_task_set(known, entry))
-    flags = ["--eval-episodes", str(n_tasks * math.ceil(_ZOO_EVAL_EPISODES / n_tasks))]
-    if not known.env_kwargs and (arguments := _suite_arguments(known, entry)):
-        flags = ["--eval-env-kwargs", *(f"{name}:{value!r}" for name, value in arguments.items()), *flags]
-    return flags
+def _task_set(known: argparse.Namespace, entry: dict[str, Any]) -> TaskSet:
+    env_kwargs = known.env_kwargs or (entry | known.hyperparams).get("env_kwargs") or {}
+    return TaskSet(
+        gym.make(known.env, **{name: env_kwargs[name] for name in ("tasks", "rewards") if name in env_kwargs})
+    )
 
 
 def _peek(arguments: list[str]) -> argparse.Namespace:
@@ -91,16 +73,13 @@ def _peek(arguments: list[str]) -> argparse.Namespace:
     store_dict = import_extra("rl_zoo3.utils", "zoo").StoreDict
     parser.add_argument("-params", "--hyperparams", nargs="+", action=store_dict, default={})
     parser.add_argument("--env-kwargs", nargs="+", action=store_dict, default={})
+    parser.add_argument("--gym-packages", nargs="+", default=[])
     known = parser.parse_known_args(arguments)[0]
+    for package in ["rl_zoo3.import_envs", *known.gym_packages]:
+        importlib.import_module(package)
     if known.env not in gym.registry:
         known.env = next((suite for suite in SUITES if same_id(known.env, suite)), known.env)
     return known
-
-
-def _register_search_space(algo: str, learner: Any) -> None:
-    search = import_extra("rl_zoo3.hyperparams_opt", "zoo")
-    search.HYPERPARAMS_SAMPLER[algo] = partial(suggest, algo, learner.upper() if isinstance(learner, str) else None)
-    search.HYPERPARAMS_CONVERTER[algo] = dict
 
 
 def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
@@ -122,18 +101,25 @@ def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
 
 
 def enjoy(arguments: list[str]) -> None:
-    _run("enjoy", ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments, "--env", _peek(arguments).env], ALGORITHMS)
+    known = _peek(arguments)
+    create = partial(enjoyed_env, import_extra("rl_zoo3.utils", "zoo").create_test_env, known.env_kwargs)
+    arguments = ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments, "--env", known.env]
+    _run("enjoy", arguments, ALGORITHMS, create_test_env=create)
 
 
-def _run(script: str, arguments: list[str], algorithms: dict[str, Any]) -> None:
-    """The zoo reads ``sys.argv``, where a later flag overrides an earlier one."""
+def _run(script: str, arguments: list[str], algorithms: dict[str, Any], **replaced: Any) -> None:
+    """The zoo reads ``sys.argv``, where a later flag overrides an earlier one.
+
+    :param replaced: Names in the script's module
+    """
     import_extra("rl_zoo3", "zoo").ALGOS.update(algorithms)
-    main: Callable[[], None] = getattr(import_extra(f"rl_zoo3.{script}", "zoo"), script)
+    module = import_extra(f"rl_zoo3.{script}", "zoo")
     with ExitStack() as stack:
+        stack.enter_context(patch.multiple(module, **replaced))
         stack.enter_context(patch.object(sys, "argv", [sys.argv[0], *arguments]))
         if _peek(arguments).env in ("Atari10-v0", "Atari-v0"):
             # A greedy policy can idle for ever. The zoo samples on Atari, but would then also wrap our env, and
             # taking it for MiniGrid has only the first effect.
             manager = import_extra("rl_zoo3.exp_manager", "zoo").ExperimentManager
             stack.enter_context(patch.object(manager, "is_minigrid", staticmethod(lambda _: True)))
-        main()
+        getattr(module, script)()

@@ -1,5 +1,6 @@
 """Vectorised task-set envs. In a training env, slot ``i`` always plays task ``i mod T``."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -36,9 +37,9 @@ _TRANSPARENT_WRAPPERS = {
 }
 
 
-def assign_tasks(env: VecEnv) -> None:
+def assign_tasks(env: VecEnv, backwards: bool = False) -> None:
     for slot in range(env.num_envs):
-        env.env_method("assign_tasks", slot, env.num_envs, indices=slot)
+        env.env_method("assign_tasks", env.num_envs - 1 - slot if backwards else slot, env.num_envs, indices=slot)
 
 
 class AssignTasks(VecEnvWrapper):
@@ -47,12 +48,36 @@ class AssignTasks(VecEnvWrapper):
     With ``n`` a multiple of T each slot keeps one task, and a single slot walks through all of them.
     """
 
+    _backwards = False
+
+    def count_slots_backwards(self) -> None:
+        self._backwards = True
+
     def reset(self) -> VecEnvObs:
-        assign_tasks(self.venv)
+        assign_tasks(self.venv, self._backwards)
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:
         return self.venv.step_wait()
+
+
+def wrapped_task_set(env: VecEnv) -> TaskSet | None:
+    return env.env_method("wrapped_task_set", indices=0)[0].var if env.has_attr("wrapped_task_set") else None
+
+
+def share_episodes_equally(env: VecEnv, n_episodes: int) -> int:
+    """The fewest episodes, from ``n_episodes`` up, of which SB3's ``evaluate_policy`` gives each task as many."""
+    if (task_set := wrapped_task_set(env)) is None or len(task_set) == 1:
+        return n_episodes
+    if (assigning := unwrap_vec_wrapper(env, AssignTasks)) is None:
+        multiple = len(task_set) * env.num_envs  # each slot goes through all tasks, from wherever it stands
+    else:
+        multiple = len(task_set)
+        if env.num_envs % len(task_set):  # SB3 gives the spare episodes to the last slots, so those must lead
+            assigning.count_slots_backwards()
+    if (equal := multiple * math.ceil(n_episodes / multiple)) != n_episodes:
+        print(f"Evaluating on {equal} episodes, not {n_episodes}, so that all {len(task_set)} tasks weigh equally.")
+    return equal
 
 
 class SingleTask(VecEnvWrapper):
@@ -166,8 +191,7 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
         return env, single.task_set, single.task_spaces
     if pooled := pooled_tasks(env):
         return env, pooled, pooled.spaces
-    if env.has_attr("wrapped_task_set"):
-        task_set = env.env_method("wrapped_task_set", indices=0)[0].var
+    if task_set := wrapped_task_set(env):
         assign_tasks(env)
         return env, task_set, task_set.spaces
     spec = first_spec(env)

@@ -1,0 +1,58 @@
+"""The env of RL Zoo's ``enjoy``: a suite at its official length, and scores in which tasks weigh equally."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from sb3_camrl.multitask.spaces import TASK_KEY
+from sb3_camrl.multitask.vec_env import wrapped_task_set
+from sb3_camrl.suites import SUITES
+
+
+def enjoyed_env(create: Callable[..., VecEnv], asked: dict[str, Any], env_id: str, **keywords: Any) -> VecEnv:
+    """
+    :param create: The zoo's ``create_test_env``, which gets the ``env_kwargs`` of training
+    :param asked: The ``--env-kwargs`` of ``enjoy`` itself
+    """
+    if env_id in SUITES and "max_episode_steps" not in asked:
+        keywords["env_kwargs"].pop("max_episode_steps", None)
+    env = create(env_id, **keywords)
+    task_set = wrapped_task_set(env)
+    return env if task_set is None else ScoresByTask(env, task_set.names)
+
+
+class ScoresByTask(VecEnvWrapper):
+    """``enjoy`` stops after a number of steps, so its own means weigh a task by the episodes that it got."""
+
+    def __init__(self, venv: VecEnv, names: list[str]) -> None:
+        super().__init__(venv)
+        self._names, self._episodes = names, {name: list[tuple[float, float]]() for name in names}
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        for info in (each for each in infos if "episode" in each):
+            one_hot = info["terminal_observation"][TASK_KEY][-len(self._names) :]  # the newest, if frames are stacked
+            self._episodes[self._names[one_hot.argmax()]].append((info["episode"]["r"], info.get("is_success", np.nan)))
+        return observations, rewards, dones, infos
+
+    def close(self) -> None:
+        means = {name: np.mean(episodes, axis=0) for name, episodes in self._episodes.items() if episodes}
+        for name, (mean_return, success) in means.items():
+            print(f"{name}: {_described(mean_return, [success])} in {len(self._episodes[name])} episodes")
+        if missing := [name for name in self._names if name not in means]:
+            print(f"No episode of {', '.join(missing)} has ended, so the means above are not the set's. Raise -n.")
+        else:
+            returns, successes = np.transpose(list(means.values()))
+            print(f"With all tasks weighing equally: {_described(returns.mean(), successes)}")
+        self.venv.close()
+
+
+def _described(mean_return: float, successes: Any) -> str:
+    known = [each for each in successes if not np.isnan(each)]
+    return f"return {mean_return:.2f}" + (f", success {np.mean(known):.2f}" if known else "")

@@ -1,0 +1,93 @@
+"""Every evaluation weighs every task equally, at the official length."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_camrl import AssignTasks, Independent
+from sb3_camrl.cli import zoo
+from sb3_camrl.multitask.vec_env import share_episodes_equally
+from tests.eval_sets import paying
+
+ENTRY = {"n_timesteps": 20, "n_envs": 10, "policy": "MlpPolicy", "n_steps": 2, "policy_kwargs": {"net_arch": []}}
+ASSIGNED = {"vec_env_wrapper": "sb3_camrl.AssignTasks"}
+
+
+def episodes_by_task(path):
+    return [np.bincount(row.astype(int)).tolist() for row in np.load(path)["results"]]
+
+
+def train(env, entry, flags=""):
+    Path("mine.yml").write_text(yaml.safe_dump({env: ENTRY | entry}))
+    zoo.train(f"--env {env} --gym-packages tests.eval_sets --conf-file mine.yml --eval-freq 10 {flags}".split())
+    (path,) = Path("logs").glob("*/*/evaluations.npz")
+    return episodes_by_task(path)
+
+
+class Idle:
+    def predict(self, observations, **_):
+        return np.zeros(len(observations["task"]), int), None
+
+
+@given(st.lists(st.integers(1, 4), min_size=2, max_size=10), st.integers(1, 12), st.integers(1, 25), st.booleans())
+def test_any_set_on_any_number_of_envs_with_any_number_of_episodes(lengths, n_envs, n_asked, assigned):
+    env = make_vec_env(paying(lengths).make_env, n_envs)
+    env = AssignTasks(env) if assigned else env
+    n_episodes = share_episodes_equally(env, n_asked)
+    assert n_asked <= n_episodes < n_asked + len(lengths) * (1 if assigned else n_envs)
+    for _ in range(2):  # the first leaves the slots on other tasks
+        returns, _ = evaluate_policy(Idle(), env, n_episodes, return_episode_rewards=True)
+        assert np.bincount(np.int_(returns)).tolist() == [n_episodes / len(lengths)] * len(lengths)
+
+
+@pytest.mark.parametrize(
+    ("entry", "flags", "each"),
+    [
+        (ASSIGNED, "", 1),
+        (ASSIGNED, "--n-eval-envs 3 --eval-episodes 13", 2),
+        ({}, "--n-eval-envs 2", 2),
+        (ASSIGNED | {"policy": "MultiInputPolicy"}, "--algo a2c --n-eval-envs 4", 1),
+    ],
+)
+def test_the_zoo_scores_all_ten_tasks_of_a_registered_set(entry, flags, each):
+    assert train("TenTasks-v0", entry, flags) == [[each] * 10] * 2
+
+
+def test_the_tasks_that_a_yaml_chooses_are_the_ones_scored():
+    assert train("SomeTasks-v0", {"env_kwargs": {"n_tasks": 5}}) == [[1] * 5] * 2
+
+
+def test_an_eval_callback_in_python_scores_all_tasks(capsys):
+    tasks = paying([1, 2, 1])
+    callback = EvalCallback(make_vec_env(tasks.make_env), eval_freq=2, log_path=".", verbose=0)
+    Independent(tasks, n_steps=2).learn(12, [callback])
+    assert episodes_by_task("evaluations.npz") == [[2, 2, 2]] * 2
+    assert "on 6 episodes, not 5" in capsys.readouterr().out
+
+
+def test_enjoy_weighs_tasks_equally_or_says_that_it_cannot(capsys):
+    train("TenTasks-v0", ASSIGNED)
+    for n_steps, message in [(13, "weighing equally: return 4.50\n"), (8, "No episode of pays8, pays9 has ended")]:
+        zoo.enjoy(["--env", "TenTasks-v0", "--no-render", "-n", str(n_steps)])
+        assert message in capsys.readouterr().out
+
+
+def test_a_suite_is_scored_at_its_official_length_whatever_training_had(capsys):
+    zoo.train(["--env", "PendulumFamily-v0", "-n", "6", "--eval-freq", "6", "--env-kwargs", "max_episode_steps:7"])
+    assert np.load("logs/camrl/PendulumFamily-v0_1/evaluations.npz")["ep_lengths"].tolist() == [[200] * 6]
+    for flags, length in [([], 200), (["--env-kwargs", "max_episode_steps:9"], 9)]:
+        zoo.enjoy(["--env", "PendulumFamily-v0", "--no-render", "-n", "200", *flags])
+        assert f"Mean episode length: {length}.00" in capsys.readouterr().out
+
+
+def test_enjoy_plays_meta_worlds_500_steps(capsys):
+    zoo.train(["--env", "MetaWorld-v0", "-n", "4", "--eval-freq", "-1"])
+    zoo.enjoy(["--env", "MetaWorld-v0", "--no-render", "-n", "500"])
+    assert "Mean episode length: 500.00" in capsys.readouterr().out

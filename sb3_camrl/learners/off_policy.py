@@ -32,6 +32,10 @@ class OffPolicyLearner(Learner):
         return self.clock < model.learning_starts and not (model.use_sde and model.use_sde_at_warmup)
 
     @property
+    def chooses_alone(self) -> bool:
+        return self.explores_at_random or self.model.action_noise is not None
+
+    @property
     def ready(self) -> bool:
         buffer = self.model.replay_buffer
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows
@@ -75,6 +79,8 @@ class OffPolicyLearner(Learner):
             # Mark the abandoned episodes as cut off, or n-step returns would run on into the next ones.
             running = buffer.dones[buffer.pos - 1] == 0
             buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1
+        elif buffer is not None and buffer.size() and buffer.optimize_memory_usage:
+            buffer.dones[buffer.pos - 1] = 1  # as in SB3, since the reset will overwrite where that step led
 
     def episode_state(self) -> dict[str, Any]:
         return super().episode_state() | {

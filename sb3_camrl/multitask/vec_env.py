@@ -135,6 +135,8 @@ def make_pooled_env(
 
     :param replaces: The env that RL Zoo made. This env's episodes go beside its monitor files.
     """
+    if task_set.timeout is not None:
+        raise ValueError("simulator='envpool' runs all tasks in this process, so it cannot go with isolate=True.")
     if task_set.make_pooled_env is None:
         raise ValueError(
             f"simulator='envpool' needs a Meta-World or MiniGrid suite, without v1 rewards, families or added tasks, "

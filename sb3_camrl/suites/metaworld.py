@@ -15,6 +15,33 @@ from sb3_camrl.suites.suite import chosen_names, suite_env
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.
 GOAL_SEED = 0
+# envpool ported Meta-World 3.0.0. These differ from 3.1 in rewards, dynamics or first observation.
+_PORTS_THAT_DIFFER = {
+    "bin-picking-v3",
+    "box-close-v3",
+    "button-press-topdown-wall-v3",
+    "dial-turn-v3",
+    "disassemble-v3",
+    "door-close-v3",
+    "door-lock-v3",
+    "faucet-close-v3",
+    "hammer-v3",
+    "handle-press-v3",
+    "lever-pull-v3",
+    "peg-unplug-side-v3",
+    "pick-out-of-hole-v3",
+    "pick-place-v3",
+    "plate-slide-back-v3",
+    "plate-slide-side-v3",
+    "push-back-v3",
+    "shelf-place-v3",
+    "soccer-v3",
+    "stick-pull-v3",
+    "stick-push-v3",
+    "sweep-into-v3",
+    "sweep-v3",
+    "window-close-v3",
+}
 
 
 @cache
@@ -56,6 +83,10 @@ class MetaWorldTask(gym.Wrapper):
 @dataclass(frozen=True)
 class _PooledMetaWorldTask(PooledTask):
     name: str
+
+    @property
+    def port_differs(self) -> bool:
+        return self.name in _PORTS_THAT_DIFFER
 
     def pool_arguments(self) -> tuple[str, dict[str, Any]]:
         camel_case = self.name.removesuffix("-v3").title().replace("-", "")

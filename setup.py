@@ -49,7 +49,7 @@ setup(
         "metaworld": METAWORLD,
         "minigrid": MINIGRID,
         "atari": ATARI,
-        "fast": ["envpool>=1.2"],
+        "fast": ["envpool>=1.2.5,<1.3"],  # the ports that suites/ lists as differing are those of this release
         "ravens": RAVENS,
         "ray": RAY,
         "report": REPORT,

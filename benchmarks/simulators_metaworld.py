@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
+from scipy.stats import false_discovery_control, ks_2samp
 
 from sb3_camrl import metaworld_suite
 from sb3_camrl.suites.batches import PoolBatch
-from sb3_camrl.suites.metaworld import MetaWorldTask
+from sb3_camrl.suites.metaworld import MetaWorldTask, _goals
 
 warnings.filterwarnings("ignore", "Constant.s. may be too high")
 
 OFFICIAL_STEPS, TRAINING_STEPS = 500, 150
 FEWEST_PAIRS, MOST_PAIRS = 2, 5  # the more, if any of the first is not a close match
 TOLERANCE = 0.02
+ROUNDING = 1e-6  # of an action; it moves the hand by about float32's last digit
 PLACES = np.r_[4:7, 11:14, 36:39]  # in an observation: both objects and the goal
 Policy = Callable[[int, np.ndarray], np.ndarray]
 
@@ -62,6 +64,29 @@ def _gaps(pairs: list[dict[str, Any]], n_steps: int) -> np.ndarray:
     return np.abs(returns[:, 0] - returns[:, 1]) / np.maximum(returns.max(axis=1), 1)
 
 
+def rounding_gap(official: Official, policy: Policy, pairs: list[dict[str, Any]], seed: int) -> float:
+    """The expert's gap between the official simulator and itself, once its actions are rounded otherwise."""
+    noise, again = np.random.default_rng(seed).normal(0, ROUNDING, (OFFICIAL_STEPS, 4)).astype(np.float32), []
+    for pair in pairs:
+        observation, rewards = official.start_at(pair["start"][0]), pair["rewards"].copy()
+        for step in range(OFFICIAL_STEPS):
+            observation, rewards[step, 0], *_ = official.env.step(policy(step, observation) + noise[step])
+        again.append({"rewards": rewards})
+    return max(np.median(_gaps(again, n_steps)) for n_steps in (TRAINING_STEPS, OFFICIAL_STEPS))
+
+
+def places_p_value(name: str, pool: PoolBatch) -> float:
+    """That both place objects and goal alike: the least of the tests on each coordinate, adjusted for their number."""
+    simulator, official = MetaWorldTask(name).unwrapped, []
+    for goal in _goals(name):
+        simulator.set_task(goal)
+        official.append(simulator.reset()[0][PLACES])
+    ported = [pool.reset(np.array([0]))[0, PLACES] for _ in official]
+    drawn = np.ptp([*official, *ported], axis=0) > TOLERANCE
+    tests = ks_2samp(np.array(official)[:, drawn], np.array(ported)[:, drawn])
+    return float(false_discovery_control(tests.pvalue).min())
+
+
 def compare(name: str, seed: int = 0) -> dict[str, Any]:
     task = metaworld_suite([name]).make_pooled_env.args[0][name]
     pool, official, expert = PoolBatch(task, 1, seed), Official(name), ENV_POLICY_MAP[name]()
@@ -85,6 +110,13 @@ def compare(name: str, seed: int = 0) -> dict[str, Any]:
             break
     # The median, since contacts are chaotic, and now and then part two faithful simulators.
     medians = {kind: np.median(each) for kind, each in gaps.items()}
+    by_experts = max(medians["expert_gap_150"], medians["expert_gap_500"])
+    differs = max(medians["start_gap"], medians["random_gap_150"], medians["success_gap"]) > TOLERANCE
+    chaos = np.nan
+    if by_experts > TOLERANCE and not differs:  # which chaos alone might explain
+        differs = by_experts > 2 * (chaos := rounding_gap(official, by_expert, experts, seed))
+    p_value = places_p_value(name, PoolBatch(task, 1, seed))
     returns = np.mean([pair["rewards"].sum(axis=0) for pair in experts], axis=0)
-    verdict = {"differs": max(medians.values()) > TOLERANCE, "listed": task.port_differs, "pairs": len(experts)}
-    return verdict | medians | {"envpool_return": returns[0], "official_return": returns[1]}
+    verdict = {"differs": differs or p_value < 1e-4, "listed": task.port_differs, "pairs": len(experts)}
+    found = medians | {"rounding_gap": chaos, "places_p_value": p_value}
+    return verdict | found | {"envpool_return": returns[0], "official_return": returns[1]}

@@ -15,7 +15,7 @@ from sb3_camrl.suites.suite import chosen_names, suite_env
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.
 GOAL_SEED = 0
-# envpool ported Meta-World 3.0.0. These differ from 3.1 in rewards, dynamics or first observation.
+# envpool ported Meta-World 3.0.0. These differ from 3.1; docs/suites.md says how.
 _PORTS_THAT_DIFFER = {
     "bin-picking-v3",
     "box-close-v3",

@@ -24,10 +24,11 @@ from stable_baselines3.common.callbacks import (
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 
-from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFamily, TaskFault, TaskSet, loss_hook
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFamily, TaskFault, TaskSet, loss_hook, metaworld_suite
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.vec_env import pooled_tasks
+from sb3_camrl.suites.batches import OfficialBatch, PoolBatch
 from sb3_camrl.training.ray import crew
 from sb3_camrl.training.ray.actors import Mailbox, WorkerDied
 from tests.control.test_freeze import actions, drifting
@@ -319,6 +320,16 @@ def test_each_worker_pools_its_own_tasks(actors):
     assert model.learn(128).num_timesteps == 128
     pooled = [pooled_tasks(actor.mailbox.worker.group.slots.env).names for actor in actors]
     assert pooled == [model.task_names[::2], model.task_names[1::2]]
+
+
+def test_a_worker_may_have_tasks_of_both_simulators(actors, capsys):
+    pytest.importorskip("envpool")
+    tasks = metaworld_suite(["reach-v3", "dial-turn-v3", "door-lock-v3"])
+    model = CAMRL(tasks, simulator="envpool", n_workers=2, max_episode_steps=4, seed=0).learn(48)
+    batches = [actor.mailbox.worker.group.slots.env.unwrapped.batches for actor in actors]
+    assert [list(map(type, each)) for each in batches] == [[PoolBatch, OfficialBatch], [OfficialBatch]]
+    assert [episode["l"] for episode in model.ep_info_buffer] == [4] * 12
+    assert "Training dial-turn-v3, door-lock-v3 on the official" in capsys.readouterr().out
 
 
 def test_images():

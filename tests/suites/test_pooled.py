@@ -1,12 +1,83 @@
+import csv
+
 import numpy as np
 import pytest
 import torch as th
+from metaworld import MT1
 from metaworld.policies import ENV_POLICY_MAP
 
-from sb3_camrl import CAMRL
-from tests.toys import weights
+from sb3_camrl import CAMRL, TaskSet, metaworld_suite
+from sb3_camrl.multitask.pausing import step_some
+from sb3_camrl.suites import SUITES
+from sb3_camrl.suites.batches import OfficialBatch, PoolBatch
+from tests.control.test_freeze import TakingTurns
+from tests.toys import ROOT, weights
 
 pytest.importorskip("envpool")
+
+MIXED = ["reach-v3", "door-lock-v3", "push-v3"]
+
+
+def measured(simulator):
+    rows = csv.DictReader((ROOT / f"benchmarks/results/simulators_{simulator}.csv").read_text().splitlines())
+    return {row["task"]: row["differs"] == "1" for row in rows}
+
+
+def test_every_task_has_been_compared_and_those_that_differ_are_listed():
+    ports = metaworld_suite(["reach-v3"]).make_pooled_env.args[0]
+    assert {name: type(ports["reach-v3"])(name).port_differs for name in ENV_POLICY_MAP} == measured("metaworld")
+    makers = [TaskSet(suite).make_pooled_env for suite in SUITES if suite.startswith("MiniGrid")]
+    levels = [each for maker in filter(None, makers) for each in maker.args[0].items()]
+    assert {name + " with mission" * level.mission: level.port_differs for name, level in levels} == measured(
+        "minigrid"
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Constant.s. may be too high")
+@pytest.mark.parametrize("name", ["button-press-topdown-wall-v3", "dial-turn-v3", "door-lock-v3"])
+def test_a_task_whose_port_differs_pays_the_official_rewards(name, monkeypatch):
+    goals = MT1(name, seed=0).train_tasks[:1]
+    monkeypatch.setattr("sb3_camrl.suites.metaworld._goals", lambda _: goals)
+    tasks, expert = metaworld_suite([name]), ENV_POLICY_MAP[name]()
+    env, official = CAMRL(tasks, simulator="envpool", seed=0, envs_per_task=1).get_env(), tasks.make_task(name)
+    (observation,) = env.reset()["obs"]
+    np.testing.assert_array_equal(observation, official.reset()[0])
+    for _ in range(100):
+        action = np.clip(expert.get_action(observation), -1, 1).astype(np.float32)
+        observation, reward, *_ = official.step(action)
+        assert env.step(action[None])[1] == pytest.approx([reward], rel=1e-5)
+
+
+@pytest.mark.parametrize("verbose", [0, 1])
+def test_a_mixed_set_trains_by_turns_and_the_log_names_the_official_tasks(verbose, capsys):
+    brief = {"envs_per_task": 2, "epoch_steps": 8, "max_episode_steps": 6, "verbose": verbose}
+    model = CAMRL(metaworld_suite(MIXED), simulator="envpool", director=TakingTurns(), seed=0, **brief).learn(72)
+    assert [type(batch) for batch in model.get_env().unwrapped.batches] == [PoolBatch, OfficialBatch, PoolBatch]
+    assert [episode["l"] for episode in model.ep_info_buffer] == [6] * 12
+    assert capsys.readouterr().out.count("Training door-lock-v3 on the official simulator") == 1
+
+
+def test_a_rest_changes_no_episode_and_costs_no_step():
+    def door_lock_and_reach(rests):
+        model = CAMRL(metaworld_suite(MIXED), simulator="envpool", seed=0, envs_per_task=2, max_episode_steps=4)
+        env, seen, actions = model.get_env(), [[], []], np.full((6, 4), 0.5, np.float32)
+        env.reset()
+        if rests:
+            env.unwrapped.batches[2] = None  # so that touching it raises
+        for tasks in [[0], [1], [0, 1]] * 3 if rests else [[0, 1, 2]] * 6:
+            observations, rewards, dones, _ = step_some(env, actions, np.isin(np.arange(6) % 3, tasks))
+            for task in set(tasks) - {2}:
+                seen[task].append(np.c_[observations["obs"], rewards, dones][task::3])
+        return np.array(seen)
+
+    rested = door_lock_and_reach(rests=True)
+    np.testing.assert_array_equal(rested, door_lock_and_reach(rests=False))
+    assert (rested[..., -1] == (np.arange(6) == 3)[:, None]).all()
+
+
+def test_isolation_is_named_where_it_is_the_cause():
+    with pytest.raises(ValueError, match="cannot go with isolate=True"):
+        CAMRL(TaskSet("MiniGridDecoy", isolate=True), simulator="envpool")
 
 
 @pytest.mark.filterwarnings("ignore:Constant.s. may be too high")

@@ -11,6 +11,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.algorithm.zoo_spellings import in_own_spelling
 from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, ScheduleSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit
@@ -91,7 +92,7 @@ def resolve(
     :param yaml: The algorithm whose packaged settings apply to a suite
     :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
     """
-    given, actions = _flatten(given), tasks.action_space
+    given, actions = in_own_spelling(_flatten(given), tasks), tasks.action_space
     suite, chosen = suite_defaults(yaml, tasks.known_tasks), set(given)
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)

@@ -1,10 +1,10 @@
 """Exams: which are due, what they decide, and how left-over steps try to better a policy that has passed."""
 
-from sb3_camrl.curriculum.messages import TRIAL_SLOTS, Trial
+from sb3_camrl.curriculum.messages import Trial
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
 
-_READY = 0.85
+_FAILURES = 3  # at most, in twice as many training episodes as the exam has
 _FEWEST, _MOST = 10, 40
 
 
@@ -14,15 +14,17 @@ def _size(standing: Standing, turn: int) -> int:
 
 
 def _sitting(roster: Roster, task: int, episodes: int) -> Trial:
-    steps = 3 * (episodes + TRIAL_SLOTS) * roster.standings[task].attempt.episode_length
+    steps = 6 * (episodes + 2) * roster.standings[task].attempt.episode_length
     return Trial(roster.names[task], roster.names[task], episodes, round(steps))
 
 
-def _is_due(standing: Standing) -> bool:
+def _is_due(standing: Standing, turn: int) -> bool:
     attempt = standing.attempt
     if standing.champion:
         return attempt.steps >= (standing.judged_at or 0)
-    return attempt.episodes >= max(WINDOW, standing.next_exam) and attempt.score.success >= _READY
+    if attempt.episodes < max(WINDOW, standing.next_exam):
+        return False
+    return attempt.successes[-2 * _size(standing, turn) :].count(False) <= _FAILURES
 
 
 def due_exams(roster: Roster) -> list[Trial]:
@@ -30,7 +32,7 @@ def due_exams(roster: Roster) -> list[Trial]:
     trials = []
     for task in filter(roster.can_succeed, roster.available):
         standing = roster.standings[task]
-        if not standing.resting and (standing.exam or _is_due(standing)):
+        if not standing.resting and (standing.exam or _is_due(standing, roster.turn)):
             exam = standing.exam = standing.exam or Tally()
             size = standing.champion.episodes if standing.champion else _size(standing, roster.turn)
             trials.append(_sitting(roster, task, max(min(size - exam.episodes, max(4, exam.episodes)), 1)))

@@ -11,7 +11,6 @@ import numpy as np
 ByPair: TypeAlias = Mapping[tuple[str, str], float] | np.ndarray
 
 NOBODY = -1
-TRIAL_SLOTS = 4  # more would mostly play out episodes that do not count
 
 
 class Episode(NamedTuple):

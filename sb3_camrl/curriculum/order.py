@@ -20,13 +20,18 @@ def is_scouting(standing: Standing, turn: int) -> bool:
     return standing.attempt.steps < turn / 2
 
 
-def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray) -> list[int]:
+def _own_turn(roster: Roster, task: int, mates: dict[int, list[int]]) -> int:
+    """A pool's members share one."""
+    return math.ceil(roster.turn / len(mates.get(task, [task])))
+
+
+def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[int, list[int]]) -> list[int]:
     """Of those with the fewest setbacks, the easiest by the priors' ranks, and then the nearest to mastery."""
 
     def place(task: int) -> tuple[float, ...]:
-        standing = roster.standings[task]
-        stalls = standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
-        setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * roster.turn)
+        standing, turn = roster.standings[task], _own_turn(roster, task, mates)
+        stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
+        setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
         success, mean_return = standing.attempt.score
         return setbacks, ranks[task], -success, -mean_return
 
@@ -44,7 +49,7 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
         places = roster.settings.tasks_at_once or math.ceil(homes.count(homes[task]) / 10)
         taken = sum(homes[each] == homes[task] for each in turns)
         if taken < places and turns.keys().isdisjoint(mates.get(task, [task])):
-            turns[task] = standings[task].steps + roster.turn
+            turns[task] = standings[task].steps + _own_turn(roster, task, mates)
     return turns
 
 

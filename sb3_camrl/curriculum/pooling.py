@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sb3_camrl.curriculum.standing import CLEAR_TREND, Standing
 
+_FALL = 1.5  # standard errors; a low bar, since chance finds few rewards for a return to fall from
 _ALONE = 2  # partings
 
 
@@ -50,7 +51,7 @@ class Pooling:
     def part(self, pool: list[int], standings: list[Standing]) -> list[int]:
         """Returns those that leave, since their returns have fallen while another's have risen."""
         trends = [standings[task].attempt.trend() for task in pool]
-        losers = [task for task, trend in zip(pool, trends, strict=True) if trend < -CLEAR_TREND]
+        losers = [task for task, trend in zip(pool, trends, strict=True) if trend < -_FALL]
         leaving = losers if max(trends) > CLEAR_TREND else []
         for task in leaving:
             self.partings[task] += 1

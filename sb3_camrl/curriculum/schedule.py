@@ -90,10 +90,10 @@ class Schedule:
                 roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *tallies[task].score))
                 roster.auditions.steps += steps[task]
 
-    def _in_order(self, tasks: list[int]) -> list[int]:
+    def _in_order(self, tasks: list[int], mates: dict[int, list[int]]) -> list[int]:
         priors = None if self.coordinator is None else self.coordinator.priors
         ranks = priors if priors is not None and priors.ndim == 1 else np.zeros(len(self.roster.names))
-        return order.in_order(self.roster, tasks, ranks)
+        return order.in_order(self.roster, tasks, ranks, mates)
 
     def _due_auditions(self, mates: dict[int, list[int]]) -> list[Trial]:
         roster, standings, circle = self.roster, self.roster.standings, self.roster.pooling.circle
@@ -103,7 +103,7 @@ class Schedule:
             allowed[:, task] &= [
                 standings[task].attempt.fails and circle(each) != circle(task) for each in range(len(allowed))
             ]
-        pupils = self._in_order([task for task in roster.unsolved() if standings[task].attempt.episodes])
+        pupils = self._in_order([task for task in roster.unsolved() if standings[task].attempt.episodes], mates)
         pairs = roster.auditions.next_pairs(
             pupils, allowed, self.coordinator.promise(), sum(each.steps for each in standings)
         )
@@ -115,7 +115,7 @@ class Schedule:
     def _choose(self, mates: dict[int, list[int]]) -> list[int]:
         """The tasks that learn. If the steps are better spent on trial, that is added to the trials."""
         roster, standings, paced = self.roster, self.roster.standings, self.roster.paced()
-        queue = self._in_order(list(filter(roster.can_succeed, roster.unsolved())))
+        queue = self._in_order(list(filter(roster.can_succeed, roster.unsolved())), mates)
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
         chosen = chosen or [task for task in paced if not order.has_stalled(standings[task], roster.turn)]

@@ -170,7 +170,9 @@ class Learner(ABC):
         model = self.model
         if teacher is None:
             with private_randomness(np.random.randint(2**31)):
-                new = self.settings.spec.build(model.observation_space, model.action_space, 1, None, model.device)
+                new = self.settings.spec.build(
+                    model.observation_space, model.action_space, model.n_envs, None, model.device
+                )
             self._take_parameters(new)
             self.pinned, self.imported = None, False
         else:

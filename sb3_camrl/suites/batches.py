@@ -52,8 +52,8 @@ class PoolBatch:
     def reset(self, rows: np.ndarray) -> np.ndarray:
         return self._task.observe(self.pool.reset(rows.astype(np.int32))[0])
 
-    def send(self, actions: np.ndarray) -> None:
-        own_actions, ids = np.ascontiguousarray(self._task.act(actions), self._action_type), self.pool.all_env_ids
+    def send(self, actions: np.ndarray, rows: np.ndarray) -> None:
+        own_actions, ids = np.ascontiguousarray(self._task.act(actions), self._action_type), rows.astype(np.int32)
         # Naming the ids spares envpool working them out, which takes as long as a MiniGrid step.
         self.pool.send({"action": own_actions, "env_id": ids, "players.env_id": ids})
 
@@ -74,11 +74,11 @@ class OfficialBatch:
     def reset(self, rows: np.ndarray) -> np.ndarray:
         return np.stack([self._envs[row].reset(seed=self._first_seeds.pop(row, None))[0] for row in rows])
 
-    def send(self, actions: np.ndarray) -> None:
-        self._actions = actions
+    def send(self, actions: np.ndarray, rows: np.ndarray) -> None:
+        self._sent = zip(rows, actions, strict=True)
 
     def receive(self) -> BatchStep:
-        steps = [env.step(action) for env, action in zip(self._envs, self._actions, strict=True)]
+        steps = [self._envs[row].step(action) for row, action in self._sent]
         observations, rewards, terminated, truncated, infos = map(np.array, zip(*steps, strict=True))
         success = np.array([info["success"] for info in infos], bool) if "success" in infos[0] else None
         return BatchStep(observations, rewards, terminated, truncated, success)

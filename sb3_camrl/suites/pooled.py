@@ -50,7 +50,8 @@ class PooledEnv(VecEnv):
         # envpool's own time limit is left alone, since MiniGrid's reward is a function of it.
         self._max_steps = max_episode_steps or np.inf
         self._lengths, self._succeeded = np.zeros(n_slots, int), np.zeros(n_slots, bool)
-        self._playing = list(range(n_tasks))
+        self._rows = np.arange(envs_per_task)
+        self._playing: list[tuple[int, np.ndarray, Any]] = []  # a task, the rows of its batch, and their slots
 
     def _slots(self, task: int) -> slice:
         return slice(task, None, len(self.batches))
@@ -58,39 +59,45 @@ class PooledEnv(VecEnv):
     def reset(self) -> VecEnvObs:
         observations = np.empty(self._shape, np.float32)
         for task, batch in enumerate(self.batches):
-            observations[self._slots(task)] = batch.reset(np.arange(self.num_envs // len(self.batches)))
+            observations[self._slots(task)] = batch.reset(self._rows)
         self._lengths[:], self._succeeded[:] = 0, False
         return {OBS_KEY: observations, TASK_KEY: self._one_hots.copy()}
 
     def step_async(self, actions: np.ndarray, playing: np.ndarray | None = None) -> None:
-        """:param playing: By slot, and the same in all of a task's. The other slots stand still, and give zeros."""
-        self._playing = [task for task in range(len(self.batches)) if playing is None or playing[task]]
+        """:param playing: By slot. The other slots stand still, and give zeros."""
+        n_tasks = len(self.batches)
+        if playing is None:
+            self._playing = [(task, self._rows, self._slots(task)) for task in range(n_tasks)]
+        else:
+            by_task = playing.reshape(-1, n_tasks).T
+            rows_of = {task: by_task[task].nonzero()[0] for task in by_task.any(axis=1).nonzero()[0].tolist()}
+            self._playing = [(task, rows, rows * n_tasks + task) for task, rows in rows_of.items()]
         self._lengths += 1 if playing is None else playing
-        for task in self._playing:
-            self.batches[task].send(actions[self._slots(task)])
+        for task, rows, slots in self._playing:
+            self.batches[task].send(actions[slots], rows)
 
     def step_wait(self) -> VecEnvStepReturn:
         observations = np.zeros(self._shape, np.float32)
         rewards, dones = np.zeros(self.num_envs, np.float32), self._lengths >= self._max_steps
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for task in self._playing:
-            batch, slots = self.batches[task], self._slots(task)
+        for task, rows, slots in self._playing:
+            batch = self.batches[task]
             observations[slots], rewards[slots], terminated, truncated, success = batch.receive()
             dones[slots] |= terminated | truncated
             if success is not None:
                 self._succeeded[slots] |= success
             (ended,) = dones[slots].nonzero()
-            for row in ended:
-                slot = row * len(self.batches) + task
+            for at in ended:
+                slot = rows[at] * len(self.batches) + task
                 infos[slot]["terminal_observation"] = {
                     OBS_KEY: observations[slot].copy(),
                     TASK_KEY: self._one_hots[slot],
                 }
-                infos[slot]["TimeLimit.truncated"] = not terminated[row]
+                infos[slot]["TimeLimit.truncated"] = not terminated[at]
                 if success is not None:
                     infos[slot]["is_success"] = bool(self._succeeded[slot])
             if len(ended):  # envpool would spend the next step on the reset, and SB3 expects it now
-                observations[slots][ended] = batch.reset(ended)
+                observations[rows[ended] * len(self.batches) + task] = batch.reset(rows[ended])
         self._lengths[dones], self._succeeded[dones] = 0, False
         return {OBS_KEY: observations, TASK_KEY: self._one_hots.copy()}, rewards, dones, infos
 

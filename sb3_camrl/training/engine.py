@@ -29,7 +29,7 @@ class EngineContext:
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
 
     def feeders(self, index: int) -> list[Any]:
-        """The learners from whose experience this one learns, each with a batch of its own size."""
+        """The learners from whose experience this one learns."""
         return [self.learners[each] for each in self.pools.get(index, [index]) if self.guard.active[each]]
 
     def record(self, name: str, tasks: Any, values: Any) -> None:
@@ -73,6 +73,11 @@ def minibatches(own_rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
     """SB3's shuffled split of one rollout, before the probes' rows are taken out."""
     indices = np.random.permutation(len(own_rows))
     return [indices[start : start + batch_size] for start in range(0, len(indices), batch_size)]
+
+
+def rows_of_each(batch_size: int, n_feeders: int) -> int:
+    """A pool's rollouts share a minibatch, but each keeps enough rows to normalise its advantages by."""
+    return max(batch_size // n_feeders, min(batch_size, 32))
 
 
 def enough_rows(n_own: Any, n_rows: int) -> Any:

@@ -267,12 +267,14 @@ class Group:
         ]
 
     def _line_up(self, directive: Directive) -> Lineup:
+        earlier_pools = self.context.pools
         learning, pulls = self.follow(directive)
         elsewhere = sorted(set(range(len(self.names))) - set(self.here))
         awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in self.here]].tolist()))
         for index in awake:
             self.learners[index].wake()
-        self._share_leads()
+        if self.context.pools != earlier_pools:
+            self._share_leads()
         if pulls is not None:  # their share comes ready mixed
             pulls.mixing[elsewhere] = 0
         self.anchors.set_pulls(pulls, awake, order=awake)

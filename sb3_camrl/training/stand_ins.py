@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.training.engine import enough_rows, minibatches
+from sb3_camrl.training.engine import enough_rows, minibatches, rows_of_each
 
 
 def as_vec_normalize(learner: Learner) -> Any:
@@ -21,7 +21,8 @@ def own_rollouts(learners: list[Any]) -> list[Any]:
     rollouts = []
     for learner in (each for each in learners if each.model.rollout_buffer.full):
         model, own = learner.model, learner.own_rows
-        batches = getattr(model, "batch_size", len(own)), getattr(model, "n_epochs", 1)
+        rows = rows_of_each(model.batch_size, len(learners)) if hasattr(model, "batch_size") else len(own)
+        batches = rows, getattr(model, "n_epochs", 1)
         if own.all():
             rollouts.append(model.rollout_buffer)
         elif (buffer := _OwnRows(model.rollout_buffer, own, *batches)).has_work:
@@ -65,11 +66,19 @@ class JoinedBuffers:
         return getattr(self._buffers[0], name)
 
     def get(self, batch_size: int | None = None) -> Iterator[Any]:
-        return map(_joined, zip(*(buffer.get(batch_size) for buffer in self._buffers), strict=False))
+        rows = batch_size and rows_of_each(batch_size, len(self._learners))
+        for parts in zip(*(buffer.get(rows) for buffer in self._buffers), strict=False):
+            yield _joined(list(map(_normalised, parts)) if self._learners[0].model.normalize_advantage else parts)
 
     def sample(self, batch_size: int, env: Any = None, *args: Any, **kwargs: Any) -> Any:
         pairs = zip(self._buffers, map(as_vec_normalize, self._learners), strict=True)
         return _joined([buffer.sample(batch_size, own, *args, **kwargs) for buffer, own in pairs if buffer.size()])
+
+
+def _normalised(batch: Any) -> Any:
+    """By task, or those that are seldom rewarded would count for nothing."""
+    advantages = batch.advantages
+    return batch._replace(advantages=(advantages - advantages.mean()) / (advantages.std().nan_to_num() + 1e-8))
 
 
 def _joined(parts: Any) -> Any:

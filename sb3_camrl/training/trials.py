@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_camrl.curriculum.messages import TRIAL_SLOTS, Trial
+from sb3_camrl.curriculum.messages import Trial
 from sb3_camrl.training.rounds import Observer, Rounds
 
 
@@ -16,7 +16,7 @@ def play_trials(trials: Sequence[Trial], names: list[str], rounds: Rounds, obser
         [each.episodes for each in trials],
         budget.task_steps[tasks] + [each.max_steps for each in trials],
     )
-    seats = [slots.freshest(task)[: min(TRIAL_SLOTS, each.episodes)] for task, each in zip(tasks, trials, strict=True)]
+    seats = [slots.freshest(task)[: each.episodes] for task, each in zip(tasks, trials, strict=True)]
     keep_going, playing = True, np.zeros(len(slots.tasks), bool)
     observer.on_round_start()
     while keep_going and budget.left > 0:

@@ -12,7 +12,7 @@ from stable_baselines3 import PPO
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.losses import a2c_terms, clip_ranges, ppo_terms
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters, parameters_of
-from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches
+from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches, rows_of_each
 from sb3_camrl.training.stacked.base import StackedEngine
 from sb3_camrl.training.stacked.mlp import StackedMlp, layer_sizes
 from sb3_camrl.training.stacked.storage import TrainedStack
@@ -40,6 +40,18 @@ def log_prob_and_entropy(head: th.Tensor, log_std: th.Tensor | None, actions: th
     log_normaliser = (log_std + _LOG_SQRT_TWO_PI).sum(dim=-1)
     distance = ((actions - head) / log_std.exp()).square().sum(dim=-1)
     return -distance / 2 - log_normaliser, log_normaliser + head.shape[-1] / 2
+
+
+def _shares(batch: Rollout) -> th.Tensor:
+    """For means over each task's own rows."""
+    return batch.own / batch.own.sum(dim=1, keepdim=True).clamp(min=1)
+
+
+def _normalised(batch: Rollout, shares: th.Tensor) -> th.Tensor:
+    advantages = batch.advantages - (shares * batch.advantages).sum(dim=1, keepdim=True)
+    degrees_of_freedom = (batch.own.sum(dim=1, keepdim=True) - 1).clamp(min=1)
+    std = ((batch.own * advantages.square()).sum(dim=1, keepdim=True) / degrees_of_freedom).sqrt()
+    return batch.own * advantages / (std + 1e-8)
 
 
 class StackedActorCritic(StackedEngine):
@@ -94,11 +106,13 @@ class StackedActorCritic(StackedEngine):
             each if learns else self.learners[learning.argmax()]
             for each, learns in zip(self.learners, learning, strict=True)
         ]
-        if self.members[0] in self.context.pools:
+        if pooled := self.members[0] in self.context.pools:
             sources = [each for each in self.context.feeders(self.members[0]) if each.model.rollout_buffer.full]
         own_rows = np.stack([each.own_rows for each in sources])
         rollout = self._read_buffers([each.model.rollout_buffer for each in sources], own_rows)
         n_epochs, batch_size = (first.n_epochs, first.batch_size) if self._ppo else (1, own_rows.shape[1])
+        if pooled and self._ppo:
+            batch_size = rows_of_each(batch_size, len(sources))
         splits = [[minibatches(own, batch_size) for _ in range(n_epochs)] for own in own_rows]
         self._clips: Any = self._ppo and tuple(map(self._by_task, zip(*map(clip_ranges, self.models), strict=True)))
         epochs_begun, steps = np.zeros(n_tasks, int), np.zeros(n_tasks)
@@ -138,14 +152,19 @@ class StackedActorCritic(StackedEngine):
     def _minibatch(self, rollout: Rollout, rows: np.ndarray) -> Rollout:
         first_rows = np.arange(0, len(rollout.own), len(rollout.own) // len(rows))
         index = th.as_tensor((rows + first_rows[:, None]).ravel(), device=self.device)
-        return Rollout(*(field.index_select(0, index).unflatten(0, (len(self.models), -1)) for field in rollout))
+        batch = Rollout(*(field.index_select(0, index).unflatten(0, rows.shape) for field in rollout))
+        if len(rows) == len(self.models):
+            return batch
+        if self.models[0].normalize_advantage:  # by task, or those that are seldom rewarded would count for nothing
+            batch = batch._replace(advantages=_normalised(batch, _shares(batch)))
+        return Rollout(*(field.flatten(0, 1)[None] for field in batch))
 
     def _compute_gradients(self, batch: Rollout) -> dict[str, np.ndarray]:
         """Fill the stack's gradients, and return each task's losses."""
         outputs = [self._actor(batch.observations), self._critic(batch.observations), self._log_std]
         head, values, *log_std = leaves = [output.detach().requires_grad_() for output in outputs if output is not None]
         log_probs, entropy = log_prob_and_entropy(head, log_std[0] if log_std else None, batch.actions)
-        shares = batch.own / batch.own.sum(dim=1, keepdim=True).clamp(min=1)  # for means over the task's own rows
+        shares = _shares(batch)
         terms = {"entropy_loss": -entropy.expand_as(shares)} | self._loss_terms(
             batch, shares, log_probs, values[..., 0]
         )
@@ -166,10 +185,7 @@ class StackedActorCritic(StackedEngine):
         """Per row: the policy loss, the value loss, and then what is only logged."""
         first, advantages = self.models[0], batch.advantages
         if first.normalize_advantage and advantages.shape[1] > 1:
-            advantages = advantages - (shares * advantages).sum(dim=1, keepdim=True)
-            degrees_of_freedom = (batch.own.sum(dim=1, keepdim=True) - 1).clamp(min=1)
-            std = ((batch.own * advantages.square()).sum(dim=1, keepdim=True) / degrees_of_freedom).sqrt()
-            advantages = batch.own * advantages / (std + 1e-8)
+            advantages = _normalised(batch, shares)
         if not self._ppo:
             return a2c_terms(advantages, log_probs, values, batch.returns)
         # A probe's action may be all but impossible for this policy; its ratio must not overflow.

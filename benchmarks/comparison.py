@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from experiments import STOCK_SAC
 from tables import difference, print_table, spread
 
 from sb3_camrl import TaskSet
@@ -50,9 +51,12 @@ def make_runs(suite: str, folder: Path, seeds: int, jobs: int) -> None:
     command += ["--out", str(folder), *plan.evaluation.split(), "--hyperparams", "simulator:envpool"]
     if suite == "MT10":  # the paper's own learner would take hours a run, so it gets the YAML's
         learner = suite_defaults("camrl", TaskSet(suite))
-        resized = [f"{name}:{json.dumps(learner[name])}" for name in PAPER_SAC]
+        resized = [f"{name}:{json.dumps(learner[name])}" for name in PAPER_SAC if name not in STOCK_SAC]
         compare([*command, *resized, "--algos", algos.pop(algos.index("camrl-paper"))])
-    compare([*command, "--algos", *algos])
+    per_task = [name for name in algos if name in ("camrl", "independent")]
+    stock = [f"{name}:{value!r}" for name, value in STOCK_SAC.items()] if suite == "MT10" else []
+    compare([*command, "rest:False", *stock, "--algos", *per_task])
+    compare([*command, "--algos", *(name for name in algos if name not in per_task)])
 
 
 def table(suite: str, folder: Path) -> Iterator[list]:

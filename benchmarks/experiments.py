@@ -1,4 +1,4 @@
-"""Which runs docs/results.md rests on, apart from those of comparison.py, and how each is made."""
+"""The runs behind the figures for equal shares, apart from those of comparison.py, and how each is made."""
 
 import itertools
 import warnings
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from measure import Every, RandomPolicy, score_task, training_success
+from runs import Run
 from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_camrl
@@ -22,6 +23,8 @@ CURVE_POINTS = 20
 FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
 NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
+STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
+STOCK_SAC |= {"target_entropy": "auto"}
 A2C = {"algo": "A2C", "n_steps": 8, "ent_coef": 0.01, "normalize_advantage": True, "gae_lambda": 0.95}
 A2C |= {"learning_rate": LinearSchedule(7e-4, 0.0, 1.0)}
 PAPER_PLANNER = {"difficulty": "policy_loss", "scale_terms": False, "teach_all": False, "hold_plan": False}
@@ -58,13 +61,6 @@ VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATION
     "independent A2C, longer": ("Independent", A2C),
     "stale anchors": ("CAMRL", {"fresh_anchors": False}),
 }
-
-
-class Run(NamedTuple):
-    suite: str
-    variant: str
-    steps: int
-    seed: int
 
 
 class Result(NamedTuple):
@@ -126,7 +122,8 @@ def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
         forces = (0.005, 0.004, 0.003, 0.002, 0.0015, 0.001)
         tasks = TaskSet({f"force {force}": partial(Hill, force) for force in forces})
         return tasks, _ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
-    return TaskSet(suite), {} if suite.startswith(("Pendulum", "Atari")) else {"simulator": "envpool"}
+    simulator = {} if suite.startswith(("Pendulum", "Atari")) else {"simulator": "envpool"}
+    return TaskSet(suite), simulator | (STOCK_SAC if suite.startswith("MT") else {})
 
 
 def perform(run: Run) -> Result:
@@ -137,7 +134,7 @@ def perform(run: Run) -> Result:
         model = RandomPolicy(tasks, run.seed)
     else:
         algorithm, changes = VARIANTS[run.variant]
-        model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", **settings | changes)
+        model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", rest=False, **settings | changes)
     names = [name for name in tasks.names if not name.endswith("-decoy")]
     by_return, n_episodes = run.suite.startswith(("Pendulum", "Atari")), FINAL_EPISODES.get(run.suite, 20)
 

@@ -120,7 +120,7 @@ def planning(repeats: int) -> None:
 def against(checkout: Path, repeats: int) -> None:
     defaults = {"fresh_anchors": True, "pull_critic": True, "probe_share": 0.05}
     for title, workload in {
-        "MT10, envpool": partial(workloads.camrl_suite, "MT10", simulator="envpool", **defaults),
+        "MT10": partial(workloads.camrl_suite, "MT10", **defaults),
         "MiniGridLadder, envpool": partial(workloads.camrl_suite, "MiniGridLadder", simulator="envpool", **defaults),
         "10 pendulums": partial(workloads.camrl_pendulums, 10, **defaults),
         "3 pendulums, sb3 engine": partial(workloads.camrl_pendulums, 3, engine="sb3", **defaults),

@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch as th
+from experiments import STOCK_SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter, Logger
 
@@ -44,7 +45,7 @@ class Stopwatch(BaseCallback, KVWriter):
 
 def train(tasks: Any, **settings: Any) -> Stopwatch:
     th.set_num_threads(1)
-    model = CAMRL(tasks, seed=0, device="cpu", **{"learning_starts": 200} | settings)
+    model = CAMRL(tasks, seed=0, device="cpu", **{"learning_starts": 200, "rest": False} | STOCK_SAC | settings)
     model.set_logger(Logger(None, [watch := Stopwatch()]))
     model.learn((WARM_UP + TIMED) * len(model.task_names), watch, log_interval=None)
     return watch

@@ -8,6 +8,7 @@ import socket
 from pathlib import Path
 
 from comparison import RESULTS
+from experiments import STOCK_SAC
 from tables import difference, print_table, spread
 
 from sb3_camrl.compare import folder
@@ -28,7 +29,9 @@ def make_runs(alone: Path, with_workers: Path) -> None:
     for (algo, seed), record in folder.read_records(alone).items():
         if algo == "camrl" and (algo, seed) not in folder.read_records(with_workers):
             protocol = shortened(Protocol(**record["protocol"]))
-            run = Run(protocol, algo, seed, record["hyperparams"] | {"n_workers": 2}, [], "cpu")
+            run = Run(
+                protocol, algo, seed, record["hyperparams"] | STOCK_SAC | {"rest": False, "n_workers": 2}, [], "cpu"
+            )
             folder.store(with_workers, run, perform(run))
             folder.write_scores(with_workers, folder.read_records(with_workers))
             print(f"Finished seed {seed}", flush=True)

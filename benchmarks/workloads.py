@@ -37,13 +37,17 @@ _FIXED = {
     "MiniGridLadder": {"envs_per_task": 8, "n_steps": 64, "batch_size": 128, "n_epochs": 4},
 }
 _TRANSFER = {"fresh_anchors": False, "pull_critic": "auto", "probe_share": 0.1, "evidence_caps": False}
+# The same work as the peers': equal shares and stock SAC. An older checkout has nothing else, and no such settings.
+_SAC_OPTIONS = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
+_EQUAL_SHARES = {"rest": False} if hasattr(CAMRL, "resting") else {}
 
 th.set_num_threads(1)
 
 
 def suite_settings(suite: str) -> dict[str, Any]:
     entry = yaml.safe_load((Path(__file__).parents[1] / "zoo" / "hyperparams" / "camrl.yml").read_text())[f"{suite}-v0"]
-    return {name: entry[name] for name in entry.keys() - {"n_envs", "vec_env_wrapper", "env_kwargs"}} | _FIXED[suite]
+    left_out = {"n_envs", "vec_env_wrapper", "env_kwargs", *_SAC_OPTIONS}
+    return {name: entry[name] for name in entry.keys() - left_out} | _FIXED[suite]
 
 
 class NoiseEnv(gym.Env):
@@ -81,7 +85,7 @@ def stacked_update(width: int, batch_size: int) -> Workload:
     """With sampling, and with a pull on every task's actor."""
     tasks, pull = {str(task): NoiseEnv for task in range(N_TASKS)}, {"use_planner": False, "pull_critic": False}
     settings = _update_settings(width, batch_size) | {"learning_starts": 1000, "gradient_steps": 100, "epoch_steps": 1}
-    model = CAMRL(tasks, **settings | pull).learn(1002 * N_TASKS)
+    model = CAMRL(tasks, **settings | pull | _EQUAL_SHARES).learn(1002 * N_TASKS)
 
     def work() -> int:
         model.learn(N_TASKS, reset_num_timesteps=False, log_interval=None)
@@ -161,14 +165,15 @@ def simulator_alone(suite: str) -> Workload:
 
 
 def suite_model(suite: str, **changes: Any) -> CAMRL:
-    warm_up = {"learning_starts": WARM_UP} if suite_settings(suite)["algo"] == "SAC" else {}
-    return CAMRL(suite, seed=0, device="cpu", **_FIXED[suite] | _TRANSFER | warm_up | changes)
+    sac = {"learning_starts": WARM_UP} | (_SAC_OPTIONS if _EQUAL_SHARES else {})
+    own = _EQUAL_SHARES | (sac if suite_settings(suite)["algo"] == "SAC" else {})
+    return CAMRL(suite, seed=0, device="cpu", **_FIXED[suite] | _TRANSFER | own | changes)
 
 
 def pendulum_model(n_tasks: int, **changes: Any) -> CAMRL:
     """A simulator that costs next to nothing leaves our own overhead most visible."""
     tasks = {f"{gravity:.3f}": partial(make_pendulum, gravity) for gravity in np.linspace(6, 12, n_tasks)}
-    settings = suite_settings("MT10") | _TRANSFER | {"learning_starts": WARM_UP}
+    settings = suite_settings("MT10") | _TRANSFER | _EQUAL_SHARES | {"learning_starts": WARM_UP}
     return CAMRL(tasks, seed=0, device="cpu", **settings | changes)
 
 

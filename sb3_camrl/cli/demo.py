@@ -1,10 +1,11 @@
-"""A first run: CAMRL on a small suite, ending with each task's score and the learned B."""
+"""A first run: CAMRL on a small suite, ending with each task's score and the timeline."""
 
 import argparse
 
 import torch as th
 
 from sb3_camrl import CAMRL
+from sb3_camrl.report.timeline import timeline_text
 from sb3_camrl.suites import SUITES
 
 
@@ -26,3 +27,4 @@ def demo(arguments: list[str]) -> None:
     print(f"Training CAMRL on {options.env} for {options.n_timesteps:,} steps")
     model = CAMRL(options.env, seed=options.seed).learn(options.n_timesteps, progress_bar=True)
     print(f"\n{model.evaluate()}\n\nB: how much each row's task teaches each column's\n{format_transfer(model)}")
+    print(f"\nThe timeline\n{timeline_text(model.task_names, model.events, model.num_timesteps)}")

@@ -26,7 +26,8 @@ class Audition:
     def clearly_beats(self, pupil: Standing) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
-        if self.success >= max(0.25, own.success + 0.15):
+        doubted = self.success * EPISODES / (EPISODES + 1)  # as if one more episode had failed
+        if self.success and doubted >= max(own.success, pupil.attempt.best_success) + 0.15:
             return True
         far_ahead = self.mean_return - pupil.floor > 5 * (own.mean_return - pupil.floor)
         return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling and not pupil.sparse

@@ -1,7 +1,7 @@
 """The settings of the curriculum that spends the budget."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -33,11 +33,14 @@ class ScheduleSettings:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
     @classmethod
-    def among(cls, settings: Mapping[str, Any], chosen: Iterable[str]) -> "ScheduleSettings":
+    def among(cls, settings: Mapping[str, Any], chosen: Container[str]) -> "ScheduleSettings":
         """:param chosen: The names of those that the user has just given"""
         own = cls(**{name: settings[name] for name in vars(cls()) if name in settings})
-        for name in sorted(name for name in chosen if getattr(own, name, None) not in (None, False) and not own.rest):
-            raise ValueError(f"{name} acts only with rest=True.")
+        asked = sorted(
+            name for name, value in vars(own).items() if name in chosen and value is not None and value is not False
+        )
+        if asked and not own.rest:
+            raise ValueError(f"{asked[0]} acts only with rest=True.")
         return own
 
     def thresholds(self, names: list[str]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,12 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
         vec_normalize = source.get_vec_normalize_env()
     vec_normalize = _read_statistics(vec_normalize)
     pinned = _standardizer(vec_normalize, task_spaces, task)
+    if learner.settings.spec.options.critic_layer_norm:
+        warnings.warn(
+            f"Task {task!r} acts exactly as the model did. Its critics have LayerNorm, which a stock model's lack, and "
+            "must learn again if it trains on. critic_layer_norm=False in its task_kwargs keeps them as they are.",
+            stacklevel=3,
+        )
     model.policy.load_state_dict(_widened(policy, model, task_spaces, task))
     reset_optimizers(model)
     if temperature is not None and getattr(model, "log_ent_coef", None) is not None:

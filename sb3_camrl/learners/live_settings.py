@@ -52,7 +52,7 @@ class LiveSettings:
         model, attributes = self._model, vars(self._model)
         if len(attributes) == self._n_attributes and all(map(operator.is_, self._read(model), self._seen.values())):
             return  # as before nearly every update
-        for name in attributes.keys() & {"reward_scale", "decay_steps"} - self._own_names:
+        for name in attributes.keys() & {"reward_scale", "decay_steps", *vars(self.spec.options)} - self._own_names:
             delattr(model, name)
             raise ValueError(f"Task {self._task!r}: {name} is no setting of an SB3 model. Set it in task_kwargs.")
         edits = {name: getattr(model, name) for name, seen in self._seen.items() if getattr(model, name) is not seen}

@@ -3,6 +3,7 @@
 from sb3_camrl.report.curriculum_plots import plot_mode_switch, plot_teachers, plot_transfer
 from sb3_camrl.report.results import load_results
 from sb3_camrl.report.score_plots import plot_curves, plot_intervals, plot_task_curves
+from sb3_camrl.report.timeline import plot_timeline
 
 __all__ = [
     "load_results",
@@ -11,5 +12,6 @@ __all__ = [
     "plot_mode_switch",
     "plot_task_curves",
     "plot_teachers",
+    "plot_timeline",
     "plot_transfer",
 ]

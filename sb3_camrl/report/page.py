@@ -12,6 +12,7 @@ from sb3_camrl.report.curriculum_plots import plot_mode_switch, plot_teachers, p
 from sb3_camrl.report.results import Results, known_metrics, load_results, records_of
 from sb3_camrl.report.score_plots import plot_curves, plot_intervals, plot_task_curves
 from sb3_camrl.report.tables import Table, all_tables, as_html, as_latex, as_markdown
+from sb3_camrl.report.timeline import plot_timeline, with_events
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }
@@ -71,6 +72,9 @@ def _body(results: Results, tables: dict[str, Table]) -> Iterator[str]:
         title = f"{metric.capitalize()} by task"
         yield f"<h2>{title}</h2>{_table(tables[title])}"
         yield _figure(plot_task_curves(results, metric), f"Each task's {metric} against steps", "full")
+    for algo in with_events(results):
+        yield f"<h2>The timeline of {escape(algo)}</h2>"
+        yield _figure(plot_timeline(results, algo), "The first seed. A number is the teacher's row.", "full")
     for algo in with_curriculum(results):
         yield f"<h2>The curriculum of {escape(algo)}</h2><p>Means over seeds.</p>"
         yield _figure(plot_transfer(results, algo), "B, averaged over training")

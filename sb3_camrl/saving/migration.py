@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_camrl.learners.sac_options import SacOptions
+from sb3_camrl.learners.algorithms import ALGORITHMS
+from sb3_camrl.learners.sac_options import SacOptions, option_names
 
 _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
 
@@ -13,7 +14,7 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     """The manifest's state and the settings."""
     # Files from before these two settings were trained without them.
     absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
-    if settings["algo"] == "SAC":
+    if isinstance(algo := ALGORITHMS.get(settings["algo"], settings["algo"]), type) and option_names(algo):
         absent |= vars(SacOptions())
     if "shared_init" in settings:
         absent |= {"rest": False}

@@ -103,7 +103,8 @@ def test_a_task_can_be_set_aside_while_the_others_go_on(algo, settings, fault):
     assert (weights(model) != before).any(dim=1).tolist() == [True, False, True]
     assert model.get_env().envs[1].unwrapped.current_env().steps_taken <= 100
     assert len(model.get_env().envs[1].rewards) <= 5  # Monitor has not been fed blanks
-    assert not group_of(model).anchors.pulls.mixing[1].any() and not group_of(model).probes.odds[1].any()
+    pulls = group_of(model).anchors.pulls
+    assert (pulls is None or not pulls.mixing[1].any()) and not group_of(model).probes.odds[1].any()
     assert_sound(model)
 
 

@@ -68,6 +68,8 @@ def assert_same_training_state(ours, stock, before):
         {"task_kwargs": {"b": {"learning_rate": 0.01, "reward_scale": 0.1}}, "fresh_anchors": False},
         {"ent_coef": 0.2, "target_update_interval": 2, "reward_scale": 3.0},
         {"policy_kwargs": {"net_arch": {"pi": [], "qf": [16, 6, 4]}, "n_critics": 3, "activation_fn": nn.Tanh}},
+        {"critic_layer_norm": True, "policy_kwargs": {"net_arch": [8, 6], "activation_fn": nn.Tanh}},
+        {"critic_layer_norm": True, "mean_target": True, "policy_delay": 3, "noise_correlation": 0.9},
         {"policy_kwargs": {"net_arch": [8], "n_critics": 1, "optimizer_class": th.optim.AdamW}, "target_entropy": 1},
     ],
 )

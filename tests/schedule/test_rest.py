@@ -1,0 +1,178 @@
+"""Mastered tasks rest, few learn at a time, and tasks without a success signal keep their share."""
+
+from functools import partial
+
+import gymnasium as gym
+import pytest
+import torch as th
+
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO, TaskFamily
+from sb3_camrl.curriculum.events import spans
+from tests.schedule.corridors import NO_PULL, SHORT, SHUT, Corridor, build, happened, success
+from tests.toys import Fixed, aims, logged, small, weights
+
+APART = {"pooling": False, "adoption": False, **NO_PULL}
+
+
+@pytest.mark.parametrize(
+    ("algo", "cls", "settings"),
+    [("PPO", CAMRL, APART), ("SAC", CAMRL, APART | {"normalize_obs": True}), ("A2C", Independent, {"engine": "sb3"})],
+)
+def test_a_mastered_task_rests_with_its_weights_and_its_steps_go_to_the_others(algo, cls, settings):
+    model, at_rest = build({"easy": SHORT, "shut": SHUT}, algo, cls, restarts=False, **settings), []
+
+    def watch(*_):
+        if model.resting and not at_rest:
+            at_rest.extend([weights(model)[0], model.task_steps["easy"]])
+        return True
+
+    model.learn(5000, watch)
+    assert model.resting == ["easy"] and success(model)["easy"] >= 0.95
+    assert th.equal(weights(model)[0], at_rest[0]) and model.task_steps["easy"] == at_rest[1] < 2000
+    assert (logged(model)["state/easy"], logged(model)["state/shut"]) == ("resting", "learning")
+
+
+def test_exams_count_as_steps_for_the_budget_and_for_callbacks():
+    steps, calls = [], []
+
+    class Counted(Corridor):
+        def step(self, action):
+            steps.append(1)
+            return super().step(action)
+
+    model = build({"a": Counted, "b": partial(Counted, forward=None)}, **APART)
+    model.learn(3000, lambda *_: calls.append(1) or True)
+    assert model.resting == ["a"] and model.task_steps["a"] > model.models["a"].num_timesteps
+    assert len(steps) == model.num_timesteps == sum(model.task_steps.values())
+    assert len(calls) == model.num_timesteps // model.n_envs
+
+
+def test_the_exam_is_of_the_deterministic_policy():
+    class WantsNoise(Corridor):
+        """Succeeds only if the action changes, which a deterministic policy's does not."""
+
+        def reset(self, **kwargs):
+            self.actions = set()
+            return super().reset(**kwargs)
+
+        def observe(self):
+            return 0 * super().observe()
+
+        def step(self, action):
+            self.actions.add(round(float(action[0]), 4))
+            observation, _, _, over, _ = super().step(action)
+            return observation, 0.0, False, over, {"success": len(self.actions) > 1}
+
+    model = build({"a": partial(WantsNoise, 3, None, box=True)}).learn(1000)
+    assert model.report().success["a"] == 1 and not model.resting
+    assert model.task_steps["a"] > model.models["a"].num_timesteps
+
+
+def test_left_over_steps_never_make_a_rested_policy_worse():
+    model = build({"a": SHORT, "b": SHORT}, **APART).learn(4000)
+    assert {task for (task,) in happened(model, "rests")} == {"a", "b"}
+    model.learning_rate, model.ent_coef = 0.1, 100.0  # which ruins any policy that learns
+    for _ in range(4):
+        model.learn(700, reset_num_timesteps=False)
+        assert min(success(model).values()) >= 0.9
+    assert happened(model, "returns")
+
+
+def test_left_over_steps_make_a_rested_policy_better():
+    class Timed(Corridor):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, -0.1, *rest
+
+    model = build({"a": partial(Timed, 4, spare=30)}, learning_rate=0.003)
+    model.learn(1000, lambda *_: not model.resting)
+    before = model.evaluate(20).mean_return["a"]
+    assert model.resting and before < -0.8
+    assert model.learn(8000, reset_num_timesteps=False).evaluate(20).mean_return["a"] > -0.6
+
+
+@pytest.mark.parametrize(("ranks", "first"), [({"a": 2, "b": 1, "c": 3}, "b"), ({"a": 2, "b": 3, "c": 1}, "c")])
+def test_one_task_learns_at_a_time_in_the_order_of_the_priors(ranks, first):
+    model = build(dict.fromkeys("abc", SHUT), priors=ranks, **APART).learn(1400)
+    assert model.task_steps == dict.fromkeys("abc", 200) | {first: 1000}
+
+
+def test_the_nearest_to_mastery_goes_first_and_a_task_that_has_stalled_gives_way():
+    tasks = {"shut": SHUT, "easy": SHORT, "shut too": SHUT}
+    model = build(tasks, restarts=False, **APART).learn(6000)
+    (rest,) = [event for event in model.events if event.kind == "rests"]
+    before = [span for span in spans(model.events, 6000) if span.event.kind == "learns" and span.event.step < rest.step]
+    assert {event.task for event, end in before if end > 600} == {"easy"}
+    assert min(model.task_steps["shut"], model.task_steps["shut too"]) > 1200
+    together = build(tasks, tasks_at_once=3, **APART).learn(900)
+    assert together.task_steps == dict.fromkeys(tasks, 300)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_tasks_without_a_success_signal_train_as_with_equal_shares(algo):
+    models = [small(algo, aims(), Independent, rest=rest).learn(600) for rest in (True, False)]
+    assert th.equal(*map(weights, models))
+
+
+def test_a_task_without_a_success_signal_keeps_its_share_beside_those_with_one():
+    tasks = {"mute": partial(SHUT, signal=False), "a": SHUT, "b": SHUT, "c": SHUT}
+    model = build(tasks, tasks_at_once=3, restarts=False, **APART).learn(4000)
+    assert abs(model.task_steps["mute"] - 1000) <= 100
+    assert abs(build(tasks, restarts=False, **APART).learn(4000).task_steps["mute"] - 1000) <= 100
+
+
+def test_a_task_that_has_levelled_off_yields_steps_to_one_that_rises():
+    class Rising(Corridor):
+        def step(self, action):
+            self.pay += 0.01
+            return self.observe(), self.pay, *super().step(action)[2:]
+
+    tasks = {"level": partial(SHORT, signal=False), "rising": partial(Rising, 10, None, signal=False)}
+    steps = build(tasks, reward_scale="auto", turn_steps=150, **APART).learn(6000).task_steps
+    assert 1500 <= steps["level"] < 0.8 * steps["rising"]
+
+
+def test_a_reward_threshold_stands_in_for_success():
+    gym.register("Corridor-v0", Corridor, reward_threshold=0.5, kwargs={"signal": False})
+    try:
+        tasks = {
+            "spec": "Corridor-v0",
+            "given": partial(Corridor, signal=False),
+            "none": partial(Corridor, signal=False),
+        }
+        model = build(tasks, reward_threshold={"given": 0.5}, **APART).learn(4000)
+        assert {task for (task,) in happened(model, "rests")} == {"spec", "given"}
+        assert not happened(build(tasks, reward_threshold=2, **APART).learn(3000), "rests")
+    finally:
+        del gym.registry["Corridor-v0"]
+
+
+def test_a_family_does_not_rest_on_the_strength_of_its_easy_members():
+    assert not happened(build({"family": TaskFamily({"short": SHORT})}).learn(2500), "rests")
+
+
+def test_who_rests_by_default():
+    assert CAMRL("PendulumFamily").settings["rest"] and not Independent("PendulumFamily").settings["rest"]
+    assert not small(preset="paper").settings["rest"] and not small(director=Fixed()).settings["rest"]
+    assert small(rest=False).settings["mode_switch"] and small(switch_decay=5.0).settings["mode_switch"]
+    assert not small().settings["mode_switch"]
+
+
+@pytest.mark.parametrize(
+    ("cls", "settings", "message"),
+    [
+        (CAMRL, {"rest": "yes"}, "rest must be True or False"),
+        (CAMRL, {"turn_steps": 0}, "turn_steps must be a whole number"),
+        (CAMRL, {"tasks_at_once": 1.5}, "tasks_at_once must be a whole number"),
+        (CAMRL, {"reward_threshold": {"d": 1}}, "reward_threshold names the unknown task 'd'"),
+        (CAMRL, {"reward_threshold": float("nan")}, "reward_threshold must be a number"),
+        (CAMRL, {"rest": False, "turn_steps": 5}, "turn_steps acts only with rest=True"),
+        (Independent, {"reward_threshold": 0}, "reward_threshold acts only with rest=True"),
+        (CAMRL, {"rest": True, "director": Fixed()}, "rest=True is a director of its own"),
+        (Independent, {"rest": True, "pooling": True}, "Unknown setting 'pooling'"),
+        (MultiTaskPPO, {"rest": True}, "Unknown setting 'rest'"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(cls, settings, message):
+    with pytest.raises(ValueError, match=message):
+        small("PPO", cls=cls, **settings)

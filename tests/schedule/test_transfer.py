@@ -1,0 +1,174 @@
+"""Adoption, restarts, pools and parting each solve something that is not solved without them."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch as th
+
+from sb3_camrl import Independent
+from sb3_camrl.curriculum.pooling import Pooling
+from tests.schedule.corridors import LONG, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, success
+from tests.toys import Fixed, small, weights
+
+
+@pytest.mark.parametrize("algo", ["PPO", "SAC"])
+@pytest.mark.parametrize("adoption", [True, False])
+def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo, adoption):
+    tasks = {"long": LONG, "other way": partial(SHORT, forward=2), "short": partial(Corridor, 6)}
+    model = build(tasks, algo, adoption=adoption, pooling=False, **NO_PULL).learn(7000)
+    assert happened(model, "adopts") == [("long", "short")] * adoption
+    assert success(model)["long"] == pytest.approx(adoption, abs=0.1)
+
+
+def test_an_adopted_actor_holds_still_while_its_critics_learn():
+    class Adopt(Fixed):
+        def direct(self, report):
+            self.fields = (
+                {"starts": {"b": "a"}, "learning": ["b"]}
+                if report.task_steps["a"] == 60 == report.task_steps["b"]
+                else {"learning": ["b"]}
+                if report.task_steps["a"] == 60
+                else {}
+            )
+            return super().direct(report)
+
+    model = small("SAC", director=Adopt(), gradient_steps=10).learn(180 + 240)
+    teacher, pupil = (model.models[name] for name in "ab")
+    assert pupil.num_timesteps == pupil.replay_buffer.size() == 240
+    assert th.equal(pupil.actor.mu.weight, teacher.actor.mu.weight)
+    assert not th.equal(pupil.critic.qf0[0].weight, teacher.critic.qf0[0].weight)
+    model.learn(100, reset_num_timesteps=False)
+    assert not th.equal(pupil.actor.mu.weight, teacher.actor.mu.weight)
+
+
+def test_an_adoption_that_harms_is_undone():
+    world = {"lured": True}
+
+    class Lure(Corridor):
+        """The teacher's way succeeds until it is adopted. The other way always pays a little."""
+
+        def step(self, action):
+            observation, _, _, over, _ = super().step(action)
+            return (
+                observation,
+                0.1 * (action == 1),
+                False,
+                self.time == 6,
+                {"success": world["lured"] and self.place == 6},
+            )
+
+    model = build({"teacher": SHORT, "pupil": partial(Lure, 9)}, pooling=False, restarts=False, **NO_PULL)
+    insist(model, "teacher", 0)
+
+    def spring(*_):
+        world["lured"] = not happened(model, "adopts")
+        return True
+
+    model.learn(3500, spring)
+    assert happened(model, "adopts") == [("pupil", "teacher")] and happened(model, "returns") == [("pupil",)]
+    assert model.evaluate().mean_return["pupil"] > 0.5
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+def test_a_task_that_is_stuck_starts_again(restarts):
+    model = build({"stuck": SHORT}, cls=Independent, restarts=restarts, turn_steps=200)
+    insist(model, "stuck", 1)
+    assert success(model.learn(4000))["stuck"] == pytest.approx(restarts, abs=0.1)
+    assert happened(model, "restarts") == [("stuck",)] * restarts
+
+
+def test_learn_ends_with_the_better_of_a_restart_and_what_it_replaced_and_then_goes_on_with_the_restart():
+    class Trap(Corridor):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, float(action == 1), *rest
+
+    def make():
+        return build({"a": partial(Trap, 4, None)}, cls=Independent, turn_steps=200)
+
+    whole, pieces = make().learn(4200), make()
+    while not happened(pieces, "restarts"):
+        pieces.learn(100, reset_num_timesteps=False)
+    assert pieces.evaluate().mean_return["a"] > 10.5
+    pieces.learn(4200 - pieces.num_timesteps, reset_num_timesteps=False)
+    assert pieces.events == whole.events and pieces.models["a"].num_timesteps == whole.models["a"].num_timesteps < 4000
+
+
+@pytest.mark.parametrize(("algo", "engine"), [("PPO", "auto"), ("A2C", "sb3"), ("SAC", "auto"), ("DiscreteSAC", "sb3")])
+@pytest.mark.parametrize("pooling", [True, False])
+def test_tasks_that_agree_learn_as_one(algo, engine, pooling):
+    model = build(
+        {"long": LONG, "short": partial(Corridor, 6)}, algo, engine=engine, pooling=pooling, adoption=False, **NO_PULL
+    )
+    assert success(model.learn(4000))["long"] == pytest.approx(pooling, abs=0.1)
+    assert (("long", "short") in happened(model, "pools")) == pooling
+    assert model.models["long"].policy is not model.models["short"].policy
+
+
+@pytest.mark.parametrize("parting", [True, False])
+def test_tasks_that_conflict_part(parting, monkeypatch):
+    if not parting:
+        monkeypatch.setattr(Pooling, "part", lambda *_: [])
+    tasks = {
+        f"{way}{copy}": partial(Corridor, 5, way, signal=False)
+        for way, copy in ("0a", "0b", "0c", "1a", "1b")
+        for way in [int(way)]
+    }
+    model = build(tasks, adoption=False, **NO_PULL).learn(10_000)
+    assert sorted(happened(model, "parts")) == [("1a",), ("1b",)] * parting
+    assert (("1a", "1b") in happened(model, "pools")) == parting
+    assert (min(model.evaluate().mean_return.values()) > 0.9) == parting
+
+
+def test_who_stays_out_of_a_pool():
+    class Shaped(Corridor):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, self.np_random.random(), *rest
+
+    tasks = dict.fromkeys(["a", "b", "own gamma", "given"], SHUT) | {
+        "shaped": Shaped,
+        "punished": partial(SHORT, pay=-1),
+    }
+    model = build(tasks, task_kwargs={"own gamma": {"gamma": 0.5}})
+    model.set_parameters({"given": model.get_parameters()["given"]}, exact_match=False)
+    assert set(happened(model.learn(2000), "pools")) == {("a", "b"), ("b", "a")}
+
+
+@pytest.mark.parametrize("engine", ["stacked", "sb3"])
+def test_a_pool_is_one_stock_learner_on_all_of_its_experience(engine):
+    """A2C's loss is a mean over the rows, and plain SGD adds up gradients. So a pool takes its members' mean step."""
+    sgd = {"net_arch": [8], "optimizer_class": th.optim.SGD}
+    settings = {"engine": engine, "policy_kwargs": sgd, "max_grad_norm": 1e9, "learning_rate": 0.1}
+    start = weights(small("A2C", **settings))
+    alone = weights(small("A2C", director=Fixed(), **settings).learn(30))
+    pooled = weights(small("A2C", director=Fixed(pools=[["a", "b", "c"]]), **settings).learn(30))
+    assert (alone - start).abs().max() > 0.01
+    th.testing.assert_close(pooled, alone.mean(dim=0).expand_as(alone), atol=1e-6, rtol=1e-4)
+
+
+def test_both_engines_give_a_pool_of_ppo_the_same_update(monkeypatch):
+    monkeypatch.setattr(np.random, "permutation", lambda n: np.random.default_rng(0).permutation(n))
+    monkeypatch.setattr(th, "randn_like", lambda like: th.full_like(like, 0.3))
+    monkeypatch.setattr(th.distributions.normal, "_standard_normal", lambda shape, **_: th.full(shape, 0.3))
+    settings = {"director": Fixed(pools=[["b", "a", "c"]]), "n_steps": 80, "batch_size": 80, "learning_rate": 0.01}
+    stacked, stock = (weights(small("PPO", engine=engine, **settings).learn(240)) for engine in ("stacked", "sb3"))
+    assert (stock - weights(small("PPO"))).abs().max() > 0.01
+    th.testing.assert_close(stacked, stock, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"pools": [["a", "b"], ["b", "c"]]}, "pools have task 'b' more than once"),
+        ({"pools": [["a", "c"]]}, r"\['a', 'c'\] cannot learn as one"),
+        ({"starts": {"a": "d"}}, "starts names the unknown task 'd'"),
+        ({"starts": {"a": "c"}}, "'a' cannot start from 'c'"),
+        ({"revert": ["a"]}, "'a' cannot revert"),
+        ({"trials": [("a", "b", 0, 10)]}, "whole numbers of episodes and steps"),
+    ],
+)
+def test_a_directive_that_cannot_be_followed_is_refused(fields, message):
+    with pytest.raises(ValueError, match=message):
+        small(director=Fixed(**fields), task_kwargs={"c": {"policy_kwargs": {"net_arch": [4]}}}).learn(100)

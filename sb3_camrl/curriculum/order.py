@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.standing import CLEAR_TREND, Standing
+from sb3_camrl.curriculum.standing import Standing
 
 STALL_TURNS = 4
 _FRUITLESS_TURNS = 8
+_RISEN = 2.5  # standard errors
 
 
 def has_stalled(standing: Standing, turn: int) -> bool:
@@ -20,7 +21,7 @@ def is_scouting(standing: Standing, turn: int) -> bool:
     return standing.attempt.steps < turn / 2
 
 
-def _own_turn(roster: Roster, task: int, mates: dict[int, list[int]]) -> int:
+def own_turn(roster: Roster, task: int, mates: dict[int, list[int]]) -> int:
     """A pool's members share one."""
     return math.ceil(roster.turn / len(mates.get(task, [task])))
 
@@ -29,7 +30,7 @@ def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[in
     """Of those with the fewest setbacks, the easiest by the priors' ranks, and then the nearest to mastery."""
 
     def place(task: int) -> tuple[float, ...]:
-        standing, turn = roster.standings[task], _own_turn(roster, task, mates)
+        standing, turn = roster.standings[task], own_turn(roster, task, mates)
         stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
         setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
         success, mean_return = standing.attempt.score
@@ -49,7 +50,7 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
         places = roster.settings.tasks_at_once or math.ceil(homes.count(homes[task]) / 10)
         taken = sum(homes[each] == homes[task] for each in turns)
         if taken < places and turns.keys().isdisjoint(mates.get(task, [task])):
-            turns[task] = standings[task].steps + _own_turn(roster, task, mates)
+            turns[task] = standings[task].steps + own_turn(roster, task, mates)
     return turns
 
 
@@ -58,6 +59,6 @@ def keep_pace(roster: Roster, steps: list[int]) -> None:
     share = sum(steps) / len(roster.available)
     for task in roster.paced():
         standing = roster.standings[task]
-        levelled = has_stalled(standing, roster.turn) and standing.attempt.trend() > CLEAR_TREND
+        levelled = has_stalled(standing, roster.turn) and standing.attempt.trend() > _RISEN
         owed = standing.owed_steps + share * (0.5 if levelled else 1) - steps[task]
         standing.owed_steps = max(owed, min(standing.owed_steps, -steps[task]))  # spare steps are no debt

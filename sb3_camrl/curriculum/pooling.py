@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from sb3_camrl.curriculum.standing import CLEAR_TREND, Standing
+from sb3_camrl.curriculum.standing import Standing
 
-_FALL = 1.5  # standard errors; a low bar, since chance finds few rewards for a return to fall from
+# In standard errors. The bar for a fall is low, since chance finds few rewards for a return to fall from.
+_FALL, _RISE = 1.5, 5.0
 _ALONE = 2  # partings
 
 
@@ -52,7 +53,7 @@ class Pooling:
         """Returns those that leave, since their returns have fallen while another's have risen."""
         trends = [standings[task].attempt.trend() for task in pool]
         losers = [task for task, trend in zip(pool, trends, strict=True) if trend < -_FALL]
-        leaving = losers if max(trends) > CLEAR_TREND else []
+        leaving = losers if max(trends) > _RISE else []
         for task in leaving:
             self.partings[task] += 1
         return leaving

@@ -99,10 +99,10 @@ class Schedule:
         roster, standings, circle = self.roster, self.roster.standings, self.roster.pooling.circle
         if self.coordinator is None or not roster.settings.adoption or not (allowed := roster.teachers()).any():
             return []
-        for task in mates:  # it leaves its pool only if it fails there, and not for a copy of what that has learned
-            allowed[:, task] &= [
-                standings[task].attempt.fails and circle(each) != circle(task) for each in range(len(allowed))
-            ]
+        for task in mates:  # while it rises in its pool, a copy of what that has learned is no help
+            if not order.has_stalled(standings[task], order.own_turn(roster, task, mates)):
+                others = np.array([circle(each) != circle(task) for each in range(len(allowed))])
+                allowed[:, task] &= others & standings[task].attempt.fails
         pupils = self._in_order([task for task in roster.unsolved() if standings[task].attempt.episodes], mates)
         pairs = roster.auditions.next_pairs(
             pupils, allowed, self.coordinator.promise(), sum(each.steps for each in standings)

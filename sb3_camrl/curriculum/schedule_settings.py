@@ -8,7 +8,7 @@ from typing import Any
 
 from sb3_camrl.curriculum.messages import check_known
 
-OFF_POLICY_TURN, ON_POLICY_TURN = 6_000, 20_000
+OFF_POLICY_TURN, ON_POLICY_TURN = 6_000, 10_000
 TRANSFERS = ("adoption", "pooling")  # CAMRL's alone
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from sb3_camrl.curriculum.messages import Episode
 
 WINDOW = 20  # episodes that make a score
-CLEAR_TREND = 2.5  # standard errors; a high bar, since it is tested after every epoch
 _MEMORY = 100
 _RISE = 0.05  # of the way that the return has come
 _FLAT = 0.02

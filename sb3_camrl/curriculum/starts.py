@@ -7,7 +7,7 @@ _PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
 
 
 def mend_pools(roster: Roster) -> None:
-    """One that parts has been trained against itself, so it starts from its next pool or from scratch."""
+    """One that parts without success has been trained against itself, and starts from its next pool or from scratch."""
     pooling, standings, pools = roster.pooling, roster.standings, roster.pools()
     pooled = {task for pool in pools for task in pool}
     for task in roster.unsolved():
@@ -16,7 +16,11 @@ def mend_pools(roster: Roster) -> None:
     was_pooled = {task for task in pooled if getattr(roster.states.get(roster.names[task]), "kind", "") == "pools"}
     leaving = {task for pool in pools for task in pooling.part(pool, standings)}
     for task in sorted(leaving | was_pooled.intersection(pooling.note_signs(standings))):
-        _start(roster, task, "parts", None)
+        if standings[task].attempt.fails:
+            _start(roster, task, "parts", None)
+        else:
+            pooling.keep_apart(task)
+            roster.note(task, "parts")
 
 
 def mend(roster: Roster, pools: list[list[int]]) -> None:

@@ -35,7 +35,7 @@ from sb3_camrl.learners.replay_state import replay_state, restore_replay
 from sb3_camrl.multitask.checks import check_choice, check_count, check_flag, check_positive
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
 from sb3_camrl.multitask.memory import check_fits
-from sb3_camrl.multitask.normalization import ObservationNormalizer
+from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
 from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.randomness import private_randomness, random_state, restore_random_state
 from sb3_camrl.multitask.sources import TaskSource
@@ -324,6 +324,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def frozen(self) -> list[str]:
         """The tasks that ``freeze`` has stopped, or whose policies have no parameter that requires a gradient."""
         return [learner.name for learner in self._group.learners if learner.frozen]
+
+    def standardizer(self, task: str) -> Standardizer:
+        """The map, as it is now, from observations in the common space to the inputs of ``models[task]``.
+
+        Its ``statistics`` hold the mean and the std of each key that it changes. Ask again once the model has learned.
+        """
+        return self._learner(task, "standardizer").standardizer
 
     def freeze(self, task: str) -> None:
         """The task takes no more steps and no updates, acts exactly as it does now, and still teaches."""

@@ -8,6 +8,7 @@ from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.extensions.mirror import Mirror
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook
 from sb3_camrl.moved import keep_released_paths
@@ -33,6 +34,7 @@ __all__ = [
     "Distral",
     "EvaluationResult",
     "Independent",
+    "Mirror",
     "MultiTaskPPO",
     "MultiTaskSAC",
     "PCGrad",

@@ -1,0 +1,1 @@
+"""Methods that stand on the public API, and that nothing else in the package depends on."""

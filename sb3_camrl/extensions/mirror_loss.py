@@ -1,0 +1,144 @@
+"""How far a policy is from being symmetric (after Yu, Turk and Liu 2018, arXiv 1801.08093)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO, TD3
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import obs_as_tensor
+
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.extensions.mirror_maps import SignedPermutation, Symmetry, by_key
+from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.checks import check_count, check_finite
+from sb3_camrl.multitask.normalization import Standardizer
+from sb3_camrl.multitask.spaces import OBS_KEY, map_arrays
+
+
+def action_gap(means: th.Tensor, mirrored_means: th.Tensor, action_map: SignedPermutation) -> th.Tensor:
+    """mean |mu(s) - M_a mu(M_s s)|^2, without the padding. Both are (rows, entries)."""
+    return (means - action_map(mirrored_means))[:, : action_map.size].square().sum(dim=1).mean()
+
+
+def policy_divergence(log_probs: th.Tensor, mirrored_log_probs: th.Tensor, action_map: SignedPermutation) -> th.Tensor:
+    """mean KL(pi(.|s) || pi(M_a .|M_s s)), over the task's own actions. Both are (rows, the network's actions)."""
+    own, mirrored = (_own_log_probs(each, action_map.size) for each in (log_probs, mirrored_log_probs))
+    return (own.exp() * (own - action_map(mirrored))).sum(dim=1).mean()
+
+
+def _own_log_probs(log_probs: th.Tensor, n_actions: int) -> th.Tensor:
+    """The network's action a is the task's a mod n."""
+    return th.stack([log_probs[:, action::n_actions].logsumexp(dim=1) for action in range(n_actions)], dim=1)
+
+
+class Scaling(NamedTuple):
+    """Between raw observations and a network's inputs. Both follow the statistics as they move."""
+
+    to_inputs: Callable[[Any], Any]
+    to_raw: Callable[[Any], Any]
+
+
+def mirror_penalty(
+    symmetry: Symmetry, model: Any, task: str | None, weight: float, batch_size: int
+) -> Callable[[], th.Tensor]:
+    """See ``Mirror.loss``."""
+    check_finite("weight", weight, minimum=0)
+    check_count("batch_size", batch_size)
+    learner, scaling = (_of_task if isinstance(model, MultiTaskAlgorithm) else _of_stock_model)(symmetry, model, task)
+    if not isinstance(learner, A2C | PPO) and not (
+        isinstance(learner, OffPolicyAlgorithm) and hasattr(learner, "actor")
+    ):
+        raise TypeError(f"The mirror loss needs A2C, PPO or an off-policy actor-critic, not {type(learner).__name__}.")
+    discrete = isinstance(learner.action_space, spaces.Discrete)
+    outputs, distance = (_log_probs, policy_divergence) if discrete else (_mean_actions, action_gap)
+
+    def penalty() -> th.Tensor:
+        raw = _draw_observations(learner, scaling, batch_size)
+        inputs = scaling.to_inputs(_joined(raw, symmetry.observations(raw)))  # one pass of the network for both
+        plain, mirrored = outputs(learner, obs_as_tensor(inputs, learner.device)).chunk(2)
+        return weight * distance(plain, mirrored, symmetry.action)
+
+    return penalty
+
+
+def _of_task(symmetry: Symmetry, model: MultiTaskAlgorithm, task: str | None) -> tuple[Any, Scaling]:
+    if task is None and len(model.task_names) > 1:
+        raise ValueError(f"Say which task has this symmetry, with task= one of {model.task_names}.")
+    name = model.task_names[0] if task is None else task
+    model.standardizer(name)  # refuses an unknown task, and a model whose tasks share one network
+    learner, task_spaces = model.models[name], model.task_set.spaces
+    symmetry.check_spaces(task_spaces.own_observations[name], task_spaces.own_actions[name])
+    if spaces.flatdim(learner.observation_space) != spaces.flatdim(task_spaces.observation):
+        raise ValueError("A wrapper of the training env changes the observations. Put it inside the tasks' functions.")
+    return learner, Scaling(
+        lambda raw: model.standardizer(name)(raw), lambda inputs: _unstandardised(inputs, model.standardizer(name))
+    )
+
+
+def _of_stock_model(symmetry: Symmetry, model: Any, task: str | None) -> tuple[Any, Scaling]:
+    if task is not None:
+        raise ValueError(f"task={task!r} is for CAMRL and Independent. A {type(model).__name__} has only one task.")
+    # A task's model stands on a dummy env from the module that builds it, and knows nothing of normalize_obs.
+    if any(type(each.unwrapped).__module__ == LearnerSpec.__module__ for each in getattr(model.env, "envs", ())):
+        raise ValueError("This is one task's model. Pass the whole model and the task's name: loss(model, task).")
+    symmetry.check_spaces(model.observation_space, model.action_space)
+
+    def through(method: str) -> Callable[[Any], Any]:
+        return lambda batch: batch if (env := model.get_vec_normalize_env()) is None else getattr(env, method)(batch)
+
+    return model, Scaling(through("normalize_obs"), through("unnormalize_obs"))
+
+
+def _unstandardised(inputs: Any, standardizer: Standardizer) -> Any:
+    raw = by_key(inputs)
+    for key, (mean, std) in standardizer.statistics.items():
+        raw[key] = raw[key] * std + mean
+    return raw if isinstance(inputs, dict) else raw[OBS_KEY]
+
+
+def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Any:
+    """Raw ones, from those that it is learning from."""
+    off_policy = isinstance(learner, OffPolicyAlgorithm)
+    buffer = learner.replay_buffer if off_policy else learner.rollout_buffer
+    if buffer is None or not (buffer.size() if off_policy else buffer.full):
+        raise RuntimeError("The mirror loss is computed on the model's buffer, which learn() has not filled yet.")
+    if off_policy:  # without an env to normalise them, samples are raw
+        return map_arrays(_to_numpy, buffer.sample(batch_size).observations)
+    # A rollout holds inputs, made with statistics that have moved since. Undoing them with the present ones gives
+    # observations a little off those seen, which does no harm: each is still paired with its exact mirror image.
+    rows, parts = (
+        np.random.randint(buffer.buffer_size * buffer.n_envs, size=batch_size),
+        by_key(buffer.observation_space),
+    )
+    drawn = {key: array.reshape(-1, *parts[key].shape)[rows] for key, array in by_key(buffer.observations).items()}
+    return scaling.to_raw(drawn if isinstance(buffer.observations, dict) else drawn[OBS_KEY])
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
+    return tensor.cpu().numpy()
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, dict):
+        return {key: np.concatenate([first[key], second[key]]) for key in first}
+    return np.concatenate([first, second])
+
+
+def _mean_actions(learner: Any, inputs: Any) -> th.Tensor:
+    """In units where the bounds are -1 and 1, so that a weight means the same whether or not a set rescales them."""
+    if isinstance(learner, OffPolicyAlgorithm):
+        return learner.actor(inputs) if isinstance(learner, TD3) else learner.actor(inputs, deterministic=True)
+    means = learner.policy.get_distribution(inputs).mode()
+    if learner.policy.squash_output:
+        return means
+    low, high = (means.new_tensor(bound.ravel()) for bound in (learner.action_space.low, learner.action_space.high))
+    return (2 * means - low - high) / (high - low)
+
+
+def _log_probs(learner: Any, inputs: Any) -> th.Tensor:
+    if hasattr(learner, "actor"):  # DiscreteSAC
+        return learner.actor.log_probs(inputs)
+    return learner.policy.get_distribution(inputs).distribution.logits  # which torch has normalised

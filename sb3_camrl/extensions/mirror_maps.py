@@ -1,0 +1,147 @@
+"""The signed permutations of a mirror symmetry, and the spaces that they fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_camrl.multitask.spaces import OBS_KEY
+
+
+class SignedPermutation:
+    """``(M x)[i] = signs[i] * x[permutation[i]]``, where M is its own inverse.
+
+    :param name: For errors, what stands before and after "_signs" in the name of the setting
+    """
+
+    def __init__(self, name: tuple[str, str], signs: Any, permutation: Any) -> None:
+        signs_name, order_name = f"{name[0]}_signs{name[1]}", f"{name[0]}_permutation{name[1]}"
+        if signs is None and permutation is None:
+            raise ValueError(f"Give {signs_name}, {order_name} or both.")
+        self.name = order_name if signs is None else signs_name
+        self.signs = np.ones(np.size(permutation), int) if signs is None else _whole_numbers(signs_name, signs)
+        self.size = len(self.signs)
+        self.order = np.arange(self.size) if permutation is None else _whole_numbers(order_name, permutation)
+        if len(self.order) != self.size:
+            raise ValueError(f"{signs_name} has {self.size} entries, and {order_name} has {len(self.order)}.")
+        for entry, (sign, source) in enumerate(zip(self.signs, self.order, strict=True)):
+            if abs(sign) != 1:
+                raise ValueError(f"Entry {entry} of {signs_name} must be 1 or -1, not {sign}.")
+            if not 0 <= source < self.size or self.order[source] != entry:
+                raise ValueError(
+                    f"Entry {entry} of {order_name} is {source}, so there must be an entry {source} that is {entry}: "
+                    "mirroring twice changes nothing."
+                )
+            if self.signs[source] != sign:
+                raise ValueError(f"Entries {entry} and {source} change places, so {signs_name} must be equal in both.")
+
+    def __call__(self, rows: Any) -> Any:
+        """Mirror an array or a tensor of shape (rows, ...). Entries past the map's own are padding, and stay."""
+        flat = rows.reshape(len(rows), -1)
+        is_tensor = isinstance(flat, th.Tensor)
+        mirrored, signs = (flat.clone(), flat.new_tensor(self.signs)) if is_tensor else (flat.copy(), self.signs)
+        mirrored[:, : self.size] = flat[:, self.order] * signs
+        return mirrored.reshape(rows.shape)
+
+    def check_size(self, size: int, what: str) -> None:
+        if size != self.size:
+            raise ValueError(f"{self.name} has {self.size} entries, and the task has {size} {what}.")
+
+
+def _whole_numbers(setting: str, values: Any) -> np.ndarray:
+    array = np.ravel(values)
+    if not array.size or array.dtype.kind not in "iuf" or not np.isfinite(array).all() or (array % 1).any():
+        raise ValueError(f"{setting} must be a sequence of whole numbers, not {values!r}.")
+    return array.astype(int)
+
+
+def by_key(observation: Any) -> dict[str, Any]:
+    """An observation or its space as a dict, whether it is one or not."""
+    return dict(observation.items()) if isinstance(observation, Mapping) else {OBS_KEY: observation}
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """
+    :param observation: One map for each key
+    :param keyed: The observations are Dicts
+    """
+
+    observation: dict[str, SignedPermutation]
+    action: SignedPermutation
+    keyed: bool
+
+    @classmethod
+    def parse(cls, obs_signs: Any, action_signs: Any, obs_permutation: Any, action_permutation: Any) -> "Symmetry":
+        action = SignedPermutation(("action", ""), action_signs, action_permutation)
+        given = [each for each in (obs_signs, obs_permutation) if each is not None]
+        if not any(isinstance(each, Mapping) for each in given):
+            return cls({OBS_KEY: SignedPermutation(("obs", ""), obs_signs, obs_permutation)}, action, keyed=False)
+        if not all(isinstance(each, Mapping) for each in given):
+            raise ValueError("For Dict observations, both obs_signs and obs_permutation must be dicts by key.")
+        signs, orders = obs_signs or {}, obs_permutation or {}
+        maps = {
+            key: SignedPermutation(("obs", f"[{key!r}]"), signs.get(key), orders.get(key))
+            for key in {**signs, **orders}
+        }
+        return cls(maps, action, keyed=True)
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of ``parse`` as plain values, which a checkpoint can compare."""
+        signs = {key: each.signs.tolist() for key, each in self.observation.items()}
+        orders = {key: each.order.tolist() for key, each in self.observation.items()}
+        return {
+            "obs_signs": signs if self.keyed else signs[OBS_KEY],
+            "action_signs": self.action.signs.tolist(),
+            "obs_permutation": orders if self.keyed else orders[OBS_KEY],
+            "action_permutation": self.action.order.tolist(),
+        }
+
+    def observations(self, batch: Any) -> Any:
+        """M_s s, for raw observations that may be padded."""
+        if self.keyed:
+            return {key: self.observation[key](rows) for key, rows in batch.items()}
+        return self.observation[OBS_KEY](batch)
+
+    def actions(self, batch: Any, space: spaces.Space) -> Any:
+        """M_a a. Box actions may be padded or scaled to [-1, 1], since their bounds are mirror images too."""
+        if not isinstance(space, spaces.Discrete):
+            return self.action(batch)
+        order = batch.new_tensor(self.action.order) if isinstance(batch, th.Tensor) else self.action.order
+        return order[(batch - int(space.start)) % self.action.size] + int(space.start)
+
+    def check_spaces(self, observations: spaces.Space, actions: spaces.Space) -> None:
+        """Raise unless it can be a symmetry of a task whose own spaces these are."""
+        parts = by_key(observations)
+        if isinstance(observations, spaces.Dict) != self.keyed or parts.keys() != self.observation.keys():
+            wanted = f"a dict with the keys {list(parts)}" if isinstance(observations, spaces.Dict) else "a sequence"
+            raise ValueError(f"obs_signs must be {wanted}, since the task observes {observations}.")
+        for key, part in parts.items():
+            own = self.observation[key]
+            if not isinstance(part, spaces.Box) or is_image_space(part):
+                raise ValueError(f"{own.name} can mirror only a Box that is no image, not {part}.")
+            own.check_size(part.low.size, "observation entries")
+            if part.low.dtype.kind in "ub" and (own.signs < 0).any():
+                raise ValueError(f"Entry {own.signs.argmin()} of {own.name} is -1, and {part} has no negative numbers.")
+        self._check_actions(actions)
+
+    def _check_actions(self, space: spaces.Space) -> None:
+        if isinstance(space, spaces.Discrete):
+            if (self.action.signs < 0).any():
+                raise ValueError("Discrete actions have no sign. Give action_permutation in place of action_signs.")
+            self.action.check_size(int(space.n), "actions")
+        elif isinstance(space, spaces.Box):
+            self.action.check_size(space.low.size, "action entries")
+            bounds = np.stack([space.low.ravel(), space.high.ravel()])
+            images = np.sort(self.action(bounds), axis=0)
+            for entry in np.flatnonzero(~np.isclose(images, bounds).all(axis=0)):
+                raise ValueError(
+                    f"Action entry {entry} has the bounds {bounds[:, entry].tolist()}, which the mirror turns into "
+                    f"{images[:, entry].tolist()}. Rescale the task's actions to bounds that are symmetric."
+                )
+        else:
+            raise ValueError(f"A mirror needs Box or Discrete actions, not {space}.")

@@ -1,0 +1,81 @@
+"""Replay buffers that store what happened, and mirror half of what they sample.
+
+Saved files name these classes by their module's path.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+
+from sb3_camrl.extensions.mirror_maps import Symmetry, by_key
+from sb3_camrl.multitask.checks import check_count, check_fraction
+from sb3_camrl.multitask.spaces import assign, map_arrays, select
+
+
+class MirroredReplayBuffer(ReplayBuffer):
+    """Each row of a batch is ``(s, a, r, s')`` or ``(M_s s, M_a a, r, M_s s')``, with equal odds.
+
+    :param mirror: The keywords of a ``Mirror``
+    """
+
+    def __init__(self, *args: Any, mirror: dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.symmetry = Symmetry.parse(**mirror)
+
+    def add(self, obs: Any, *args: Any, **kwargs: Any) -> None:
+        # A buffer sees only the common space, so what the mirror does not cover has to prove that it is padding.
+        for key, rows in by_key(obs).items():
+            own, flat = self.symmetry.observation[key], np.reshape(rows, (self.n_envs, -1))
+            if flat.shape[1] < own.size or flat[:, own.size :].any():
+                raise ValueError(
+                    f"{own.name} has {own.size} entries, and this replay buffer is given {flat.shape[1]}. "
+                    "Is the mirror another task's, or does a wrapper change the observations?"
+                )
+        super().add(obs, *args, **kwargs)
+
+    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
+        chosen = np.random.random_sample(len(batch_inds)) < 0.5
+
+        def mirror_and_normalise(raw: Any) -> Any:
+            mixed = map_arrays(np.copy, raw)
+            assign(mixed, chosen, select(self.symmetry.observations(raw), chosen))
+            return self._normalize_obs(mixed, env)
+
+        # SB3 passes raw observations through the env that normalises them, so the mirror goes in front of that.
+        stand_in: Any = SimpleNamespace(
+            normalize_obs=mirror_and_normalise, normalize_reward=lambda rewards: self._normalize_reward(rewards, env)
+        )
+        samples = super()._get_samples(batch_inds, stand_in)
+        mirrored = self.symmetry.actions(samples.actions, self.action_space)
+        return samples._replace(actions=th.where(self.to_torch(chosen[:, None]), mirrored, samples.actions))
+
+
+class MirroredNStepReplayBuffer(MirroredReplayBuffer, NStepReplayBuffer):
+    """With n-step returns, which are the same for a stretch of an episode and for its mirror image."""
+
+
+class MirroredDictReplayBuffer(MirroredReplayBuffer, DictReplayBuffer):
+    """For Dict observations."""
+
+
+def replay_settings(symmetry: Symmetry, n_steps: int, gamma: float | None) -> dict[str, Any]:
+    """The keywords of an off-policy SB3 model that give it one of these buffers."""
+    check_count("n_steps", n_steps)
+    buffer_class: type = MirroredDictReplayBuffer if symmetry.keyed else MirroredReplayBuffer
+    kwargs: dict[str, Any] = {"mirror": symmetry.arguments()}
+    settings: dict[str, Any] = {}
+    if gamma is not None:
+        check_fraction("gamma", gamma)
+        settings["gamma"] = gamma
+    if n_steps > 1:
+        if symmetry.keyed:
+            raise ValueError("n_steps must be 1 for Dict observations, as in SB3.")
+        if gamma is None:
+            raise ValueError(f"n_steps={n_steps} needs gamma too, since the buffer discounts the rewards.")
+        # The model's own n_steps only chooses among SB3's buffers, and above 1 brings a warning that it is ignored.
+        buffer_class, settings["n_steps"] = MirroredNStepReplayBuffer, 1
+        kwargs |= {"n_steps": n_steps, "gamma": gamma}
+    return settings | {"replay_buffer_class": buffer_class, "replay_buffer_kwargs": kwargs}

@@ -8,7 +8,9 @@ from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.extensions.lyapunov.algorithm import LyapunovAC
 from sb3_camrl.extensions.mirror import Mirror
+from sb3_camrl.extensions.options.discovery import discover_options
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook
 from sb3_camrl.moved import keep_released_paths
@@ -21,6 +23,8 @@ from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.suites import register_suites
 from sb3_camrl.suites.atari import atari_suite
 from sb3_camrl.suites.metaworld import metaworld_suite
+from sb3_camrl.suites.ravens.suite import ravens_suite
+from sb3_camrl.suites.rlbench import rlbench_suite
 from sb3_camrl.training.faults import TaskFault
 
 register_suites()
@@ -34,6 +38,7 @@ __all__ = [
     "Distral",
     "EvaluationResult",
     "Independent",
+    "LyapunovAC",
     "Mirror",
     "MultiTaskPPO",
     "MultiTaskSAC",
@@ -46,8 +51,11 @@ __all__ = [
     "TaskFault",
     "TaskSet",
     "atari_suite",
+    "discover_options",
     "loss_hook",
     "metaworld_suite",
     "policies",
+    "ravens_suite",
     "report",
+    "rlbench_suite",
 ]

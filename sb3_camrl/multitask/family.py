@@ -35,6 +35,13 @@ class TaskFamily:
         members = self._members
         return self if members.suite else TaskFamily(members.part(members.names), self._sampler, **self._settings)
 
+    def isolated_copy(self, timeout: float | None) -> "TaskFamily":
+        return TaskFamily(TaskSet(self._members, isolate=True, timeout=timeout), self._sampler, **self._settings)
+
+    @property
+    def timeout(self) -> float | None:
+        return self._members.timeout
+
     def __call__(self, render_mode: str | None = None) -> gym.Env:
         return _FamilyEnv(TaskSetEnv(self._members, render_mode))
 
@@ -76,6 +83,15 @@ class _FamilyEnv(gym.Env):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._members.step(action)
         return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self, name) or self._members.current_env().has_wrapper_attr(name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self, name) if hasattr(self, name) else self._members.current_env().get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        return self._members.set_wrapper_attr(name, value, force=force)
 
     def render(self) -> Any:
         return self._members.render()

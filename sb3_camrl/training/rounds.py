@@ -45,6 +45,10 @@ class Budget:
     def left(self) -> int:
         return self.total - self.spent
 
+    @property
+    def share_left(self) -> float:
+        return max(self.left / self.total, 0.0) if self.total else 1.0
+
 
 class Lineup(NamedTuple):
     """Who takes part in a round.
@@ -89,8 +93,10 @@ class Rounds:
         lengths = {index: self._learners[index].round_steps for index in lineup.awake}
         allowed = {index: _allow(self._learners[index], lineup.steps) for index in lineup.awake}
         n_steps = max(lineup.steps, *allowed.values())
+        stepping = lineup.awake
         for step in range(n_steps):
-            stepping = [index for index in lineup.awake if step < allowed[index] and self._can_learn(index)]
+            # One that has missed a step sits out the rest of the round, since its rollout has a gap.
+            stepping = [index for index in stepping if step < allowed[index] and self._can_learn(index)]
             for index in stepping:
                 if step % lengths[index] == 0:
                     self._learners[index].begin_round()
@@ -151,7 +157,7 @@ class Rounds:
         for slot, episode in slots.advance(step, ends):
             self._episodes.add(episode)
             observer.on_episode(episode, step.infos[slot])
-        stepped = [index for index in stepping if step.in_play[self._rows[index]].any()]
+        stepped = [index for index in stepping if learners[index].shared or self._guard.active[index]]
         results = self._take_in(step, stepped)
         if keep_going or not self._on_policy:  # as in SB3, whose rollout is lost anyway
             values = self._cut_off_values(step, results) if self._on_policy else None
@@ -178,6 +184,8 @@ class Rounds:
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> list[np.ndarray]:
         """All slots' actions: as the buffers store them, and as the envs take them."""
+        if len(stepping) == len(self._rows) and not any(self._learners[index].chooses_alone for index in stepping):
+            return list(self._learners[stepping[0]].choose(decision, slice(None)))
         columns: list[np.ndarray] = []
         for index in stepping:
             parts = self._learners[index].choose(decision, self._rows[index])
@@ -201,7 +209,10 @@ class Rounds:
         for index in stepped:
             learner, rows = self._learners[index], self._rows[index]
             learner.clock += self._envs_per_task
-            learner.reward_scaler.update(step.rewards[rows], step.dones[rows], step.in_play[rows], learner.model.gamma)
+            if learner.reward_scaler.reward_scale == "auto":
+                learner.reward_scaler.update(
+                    step.rewards[rows], step.dones[rows], step.in_play[rows], learner.model.gamma
+                )
         results = map_arrays(np.copy, shown) if step.last_observations else shown
         for slot, last in step.last_observations.items():
             assign(results, slot, last)

@@ -9,7 +9,7 @@ from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.extensions.lyapunov.algorithm import LyapunovAC
-from sb3_camrl.extensions.mirror import Mirror
+from sb3_camrl.extensions.mirror.mirror import Mirror
 from sb3_camrl.extensions.options.discovery import discover_options
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook

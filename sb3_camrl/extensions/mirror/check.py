@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_camrl.extensions.mirror_maps import Symmetry, by_key
-from sb3_camrl.extensions.mirror_placing import infer_placing, read_variables
+from sb3_camrl.extensions.mirror.maps import Symmetry, by_key
+from sb3_camrl.extensions.mirror.placing import infer_placing, read_variables
 from sb3_camrl.multitask.spaces import select, stack
 
 Place = Callable[[gym.Env, Any], None]

@@ -9,10 +9,10 @@ import torch as th
 from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_camrl.extensions.mirror_check import Place, check_symmetry
-from sb3_camrl.extensions.mirror_loss import mirror_penalty
-from sb3_camrl.extensions.mirror_maps import Symmetry
-from sb3_camrl.extensions.mirror_replay import replay_settings
+from sb3_camrl.extensions.mirror.check import Place, check_symmetry
+from sb3_camrl.extensions.mirror.loss import mirror_penalty
+from sb3_camrl.extensions.mirror.maps import Symmetry
+from sb3_camrl.extensions.mirror.replay import replay_settings
 from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, is_kept_by, make_env

@@ -10,7 +10,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
-from sb3_camrl.extensions.mirror_maps import Symmetry, by_key
+from sb3_camrl.extensions.mirror.maps import Symmetry, by_key
 from sb3_camrl.multitask.checks import check_count, check_fraction
 from sb3_camrl.multitask.spaces import assign, map_arrays, select
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.extensions.mirror_maps import SignedPermutation, Symmetry, by_key
+from sb3_camrl.extensions.mirror.maps import SignedPermutation, Symmetry, by_key
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import check_count, check_finite
 from sb3_camrl.multitask.normalization import Standardizer

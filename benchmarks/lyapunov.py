@@ -1,17 +1,18 @@
 """Recovery after a push on a family of masses: CAMRL with LyapunovAC, CAMRL with SAC, and a linear controller.
 
+It makes the runs that are missing from results/lyapunov.jsonl, then prints the table.
+
 python benchmarks/lyapunov.py
 """
 
-import argparse
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch as th
 from gymnasium import spaces
+from kept import kept_run, parse_arguments
 from scipy.linalg import solve_discrete_are
 
 from sb3_camrl import CAMRL, LyapunovAC
@@ -25,6 +26,7 @@ WATCHED_STEPS = 100
 NEAR = 0.2  # in m and in m/s
 STEPS_PER_TASK = 4000
 SETTINGS = {"learning_rate": 3e-3, "batch_size": 128, "gamma": 0.95, "tau": 0.02, "learning_starts": 200}
+ALGORITHMS = {"LyapunovAC": LyapunovAC, "SAC": "SAC"}
 
 Controller = Callable[[str, np.ndarray], np.ndarray]
 
@@ -83,28 +85,32 @@ def push(controller: Controller, task: str, speed: float) -> tuple[float, float,
     return np.nan if recovery == WATCHED_STEPS else recovery, cost, abs(env.state[0])
 
 
-def score(controller: Controller) -> np.ndarray:
-    """The share of pushes recovered from, the mean steps that those took, and the mean cost and offset of all."""
+def score(controller: Controller) -> dict[str, Any]:
+    """The pushes recovered from, the mean steps that those took, and the mean cost and offset of all."""
     steps, costs, offsets = np.array([push(controller, task, speed) for task in MASSES for speed in PUSHES]).T
-    recovered = np.isfinite(steps)
-    return np.array(
-        [recovered.mean(), steps[recovered].mean() if recovered.any() else np.nan, costs.mean(), offsets.mean()]
-    )
+    recoveries = steps[np.isfinite(steps)]
+    return {
+        "recovered": len(recoveries),
+        "steps": round(recoveries.mean()) if len(recoveries) else None,
+        "cost": round(costs.mean(), 1),
+        "offset": round(offsets.mean(), 2),
+    }
+
+
+def run(algo: str, seed: int) -> dict[str, Any]:
+    return score(trained_controller(ALGORITHMS[algo], seed))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    seeds = parser.parse_args().seeds
-    th.set_num_threads(1)
-    np.set_printoptions(precision=3, suppress=True)
-    print("[share recovered, steps to recover, cost, offset]\nLQR", score(linear_controller()))
-    for name, algo in {"LyapunovAC": LyapunovAC, "SAC": "SAC"}.items():
-        scores = []
-        for seed in seeds:
-            scores.append(score(trained_controller(algo, seed)))
-            print(name, "seed", seed, scores[-1], flush=True)
-        print(name, "mean", np.mean(scores, axis=0), "lowest", np.min(scores, 0), "highest", np.max(scores, 0))
+    arguments = parse_arguments(__doc__, "lyapunov", [1, 2, 3])
+    rows = {
+        algo: [kept_run(arguments.results, run, algo=algo, seed=seed) for seed in arguments.seeds]
+        for algo in ALGORITHMS
+    }
+    print("| | Pushes recovered from | Steps that those took | Cost of a push | Final offset, m |\n" + "|---" * 5 + "|")
+    for name, runs in (rows | {"LQR of the true dynamics": [score(linear_controller())]}).items():
+        cells = (", ".join(str(each[key]) for each in runs) for key in ("recovered", "steps", "cost", "offset"))
+        print("|", " | ".join([name, *cells]), "|")
 
 
 if __name__ == "__main__":

@@ -3,22 +3,17 @@
 python benchmarks/mirror.py
 """
 
-import argparse
-import json
-import time
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import torch as th
+from kept import kept_run, parse_arguments
 from measure import Every, score_task
 from scipy import stats
 
 from sb3_camrl import Independent, Mirror, loss_hook
 
-RESULTS = Path(__file__).parent / "results" / "mirror.jsonl"
 SEEDS = [1, 2, 3, 4, 5]  # the settings and the goals were chosen on seed 100, without a mirror
 NETWORK = {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}}
 OTHER_LEG = [3, 4, 5, 0, 1, 2]
@@ -61,9 +56,11 @@ SETUPS = {
 }
 
 
-def run(task: str, variant: str, seed: int) -> list[float]:
+def run(task: str, variant: str, seed: int) -> dict[str, list[float]]:
     """The learning curve. All variants use the same engine, so that they differ in the mirror alone."""
     setup = SETUPS[task]
+    if variant != "none":
+        setup.mirror.check(task)
     settings = {"policy_kwargs": NETWORK, "normalize_obs": True, "engine": "sb3"} | setup.settings
     own = setup.mirror.replay(task) if variant == "replay" else {}
     model = Independent({task: lambda: gym.make(task)}, task_kwargs={task: own}, seed=seed, device="cpu", **settings)
@@ -76,7 +73,7 @@ def run(task: str, variant: str, seed: int) -> list[float]:
     curve = Every(setup.interval, score)
     with loss_hook(model.models[task], setup.mirror.loss(model, task)) if variant == "loss" else nullcontext():
         model.learn(setup.steps, curve)
-    return [round(value, 1) for value in curve.values]
+    return {"curve": [round(value, 1) for value in curve.values]}
 
 
 def steps_to_goal(setup: Setup, curve: list[float]) -> int:
@@ -114,26 +111,14 @@ def print_table(curves: dict[tuple, list[float]], seeds: list[int]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to make every run again")
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--max-runs", type=int, help="stop after this many; the next call goes on")
-    options = parser.parse_args()
-    th.set_num_threads(1)
-    th.distributions.Distribution.set_default_validate_args(False)  # for speed alone
-    kept = map(json.loads, options.results.read_text().splitlines() if options.results.exists() else [])
-    curves = {(each["task"], each["variant"], each["seed"]): each["curve"] for each in kept}
-    wanted = [(task, variant, seed) for seed in options.seeds for task in SETUPS for variant in SETUPS[task].variants]
-    for task, variant, seed in [each for each in wanted if each not in curves][: options.max_runs]:
-        if variant != "none":
-            SETUPS[task].mirror.check(task)
-        start = time.process_time()
-        curves[task, variant, seed] = curve = run(task, variant, seed)
-        result = {"task": task, "variant": variant, "seed": seed, "cpu_seconds": round(time.process_time() - start, 1)}
-        with options.results.open("a") as file:
-            print(json.dumps(result | {"curve": curve}), file=file)
-    if curves.keys() >= set(wanted):
-        print_table(curves, options.seeds)
+    arguments = parse_arguments(__doc__, "mirror", SEEDS)
+    curves = {
+        (task, variant, seed): kept_run(arguments.results, run, task=task, variant=variant, seed=seed)["curve"]
+        for seed in arguments.seeds
+        for task, setup in SETUPS.items()
+        for variant in setup.variants
+    }
+    print_table(curves, arguments.seeds)
 
 
 if __name__ == "__main__":

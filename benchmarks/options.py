@@ -1,9 +1,10 @@
 """Options in four rooms: fit them to four goals, then learn a new goal from a sparse reward.
 
+It makes the runs that are missing from results/options.jsonl, then prints the table.
+
 python benchmarks/options.py
 """
 
-import argparse
 from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
@@ -15,6 +16,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from kept import kept_run, parse_arguments
 from stable_baselines3 import PPO
 
 from sb3_camrl import Independent, discover_options
@@ -93,8 +95,8 @@ def randomised(options: Options, seed: int, persistent: bool) -> Options:
     return replace(options, networks=networks)
 
 
-def steps_to_solve(wrap: Callable[[gym.Env], gym.Env], seed: int) -> float:
-    """Primitive steps until 18 of the last 20 training episodes reach the goal, or infinity past the budget."""
+def steps_to_solve(wrap: Callable[[gym.Env], gym.Env], seed: int) -> int | None:
+    """Primitive steps until 18 of the last 20 training episodes reach the goal, or None past the budget."""
     rooms = FourRooms("G", sparse=True)
 
     def solved() -> bool:
@@ -102,30 +104,37 @@ def steps_to_solve(wrap: Callable[[gym.Env], gym.Env], seed: int) -> float:
 
     model = PPO("MlpPolicy", wrap(rooms), seed=seed, device="cpu", policy_kwargs={"net_arch": [32]}, **LEARNER)
     model.learn(BUDGET, callback=lambda *_: rooms.steps_taken < BUDGET and not solved())
-    return rooms.steps_taken if solved() else np.inf
+    return rooms.steps_taken if solved() else None
+
+
+def run(seed: int) -> dict[str, Any]:
+    tasks = {goal: partial(FourRooms, goal, sparse=False) for goal in "1234"}
+    model = Independent(tasks, "PPO", seed=seed, device="cpu", policy_kwargs={"net_arch": [32]}, **LEARNER)
+    options = discover_options(model.learn(SOURCE_STEPS), 4, seed=seed)
+    wrappers = {
+        "Discovered": options.wrap,
+        "None": lambda env: env,
+        "Random weights": randomised(options, seed, persistent=False).wrap,
+        "One direction each": randomised(options, seed, persistent=True).wrap,
+    }
+    return {
+        "source_success": model.evaluate().success_rate,
+        "recorded_steps": options.recorded_steps,
+        "steps": {name: steps_to_solve(wrap, seed) for name, wrap in wrappers.items()},
+    }
+
+
+def shown(steps: float) -> str:
+    return f"{steps:,.0f}" if np.isfinite(steps) else "-"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    seeds, results = parser.parse_args().seeds, {}
-    th.set_num_threads(1)
-    for seed in seeds:
-        tasks = {goal: partial(FourRooms, goal, sparse=False) for goal in "1234"}
-        model = Independent(tasks, "PPO", seed=seed, device="cpu", policy_kwargs={"net_arch": [32]}, **LEARNER)
-        options = discover_options(model.learn(SOURCE_STEPS), 4, seed=seed)
-        print("seed", seed, options, model.evaluate().success_rate, flush=True)
-        wrappers = {
-            "discovered": options.wrap,
-            "none": lambda env: env,
-            "random": randomised(options, seed, persistent=False).wrap,
-            "straight": randomised(options, seed, persistent=True).wrap,
-        }
-        for name, wrap in wrappers.items():
-            results.setdefault(name, []).append(steps_to_solve(wrap, seed))
-            print(" ", name, results[name][-1], flush=True)
-    for name, steps in results.items():
-        print(name, "median", np.median(steps), "by seed", steps)
+    arguments = parse_arguments(__doc__, "options", [1, 2, 3, 4, 5])
+    runs = [kept_run(arguments.results, run, seed=seed)["steps"] for seed in arguments.seeds]
+    print("| Options | Steps, by seed | Median |\n|---|---|---|")
+    for name in runs[0]:
+        steps = [each[name] or np.inf for each in runs]
+        print(f"| {name} | {'; '.join(map(shown, steps))} | {shown(np.median(steps))} |")
 
 
 if __name__ == "__main__":

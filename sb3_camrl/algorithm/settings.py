@@ -7,10 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3 import SAC
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.algorithm.zoo_spellings import in_own_spelling
+from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, ScheduleSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit
+from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.run_settings import RunSettings
@@ -18,7 +23,13 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 _RUN_NAMES = [field.name for field in fields(RunSettings)]
 _MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
-PER_TASK_DEFAULTS = {"engine": "auto", "shared_init": True, "n_workers": 0}
+
+
+def per_task_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+    """Those of ``Independent``, which CAMRL has too."""
+    turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
+    schedule = {name: value for name, value in vars(ScheduleSettings(turn_steps=turn)).items() if name not in TRANSFERS}
+    return {"engine": "auto", "shared_init": True, "n_workers": 0} | schedule
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ class Method:
     :param shared: One model learns all tasks.
     """
 
-    own_defaults: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: PER_TASK_DEFAULTS
+    own_defaults: Callable[[Mapping[str, Any], Any], dict[str, Any]] = per_task_defaults
     algo_class: Callable[[Any, spaces.Space], Any] = resolve_algorithm
     policy: Callable[[Any, Any], Any] = lambda policy, algo_class: policy
     preset: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: {}
@@ -81,7 +92,7 @@ def resolve(
     :param yaml: The algorithm whose packaged settings apply to a suite
     :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
     """
-    given, actions = _flatten(given), tasks.action_space
+    given, actions = in_own_spelling(_flatten(given), tasks), tasks.action_space
     suite, chosen = suite_defaults(yaml, tasks.known_tasks), set(given)
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
@@ -116,6 +127,9 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
     algo_class = method.algo_class(given.get("algo", suite.get("algo")), actions)
     if suite and not issubclass(algo_class, suites_class := method.algo_class(suite.get("algo"), actions)):
         dropped = [*learner_keywords(suites_class), "decay_steps"]  # they were tuned for that one
+    if not option_names(algo_class) or given.get("preset", suite.get("preset")) == "paper":
+        dropped += option_names(SAC)
+    dropped += ["noise_correlation"] if given.get("use_sde") else []
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)
 

@@ -11,9 +11,16 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 from sb3_camrl.learners.inputs import hidden_by, rebase
 from sb3_camrl.learners.live_settings import LiveSettings, equal_values
-from sb3_camrl.learners.parameters import copy_parameters, optimizers_of, parameters_of, restore_parameters
+from sb3_camrl.learners.parameters import (
+    copy_parameters,
+    optimizers_of,
+    parameters_of,
+    reset_optimizers,
+    restore_parameters,
+)
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
+from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import Observation
 
 _DECAYED_SHARE = 0.1
@@ -72,6 +79,8 @@ class Learner(ABC):
         self.imported = False
         self.owed_steps = 0
         """What whole rounds of its own have left it behind the other learners, or ahead."""
+        self.actor_held_until = 0
+        """Off-policy, the count of updates below which only the critics learn."""
         self._held = False
         self._tensors = list(model.policy.parameters())
         self._built_layers = list(map(type, model.policy.modules()))
@@ -146,12 +155,35 @@ class Learner(ABC):
 
     def adopt(self, teacher: "Learner") -> None:
         """Start from the teacher's weights, and act as it does."""
-        options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
-        restore_parameters(self.model, copy_parameters(teacher.model))
-        for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):
-            optimizer.param_groups = groups  # its own, where the teacher's came with the state
+        self._take_parameters(teacher.model)
         self.pinned, self.imported = teacher.pinned, teacher.imported
         self.wake()
+
+    def _take_parameters(self, source: Any) -> None:
+        options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
+        restore_parameters(self.model, copy_parameters(source))
+        for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):
+            optimizer.param_groups = groups  # its own, where the source's came with the state
+
+    def start_again(self, teacher: "Learner | None") -> None:
+        """With fresh optimizers and no experience, from the teacher's weights or from new ones."""
+        model = self.model
+        if teacher is None:
+            with private_randomness(np.random.randint(2**31)):
+                new = self.settings.spec.build(
+                    model.observation_space, model.action_space, model.n_envs, None, model.device
+                )
+            self._take_parameters(new)
+            self.pinned, self.imported = None, False
+        else:
+            self.adopt(teacher)
+            self.reward_scaler.restore(teacher.reward_scaler.state())  # the scale that its critics have learned
+        reset_optimizers(model)
+        self.clock = self.actor_held_until = 0
+        self.drop_experience()
+
+    def drop_experience(self) -> None:
+        self.start_episodes()
 
     def join(self, others: list["Learner"], teacher: "Learner | None", own_settings: Mapping[str, Any]) -> None:
         """As a newcomer, take what the others have in common, and the teacher's weights and reward statistics."""
@@ -221,6 +253,10 @@ class Learner(ABC):
     def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """The actions of its slots: as its buffer stores them, and as the envs take them."""
 
+    def as_decided(self, decision: Any) -> tuple[np.ndarray, np.ndarray]:
+        """As ``choose`` for all slots, without any exploration of its own."""
+        return self.choose(decision, slice(None))
+
     @abstractmethod
     def store(self, experience: Experience, rows: Any) -> None: ...
 
@@ -255,6 +291,7 @@ class Learner(ABC):
             "clock": self.clock,
             "updates": self.model._n_updates,
             "owed_steps": self.owed_steps,
+            "actor_held_until": self.actor_held_until,
             "reward_scaler": self.reward_scaler.state(),
             "frozen": self._held,
             "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
@@ -263,7 +300,7 @@ class Learner(ABC):
     def restore(self, state: dict[str, Any]) -> None:
         self.clock, self.model._n_updates, self.owed_steps = state["clock"], state["updates"], state["owed_steps"]
         self.reward_scaler.restore(state["reward_scaler"])
-        self._held = state["frozen"]
+        self._held, self.actor_held_until = state["frozen"], state["actor_held_until"]
         if state["fixed_tensors"] is not None:  # format 1 does not say
             for place, tensor in enumerate(self._tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])

@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from scipy.special import ndtr
 
 from sb3_camrl.learners.learner import Experience, Learner
+from sb3_camrl.learners.sac_options import next_noise
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.spaces import select
+
+_HELD_UPDATES = 500
 
 
 class OffPolicyLearner(Learner):
@@ -16,6 +20,8 @@ class OffPolicyLearner(Learner):
     off_policy = True
     least_rows = 0
     """No update is made on a buffer that holds fewer steps than this, unless it is full."""
+    noise: np.ndarray | None = None
+    """By slot, the standard normal draw behind its latest action, where noise lasts."""
 
     @property
     def round_steps(self) -> int:
@@ -28,8 +34,10 @@ class OffPolicyLearner(Learner):
 
     @property
     def explores_at_random(self) -> bool:
+        """One that has started from a teacher warms up with that policy."""
         model = self.model
-        return self.clock < model.learning_starts and not (model.use_sde and model.use_sde_at_warmup)
+        warming_up = self.clock < model.learning_starts and model._n_updates >= self.actor_held_until
+        return warming_up and not (model.use_sde and model.use_sde_at_warmup)
 
     @property
     def chooses_alone(self) -> bool:
@@ -41,12 +49,38 @@ class OffPolicyLearner(Learner):
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows
         return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled
 
+    def actor_moves(self, step: int) -> bool:
+        """At this one of the coming gradient steps."""
+        update = self.model._n_updates + step
+        return update >= self.actor_held_until and (update + 1) % self.settings.spec.options.policy_delay == 0
+
+    def start_again(self, teacher: Learner | None) -> None:
+        """A teacher's critics first learn the new task's values, or they would lead its actor astray."""
+        super().start_again(teacher)
+        if teacher is not None:
+            self.actor_held_until = self.model._n_updates + _HELD_UPDATES
+
+    def drop_experience(self) -> None:
+        if self.model.replay_buffer is not None:
+            self.model.replay_buffer.reset()
+        super().drop_experience()
+
     def prepare(self) -> None:
         allocate_replay(self.model)
 
+    def draw_noise(self) -> np.ndarray:
+        shape = self.model.n_envs, spaces.flatdim(self.model.action_space)
+        if self.noise is None:
+            self.noise = next_noise(np.zeros(shape, "f"), 0.0)
+        self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
+        return self.noise
+
     def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         model = self.model
-        if self.explores_at_random:
+        if self.explores_at_random and self.settings.spec.options.noise_correlation:  # as uniform as SB3's warm-up
+            uniform = 2 * ndtr(self.noise) - 1
+            actions = model.policy.unscale_action(uniform.reshape(-1, *model.action_space.shape))
+        elif self.explores_at_random:
             actions = np.array([model.action_space.sample() for _ in range(model.n_envs)])
         else:
             actions = decision.actions[rows]
@@ -56,6 +90,10 @@ class OffPolicyLearner(Learner):
         if model.action_noise is not None:
             scaled[:] = np.clip(scaled + model.action_noise(), -1, 1)
         return scaled, model.policy.unscale_action(scaled)
+
+    def as_decided(self, decision: Any) -> tuple[np.ndarray, np.ndarray]:
+        actions, is_box = decision.actions, isinstance(self.model.action_space, spaces.Box)
+        return self.model.policy.scale_action(actions) if is_box else actions, actions
 
     def store(self, experience: Experience, rows: Any) -> None:
         model, ends = self.model, experience.ends[rows]
@@ -72,6 +110,7 @@ class OffPolicyLearner(Learner):
 
     def start_episodes(self) -> None:
         super().start_episodes()
+        self.noise = None
         for noise in self._noises():
             noise.reset()
         buffer = self.model.replay_buffer
@@ -86,10 +125,12 @@ class OffPolicyLearner(Learner):
         return super().episode_state() | {
             "warm_up_rng": self.model.action_space.np_random.bit_generator.state,
             "action_noise": [getattr(noise, "noise_prev", None) for noise in self._noises()],
+            "noise": self.noise,
         }
 
     def restore_episodes(self, state: dict[str, Any]) -> None:
         super().restore_episodes(state)
+        self.noise = state.get("noise")
         self.model.action_space.np_random.bit_generator.state = state["warm_up_rng"]
         for noise, previous in zip(self._noises(), state["action_noise"], strict=True):
             noise.noise_prev = previous

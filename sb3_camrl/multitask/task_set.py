@@ -1,6 +1,7 @@
 """A named, ordered set of tasks."""
 
-from collections.abc import Callable, Iterable, Mapping
+import importlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -8,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.checks import check_flag, check_positive
@@ -137,15 +139,32 @@ class TaskSet:
 
     @cached_property
     def spaces(self) -> TaskSpaces:
-        observations, actions = {}, {}
-        for name, source in self.sources.items():
-            env = source if isinstance(source, gym.Env) else self.make_task(name)
+        observations, actions, thresholds = {}, {}, dict[str, float]()
+        for name, env in self._envs(self.names):
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
             observations[name], actions[name] = env.observation_space, env.action_space
+            thresholds |= {} if name in self.suite_tasks else _threshold(name, env)
+        self.reward_thresholds = thresholds  # or each env would be made once more
+        return TaskSpaces.unify(observations, actions)
+
+    @cached_property
+    def reward_thresholds(self) -> dict[str, float]:
+        """Of the tasks whose specs have one. A suite's tasks report success themselves."""
+        own = [name for name in self.names if name not in self.suite_tasks]
+        return {name: value for pair in self._envs(own) for name, value in _threshold(*pair).items()}
+
+    def _envs(self, names: list[str]) -> Iterator[tuple[str, gym.Env]]:
+        for name in names:
+            source = self.sources[name]
+            yield name, (env := source if isinstance(source, gym.Env) else self.make_task(name))
             if not is_kept_by(source, env):
                 env.close()
-        return TaskSpaces.unify(observations, actions)
+
+
+def _threshold(name: str, env: gym.Env) -> dict[str, float]:
+    threshold = getattr(env.unwrapped.spec, "reward_threshold", None)
+    return {} if threshold is None else {name: threshold}
 
 
 def _check_isolation(isolate: Any, timeout: Any) -> None:
@@ -176,17 +195,25 @@ def _named(tasks: Any) -> list[tuple[str, TaskSource]]:
 
 
 def _find_task_set(tasks: object) -> TaskSet | None:
-    """The set behind a suite's name or a task-set env."""
+    """The set behind a suite's name, a registered set's id or a task-set env."""
     if isinstance(tasks, str):
-        spec = gym.registry.get(tasks) or gym.registry.get(f"{tasks}-v0")
-        if spec is None or not str(spec.entry_point).startswith("sb3_camrl.suites"):
+        module, _, name = tasks.rpartition(":")
+        if module:
+            importlib.import_module(module)
+        spec = gym.registry.get(name) or gym.registry.get(f"{name}-v0")
+        maker = spec and (load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point)
+        if spec is None or (isinstance(maker, type) and not issubclass(maker, TaskSetEnv | gym.Wrapper)):
             return None
-        tasks = spec.make()
+        with make_env(tasks, spec.id) as env:  # only its env tells what a function makes
+            return _find_task_set(env)
     if not isinstance(tasks, gym.Env) or not isinstance(tasks.unwrapped, TaskSetEnv):
         return None
+    while isinstance(tasks, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker):  # gym.make's own checks
+        tasks = tasks.env
     if tasks is not tasks.unwrapped:
         raise ValueError(
-            "One task-set env cannot train all tasks at once, and its wrappers cannot be copied. "
-            "Pass a VecEnv of such envs (see make_vec_env), with num_envs a multiple of the number of tasks."
+            f"One task-set env cannot train all tasks at once, and its wrappers cannot be copied: {tasks}. "
+            "Wrap the tasks themselves, give a time limit as the setting max_episode_steps, or pass a VecEnv of "
+            "such envs (see make_vec_env), with num_envs a multiple of the number of tasks."
         )
     return tasks.unwrapped.task_set

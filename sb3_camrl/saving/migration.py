@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.learners.sac_options import SacOptions
+
 _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
 
 
@@ -11,11 +13,20 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     """The manifest's state and the settings."""
     # Files from before these two settings were trained without them.
     absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
+    if settings["algo"] == "SAC":
+        absent |= vars(SacOptions())
+    if "shared_init" in settings:
+        absent |= {"rest": False}
     settings, old = absent | settings, state["training"]
     chosen = old.get("resume", {}).get("given_settings")
     if chosen is None:  # a plain model does not say, and only this one matters to it
         chosen = [] if state["suite"] and settings["decay_steps"] == _SUITES_DECAY else ["decay_steps"]
-    training = {"group": _group(old, len(state["tasks"])), "directive": None}
+    training: dict[str, Any] = {
+        "group": _group(old, len(state["tasks"])),
+        "directive": None,
+        "copies": [[], []],
+        "schedule": None,
+    }
     training |= {name: old[name] for name in ("coordinator", "run") if name in old}
     if "resume" in old:
         training["resume"] = _resume(old["resume"], len(old["updates"]), settings)
@@ -40,6 +51,7 @@ def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
                 "clock": clock,
                 "updates": updates,
                 "owed_steps": 0,
+                "actor_held_until": 0,
                 "reward_scaler": {name: array[index::n_learners] for name, array in moments.items()},
                 "frozen": False,
                 "fixed_tensors": None,
@@ -63,6 +75,7 @@ def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> d
     slots = {name: old[name] for name in ("observations", "episode_starts")}
     slots |= {name: collector[name] for name in ("returns", "lengths")}
     slots |= {"records": old["env_episodes"], "handed_back": np.zeros(len(collector["lengths"]), bool)}
+    slots |= {"last_rewards": np.zeros(len(slots["lengths"]), "f"), "reward_changes": np.zeros_like(slots["lengths"])}
     slots["probes"] = {"episode_steps": np.ones(len(collector["probes"]["credit"]))} | collector["probes"]
     epoch = {"slots": slots, "learners": learners, "anchors": _held_weights(old, settings)}
     epoch |= {name: old[name] for name in ("metrics", "set_aside")}

@@ -18,13 +18,19 @@ from sb3_camrl.training.faults import FaultGuard
 class EngineContext:
     """What all of a group's engines work with.
 
+    :param pools: By the learner that leads one, all that feed it. Engines have only the leads as members.
     :param metrics: Each task's latest losses, by their names in SB3's log
     """
 
     learners: list[Learner]
     guard: FaultGuard
     anchors: Anchors
+    pools: dict[int, list[int]] = field(default_factory=dict)
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def feeders(self, index: int) -> list[Any]:
+        """The learners from whose experience this one learns."""
+        return [self.learners[each] for each in self.pools.get(index, [index]) if self.guard.active[each]]
 
     def record(self, name: str, tasks: Any, values: Any) -> None:
         if name not in self.metrics:
@@ -39,8 +45,11 @@ class Engine(ABC):
         self.context, self.members = context, list(members)
 
     @abstractmethod
-    def act(self, inputs: Observation, players: np.ndarray) -> Decision:
-        """Sample each row's action from the policy of the learner ``players[row]``."""
+    def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
+        """Sample each row's action from the policy of the learner ``players[row]``.
+
+        :param noise: For SAC, each row's standard normal draw
+        """
 
     def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
         """On-policy: each row's value under its owner's critic, (rows,)."""
@@ -64,6 +73,11 @@ def minibatches(own_rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
     """SB3's shuffled split of one rollout, before the probes' rows are taken out."""
     indices = np.random.permutation(len(own_rows))
     return [indices[start : start + batch_size] for start in range(0, len(indices), batch_size)]
+
+
+def rows_of_each(batch_size: int, n_feeders: int) -> int:
+    """A pool's rollouts share a minibatch, but each keeps enough rows to normalise its advantages by."""
+    return max(batch_size // n_feeders, min(batch_size, 32))
 
 
 def enough_rows(n_own: Any, n_rows: int) -> Any:

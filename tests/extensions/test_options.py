@@ -157,6 +157,14 @@ def test_from_a_model_of_unlike_tasks_to_a_new_model(kind):
     assert Independent.load("model.zip").evaluate(2) == learner.evaluate(2)
 
 
+def test_a_wrapped_env_is_made_again_from_its_spec():
+    options = discover_options(small("A2C", {"a": "CartPole-v1"}, Independent), 2, **BRIEFLY)
+    env = options.wrap(gym.make("CartPole-v1"), max_steps=3, gamma=0.5)
+    again = gym.make(env.spec)
+    env.reset(seed=0), again.reset(seed=0)
+    np.testing.assert_equal(again.step(2), env.step(2))
+
+
 def test_recording_cuts_episodes_off():
     model = small("A2C", {"a": partial(Aim, length=-1)}, Independent)
     assert discover_options(model, 2, max_episode_steps=7, **BRIEFLY).recorded_steps == 14

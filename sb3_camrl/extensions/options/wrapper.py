@@ -15,7 +15,7 @@ from sb3_camrl.multitask.checks import check_count, check_fraction
 _GATE_THRESHOLD = 0.5
 
 
-class OptionWrapper(gym.Wrapper):
+class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """One ``step`` plays a primitive action, or an option until it stops. ``Options.wrap`` makes it."""
 
     primitive_steps: int
@@ -24,6 +24,9 @@ class OptionWrapper(gym.Wrapper):
     def __init__(self, env: gym.Env, networks: OptionNetworks, codec: Codec, max_steps: int, gamma: float) -> None:
         check_count("max_steps", max_steps)
         check_fraction("gamma", gamma)
+        gym.utils.RecordConstructorArgs.__init__(  # so that env.spec can make it again
+            self, networks=networks, codec=codec, max_steps=max_steps, gamma=gamma, _disable_deepcopy=True
+        )
         super().__init__(env)
         self._networks, self._codec, self._max_steps, self._gamma = networks, codec, max_steps, gamma
         self._rng, self._observation, self.primitive_steps = np.random.default_rng(), None, 0

@@ -156,6 +156,18 @@ def test_the_hook_makes_one_task_symmetric():
     assert hooked < free / 10
 
 
+def test_every_update_of_a_resumed_run_has_the_loss():
+    def updates_and_penalties(n_steps):
+        model, calls = small("SAC", {"own": Still}, normalize_obs=True), []
+        penalty = MIRROR.loss(model)
+        with loss_hook(model.models["own"], lambda: calls.append(None) or penalty()):
+            model.learn(n_steps, ResumeCallback("run"))
+        return model.models["own"]._n_updates, len(calls)
+
+    (_, before), (updates, after) = updates_and_penalties(40), updates_and_penalties(60)
+    assert 0 < before < updates == before + after
+
+
 def keyed_pendulum():
     space = spaces.Dict(angle=spaces.Box(-1, 1, (2,)), speed=spaces.Box(-8, 8, (1,)))
     return gym.wrappers.TransformObservation(
@@ -272,6 +284,11 @@ def test_n_step_rows_are_sb3s_or_their_images():
     np.testing.assert_array_equal(rows(**PENDULUM.replay("Pendulum-v1", n_steps=3, gamma=0.9)), both)
     with pytest.raises(ValueError, match="needs gamma"):
         PENDULUM.replay("Pendulum-v1", n_steps=3)
+
+
+def test_n_steps_given_beside_the_mirror_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="n_steps=3.*ignored"):
+        small("SAC", {"own": Still}, n_steps=3, task_kwargs={"own": MIRROR.replay(Still)}).learn(5)
 
 
 def test_replay_notices_observations_that_are_not_the_tasks():

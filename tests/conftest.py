@@ -1,3 +1,4 @@
+import multiprocessing.util
 import os
 import tempfile
 
@@ -16,6 +17,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def own_temp_directory(tmp_path_factory):
     """SB3 leaves a folder there at every call of learn, and pytest removes this one."""
+    multiprocessing.util.get_temp_dir()  # outside it: multiprocessing removes its own at exit, and fails if it is gone
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("temp")))
         patch.setenv("TMPDIR", tempfile.tempdir)

@@ -89,6 +89,17 @@ def test_optimize_and_train_with_the_best_trial(algo, searched):
     assert zoo.ALGORITHMS[algo].load(saved).settings[searched] == float(trials[1][f"params_{searched}"])
 
 
+def test_a_run_without_a_seed_goes_on_with_its_checkpoints():
+    flags = ["--env", "PendulumFamily-v0", "--eval-freq", "-1", "--checkpoint-dir", "run", *QUICK[4:]]
+    for steps in ("180", "300"):
+        zoo.train(["-n", steps, *flags])
+    first, resumed = (CAMRL.load(f"logs/camrl/PendulumFamily-v0_{run}/PendulumFamily-v0.zip") for run in (1, 2))
+    unbroken = CAMRL("PendulumFamily", seed=first.seed, learning_starts=20, train_freq=10, gradient_steps=1).learn(300)
+    assert resumed.seed == first.seed and th.equal(weights(resumed), weights(unbroken))
+    with pytest.raises(ValueError, match=f"seed={first.seed}, not 7"):
+        zoo.train(["-n", "360", "--seed", "7", *flags])
+
+
 def test_a_conf_file_of_ones_own():
     settings = {"n_timesteps": 240, "n_envs": 12, "policy": "MlpPolicy", "algo": "A2C", "preset": "paper"}
     settings |= {"learning_rate": "lin_0.001", "policy_kwargs": "dict(net_arch=[7])", "frame_stack": 2}

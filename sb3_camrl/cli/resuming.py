@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sb3_camrl.saving.checkpoints import ResumeCallback, newest_checkpoint
+from sb3_camrl.saving.checkpoints import ResumeCallback
+from sb3_camrl.saving.model_file import SavedModel
 
 
 def resuming(algorithm: Any, resume: ResumeCallback) -> Any:
@@ -14,11 +15,9 @@ def resuming(algorithm: Any, resume: ResumeCallback) -> Any:
     return type(algorithm.__name__, (algorithm,), {"learn": learn})
 
 
-def with_stored_envs(entry: dict[str, Any], resume: ResumeCallback, algo: str) -> dict[str, Any]:
+def with_stored_envs(entry: dict[str, Any], saved: SavedModel) -> dict[str, Any]:
     """The zoo makes the envs before a model exists, so they have to follow a checkpoint's defaults from here."""
-    if checkpoint := newest_checkpoint(resume.folder, algo):
-        settings, n_tasks = checkpoint.saved.settings, len(checkpoint.saved.tasks.spaces.names)
-        entry = entry | {"n_envs": settings["envs_per_task"] * n_tasks}
-        if "max_episode_steps" in entry.get("env_kwargs", {}):
-            entry["env_kwargs"] = entry["env_kwargs"] | {"max_episode_steps": settings["max_episode_steps"]}
+    entry = entry | {"n_envs": saved.settings["envs_per_task"] * len(saved.tasks.spaces.names)}
+    if "max_episode_steps" in entry.get("env_kwargs", {}):
+        entry["env_kwargs"] = entry["env_kwargs"] | {"max_episode_steps": saved.settings["max_episode_steps"]}
     return entry

@@ -22,6 +22,7 @@ from sb3_camrl.cli.enjoying import enjoyed_env
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.registry import ALGORITHMS
+from sb3_camrl.saving.checkpoints import newest_checkpoint
 from sb3_camrl.suites import SUITES
 
 
@@ -34,7 +35,7 @@ def train(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         own.print_help()
     known = _peek(arguments)
-    algorithms = dict(ALGORITHMS)
+    algorithms, overrides = dict(ALGORITHMS), ["--env", known.env]
     entry = _entry(known) if known.algo in ALGORITHMS else None
     if checkpoints.checkpoint_freq is not None or checkpoints.checkpoint_dir is not None:
         check_choice("With checkpoints, --algo", known.algo, ALGORITHMS)
@@ -43,10 +44,13 @@ def train(arguments: list[str]) -> None:
         frequency = {} if checkpoints.checkpoint_freq is None else {"save_freq": checkpoints.checkpoint_freq}
         resume, packaged = ResumeCallback(folder, verbose=1, **frequency), known.conf_file is None
         algorithms[known.algo] = resuming(ALGORITHMS[known.algo], resume)
-        if entry is not None and packaged:
-            entry = with_stored_envs(entry, resume, known.algo)
+        if checkpoint := newest_checkpoint(resume.folder, known.algo):
+            if known.seed < 0 and (seed := checkpoint.saved.settings["seed"]) is not None:  # the zoo would draw another
+                overrides += ["--seed", str(seed)]
+            if entry is not None and packaged:
+                entry = with_stored_envs(entry, checkpoint.saved)
+            del checkpoint  # it holds the replay buffers
     with tempfile.TemporaryDirectory() as scratch:
-        overrides = ["--env", known.env]
         if entry is not None:
             conf_file = Path(scratch, f"{Path(known.conf_file or known.algo).stem}.yml")  # its name may be a learner's
             conf_file.write_text(yaml.safe_dump({known.env: entry}, sort_keys=False))

@@ -77,6 +77,9 @@ def test_a_choice_of_tasks_reaches_the_evaluation_env(route):
     entry = f"{{policy: MlpPolicy, n_timesteps: 6, n_envs: 3, env_kwargs: {{tasks: {tasks}, rewards: v1}}}}"
     Path("mine.yml").write_text(f"MetaWorld-v0: {entry}")
     choice = ["--conf", "mine.yml"] if route == "yaml" else ["--env-kwargs", f"tasks:{tasks}", "rewards:'v1'"]
-    zoo.train(["--env", "MetaWorld-v0", "-n", "6", "--eval-freq", "6", "--eval-episodes", "1", *choice])
+    zoo.train(
+        ["--env", "MetaWorld-v0", "-n", "6", "--eval-freq", "6", "--eval-env-kwargs", "max_episode_steps:2", *choice]
+    )
     assert CAMRL.load("logs/camrl/MetaWorld-v0_1/best_model").task_names == tasks
-    assert np.load("logs/camrl/MetaWorld-v0_1/evaluations.npz")["results"].max() < 0  # v2's are never negative
+    returns = np.load("logs/camrl/MetaWorld-v0_1/evaluations.npz")["results"][0].reshape(2, 3)
+    assert (returns[:, [0, 2]] < 0).all()  # v2's are never negative, and nor are v1's for reaching

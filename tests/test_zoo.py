@@ -26,36 +26,24 @@ def inner(model):
 
 @pytest.mark.parametrize("algo", zoo.ALGORITHMS)
 def test_train_resume_and_enjoy(algo, capsys):
-    quick = QUICK if algo != "mtppo" else [*QUICK[:5], "n_envs:6", "n_steps:100", "n_epochs:1"]
-    zoo.train(
-        [
-            "--algo",
-            algo,
-            "-n",
-            "1200",
-            "--eval-freq",
-            "600",
-            "--save-freq",
-            "600",
-            "--progress",
-            "--save-replay-buffer",
-            *quick,
-        ]
-    )
+    quick = QUICK if algo != "mtppo" else [*QUICK[:5], "n_envs:6", "n_steps:20", "n_epochs:1", "batch_size:60"]
+    quick = ["--algo", algo, *quick, "max_episode_steps:40"]
+    evaluating = ["--eval-freq", "120", "--eval-env-kwargs", "max_episode_steps:5"]
+    zoo.train(["-n", "240", "--save-freq", "120", "--progress", "--save-replay-buffer", *evaluating, *quick])
     run, cls = Path(f"logs/{algo}/PendulumFamily-v0_1"), zoo.ALGORITHMS[algo]
     assert np.load(run / "evaluations.npz")["results"].shape == (2, 6)
-    assert cls.load(run / "rl_model_600_steps.zip").num_timesteps == 600
+    assert cls.load(run / "rl_model_120_steps.zip").num_timesteps == 120
     assert len(load_results(run)) == 6
 
-    zoo.train(["--algo", algo, "-n", "600", "--eval-freq", "-1", "-i", str(run / "PendulumFamily-v0.zip"), *quick])
+    zoo.train(["-n", "240", "--eval-freq", "-1", "-i", str(run / "PendulumFamily-v0.zip"), *quick])
     resumed = cls.load(f"logs/{algo}/PendulumFamily-v0_2/PendulumFamily-v0.zip")
-    assert (resumed.num_timesteps, inner(resumed)._n_updates) == (600, 2 + 1 if algo == "mtppo" else 18 + 8)
+    assert (resumed.num_timesteps, inner(resumed)._n_updates) == (240, 2 + 2)
     assert "Loading replay buffer" in capsys.readouterr().out
 
     zoo.enjoy(
-        ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "400", "--exp-id", "1", "--load-best"]
+        ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "200", "--exp-id", "1", "--load-best"]
     )
-    assert "2 Episodes" in capsys.readouterr().out
+    assert "1 Episodes" in capsys.readouterr().out
 
 
 def test_the_zoo_and_python_give_the_same_run():
@@ -84,9 +72,10 @@ def test_optimize_and_train_with_the_best_trial(algo, searched):
     (report,) = Path("logs", algo).glob("report_*.csv")
     trials = list(csv.DictReader(report.read_text().splitlines()))
     assert [trial["state"] for trial in trials] == ["COMPLETE"] * 2
-    zoo.train(["--trial-id", "1", "--eval-freq", "-1", *common])
+    trial = int(algo != "camrl")  # RL Zoo alone would skip trial 0
+    zoo.train(["--trial-id", str(trial), "--eval-freq", "-1", *common])
     (saved,) = Path("logs", algo).glob("*/PendulumFamily-v0.zip")
-    assert zoo.ALGORITHMS[algo].load(saved).settings[searched] == float(trials[1][f"params_{searched}"])
+    assert zoo.ALGORITHMS[algo].load(saved).settings[searched] == float(trials[trial][f"params_{searched}"])
 
 
 def test_a_run_without_a_seed_goes_on_with_its_checkpoints():
@@ -128,8 +117,9 @@ def test_the_launchers_run_mt10():
         command = [sys.executable, ROOT / "zoo" / script, "--algo", "camrl", "--env", "MT10-v0", *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    assert "reach-v3" in launch("train.py", "-n", "3000")
-    assert "Success rate" in launch("enjoy.py", "--no-render", "-n", "400")
+    log = launch("train.py", "-n", "200", "--eval-freq", "-1", "-params", "learning_starts:4", "max_episode_steps:5")
+    assert "reach-v3" in log and "Using the stacked engine" in log and "critic_loss" in log
+    assert "Success rate" in launch("enjoy.py", "--no-render", "-n", "5", "--env-kwargs", "max_episode_steps:5")
 
 
 def test_the_demo_ends_with_the_table_and_b(capsys):

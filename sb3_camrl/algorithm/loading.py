@@ -1,5 +1,6 @@
 """What the keywords of ``load`` change in a saved model."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from sb3_camrl.saving.model_file import SavedModel
 
 ARGUMENTS = ("seed", "verbose", "tensorboard_log")
 """The constructor's keywords that are saved, but are no ``Settings``."""
+_OTHER_SPELLINGS = ("algo_kwargs", "n_envs", "normalize", "noise_type", "noise_std")
+_FROM_ENJOY = ("lr_schedule", "clip_range")  # RL Zoo's passes these for every model
 
 
 class Loading(NamedTuple):
@@ -28,7 +31,10 @@ def with_changes(
 ) -> Loading:
     """:param model: The one that is about to be built"""
     stored = dict(saved.settings)
-    changes = {name: value for name, value in (custom_objects or {}).items() if name in stored} | keywords
+    custom_objects, known = custom_objects or {}, {*stored, *_OTHER_SPELLINGS}
+    if unused := sorted(custom_objects.keys() - {*known, *saved.attributes, *_FROM_ENJOY}):
+        warnings.warn(f"custom_objects: the file holds no {unused}, so those have no effect.", stacklevel=3)
+    changes = {name: value for name, value in custom_objects.items() if name in known} | keywords
     arguments = {name: changes.pop(name, stored.pop(name, None)) for name in ARGUMENTS if name in stored | changes}
     name = stored.pop("director", None)
     arguments["director"] = changes.pop("director") if "director" in changes else unpickled(name, saved.director, model)
@@ -36,5 +42,5 @@ def with_changes(
     for task, own in saved.edits.items():
         overruled = {*changes, *(changes.get("algo_kwargs") or ()), *(changes.get("task_kwargs") or {}).get(task, ())}
         edits[task] = {name: value for name, value in own.items() if name not in overruled}
-    attributes = {name: (custom_objects or {}).get(name, value) for name, value in saved.attributes.items()}
+    attributes = {name: custom_objects.get(name, value) for name, value in saved.attributes.items()}
     return Loading(replace(saved, edits=edits, attributes=attributes), Stored(stored, saved.chosen), changes, arguments)

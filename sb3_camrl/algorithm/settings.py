@@ -84,7 +84,7 @@ def resolve(
     :param yaml: The algorithm whose packaged settings apply to a suite
     :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
     """
-    given, actions = in_own_spelling(_flatten(given), tasks), tasks.action_space
+    given, actions = in_own_spelling(flattened(given), tasks), tasks.action_space
     suite, chosen = suite_defaults(yaml, tasks.known_tasks), set(given)
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
@@ -133,7 +133,7 @@ def _stored_layer(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
     return dict(stored.settings) | ({"decay_steps": None} if ends_decay else {})
 
 
-def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Lift ``algo_kwargs`` to the top level, where RL Zoo puts the learner's keywords."""
     flat = dict(settings)
     nested = flat.pop("algo_kwargs", None) or {}

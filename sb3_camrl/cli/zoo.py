@@ -16,7 +16,7 @@ import yaml
 
 from sb3_camrl import CAMRL, ResumeCallback, TaskSet
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
-from sb3_camrl.algorithm.settings import suite_layer
+from sb3_camrl.algorithm.settings import flattened, suite_layer
 from sb3_camrl.cli.conf_file import read_entry, same_id
 from sb3_camrl.cli.enjoying import enjoyed_env
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
@@ -101,7 +101,7 @@ def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
     task_set = _task_set(known, entry)
     if listed := entry.get("env_kwargs", {}).get("tasks"):
         entry["n_envs"] = entry["n_envs"] // len(listed) * len(task_set)
-    return suite_layer(ALGORITHMS[known.algo].method, entry, known.hyperparams, task_set.action_space)
+    return suite_layer(ALGORITHMS[known.algo].method, entry, flattened(known.hyperparams), task_set.action_space)
 
 
 def enjoy(arguments: list[str]) -> None:

@@ -123,7 +123,9 @@ def read(
     )
     if unpickle_tasks:
         tasks = replace(tasks, known_tasks=_stored_tasks(file, archive, task_spaces))
-    settings = json_to_data(archive.blobs["settings.json"].decode(), custom_objects)
+    # A change of preset is refused, which takes knowing the stored one.
+    replaced = {name: value for name, value in (custom_objects or {}).items() if name != "preset"}
+    settings = json_to_data(archive.blobs["settings.json"].decode(), replaced)
     state, parameters = archive.state, read_parameters(archive)
     if archive.version == 1:
         state, settings = from_format_1(state, settings)

@@ -46,8 +46,7 @@ def test_the_zoo_samples_its_actions_in_evaluation(monkeypatch):
         return predict(model, *args, **kwargs)
 
     monkeypatch.setattr(CAMRL, "predict", spy)
-    zoo.train(
-        ["--env", "Atari-v0", "-n", "8", "--eval-freq", "8", "--env-kwargs", "tasks:['Pong']", "max_episode_steps:3"]
-    )
+    brief = ["--eval-freq", "8", "--eval-episodes", "1", "--eval-env-kwargs", "max_episode_steps:3"]
+    zoo.train(["--env", "Atari-v0", "-n", "8", "--env-kwargs", "tasks:['Pong']", *brief])
     zoo.enjoy(["--env", "Atari-v0", "--no-render", "-n", "3"])
     assert greedy == {False}

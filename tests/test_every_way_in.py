@@ -33,6 +33,8 @@ CHOICES = {
 }
 SMALL = {"PendulumFamily-v0": {"buffer_size": 20}, "MiniGridDecoy-v0": {"envs_per_task": 1}}
 
+pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+
 
 def asked_of(suite):
     optional = {name: st.sampled_from(values) for name, values in CHOICES[suite].items()}

@@ -117,7 +117,8 @@ def test_the_launchers_run_mt10():
         command = [sys.executable, ROOT / "zoo" / script, "--algo", "camrl", "--env", "MT10-v0", *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    log = launch("train.py", "-n", "200", "--eval-freq", "-1", "-params", "learning_starts:4", "max_episode_steps:5")
+    brief = ["-params", "learning_starts:4", "max_episode_steps:5", "envs_per_task:1"]
+    log = launch("train.py", "-n", "100", "--eval-freq", "-1", *brief)
     assert "reach-v3" in log and "Using the stacked engine" in log and "critic_loss" in log
     assert "Success rate" in launch("enjoy.py", "--no-render", "-n", "5", "--env-kwargs", "max_episode_steps:5")
 

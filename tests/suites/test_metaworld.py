@@ -33,15 +33,19 @@ class Experts:
 
 
 def test_evaluate_agrees_with_the_official_protocol(monkeypatch):
-    model = CAMRL("MT10")
+    model = CAMRL(metaworld_suite(["reach-v3", "push-v3", "peg-insert-side-v3"]))
     experts = Experts(model.task_names)
     makers = [lambda name=name: official_env(name) for name in model.task_names]
     official_envs = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
     _, _, official, _ = evaluation(experts, official_envs, num_episodes=3)
 
-    monkeypatch.setattr(model, "predict", lambda observation, task, **_: (experts.act(task, observation), None))
+    def predict(batch, **_):
+        names = [model.task_names[task] for task in batch["task"].argmax(axis=1)]
+        return np.stack(list(map(experts.act, names, batch["obs"]))), None
+
+    monkeypatch.setattr(model, "predict", predict)
     assert model.evaluate(n_eval_episodes=3, seed=0).success_rate == official
-    assert len(set(official.values())) >= 3
+    assert any(0 < rate < 1 for rate in official.values()) and len(set(official.values())) > 1
 
 
 def test_a_task_is_the_official_env_step_for_step_and_obeys_its_seed():

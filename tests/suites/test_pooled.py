@@ -3,7 +3,6 @@ import csv
 import numpy as np
 import pytest
 import torch as th
-from metaworld import MT1
 from metaworld.policies import ENV_POLICY_MAP
 
 from sb3_camrl import CAMRL, TaskSet, metaworld_suite
@@ -35,9 +34,7 @@ def test_every_task_has_been_compared_and_those_that_differ_are_listed():
 
 @pytest.mark.filterwarnings("ignore:Constant.s. may be too high")
 @pytest.mark.parametrize("name", ["button-press-topdown-wall-v3", "dial-turn-v3", "door-lock-v3"])
-def test_a_task_whose_port_differs_pays_the_official_rewards(name, monkeypatch):
-    goals = MT1(name, seed=0).train_tasks[:1]
-    monkeypatch.setattr("sb3_camrl.suites.metaworld._goals", lambda _: goals)
+def test_a_task_whose_port_differs_pays_the_official_rewards(name, one_goal):
     tasks, expert = metaworld_suite([name]), ENV_POLICY_MAP[name]()
     env, official = CAMRL(tasks, simulator="envpool", seed=0, envs_per_task=1).get_env(), tasks.make_task(name)
     (observation,) = env.reset()["obs"]
@@ -49,7 +46,7 @@ def test_a_task_whose_port_differs_pays_the_official_rewards(name, monkeypatch):
 
 
 @pytest.mark.parametrize("verbose", [0, 1])
-def test_a_mixed_set_trains_by_turns_and_the_log_names_the_official_tasks(verbose, capsys):
+def test_a_mixed_set_trains_by_turns_and_the_log_names_the_official_tasks(verbose, capsys, one_goal):
     brief = {"envs_per_task": 2, "epoch_steps": 8, "max_episode_steps": 6, "verbose": verbose}
     model = CAMRL(metaworld_suite(MIXED), simulator="envpool", director=TakingTurns(), seed=0, **brief).learn(72)
     assert [type(batch) for batch in model.get_env().unwrapped.batches] == [PoolBatch, OfficialBatch, PoolBatch]
@@ -81,7 +78,7 @@ def test_isolation_is_named_where_it_is_the_cause():
 
 
 @pytest.mark.filterwarnings("ignore:Constant.s. may be too high")
-def test_scripted_experts_see_their_goals_and_succeed_on_envpool():
+def test_scripted_experts_see_their_goals_and_succeed_on_envpool(one_goal):
     model = CAMRL("MT10", simulator="envpool", seed=0, envs_per_task=1, max_episode_steps=200)
     env, experts = model.get_env(), [ENV_POLICY_MAP[name]() for name in model.task_names]
     observation = env.reset()

@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import yaml
+from metaworld.env_dict import MT25_V3, MT50_V3
 from minigrid.core.constants import IDX_TO_COLOR
 
 from sb3_camrl import CAMRL, Distral, Independent, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
@@ -9,9 +10,17 @@ from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.suites import SUITES
 from tests.toys import stored
 
+LARGE = {"MT25-v0": MT25_V3, "MT50-v0": MT50_V3}  # MT10's code and settings, and a minute's work to train
 
-@pytest.mark.parametrize("suite", SUITES)
-def test_every_suite_trains_saves_loads_and_evaluates(suite, monkeypatch):
+
+@pytest.mark.parametrize("suite", LARGE)
+def test_the_large_benchmarks_have_the_official_tasks_in_mt10s_spaces(suite):
+    tasks = TaskSet(suite)
+    assert (tasks.names, tasks.observation_space.shape, tasks.action_space.shape) == (list(LARGE[suite]), (39,), (4,))
+
+
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in LARGE])
+def test_every_suite_trains_saves_loads_and_evaluates(suite, monkeypatch, one_goal):
     brief = {"n_steps": 4, "batch_size": 4} if "MiniGrid" in suite else {"learning_starts": 2, "batch_size": 4}
     model = CAMRL(suite.removesuffix("-v0"), seed=0, envs_per_task=1, **brief)
     model.learn(8 * len(model.task_names)).save("model")

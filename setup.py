@@ -37,7 +37,7 @@ setup(
         "stable-baselines3>=2.9,<3",
         "sb3-contrib>=2.9,<3",
         "torch>=2.8",
-        "gymnasium>=1.1",
+        "gymnasium>=1.1.1",  # 1.1.0 refuses to make Meta-World's envs
         "numpy>=2",
         "scipy>=1.15",
         "cloudpickle",

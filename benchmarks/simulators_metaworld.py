@@ -49,7 +49,7 @@ def play_pair(pool: PoolBatch, official: Official, policy: Policy, n_steps: int)
     observation = official.start_at(ported)
     start, rewards, successes = np.array([ported, observation]), [], []
     for step in range(n_steps):
-        pool.send(policy(step, ported)[None])
+        pool.send(policy(step, ported)[None], np.array([0]))
         observation, reward, _, truncated, info = official.env.step(policy(step, observation))
         (ported,), (ported_reward,), (terminated,), (ported_truncated,), (success,) = pool.receive()
         assert not terminated and ported_truncated == truncated

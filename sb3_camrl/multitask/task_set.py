@@ -206,14 +206,14 @@ def _find_task_set(tasks: object) -> TaskSet | None:
             return None
         with make_env(tasks, spec.id) as env:  # only its env tells what a function makes
             return _find_task_set(env)
-    if not isinstance(tasks, gym.Env) or not isinstance(tasks.unwrapped, TaskSetEnv):
+    if not isinstance(tasks, gym.Env) or not isinstance(core := tasks.unwrapped, TaskSetEnv):
         return None
     while isinstance(tasks, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker):  # gym.make's own checks
         tasks = tasks.env
-    if tasks is not tasks.unwrapped:
+    if tasks is not core:
         raise ValueError(
             f"One task-set env cannot train all tasks at once, and its wrappers cannot be copied: {tasks}. "
             "Wrap the tasks themselves, give a time limit as the setting max_episode_steps, or pass a VecEnv of "
             "such envs (see make_vec_env), with num_envs a multiple of the number of tasks."
         )
-    return tasks.unwrapped.task_set
+    return core.task_set

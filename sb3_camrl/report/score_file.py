@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from sb3_camrl.compare.folder import COLUMNS
 
@@ -41,7 +42,7 @@ def read_scores(path: Path) -> Scores:
 
 
 def _check_complete(path: Path, lines: dict[Key, int]) -> None:
-    labels = [Counter(key[part] for key in lines) for part in _PARTS]
+    labels: list[Counter[Any]] = [Counter(key[part] for key in lines) for part in _PARTS]
     # The run, task or step with the least of its share of rows is the likeliest slip.
     rarest = [min(counts, key=counts.__getitem__) for counts in labels]
     index = min(range(len(_PARTS)), key=lambda index: labels[index][rarest[index]] * len(labels[index]))

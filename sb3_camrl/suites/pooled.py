@@ -70,7 +70,7 @@ class PooledEnv(VecEnv):
             self._playing = [(task, self._rows, self._slots(task)) for task in range(n_tasks)]
         else:
             by_task = playing.reshape(-1, n_tasks).T
-            rows_of = {task: by_task[task].nonzero()[0] for task in by_task.any(axis=1).nonzero()[0].tolist()}
+            rows_of = {task: by_task[task].nonzero()[0] for task in np.flatnonzero(by_task.any(axis=1)).tolist()}
             self._playing = [(task, rows, rows * n_tasks + task) for task, rows in rows_of.items()]
         self._lengths += 1 if playing is None else playing
         for task, rows, slots in self._playing:

@@ -23,13 +23,15 @@ class Audition:
     def score(self) -> Score:
         return Score(self.success, self.mean_return)
 
-    def clearly_beats(self, pupil: Standing) -> bool:
+    def clearly_beats(self, pupil: Standing, teacher: Standing) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
         doubted = self.success * EPISODES / (EPISODES + 1)  # as if one more episode had failed
         if self.success and doubted >= max(own.success, pupil.attempt.best_success) + 0.15:
             return True
-        far_ahead = self.mean_return - pupil.floor > 5 * (own.mean_return - pupil.floor)
+        # Five times next to nothing is still nothing, beside what the teacher earns at home.
+        bar = max(5 * (own.mean_return - pupil.floor), 0.03 * (teacher.ceiling - teacher.floor))
+        far_ahead = self.mean_return - pupil.floor > bar
         return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling and not pupil.sparse
 
 

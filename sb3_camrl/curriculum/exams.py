@@ -35,7 +35,7 @@ def due_exams(roster: Roster) -> list[Trial]:
         if not standing.resting and (standing.exam or _is_due(standing, roster.turn)):
             exam = standing.exam = standing.exam or Tally()
             size = standing.champion.episodes if standing.champion else _size(standing, roster.turn)
-            trials.append(_sitting(roster, task, max(min(size - exam.episodes, max(4, exam.episodes)), 1)))
+            trials.append(_sitting(roster, task, max(min(size - exam.episodes, max(size * 2 // 5, exam.episodes)), 1)))
     return trials
 
 

@@ -47,7 +47,7 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
     homes, standings = roster.report.homes, roster.standings
     turns = {task: end for task, end in turns.items() if task in queue and standings[task].steps < end}
     for task in queue:
-        places = roster.settings.tasks_at_once or math.ceil(homes.count(homes[task]) / 10)
+        places = roster.settings.tasks_at_once or math.ceil(homes.count(homes[task]) / 5)
         taken = sum(homes[each] == homes[task] for each in turns)
         if taken < places and turns.keys().isdisjoint(mates.get(task, [task])):
             turns[task] = standings[task].steps + own_turn(roster, task, mates)

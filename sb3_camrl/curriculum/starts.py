@@ -33,7 +33,9 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
             _judge_adoption(roster, task, standing.judged_at)
             continue
         tried = roster.auditions.unused(task, teachers[:, task])
-        if chosen := next((each for each in tried if each.clearly_beats(standing)), None):
+        if chosen := next(
+            (each for each in tried if each.clearly_beats(standing, roster.standings[each.teacher])), None
+        ):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
         elif roster.settings.restarts and roster.can_succeed(task) and _is_stuck(roster, task, mates.get(task, [])):

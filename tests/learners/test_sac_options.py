@@ -9,7 +9,7 @@ from gymnasium import spaces
 from scipy.stats import kstest
 from stable_baselines3 import SAC
 
-from sb3_camrl import CAMRL, Distral, Independent, MultiTaskSAC
+from sb3_camrl import CAMRL, Independent, MultiTaskSAC, PCGrad
 from tests.toys import Aim, Noise, small
 
 ALL = {"critic_layer_norm": True, "mean_target": True, "policy_delay": 2, "noise_correlation": 0.9}
@@ -54,7 +54,7 @@ def test_noise_lasts_and_keeps_its_distribution(cls, settings, warming_up):
     assert np.mean([np.corrcoef(each[1:], each[:-1])[0, 1] for each in draws.T]) == pytest.approx(0.79, abs=0.05)
 
 
-@pytest.mark.parametrize("cls", [Independent, Distral])
+@pytest.mark.parametrize("cls", [Independent, PCGrad])
 def test_sac_learns_with_all_of_them(cls):
     tasks = {"a": partial(Aim, 1), "b": partial(Aim, -1)}
     settings = {

@@ -6,6 +6,7 @@ import pytest
 import torch as th
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_camrl import CAMRL, ResumeCallback
 from sb3_camrl.curriculum.events import Event, spans
@@ -38,7 +39,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(algo, more
             return True
 
         with pytest.raises(Killed):
-            model.learn(7000, [ResumeCallback("run", 400), model._init_callback(kill)])
+            model.learn(7000, [ResumeCallback("run", 400), ConvertCallback(kill)])
     resumed = make().learn(7000, ResumeCallback("run", 4000))
     assert resumed.events == whole.events and resumed.task_steps == whole.task_steps
     assert th.equal(weights(resumed), weights(whole))

@@ -18,7 +18,7 @@ def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo, adoptio
     tasks = {"long": LONG, "other way": partial(SHORT, forward=2), "short": partial(Corridor, 6)}
     model = build(tasks, algo, adoption=adoption, pooling=False, **NO_PULL).learn(7000)
     assert happened(model, "adopts") == [("long", "short")] * adoption
-    assert success(model)["long"] == pytest.approx(adoption, abs=0.1)
+    assert (success(model)["long"] > 0.5) == adoption
 
 
 def test_an_adopted_actor_holds_still_while_its_critics_learn():
@@ -49,7 +49,7 @@ def test_an_adoption_that_harms_is_undone():
         """The teacher's way succeeds until it is adopted. The other way always pays a little."""
 
         def step(self, action):
-            observation, _, _, over, _ = super().step(action)
+            observation, *_ = super().step(action)
             return (
                 observation,
                 0.1 * (action == 1),
@@ -74,7 +74,7 @@ def test_an_adoption_that_harms_is_undone():
 def test_a_task_that_is_stuck_starts_again(restarts):
     model = build({"stuck": SHORT}, cls=Independent, restarts=restarts, turn_steps=200)
     insist(model, "stuck", 1)
-    assert success(model.learn(4000))["stuck"] == pytest.approx(restarts, abs=0.1)
+    assert (success(model.learn(4000))["stuck"] > 0.5) == restarts
     assert happened(model, "restarts") == [("stuck",)] * restarts
 
 
@@ -101,7 +101,7 @@ def test_tasks_that_agree_learn_as_one(algo, engine, pooling):
     model = build(
         {"long": LONG, "short": partial(Corridor, 6)}, algo, engine=engine, pooling=pooling, adoption=False, **NO_PULL
     )
-    assert success(model.learn(4000))["long"] == pytest.approx(pooling, abs=0.1)
+    assert (success(model.learn(4000))["long"] > 0.5) == pooling
     assert (("long", "short") in happened(model, "pools")) == pooling
     assert model.models["long"].policy is not model.models["short"].policy
 

@@ -41,7 +41,7 @@ class CallbackFeed:
         return bool(self._callback.on_step())
 
     def on_episode(self, episode: Episode, info: dict[str, Any]) -> None:
-        if episode.player == episode.task and not episode.on_trial:
+        if episode.player == episode.task:
             self._on_own_episode(info)
 
 

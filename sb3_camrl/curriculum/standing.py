@@ -167,7 +167,8 @@ class Standing:
         self.attempt.note_rise(self.floor)
 
     def start_attempt(self) -> None:
-        self.attempt, self.exam, self.next_exam, self.judged_at = Attempt(), None, 0, None
+        self.attempt = Attempt(lengths=self.attempt.lengths)  # which size an exam that comes at once
+        self.exam, self.next_exam, self.judged_at = None, 0, None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Standing":

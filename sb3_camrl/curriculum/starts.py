@@ -2,6 +2,7 @@
 
 from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled, is_scouting
 from sb3_camrl.curriculum.roster import Roster
+from sb3_camrl.curriculum.standing import Tally
 
 _PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
 
@@ -38,6 +39,7 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
         ):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
+            standing.exam = Tally() if chosen.success == 1 else None  # it may have nothing left to learn
         elif roster.settings.restarts and roster.can_succeed(task) and _is_stuck(roster, task, mates.get(task, [])):
             chosen = next((each for each in tried if each.success), None)
             _start(roster, task, "restarts", chosen.teacher if chosen else None)

@@ -37,7 +37,7 @@ class EpisodeLog:
     def add(self, episode: Episode) -> None:
         self.count += 1
         self.unreported.append(episode)
-        if episode.player == episode.task and not episode.on_trial:
+        if episode.player == episode.task:
             self.recent[episode.task].append(episode)
 
     def drop_trials(self) -> None:

@@ -41,7 +41,7 @@ class Corridor(gym.Env):
 SHORT, LONG = partial(Corridor, 4), partial(Corridor, 24)
 SHUT = partial(Corridor, 4, forward=None)
 LEARNERS = {
-    "PPO": {"n_steps": 25, "batch_size": 50, "n_epochs": 2, "learning_rate": 0.01},
+    "PPO": {"n_steps": 25, "batch_size": 50, "n_epochs": 2, "learning_rate": 0.02, "normalize_advantage": False},
     "A2C": {"n_steps": 10, "learning_rate": 0.01},
     "SAC": {"batch_size": 32, "learning_starts": 100, "train_freq": 4, "learning_rate": 0.01, "ent_coef": 0.003},
 }

@@ -12,10 +12,16 @@ from sb3_camrl import CAMRL, ResumeCallback
 from sb3_camrl.curriculum.events import Event, spans
 from sb3_camrl.report import plot_timeline
 from sb3_camrl.report.timeline import timeline_text
-from tests.schedule.corridors import LONG, SHORT, SHUT, Corridor, build, happened, success
+from tests.schedule.corridors import SHORT, SHUT, Corridor, build, happened, success
 from tests.toys import weights
 
-TASKS = {"$a$": SHORT, "b": SHORT, "long": LONG, "other way": partial(SHORT, forward=2), "shut": SHUT}
+TASKS = {
+    "$a$": SHORT,
+    "b": SHORT,
+    "long": partial(Corridor, 24, spare=14),
+    "other way": partial(SHORT, forward=2),
+    "shut": SHUT,
+}
 APART = {"long": {"gamma": 0.95}}
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from experiments import STOCK_SAC
+from experiments import MODELS, STOCK_SAC
 from measure import score_task
 from own_sets import OWN_SETS
 from runs import Run, complete
@@ -104,6 +104,7 @@ def perform(run: Run) -> Result:
     model, started = VARIANTS[run.variant](tasks, seed=run.seed, device="cpu", **settings), time.process_time()
     model.learn(run.steps, log_interval=None)
     minutes = (time.process_time() - started) / 60
+    model.save(MODELS / "_".join(map(str, run)))  # for its timeline
     names = [name for name in tasks.names if not name.endswith("-decoy")]
     metric = "return" if run.suite.startswith("Pendulum") else "success"
     rests = {event.task: event.step for event in reversed(model.events) if event.kind == "rests"}

@@ -50,7 +50,8 @@ _TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds"
 def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
     preset = given.get("preset", "default")
     own = {"preset": preset, "priors": None, "rest": preset == "default", "adoption": True, "pooling": True}
-    lean = preset == "default" and given.get("rest", True) and _TUNE_THE_UNPROVEN.isdisjoint(given)
+    tuned = any(given[name] != getattr(PRESETS[preset], name) for name in given.keys() & _TUNE_THE_UNPROVEN)
+    lean = preset == "default" and given.get("rest", True) and not tuned
     return per_task_defaults(given, algo_class) | own | asdict(PRESETS[preset]) | (_UNPROVEN if lean else {})
 
 
@@ -79,7 +80,7 @@ class CAMRL(MultiTaskAlgorithm):
     """
 
     zoo_name = "camrl"
-    method = Method(own_defaults=_own_defaults, preset=_preset)
+    method = Method(own_defaults=_own_defaults, preset=_preset, derived=(_UNPROVEN, {"rest", *_TUNE_THE_UNPROVEN}))
 
     def __init__(
         self,

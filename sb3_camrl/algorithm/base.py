@@ -181,6 +181,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._schedule = Schedule(*parts) if spending.rest else None
         director = self._own_director or self._schedule or self._adviser() or EqualShares()
         self._direction = direction.Direction(director, bool(self._transfer().parts))
+        self._note_written_weights()
 
     def _new_learner(
         self, tasks: TrainingTasks, task: int, settings: Settings, pooled: ObservationNormalizer
@@ -303,7 +304,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     @property
     def resting(self) -> list[str]:
         """With ``rest=True``: the tasks that have passed an exam, and keep the weights that did."""
-        return self._schedule.resting if self._schedule else []
+        return self._schedule.resting(self._in_learn) if self._schedule else []
 
     @property
     def models(self) -> dict[str, Any]:
@@ -362,6 +363,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         for task in tasks if self._schedule else ():
             self._schedule.forget(task)  # type: ignore[union-attr]
             self._group.copies.drop(task)
+            self._group.pools.given.add(task)
+
+    def _note_written_weights(self) -> None:
+        """Those that the user has put straight into ``models``, between two calls of ``learn``."""
+        if self._schedule and not self._in_learn:
+            self._note_given_policies(self._group.copies.written_to())
 
     def export(self, task: str, path: File) -> None:
         """Save one task's model as a stock SB3 file on that task's own spaces. Loading it needs SB3 alone."""
@@ -401,6 +408,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             )
 
     def _admit(self, candidate: Candidate, teacher: Learner | None = None) -> None:
+        self._note_written_weights()
         earlier, self._tasks, self._settings = self._group, candidate.tasks, candidate.settings
         if self._settings.run.simulator == "envpool":
             warnings.warn(
@@ -420,6 +428,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._direction.restore(None)
         if self._schedule:
             self._schedule.add_task(newcomer.name)
+            self._note_written_weights()
 
     def _learner(self, task: str, action: str) -> Learner:
         self._require_own_models(action)
@@ -476,6 +485,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         resume = next((each for each in all_callbacks(callback) if isinstance(each, ResumeCallback)), None)
         checkpoint = resume and newest_checkpoint(resume.folder, self.zoo_name)
         self._frozen_at_start = self.frozen
+        self._note_written_weights()
         if checkpoint:
             self._take_over(checkpoint, started_at)
         env, group = self._ready_env(), self._group
@@ -542,10 +552,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                     if report.epoch_ended:
                         if log_interval and group.epochs % log_interval == 0 and not directive.trials:
                             self.dump_logs()
-                        self._direction.ask(report, runner.move)
+                        if report.available:
+                            self._direction.ask(report, runner.move)
         finally:
             self._driver = None
-            group.copies.show(self._schedule.behind_their_copies() if self._schedule else ())
+            if self._schedule:
+                group.copies.show(self._schedule.behind_their_copies())
         if log_interval and self._logged_at != self.num_timesteps:
             self.dump_logs()
 
@@ -661,6 +673,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._group.restore(saved.state["group"])
         self._direction.restore(saved.state["directive"])
         self.set_parameters(saved.parameters)
+        self._note_written_weights()
         if self._schedule and saved.state["schedule"]:
             self._schedule.restore(saved.state["schedule"])
         if bool(self._schedule) == bool(saved.state["schedule"]):
@@ -672,6 +685,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             learner.settings.change(saved.edits.get(learner.name, {}))
 
     def _saved(self, **more_state: Any) -> SavedModel:
+        self._note_written_weights()
         for learner in self._group.learners:
             learner.take_edits()
             learner.warn_of_other_layers()

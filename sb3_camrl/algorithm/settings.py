@@ -1,7 +1,7 @@
 """One way from defaults, suite, preset, a saved file, keywords and ``task_kwargs`` to a model's settings."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class Method:
     :param algo_class: The learner's, from the setting ``algo`` and the action space
     :param policy: The setting as it is to be stored, from the one given and the learner's class
     :param preset: What takes the place of a suite's settings, from those given and the learner's class
+    :param derived: Settings whose defaults depend on others, and those others
     :param shared: One model learns all tasks.
     """
 
@@ -47,6 +48,7 @@ class Method:
     algo_class: Callable[[Any, spaces.Space], Any] = resolve_algorithm
     policy: Callable[[Any, Any], Any] = lambda policy, algo_class: policy
     preset: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: {}
+    derived: tuple[Collection[str], Collection[str]] = (), ()
     shared: bool = False
 
 
@@ -100,7 +102,7 @@ def resolve(
     if stored is None:
         below = suite_layer(method, suite if tasks.given_env is None else {}, given, actions)
     else:
-        below, chosen = _stored_layer(stored, given), chosen | stored.chosen
+        below, chosen = _stored_layer(method, stored, given), chosen | stored.chosen
     task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))
     merged = below | given
     merged |= tasks.env_settings(merged, training=stored is None)
@@ -134,11 +136,16 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
     return kept | method.preset({**suite, **given}, algo_class)
 
 
-def _stored_layer(stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
+def _stored_layer(method: Method, stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
     if "preset" in stored.settings and given.get("preset", preset := stored.settings["preset"]) != preset:
         raise ValueError(f"The model was trained with preset={preset!r}. Change single settings instead.")
     ends_decay = "learning_rate" in given and "decay_steps" not in stored.chosen
-    return dict(stored.settings) | ({"decay_steps": None} if ends_decay else {})
+    derived, causes = method.derived
+    changed = any(given[name] != stored.settings.get(name) for name in given.keys() & causes)
+    outdated = set(derived) - stored.chosen if changed else set()
+    return {name: value for name, value in stored.settings.items() if name not in outdated} | (
+        {"decay_steps": None} if ends_decay else {}
+    )
 
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def compare(arguments: list[str]) -> None:
     try:
         import_extra("matplotlib", "report")
         runs, records = _plan(options), files.read_records(folder)
-        files.check_comparable(folder, records, runs)
+        runs = files.comparable(folder, records, runs)
         (folder / "runs").mkdir(parents=True, exist_ok=True)
     except (ValueError, ImportError, OSError) as error:
         parser.error(str(error))

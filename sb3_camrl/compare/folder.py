@@ -3,11 +3,12 @@
 import csv
 import io
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from sb3_camrl.compare.protocol import Finished, Run, zoo_settings
+from sb3_camrl.learners.sac_options import SacOptions
 from sb3_camrl.saving.archive import atomic_writer
 
 RECORD_FORMAT = 1
@@ -38,19 +39,36 @@ def read_records(folder: Path) -> Records:
     return dict(sorted(records.items()))
 
 
-def check_comparable(folder: Path, records: Records, runs: list[Run]) -> None:
-    """All runs in a folder share the protocol, and all of one algorithm the settings."""
+def comparable(folder: Path, records: Records, runs: list[Run]) -> list[Run]:
+    """The runs as they must be made there. All share the protocol, and all of one algorithm the settings."""
     if (folder / "results.csv").exists() and not (folder / "runs").exists():
         raise ValueError(f"{folder} has a results.csv without its runs, which would be overwritten. Use another --out.")
-    own = {run.algo: {"hyperparams": run.hyperparams, "yaml": zoo_settings(run)} for run in runs if run.seed == 1}
+    firsts, earlier = {run.algo: run for run in runs if run.seed == 1}, {}
     for (algo, _), record in records.items():
-        stored = record["protocol"] | record
-        for name, value in (asdict(runs[0].protocol) | own.get(algo, {})).items():
-            if stored[name] != value:
-                raise ValueError(
-                    f"{folder} has runs of {algo} with {name}={stored[name]!r}, not {value!r}. "
-                    "Give each comparison its own --out."
-                )
+        stored, asked = dict(record["protocol"]), asdict(runs[0].protocol)
+        if algo in firsts:
+            earlier[algo] = _earlier_defaults(record)
+            stored |= {"hyperparams": record["hyperparams"]} | _as_yaml(record["yaml"] | earlier[algo])
+            asked |= {"hyperparams": firsts[algo].hyperparams} | _as_yaml(zoo_settings(firsts[algo]) | earlier[algo])
+        for name in (name for name in asked | stored if stored.get(name) != asked.get(name)):
+            raise ValueError(
+                f"{folder} has runs of {algo} with {name}={stored.get(name)!r}, not {asked.get(name)!r}. "
+                "Give each comparison its own --out."
+            )
+    return [replace(run, earlier=earlier.get(run.algo, {})) for run in runs]
+
+
+def _as_yaml(settings: dict[str, Any]) -> dict[str, Any]:
+    return {f"the YAML's {name}": value for name, value in settings.items()}
+
+
+def _earlier_defaults(record: dict[str, Any]) -> dict[str, Any]:
+    """A record from before ``rest`` was also from before SAC's options, and the YAML that goes with them."""
+    settings = record["settings"]
+    if "rest" in settings or "shared_init" not in settings:
+        return record.get("earlier", {})
+    sac = vars(SacOptions()) | {"target_entropy": settings["target_entropy"]} if settings["algo"] == "SAC" else {}
+    return {"rest": False, "decay_steps": settings.get("decay_steps")} | sac
 
 
 def store(folder: Path, run: Run, finished: Finished) -> None:

@@ -7,7 +7,7 @@ import platform
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -50,6 +50,8 @@ class Run:
     hyperparams: dict[str, Any]
     gym_packages: list[str]
     device: str
+    earlier: dict[str, Any] = field(default_factory=dict)
+    """Defaults that the folder's other runs of this algorithm began with, and that have changed since."""
 
 
 class Finished(NamedTuple):
@@ -148,7 +150,7 @@ def _versions() -> dict[str, str]:
 def perform(run: Run, on_progress: Callable[[int], None] = lambda steps: None) -> Finished:
     th.set_num_threads(1)  # so that runs side by side do not slow each other, and their times compare
     protocol, tasks = run.protocol, find_tasks(run.protocol.env, run.gym_packages)
-    model = CONTENDERS[run.algo](tasks, seed=run.seed, device=run.device, **run.hyperparams)
+    model = CONTENDERS[run.algo](tasks, seed=run.seed, device=run.device, **run.earlier | run.hyperparams)
     model.set_logger(Logger(None, []))
     scorer = _Scorer(protocol, on_progress)
     curriculum = [_CurriculumLog(protocol.n_timesteps)] if isinstance(model, CAMRL) else []
@@ -160,6 +162,7 @@ def perform(run: Run, on_progress: Callable[[int], None] = lambda steps: None) -
         "seed": run.seed,
         "protocol": asdict(protocol),
         "hyperparams": run.hyperparams,
+        "earlier": run.earlier,
         "yaml": zoo_settings(run),
         "settings": json.loads(json.dumps(model.settings, default=repr)),
         "versions": _versions(),

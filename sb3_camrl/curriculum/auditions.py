@@ -23,7 +23,7 @@ class Audition:
     def score(self) -> Score:
         return Score(self.success, self.mean_return)
 
-    def clearly_beats(self, pupil: Standing, teacher: Standing) -> bool:
+    def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
         doubted = self.success * EPISODES / (EPISODES + 1)  # as if one more episode had failed
@@ -32,7 +32,7 @@ class Audition:
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
         bar = max(5 * (own.mean_return - pupil.floor), 0.03 * (teacher.ceiling - teacher.floor))
         far_ahead = self.mean_return - pupil.floor > bar
-        return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling and not pupil.sparse
+        return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling and not sparse
 
 
 @dataclass

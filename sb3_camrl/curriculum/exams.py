@@ -63,14 +63,12 @@ def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
     standing.resting, standing.champion, standing.kept, standing.judged_at = True, None, None, None
 
 
-def left_over(roster: Roster) -> tuple[list[int], list[Trial]]:
+def left_over(roster: Roster, may_try: bool) -> tuple[list[int], list[Trial]]:
     """The weakest resting task learns on for a turn, with its policy kept aside. Or it first plays on trial.
 
     An exam that was passed flatters a policy, and says too little to measure a challenger by.
     """
     standings = roster.standings
-    if challengers := [task for task in roster.available if standings[task].champion]:
-        return challengers, []
     records = {task: standings[task].exam or Tally() for task in roster.available if standings[task].resting}
     if not records:
         return [], []
@@ -79,7 +77,7 @@ def left_over(roster: Roster) -> tuple[list[int], list[Trial]]:
         records, key=lambda at: ((records[at].successes + 1) / (records[at].episodes + 2), standings[at].challenges)
     )
     standing, size = standings[task], _size(standings[task], roster.turn)
-    if records[task].episodes < (2 if records[task].failures else 4) * size:
+    if may_try and records[task].episodes < (2 if records[task].failures else 4) * size:
         return [], [_sitting(roster, task, size)]
     standing.resting, standing.champion, standing.exam = False, records[task], None
     standing.judged_at, standing.challenges = standing.attempt.steps + roster.turn, standing.challenges + 1

@@ -19,7 +19,6 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     success: bool | None
-    reward_changes: int = 0  # steps whose reward was not that of the step before
     on_trial: bool = False
 
 
@@ -46,7 +45,9 @@ class Report:
     :param kin: Tasks with the same number can learn as one: same settings, same process. -1 cannot with any.
     :param homes: The number of the process in which each task trains
     :param families: The tasks whose episodes a sampler draws from several envs
+    :param sparse: The tasks whose reward seldom changes from one step to the next
     :param epoch_ended: False for the report with which a call of ``learn`` opens. It has none of what follows.
+    :param cut_short: Its trials were stopped by the budget or by a callback
     :param episodes: Those that ended in the epoch, probes included
     :param policy_losses: Each task's latest, or NaN if it has not been updated
     :param actor_gram: The inner products of the actors' weights, for CAMRL's own director
@@ -63,7 +64,9 @@ class Report:
     kin: list[int] = field(default_factory=list)
     homes: list[int] = field(default_factory=list)
     families: list[str] = field(default_factory=list)
+    sparse: list[str] = field(default_factory=list)
     epoch_ended: bool = False
+    cut_short: bool = False
     episodes: list[Episode] = field(default_factory=list)
     policy_losses: np.ndarray | None = None
     actor_gram: np.ndarray | None = None

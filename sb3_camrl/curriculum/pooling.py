@@ -37,9 +37,9 @@ class Pooling:
         """Each begins with the task whose learner has had most steps."""
         circles: dict[Hashable, list[int]] = {}
         for task in sorted(tasks, key=lambda task: -standings[task].attempt.steps):
-            if standings[task].sparse is not False and kin[task] >= 0:
+            if kin[task] >= 0:
                 circles.setdefault((kin[task], self.circle(task)), []).append(task)
-        return [each for each in circles.values() if len(each) > 1 and any(standings[task].sparse for task in each)]
+        return [each for each in circles.values() if len(each) > 1]
 
     def note_signs(self, standings: list[Standing]) -> list[int]:
         """Returns the tasks that have just turned out to be punished."""

@@ -28,7 +28,7 @@ class Roster:
 
     def open(self, report: Report) -> None:
         self.report, self.available = report, np.flatnonzero(report.mask(report.available)).tolist()
-        self.pretrained = report.mask(report.pretrained)
+        self.pretrained, self.sparse = report.mask(report.pretrained), report.mask(report.sparse)
         self.keep: list[int] = []
         self.revert: list[int] = []
         self.starts: dict[int, int | None] = {}
@@ -69,7 +69,11 @@ class Roster:
         return [task for task in self.unsolved() if not (self.standings[task].has_signal and self.can_succeed(task))]
 
     def pools(self) -> list[list[int]]:
-        tasks = [task for task in self.unsolved() if self.settings.pooling and not self.pretrained[task]]
+        tasks = [
+            task
+            for task in self.unsolved()
+            if self.settings.pooling and self.sparse[task] and not self.pretrained[task]
+        ]
         return self.pooling.pools(tasks, self.standings, self.report.kin)
 
     def teachers(self) -> np.ndarray:

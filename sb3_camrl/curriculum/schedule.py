@@ -1,5 +1,6 @@
 """The director that spends the budget: mastered tasks rest, few learn at a time, and the stuck start again."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ class Schedule:
         self.roster, self.coordinator, self._plan_steps = Roster(names, settings), coordinator, plan_steps
         self._trials: list[Trial] = []
         self._turns: dict[int, int] = {}
-        self._planned_at = 0
+        self._planned_at = self._no_trials_until = 0
 
     def direct(self, report: Report) -> Directive:
         roster, advice = self.roster, self._advice(report)
@@ -36,16 +37,17 @@ class Schedule:
             starts.mend_pools(roster)
         starts.mend(roster, roster.pools())
         mates = {task: pool for pool in roster.pools() for task in pool}
-        self._trials = exams.due_exams(roster) or self._due_auditions(mates)
+        self._trials = (exams.due_exams(roster) or self._due_auditions(mates)) if self._may_try() else []
         learning = self._choose(mates)
         self._announce(learning, mates)
         for task in roster.starts if self.coordinator else ():
             self.coordinator.evidence.forget(task)  # type: ignore[union-attr]
         alone, names = np.array([task not in mates for task in range(len(roster.names))]), roster.names
+        pulled = alone & [not each.from_scratch for each in roster.standings]
         return replace(
             advice,
             learning=roster.named(learning),
-            transfer=None if advice.transfer is None else advice.transfer * alone,
+            transfer=None if advice.transfer is None else advice.transfer * pulled,
             probes=None if advice.probes is None else advice.probes * alone,
             pools=[roster.named(pool) for task, pool in mates.items() if task == pool[0] and task in learning],
             trials=self._trials,
@@ -68,13 +70,13 @@ class Schedule:
         roster, standings = self.roster, self.roster.standings
         steps = [now - each.steps for now, each in zip(report.task_steps.values(), standings, strict=True)]
         if min(steps) < 0:  # a new call of learn counts from 0
-            steps, self._turns = [0] * len(steps), {}
+            steps, self._turns, self._no_trials_until = [0] * len(steps), {}, 0
             roster.events, roster.states, roster.auditions.steps = [], {}, 0
         trials = {roster.names.index(each.task): each for each in self._trials}
         tallies = {task: Tally() for task in trials}
         for episode in report.episodes:
             standings[episode.task].has_signal |= episode.success is not None
-            if episode.on_trial:
+            if episode.on_trial and episode.task in tallies:
                 tallies[episode.task].add(episode.total_reward, roster.succeeded(episode))
             elif episode.player == episode.task:
                 standings[episode.task].add(episode, roster.succeeded(episode))
@@ -83,12 +85,23 @@ class Schedule:
             if steps[task] and task not in trials:
                 standings[task].count_training(steps[task])
         order.keep_pace(roster, steps)
-        for task, trial in trials.items() if report.epoch_ended else ():
-            if trial.player == trial.task:
-                exams.grade(roster, task, tallies[task], trial.episodes)
-            else:
-                roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *tallies[task].score))
-                roster.auditions.steps += steps[task]
+        for task in sorted(trials.keys() & roster.available) if report.epoch_ended else ():
+            self._judge(task, trials[task], tallies[task], steps[task])
+
+    def _judge(self, task: int, trial: Trial, tally: Tally, steps: int) -> None:
+        roster, cut_short = self.roster, self.roster.report.cut_short
+        if cut_short and tally.episodes < trial.episodes:  # or short calls of learn could go on nothing but this
+            self._no_trials_until = max(self._no_trials_until, sum(roster.report.task_steps.values())) + 3 * steps
+        if trial.player == trial.task:
+            exams.grade(roster, task, tally, tally.episodes if cut_short else trial.episodes)
+            return
+        roster.auditions.steps += steps
+        if tally.episodes or not cut_short:
+            score = tally.successes / trial.episodes, tally.score.mean_return
+            roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *score))
+
+    def _may_try(self) -> bool:
+        return sum(self.roster.report.task_steps.values()) >= self._no_trials_until
 
     def _in_order(self, tasks: list[int], mates: dict[int, list[int]]) -> list[int]:
         priors = None if self.coordinator is None else self.coordinator.priors
@@ -96,21 +109,23 @@ class Schedule:
         return order.in_order(self.roster, tasks, ranks, mates)
 
     def _due_auditions(self, mates: dict[int, list[int]]) -> list[Trial]:
-        roster, standings, circle = self.roster, self.roster.standings, self.roster.pooling.circle
+        roster, standings = self.roster, self.roster.standings
         if self.coordinator is None or not roster.settings.adoption or not (allowed := roster.teachers()).any():
             return []
-        for task in mates:  # while it rises in its pool, a copy of what that has learned is no help
-            if not order.has_stalled(standings[task], order.own_turn(roster, task, mates)):
-                others = np.array([circle(each) != circle(task) for each in range(len(allowed))])
-                allowed[:, task] &= others & standings[task].attempt.fails
+        for task in mates:
+            # A copy of what its own pool has learned helps only one that had success there, and has lost ground.
+            stalled = order.has_stalled(standings[task], order.own_turn(roster, task, mates))
+            foreign = np.array(
+                [roster.pooling.circle(each) != roster.pooling.circle(task) for each in range(len(allowed))]
+            )
+            allowed[:, task] &= foreign if standings[task].attempt.fails else stalled
         pupils = self._in_order([task for task in roster.unsolved() if standings[task].attempt.episodes], mates)
-        pairs = roster.auditions.next_pairs(
-            pupils, allowed, self.coordinator.promise(), sum(each.steps for each in standings)
-        )
-        limit = max(roster.turn // 2, 1)
-        return [
-            Trial(roster.names[pupil], roster.names[teacher], auditions.EPISODES, limit) for teacher, pupil in pairs
-        ]
+        total, trials = sum(roster.report.task_steps.values()), []
+        for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, self.coordinator.promise(), total):
+            needed = 2 * auditions.EPISODES * standings[pupil].attempt.episode_length  # with those under way
+            limit = math.ceil(max(roster.turn / 2, min(needed, 1.5 * roster.turn)))
+            trials.append(Trial(roster.names[pupil], roster.names[teacher], auditions.EPISODES, limit))
+        return trials
 
     def _choose(self, mates: dict[int, list[int]]) -> list[int]:
         """The tasks that learn. If the steps are better spent on trial, that is added to the trials."""
@@ -119,9 +134,10 @@ class Schedule:
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
         chosen = chosen or [task for task in paced if not order.has_stalled(standings[task], roster.turn)]
+        chosen += [task for task in roster.available if standings[task].champion]
         owed = [task for task in paced if standings[task].owed_steps >= 0]
         if not chosen and not self._trials:
-            chosen, trials = exams.left_over(roster)
+            chosen, trials = exams.left_over(roster, self._may_try())
             chosen, self._trials = chosen if chosen or trials else paced, [] if owed else trials
         return sorted({mate for task in chosen + owed for mate in mates.get(task, [task])})
 
@@ -135,9 +151,10 @@ class Schedule:
             else:
                 roster.note(task, "pools" if task in mates else "learns", sorted({*mates.get(task, ())} - {task}))
 
-    @property
-    def resting(self) -> list[str]:
-        return self.roster.named(task for task, each in enumerate(self.roster.standings) if each.resting)
+    def resting(self, in_learn: bool) -> list[str]:
+        """Between two calls of ``learn`` a champion is back in its place."""
+        standings = enumerate(self.roster.standings)
+        return self.roster.named(task for task, each in standings if each.resting or (each.champion and not in_learn))
 
     def behind_their_copies(self) -> list[int]:
         """The tasks whose best policy is not the one that is learning."""
@@ -171,6 +188,7 @@ class Schedule:
             "trials": list(self._trials),
             "turns": list(self._turns.items()),
             "planned_at": self._planned_at,
+            "no_trials_until": self._no_trials_until,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -181,4 +199,4 @@ class Schedule:
         for step, task, kind, others in state["events"]:
             roster.add_event(Event(step, task, kind, tuple(others)))
         self._trials, self._turns = [Trial(*each) for each in state["trials"]], dict(state["turns"])
-        self._planned_at = state["planned_at"]
+        self._planned_at, self._no_trials_until = state["planned_at"], state["no_trials_until"]

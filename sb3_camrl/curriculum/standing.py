@@ -13,8 +13,6 @@ WINDOW = 20  # episodes that make a score
 _MEMORY = 100
 _RISE = 0.05  # of the way that the return has come
 _FLAT = 0.02
-_RARE = 0.15
-_SAMPLED_STEPS = 500  # only a task's first, since one that is solved in a few steps has a reward every few steps
 
 
 class Score(NamedTuple):
@@ -124,6 +122,7 @@ class Standing:
     """
     :param has_signal: Its env reports success
     :param floor: Its lowest return, as ``ceiling`` is its highest
+    :param from_scratch: Its weights have nothing in common with the others', so a pull would only replace them
     :param setbacks: Each puts it behind the tasks that have fewer
     :param exam: The one under way or, while it rests, all that its policy has played on trial
     :param champion: While left-over steps try to better a policy that has rested, that one's record
@@ -136,8 +135,7 @@ class Standing:
     has_signal: bool = False
     floor: float = math.inf
     ceiling: float = -math.inf
-    sampled_steps: int = 0
-    reward_changes: int = 0
+    from_scratch: bool = False
     setbacks: int = 0
     fruitless_steps: int = 0
     owed_steps: float = 0.0
@@ -151,15 +149,14 @@ class Standing:
 
     def add(self, episode: Episode, success: bool) -> None:
         self.floor, self.ceiling = min(self.floor, episode.total_reward), max(self.ceiling, episode.total_reward)
-        if self.sampled_steps < _SAMPLED_STEPS:
-            self.sampled_steps += episode.length
-            self.reward_changes += episode.reward_changes
         self.attempt.add(episode.total_reward, success, episode.length)
 
     @property
-    def sparse(self) -> bool | None:
-        """Whether the reward seldom changes from one step to the next, or None before the first episode."""
-        return self.reward_changes < _RARE * self.sampled_steps if self.sampled_steps else None
+    def is_at_its_floor(self) -> bool:
+        return (
+            self.attempt.score.mean_return - self.floor <= 0.1 * (self.ceiling - self.floor)
+            or not self.attempt.episodes
+        )
 
     def count_training(self, steps: int) -> None:
         self.attempt.steps += steps
@@ -173,6 +170,7 @@ class Standing:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Standing":
         """The inverse of ``dataclasses.asdict``."""
-        parts = {name: state[name] and Tally(**state[name]) for name in ("exam", "champion")}
-        parts |= {"attempt": Attempt(**state["attempt"]), "kept": state["kept"] and Score(*state["kept"])}
-        return cls(**state | parts)
+        fields = dict(state, attempt=Attempt(**state["attempt"]), kept=state["kept"] and Score(*state["kept"]))
+        for name in ("exam", "champion"):
+            fields[name] = state[name] and Tally(**state[name])
+        return cls(**fields)

@@ -8,16 +8,17 @@ _PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
 
 
 def mend_pools(roster: Roster) -> None:
-    """One that parts without success has been trained against itself, and starts from its next pool or from scratch."""
+    """One that parts with nothing to show has been trained against itself, and starts again."""
     pooling, standings, pools = roster.pooling, roster.standings, roster.pools()
     pooled = {task for pool in pools for task in pool}
-    for task in roster.unsolved():
-        if task not in pooled and not is_scouting(standings[task], roster.turn):
+    for task, standing in enumerate(standings):
+        alone = task not in pooled and not standing.resting and not is_scouting(standing, roster.turn)
+        if alone or roster.pretrained[task]:
             pooling.keep_apart(task)  # joining would undo what it has learned alone
     was_pooled = {task for task in pooled if getattr(roster.states.get(roster.names[task]), "kind", "") == "pools"}
     leaving = {task for pool in pools for task in pooling.part(pool, standings)}
     for task in sorted(leaving | was_pooled.intersection(pooling.note_signs(standings))):
-        if standings[task].attempt.fails:
+        if standings[task].is_at_its_floor:
             _start(roster, task, "parts", None)
         else:
             pooling.keep_apart(task)
@@ -34,8 +35,14 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
             _judge_adoption(roster, task, standing.judged_at)
             continue
         tried = roster.auditions.unused(task, teachers[:, task])
+        tried = [each for each in tried if task not in mates or each.success > 0.5]  # leaving a pool costs more
         if chosen := next(
-            (each for each in tried if each.clearly_beats(standing, roster.standings[each.teacher])), None
+            (
+                each
+                for each in tried
+                if each.clearly_beats(standing, roster.standings[each.teacher], roster.sparse[task])
+            ),
+            None,
         ):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
@@ -78,5 +85,5 @@ def _start(roster: Roster, task: int, kind: str, teacher: int | None) -> None:
         roster.keep.append(task)
     standing.setbacks += standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
     standing.start_attempt()
-    roster.starts[task] = teacher
+    roster.starts[task], standing.from_scratch = teacher, teacher is None
     roster.note(task, kind, [] if teacher is None else [teacher])

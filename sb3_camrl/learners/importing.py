@@ -62,7 +62,7 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
     reset_optimizers(model)
     if temperature is not None and getattr(model, "log_ent_coef", None) is not None:
         model.log_ent_coef.data.fill_(float(temperature))
-    learner.pinned, learner.imported = pinned, True
+    learner.pinned, learner.own_statistics, learner.imported = pinned, True, True
     if vec_normalize is not None and vec_normalize.norm_reward:
         learner.reward_scaler.restore({name: np.ravel(each) for name, each in vars(vec_normalize.ret_rms).items()})
 

@@ -18,6 +18,7 @@ from sb3_camrl.learners.parameters import (
     reset_optimizers,
     restore_parameters,
 )
+from sb3_camrl.learners.sparseness import Sparseness
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
@@ -76,7 +77,9 @@ class Learner(ABC):
         self.reward_scaler = RewardScaler(self.n_tasks, spec.reward_scale)
         self.pinned: Standardizer | None = None
         """What it sees observations through, while that is not the pooled statistics."""
-        self.imported = False
+        self.own_statistics = False
+        """It stays pinned as it learns, as an imported model and its pupils do."""
+        self.imported, self.sparseness = False, Sparseness()
         self.owed_steps = 0
         """What whole rounds of its own have left it behind the other learners, or ahead."""
         self.actor_held_until = 0
@@ -136,7 +139,7 @@ class Learner(ABC):
 
     def wake(self) -> None:
         """Return to the pooled statistics, with weights that act the same. An imported model keeps its own."""
-        if self.pinned is not None and not self.imported and hidden_by(self.model) is None:
+        if self.pinned is not None and not self.own_statistics and hidden_by(self.model) is None:
             rebase(self.model, {each: each.detach() for each in self._tensors}, self.pinned, self.pooled.current)
             self.pinned = None
 
@@ -156,7 +159,7 @@ class Learner(ABC):
     def adopt(self, teacher: "Learner") -> None:
         """Start from the teacher's weights, and act as it does."""
         self._take_parameters(teacher.model)
-        self.pinned, self.imported = teacher.pinned, teacher.imported
+        self.pinned, self.own_statistics = teacher.pinned, teacher.own_statistics
         self.wake()
 
     def _take_parameters(self, source: Any) -> None:
@@ -174,12 +177,12 @@ class Learner(ABC):
                     model.observation_space, model.action_space, model.n_envs, None, model.device
                 )
             self._take_parameters(new)
-            self.pinned, self.imported = None, False
+            self.pinned, self.own_statistics = None, False
         else:
             self.adopt(teacher)
             self.reward_scaler.restore(teacher.reward_scaler.state())  # the scale that its critics have learned
         reset_optimizers(model)
-        self.clock = self.actor_held_until = 0
+        self.clock, self.actor_held_until, self.imported = 0, 0, False
         self.drop_experience()
 
     def drop_experience(self) -> None:
@@ -262,14 +265,16 @@ class Learner(ABC):
 
     def start_episodes(self) -> None:
         """Forget the episodes in progress, since its envs are about to be reset."""
-        self.reward_scaler.returns = 0.0
+        self.reward_scaler.returns = self.sparseness.last_rewards = 0.0
 
     def get_parameters(self) -> dict[str, Any]:
         """Copies of the weights, optimizer states and temperature, with the statistics that the weights are for."""
         parameters = copy_parameters(self.model)
+        if self.settings.spec.options.critic_layer_norm:
+            parameters["critic_layer_norm"] = True
         if self.pinned is not None:
             statistics = {key: th.from_numpy(np.array(pair)) for key, pair in self.pinned.statistics.items()}
-            parameters["pinned"] = {"statistics": statistics, "clip": self.pinned.clip, "imported": self.imported}
+            parameters["pinned"] = {"statistics": statistics, "clip": self.pinned.clip, "own": self.own_statistics}
         return parameters
 
     def set_parameters(self, parameters: dict[str, Any], exact_match: bool = True) -> None:
@@ -277,11 +282,16 @@ class Learner(ABC):
             warnings.warn(
                 f"Task {self.name!r}: the state of {unfit} is another optimizer's, and is left out.", stacklevel=3
             )
-        self.pinned, self.imported = None, False
+        if (theirs := parameters.get("critic_layer_norm", False)) != self.settings.spec.options.critic_layer_norm:
+            warnings.warn(
+                f"Task {self.name!r}: these critics had critic_layer_norm={theirs}, and must learn again.",
+                stacklevel=3,
+            )
+        self.pinned, self.own_statistics = None, False
         if pinned := parameters.get("pinned"):
             statistics = {key: tuple(pair.numpy()) for key, pair in pinned["statistics"].items()}
             self.pinned = Standardizer(statistics, pinned["clip"])
-            self.imported = pinned["imported"]
+            self.own_statistics = pinned["own"]
         if self.frozen:
             self.sleep()
 
@@ -293,6 +303,8 @@ class Learner(ABC):
             "owed_steps": self.owed_steps,
             "actor_held_until": self.actor_held_until,
             "reward_scaler": self.reward_scaler.state(),
+            "imported": self.imported,
+            "sparseness": dict(vars(self.sparseness)),
             "frozen": self._held,
             "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
         }
@@ -301,6 +313,7 @@ class Learner(ABC):
         self.clock, self.model._n_updates, self.owed_steps = state["clock"], state["updates"], state["owed_steps"]
         self.reward_scaler.restore(state["reward_scaler"])
         self._held, self.actor_held_until = state["frozen"], state["actor_held_until"]
+        self.imported, self.sparseness = state["imported"], Sparseness(**state["sparseness"])
         if state["fixed_tensors"] is not None:  # format 1 does not say
             for place, tensor in enumerate(self._tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])

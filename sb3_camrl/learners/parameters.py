@@ -10,6 +10,13 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
 from torch import nn
 
+from sb3_camrl.learners.sac_options import OWN_HOOKS
+
+_INTERCEPTS = (
+    *("train", "forward", "step", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
+    *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
+)
+
 
 def optimizer_of(model: Any, part: str) -> th.optim.Optimizer:
     """:param part: "actor" or "critic". A2C and PPO have one optimizer for both."""
@@ -19,6 +26,12 @@ def optimizer_of(model: Any, part: str) -> th.optim.Optimizer:
 def optimizers_of(model: Any) -> list[th.optim.Optimizer]:
     saved = [recursive_getattr(model, name) for name in model._get_torch_save_params()[0]]
     return [each for each in saved if isinstance(each, th.optim.Optimizer)]
+
+
+def is_intercepted(*parts: Any) -> bool:
+    """Whether any of these models, modules or optimizers has a hook or a patched method of the user's."""
+    found = (each for part in parts for each in map(vars(part).get, _INTERCEPTS) if each)
+    return any(not isinstance(each, dict) or set(each.values()) - {*OWN_HOOKS} for each in found)
 
 
 def reset_optimizers(model: Any) -> None:

@@ -14,29 +14,26 @@ class Weights(NamedTuple):
 
     arrays: dict[str, np.ndarray]
     pinned: Standardizer | None
-    imported: bool
+    own_statistics: bool
 
     @classmethod
     def read(cls, learner: Learner, which: str = "all") -> "Weights":
         """:param which: "all", "acting" or "none" """
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors_of(learner.model, which).items()}
-        return cls(arrays, learner.pinned, learner.imported)
+        return cls(arrays, learner.pinned, learner.own_statistics)
 
     def write(self, learner: Learner) -> None:
-        tensors, learner.pinned, learner.imported = tensors_of(learner.model), self.pinned, self.imported
+        tensors, learner.pinned, learner.own_statistics = tensors_of(learner.model), self.pinned, self.own_statistics
         for name, array in self.arrays.items():
             tensors[name].copy_(th.from_numpy(array))
 
-    def are_those_of(self, learner: Learner) -> bool:
-        return all(np.array_equal(array, self.arrays[name]) for name, array in self.read(learner).arrays.items())
-
     def state(self) -> list[Any]:
-        return [self.arrays, self.pinned and [self.pinned.statistics, self.pinned.clip], self.imported]
+        return [self.arrays, self.pinned and [self.pinned.statistics, self.pinned.clip], self.own_statistics]
 
     @classmethod
     def from_state(cls, state: list[Any]) -> "Weights":
-        arrays, pinned, imported = state
-        return cls(arrays, pinned and Standardizer(*pinned), imported)
+        arrays, pinned, own_statistics = state
+        return cls(arrays, pinned and Standardizer(*pinned), own_statistics)
 
 
 def tensors_of(model: Any, which: str = "all") -> dict[str, th.Tensor]:

@@ -1,4 +1,4 @@
-"""The one loop that plays whole episodes outside training, for evaluations, auditions and videos."""
+"""The one loop that plays whole episodes outside training, for evaluations, a newcomer's auditions and videos."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager

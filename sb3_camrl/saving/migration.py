@@ -54,6 +54,8 @@ def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
                 "owed_steps": 0,
                 "actor_held_until": 0,
                 "reward_scaler": {name: array[index::n_learners] for name, array in moments.items()},
+                "imported": False,
+                "sparseness": {},
                 "frozen": False,
                 "fixed_tensors": None,
             }
@@ -76,7 +78,6 @@ def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> d
     slots = {name: old[name] for name in ("observations", "episode_starts")}
     slots |= {name: collector[name] for name in ("returns", "lengths")}
     slots |= {"records": old["env_episodes"], "handed_back": np.zeros(len(collector["lengths"]), bool)}
-    slots |= {"last_rewards": np.zeros(len(slots["lengths"]), "f"), "reward_changes": np.zeros_like(slots["lengths"])}
     slots["probes"] = {"episode_steps": np.ones(len(collector["probes"]["credit"]))} | collector["probes"]
     epoch = {"slots": slots, "learners": learners, "anchors": _held_weights(old, settings)}
     epoch |= {name: old[name] for name in ("metrics", "set_aside")}

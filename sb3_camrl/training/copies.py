@@ -1,5 +1,6 @@
 """Policies that are kept aside, so that their tasks can go back to them."""
 
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,12 +16,12 @@ class Copies:
         self._learners = learners
         self._kept: dict[int, Weights] = {}
         self._waiting: dict[int, Weights] = {}
+        self._checksums: list[list[int]] = []
 
     def keep(self, task: int) -> None:
         learner = self._learners[task]
-        self._kept[task] = Weights.read(learner)._replace(
-            pinned=learner.standardizer if learner.pooled.moments else None
-        )
+        pinned = learner.standardizer if learner.pooled.moments else None
+        self._kept[task] = Weights.read(learner)._replace(pinned=pinned)
 
     def revert(self, task: int) -> None:
         if task not in self._kept:
@@ -29,20 +30,28 @@ class Copies:
         reset_optimizers(self._learners[task].model)
 
     def show(self, tasks: Iterable[int]) -> None:
-        for task in tasks:
-            if not self._learners[task].frozen and task not in self._waiting:
+        for task in self._kept.keys() & tasks:
+            if not self._learners[task].frozen:
                 self._waiting[task] = Weights.read(self._learners[task])
                 self._kept[task].write(self._learners[task])
+        self.written_to()
 
     def put_back(self) -> list[int]:
-        """Undo ``show``. Returns the tasks that stay as they are, since the user has frozen or changed them."""
-        waiting, self._waiting, changed = self._waiting, {}, []
+        """Undo ``show``. Returns the tasks that stay as they are, since they are frozen now."""
+        waiting, self._waiting = self._waiting, {}
         for task, weights in waiting.items():
-            if self._learners[task].frozen or not self._kept[task].are_those_of(self._learners[task]):
-                changed.append(task)
-            else:
+            if not self._learners[task].frozen:
                 weights.write(self._learners[task])
-        return changed
+        return [task for task in waiting if self._learners[task].frozen]
+
+    def written_to(self) -> list[int]:
+        """The tasks whose weights have changed since this was last asked."""
+        policies = (learner.model.policy for learner in self._learners)
+        now = [
+            [zlib.crc32(each.detach().cpu().numpy().tobytes()) for each in policy.parameters()] for policy in policies
+        ]
+        before, self._checksums = self._checksums, now
+        return [task for task, checksums in enumerate(before) if checksums != now[task]]
 
     def drop(self, task: int) -> None:
         self._kept.pop(task, None)

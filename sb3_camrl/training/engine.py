@@ -12,25 +12,25 @@ from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.anchors import Anchors
 from sb3_camrl.training.faults import FaultGuard
+from sb3_camrl.training.pools import Pools
 
 
 @dataclass
 class EngineContext:
     """What all of a group's engines work with.
 
-    :param pools: By the learner that leads one, all that feed it. Engines have only the leads as members.
     :param metrics: Each task's latest losses, by their names in SB3's log
     """
 
     learners: list[Learner]
     guard: FaultGuard
     anchors: Anchors
-    pools: dict[int, list[int]] = field(default_factory=dict)
+    pools: Pools
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
 
     def feeders(self, index: int) -> list[Any]:
         """The learners from whose experience this one learns."""
-        return [self.learners[each] for each in self.pools.get(index, [index]) if self.guard.active[each]]
+        return [self.learners[each] for each in self.pools.mates(index) if self.guard.active[each]]
 
     def record(self, name: str, tasks: Any, values: Any) -> None:
         if name not in self.metrics:

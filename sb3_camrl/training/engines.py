@@ -10,7 +10,6 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_camrl.learners.learner import Decision, Learner
-from sb3_camrl.learners.weights import tensors_of
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stock import StockEngine
@@ -40,8 +39,6 @@ class Engines:
         self._running: list[tuple[EnginePlan, Engine]] = []
         self._for_sleepers = StockEngine(context, [])
         self._engine_of = np.full(len(context.learners), -1)
-        self._lead_of = np.arange(len(context.learners))
-        self._followers: dict[int, list[list[th.Tensor]]] = {}
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
 
@@ -51,7 +48,7 @@ class Engines:
 
     def plan(self, awake: list[int]) -> None:
         """A pool's lead has an engine to itself, since its batches are larger."""
-        learners, pools = self._context.learners, self._context.pools
+        learners, pools = self._context.learners, self._context.pools.by_lead
         pooled = {index for pool in pools.values() for index in pool}
         plans = self._planner(learners, [index for index in awake if index not in pooled])
         for lead in filter(pools.get, awake):
@@ -68,10 +65,7 @@ class Engines:
             self._engine_of[list(plan.members)] = len(self._running)
             self._running.append((plan, kept.get(plan) or plan.make(self._context, plan.members)))
             self._running[-1][1].set_pulls()
-        self._lead_of, self._followers = np.arange(len(self._lead_of)), {}
-        for lead, pool in self._context.pools.items():
-            self._lead_of[pool] = lead
-            self._followers[lead] = [list(tensors_of(self._context.learners[each].model).values()) for each in pool]
+        self._context.pools.find_tensors()
 
     def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, noise: np.ndarray | None) -> Decision:
         """:param rows: By slot, whether an action is wanted. The others get zeros."""
@@ -98,7 +92,7 @@ class Engines:
         *more: Any,
         by_lead: bool = True,
     ) -> Any:
-        learners = self._lead_of[learners] if by_lead and self._followers else learners
+        learners = self._context.pools.lead_of[learners] if by_lead else learners
         engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
         if rows.all() and (places == places[0]).all():
             return method(engines[places[0]])(inputs, learners, *more)
@@ -119,10 +113,7 @@ class Engines:
             engine.renew_anchors(own)
         for engine, own in shares:
             engine.update(own)
-        for lead in filter(self._followers.get, due):
-            for index, tensors in list(zip(self._context.pools[lead], self._followers[lead], strict=True))[1:]:
-                if not self._context.learners[index].frozen:
-                    th._foreach_copy_(tensors, self._followers[lead][0])
+        self._context.pools.share_weights(due)
 
     def close(self) -> None:
         for _, engine in self._running:

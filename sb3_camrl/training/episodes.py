@@ -40,9 +40,6 @@ class EpisodeLog:
         if episode.player == episode.task:
             self.recent[episode.task].append(episode)
 
-    def drop_trials(self) -> None:
-        self.unreported = [each for each in self.unreported if not each.on_trial]
-
     def mean_returns(self) -> list[float]:
         return [fmean(each.total_reward for each in recent) if recent else -math.inf for recent in self.recent]
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import reset_optimizers
 from sb3_camrl.learners.recovery import optimizer_states, recover
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.spaces import Observation, arrays_of
@@ -39,6 +40,8 @@ class FaultGuard:
         self.reasons: dict[str, str] = {}
         self.suspect: Callable[[], int | None] = lambda: None
         """Gives the task to blame if a shared model breaks."""
+        self.mates: Callable[[int], list[int]] = lambda index: [index]
+        """Gives all the learners of one's pool."""
         self._snapshots: dict[int, dict[str, Any]] = {}
         self._normalizer_states: list[dict[str, Any]] = []
 
@@ -65,9 +68,11 @@ class FaultGuard:
                 raise TaskFault(f"{owner} has non-finite weights.")
             learner.set_parameters(self._snapshots[index])
         for index in broken:
-            if not self._learners[index].shared:
+            if (suspect := self.suspect()) is not None and suspect != index and suspect in self.mates(index):
+                self.report(suspect, "diverged", "Its pool is back at recent weights.", diverged=True)
+            elif not self._learners[index].shared:
                 self.report(index, "got non-finite weights", "Its model has been put back to recent finite ones.")
-            elif (suspect := self.suspect()) is not None:
+            elif suspect is not None:
                 self.report(suspect, "diverged", "The shared model is back at recent weights.", diverged=True)
             else:  # no task can go on without it
                 step = self._steps()
@@ -78,7 +83,9 @@ class FaultGuard:
         if not self.active[task]:
             return
         if diverged:
-            recover(self._learners[task % len(self._learners)], task)
+            recover(self._learners[index := task % len(self._learners)], task)
+            for mate in self.mates(index):
+                reset_optimizers(self._learners[mate].model)
         message = f"Task {self._names[task]!r} {what} at step {self._steps()}.\n{details}".strip()
         self.undo_blow_up()
         others = self.active & ~np.array([learner.frozen for learner in self._learners])

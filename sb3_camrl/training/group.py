@@ -10,7 +10,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.curriculum.pulls import Pulls, make_pulls
-from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import gram_matrix, last_actor_layer
 from sb3_camrl.multitask.run_settings import RunSettings
@@ -23,6 +22,7 @@ from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines, Planner
 from sb3_camrl.training.episodes import EpisodeLog
 from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
+from sb3_camrl.training.pools import Pools, kinship
 from sb3_camrl.training.probes import ProbeSchedule
 from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
 from sb3_camrl.training.slots import Slots
@@ -58,8 +58,8 @@ class Group:
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
         self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, self.steps_taken)
         self.anchors = Anchors(learners, transfer)
-        self.copies, self.homes = Copies(learners), [0] * n_tasks
-        self.context = EngineContext(learners, self.guard, self.anchors)
+        self.copies, self.pools, self.homes = Copies(learners), Pools(learners), [0] * n_tasks
+        self.context = EngineContext(learners, self.guard, self.anchors, self.pools)
         self.engines = Engines(self.context, planner)
         self.probes = ProbeSchedule(n_tasks, np.tile(self.here, settings.envs_per_task), transfer.probe_share, seed)
         vetted = () if tasks.known_tasks is None else tasks.known_tasks.suite_tasks
@@ -72,7 +72,7 @@ class Group:
             dict if first.shared else tasks.spaces.without_task,
             self._state_values,
         )
-        self.guard.suspect = self.slots.wildest_task
+        self.guard.suspect, self.guard.mates = self.slots.wildest_task, self.pools.mates
         parts = self.context, self.engines, self.slots, self.learner_of, self.episodes, self.budget
         self._rounds = Rounds(*parts, settings.terminal_on_life_loss)
         self.epochs = self.rounds_into_epoch = 0
@@ -111,6 +111,13 @@ class Group:
 
     def move(self, directive: Directive) -> list[int]:
         """Do what happens at once. Returns the tasks whose weights it has changed."""
+        self.pools.given, kin = set(), dict(zip(self.names, self._kin(), strict=True)) if directive.pools else {}
+        for pool in (each for each in directive.pools if len(each) > 1):
+            if len({kin[name] for name in pool}) > 1 or kin[pool[0]] < 0:
+                raise ValueError(
+                    f"The tasks {pool} cannot learn as one. They need the same settings, layers and worker, and "
+                    "neither a hook nor prioritised replay."
+                )
         changed = [self.names.index(name) for name in (*directive.revert, *directive.starts)]
         for learner in (self.learners[task] for task in changed if self.learners[task].frozen):
             raise ValueError(f"A directive would change the policy of task {learner.name!r}, which is frozen.")
@@ -149,6 +156,7 @@ class Group:
                 yield
         finally:
             self.guard.drop_snapshots()
+            self.pools.set([])
             vars(self).pop("_observer", None)  # or the model would keep the callbacks, and could not be copied
 
     def start_episodes(self) -> None:
@@ -167,27 +175,23 @@ class Group:
 
     def run(self, directive: Directive) -> Report:
         """Play the rest of the epoch, or until the budget is spent or the observer stops training."""
-        self.episodes.drop_trials()
         if directive.trials:
             return self._run_trials(directive)
         try:
             return self._learn(directive)
         finally:
-            self._share_leads()
+            self.pools.share_all()
 
     def _run_trials(self, directive: Directive) -> Report:
         if trials := [each for each in directive.trials if self.names.index(each.task) in self.here]:
-            self.stopped = not play_trials(trials, self.names, self._rounds, self._observer)
+            self.stopped = not play_trials(trials, self.names, self._rounds, self.available, self._observer)
         for trial in trials:  # its next step does not follow from the last that it stored
             self.learners[self.names.index(trial.task)].start_episodes()
         return self.end_trials()
 
     def end_trials(self) -> Report:
-        """Trials that were cut short say nothing."""
-        if self.stopped or self.budget.left <= 0:
-            return self.report()
         episodes, self.episodes.unreported = self.episodes.unreported, []
-        return self.report(epoch_ended=True, episodes=episodes)
+        return self.report(epoch_ended=True, cut_short=self.stopped or self.budget.left <= 0, episodes=episodes)
 
     def _learn(self, directive: Directive) -> Report:
         lineup, available = self._line_up(directive), self.available()
@@ -240,41 +244,27 @@ class Group:
         return learning, make_pulls(transfer, strength, self.anchors.transfer.anchor)
 
     def _set_pools(self, named: list[list[str]], learning: list[int]) -> None:
-        pools = [[task for task in map(self.names.index, pool) if task in learning] for pool in named]
+        """Without the members that a callback has changed since the directive was given."""
+        pools = [
+            [task for task in map(self.names.index, pool) if task in learning and task in self.here] for pool in named
+        ]
         kin = self._kin() if pools else []
-        for pool in pools:
-            if len(pool) > 1 and (len({kin[task] for task in pool}) > 1 or kin[pool[0]] < 0):
-                raise ValueError(
-                    f"The tasks {[self.names[task] for task in pool]} cannot learn as one. They need the same settings "
-                    "and the same worker, and neither a loss hook nor prioritised replay."
-                )
-        self.context.pools = {pool[0]: pool for pool in pools if len(pool) > 1 and pool[0] in self.here}
-
-    def _share_leads(self) -> None:
-        """With the optimizers' state, which an update leaves with the lead: any member may be the next."""
-        for lead, pool in self.context.pools.items():
-            for learner in (self.learners[task] for task in pool[1:] if self.available()[task]):
-                learner.adopt(self.learners[lead])
-                learner.owed_steps = self.learners[lead].owed_steps
+        self.pools.set([task for task in pool if kin[task] == kin[pool[0]] >= 0] for pool in pools)
 
     def _kin(self) -> list[int]:
-        kinds: dict[tuple, int] = {}
-        return [
-            -1
-            if has_hook(each.model) or getattr(each.model, "prioritized_replay", False)
-            else kinds.setdefault((repr(each.settings.spec), home), len(kinds))
-            for each, home in zip((self.learners[index] for index in self.learner_of), self.homes, strict=True)
-        ]
+        forms, kinds = [None if each.shared else kinship(each) for each in self.learners], dict[tuple, int]()
+        by_task = zip((forms[index] for index in self.learner_of), self.homes, strict=True)
+        return [-1 if form is None else kinds.setdefault((form, home), len(kinds)) for form, home in by_task]
 
     def _line_up(self, directive: Directive) -> Lineup:
-        earlier_pools = self.context.pools
+        earlier_pools = self.pools.by_lead
         learning, pulls = self.follow(directive)
         elsewhere = sorted(set(range(len(self.names))) - set(self.here))
         awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in self.here]].tolist()))
         for index in awake:
             self.learners[index].wake()
-        if self.context.pools != earlier_pools:
-            self._share_leads()
+        if self.pools.by_lead != earlier_pools:
+            self.pools.share_all()
         if pulls is not None:  # their share comes ready mixed
             pulls.mixing[elsewhere] = 0
         self.anchors.set_pulls(pulls, awake, order=awake)
@@ -304,13 +294,16 @@ class Group:
 
     def report(self, **findings: Any) -> Report:
         """:param findings: Those of an epoch that has ended"""
+        for learner in self.learners:
+            learner.take_edits()
         by_task: Any = self.budget.task_steps.tolist(), self.episodes.mean_returns(), self.episodes.success_rates()
         task_steps, mean_return, success = (dict(zip(self.names, each, strict=True)) for each in by_task)
         available = [name for name, can in zip(self.names, self.available(), strict=True) if can]
         pretrained = [learner.name for learner in self.learners if learner.frozen or learner.imported]
         families = [self.names[task] for task in self.slots.samplers.by_family if task is not None]
+        sparse = [learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared]
         standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
-        return Report(*standing, self._alike(), self._kin(), list(self.homes), families, **findings)
+        return Report(*standing, self._alike(), self._kin(), list(self.homes), families, sparse, **findings)
 
     def state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters, as JSON values and arrays."""

@@ -236,6 +236,7 @@ class Rounds:
         for index in stepped:
             learner, rows = self._learners[index], self._rows[index]
             learner.clock += self._envs_per_task
+            learner.sparseness.add(step.rewards[rows], step.dones[rows])
             if learner.reward_scaler.reward_scale == "auto":
                 learner.reward_scaler.update(
                     step.rewards[rows], step.dones[rows], step.in_play[rows], learner.model.gamma

@@ -18,8 +18,7 @@ from torch import nn
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import optimizers_of
-from sb3_camrl.learners.sac_options import OWN_HOOKS
+from sb3_camrl.learners.parameters import is_intercepted, optimizers_of
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.mlp import ACTIVATIONS
@@ -28,10 +27,6 @@ from sb3_camrl.training.stock import StockEngine
 
 # These treat every number on its own, so it does not matter how the numbers are grouped into tensors.
 _ELEMENTWISE_OPTIMIZERS = (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop, th.optim.SGD, RMSpropTFLike)
-_INTERCEPTS = (
-    *("train", "forward", "step", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
-    *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
-)
 # A stack reads these from its first model.
 _SHARED_SETTINGS = (
     *("gamma", "tau", "batch_size", "n_epochs", "target_update_interval", "target_entropy", "ent_coef"),
@@ -140,17 +135,10 @@ def _changed_by_hand(model: Any) -> str | None:
             list(map(id, network.parameters()))
         ]:
             return "an optimizer with parameter groups of your own"
-    if any(map(_is_intercepted, [model, *trained, *policy.modules()])) or any(
-        each._backward_hooks for each in policy.parameters()
-    ):
+    if is_intercepted(model, *trained, *policy.modules()) or any(each._backward_hooks for each in policy.parameters()):
         return "hooks or patched methods"
     return None
 
 
 def _layers(network: nn.Module) -> list[Any]:
     return list(network) if type(network) is nn.Sequential else [network]
-
-
-def _is_intercepted(part: Any) -> bool:
-    found = filter(None, map(vars(part).get, _INTERCEPTS))
-    return any(not isinstance(each, dict) or set(each.values()) - {*OWN_HOOKS} for each in found)

@@ -56,7 +56,6 @@ class Slots:
         """What the env shows, or None if the next call of ``learn`` has to start new episodes."""
         self.episode_starts = np.ones(len(self.tasks), bool)
         self._returns, self._lengths = np.zeros(len(self.tasks)), np.zeros(len(self.tasks), int)
-        self._last_rewards, self._reward_changes = np.zeros(len(self.tasks), "f"), np.zeros(len(self.tasks), int)
         self._handed_back, self.on_trial = np.zeros(len(self.tasks), bool), np.zeros(len(self.tasks), bool)
 
     @property
@@ -91,7 +90,7 @@ class Slots:
             sampling.note_starts(self.observations, range(len(self.tasks)))
 
     def _forget_episodes(self, slots: int | slice) -> None:
-        self._returns[slots] = self._lengths[slots] = self._last_rewards[slots] = self._reward_changes[slots] = 0
+        self._returns[slots] = self._lengths[slots] = 0
         self._handed_back[slots] = self.on_trial[slots] = False
 
     def freshest(self, task: int) -> np.ndarray:
@@ -171,9 +170,6 @@ class Slots:
         self.observations, self.episode_starts = step.new_obs, np.where(step.in_play, ends, self.episode_starts)
         self._returns += step.rewards
         self._lengths += step.in_play
-        changed = (step.rewards != self._last_rewards) & step.in_play
-        self._reward_changes += changed
-        self._last_rewards[changed] = step.rewards[changed]
         episodes = [(slot, self._finish_episode(slot, step.infos[slot])) for slot in ended]
         for slot in ((self._lengths == LONG_EPISODE) & step.in_play & ~self.on_trial).nonzero()[0]:
             self.advice.on_long_episode(self.tasks[slot])
@@ -185,8 +181,9 @@ class Slots:
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> Episode:
         total_reward = monitored_return(info, self._returns[slot])
         player, length = NOBODY if self._handed_back[slot] else int(self.probes.players[slot]), int(self._lengths[slot])
-        details = info.get("is_success"), int(self._reward_changes[slot]), bool(self.on_trial[slot])
-        episode = Episode(int(self.tasks[slot]), player, total_reward, length, *details)
+        episode = Episode(
+            int(self.tasks[slot]), player, total_reward, length, info.get("is_success"), bool(self.on_trial[slot])
+        )
         self.advice.on_episode(episode)
         self._forget_episodes(slot)
         self.probes.next_episode(slot, length)
@@ -213,15 +210,12 @@ class Slots:
             "returns": self._returns,
             "lengths": self._lengths,
             "handed_back": self._handed_back,
-            "last_rewards": self._last_rewards,
-            "reward_changes": self._reward_changes,
             "probes": self.probes.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Whether the envs could be put back too. If not, they need a reset."""
         self._returns, self._lengths, self._handed_back = state["returns"], state["lengths"], state["handed_back"]
-        self._last_rewards, self._reward_changes = state["last_rewards"], state["reward_changes"]
         self.observations, self.episode_starts = state["observations"], state["episode_starts"]
         self.probes.restore(state["probes"])
         self.env.reset()

@@ -56,8 +56,12 @@ class _OwnRows:
         return map(self._buffer._get_samples, self._epochs.pop(0))
 
 
-class JoinedBuffers:
-    """Stands for a pool's buffers: a batch is one batch of each."""
+def joined(buffers: list[Any], learners: list[Learner]) -> Any:
+    return buffers[0] if len(buffers) == 1 else _JoinedBuffers(buffers, learners)
+
+
+class _JoinedBuffers:
+    """Stands for a pool's buffers: each gives an equal part of a batch."""
 
     def __init__(self, buffers: list[Any], learners: list[Learner]) -> None:
         self._buffers, self._learners = buffers, learners
@@ -68,11 +72,12 @@ class JoinedBuffers:
     def get(self, batch_size: int | None = None) -> Iterator[Any]:
         rows = batch_size and rows_of_each(batch_size, len(self._learners))
         for parts in zip(*(buffer.get(rows) for buffer in self._buffers), strict=False):
-            yield _joined(list(map(_normalised, parts)) if self._learners[0].model.normalize_advantage else parts)
+            yield _concatenated(list(map(_normalised, parts)) if self._learners[0].model.normalize_advantage else parts)
 
     def sample(self, batch_size: int, env: Any = None, *args: Any, **kwargs: Any) -> Any:
         pairs = zip(self._buffers, map(as_vec_normalize, self._learners), strict=True)
-        return _joined([buffer.sample(batch_size, own, *args, **kwargs) for buffer, own in pairs if buffer.size()])
+        rows = batch_size // len(self._buffers)
+        return _concatenated([buffer.sample(rows, own, *args, **kwargs) for buffer, own in pairs])
 
 
 def _normalised(batch: Any) -> Any:
@@ -81,10 +86,10 @@ def _normalised(batch: Any) -> Any:
     return batch._replace(advantages=(advantages - advantages.mean()) / (advantages.std().nan_to_num() + 1e-8))
 
 
-def _joined(parts: Any) -> Any:
+def _concatenated(parts: Any) -> Any:
     first = parts[0]
     if isinstance(first, tuple):
-        return type(first)(*map(_joined, zip(*parts, strict=True)))
+        return type(first)(*map(_concatenated, zip(*parts, strict=True)))
     if isinstance(first, dict):
-        return {key: _joined([part[key] for part in parts]) for key in first}
+        return {key: _concatenated([part[key] for part in parts]) for key in first}
     return th.cat(list(parts)) if isinstance(first, th.Tensor) else None if first is None else np.concatenate(parts)

@@ -15,7 +15,7 @@ from sb3_camrl.learners.parameters import parameters_of
 from sb3_camrl.learners.sac_options import actor_steps, noisy_actions
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
-from sb3_camrl.training.stand_ins import JoinedBuffers, as_vec_normalize, own_rollouts
+from sb3_camrl.training.stand_ins import as_vec_normalize, joined, own_rollouts
 
 
 class StockEngine(Engine):
@@ -68,27 +68,24 @@ class StockEngine(Engine):
 
     def update(self, due: list[int]) -> None:
         for index in [each for each in self.context.anchors.order if each in due]:
-            learner, model = self._learners[index], self._learners[index].model
-            feeders, own_buffer = (
-                self.context.feeders(index),
-                "replay_buffer" if learner.off_policy else "rollout_buffer",
-            )
-            buffers: list[Any] = (
-                [each.model.replay_buffer for each in feeders] if learner.off_policy else own_rollouts(feeders)
-            )
-            if not buffers:
+            model = self._learners[index].model
+            if not (feeders := self.context.feeders(index)):
                 continue
-            with ExitStack() as stand_ins:
-                train = model.train
-                if learner.off_policy:
-                    stand_ins.enter_context(_replaced(model, "_vec_normalize_env", as_vec_normalize(learner)))
-                    stand_ins.enter_context(
-                        actor_steps(model, list(map(learner.actor_moves, range(learner.gradient_steps))))
-                    )
-                    train = partial(train, gradient_steps=learner.gradient_steps, batch_size=model.batch_size)
-                buffer = buffers[0] if len(buffers) == 1 else JoinedBuffers(buffers, feeders)
-                stand_ins.enter_context(_replaced(model, own_buffer, buffer))
-                self._train(index, train)
+            if self._learners[index].off_policy:
+                self._train_on_replay(index, [each for each in feeders if each.model.replay_buffer.size()])
+            elif rollouts := own_rollouts(feeders):
+                with _replaced(model, "rollout_buffer", joined(rollouts, feeders)):
+                    self._train(index, model.train)
+
+    def _train_on_replay(self, index: int, feeders: list[Any]) -> None:
+        learner, model = self._learners[index], self._learners[index].model
+        sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size * len(feeders)}
+        with (
+            _replaced(model, "_vec_normalize_env", as_vec_normalize(learner)),
+            _replaced(model, "replay_buffer", joined([each.model.replay_buffer for each in feeders], feeders)),
+            actor_steps(model, list(map(learner.actor_moves, range(learner.gradient_steps)))),
+        ):
+            self._train(index, partial(model.train, **sizes))
 
     def _train(self, index: int, train: Callable[[], None]) -> None:
         model, anchors, guard = self._learners[index].model, self.context.anchors, self.context.guard

@@ -1,6 +1,6 @@
 """Exams and auditions: whole episodes in the training envs, played as ``evaluate`` would, and not learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from sb3_camrl.curriculum.messages import Trial
 from sb3_camrl.training.rounds import Observer, Rounds
 
 
-def play_trials(trials: Sequence[Trial], names: list[str], rounds: Rounds, observer: Observer) -> bool:
+def play_trials(
+    trials: Sequence[Trial], names: list[str], rounds: Rounds, available: Callable[[], np.ndarray], observer: Observer
+) -> bool:
     """False if the observer stopped training. Episodes that were under way are played out first, and do not count."""
     slots, budget = rounds.slots, rounds.budget
     tasks, players = [names.index(each.task) for each in trials], [names.index(each.player) for each in trials]
@@ -21,7 +23,7 @@ def play_trials(trials: Sequence[Trial], names: list[str], rounds: Rounds, obser
     observer.on_round_start()
     while keep_going and budget.left > 0:
         playing[:] = False
-        for at in np.flatnonzero((budget.task_steps[tasks] < ends_at) & rounds.guard.active[tasks]):
+        for at in np.flatnonzero((budget.task_steps[tasks] < ends_at) & available()[tasks]):
             for slot in seats[at]:
                 if not slots.on_trial[slot] and to_begin[at]:
                     to_begin[at] -= slots.lend(slot, players[at])

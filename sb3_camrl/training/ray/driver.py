@@ -80,9 +80,8 @@ class Driver:
         """As ``Group.run``. The epoch is played first, and then told to the observer."""
         group, crew = self._group, self._crew
         self._observer.on_round_start()
-        if not group.available().any():  # a callback has just frozen the last task
+        if not (directive.trials or group.learning(directive)):  # a callback has just frozen them
             return group.report()
-        group.episodes.drop_trials()
         fields = directive.as_arrays(group.names) | {"probes": None}
         if directive.trials:
             playing, group.anchors.pulls = [group.names.index(each.task) for each in directive.trials], None

@@ -1,0 +1,29 @@
+"""Whether a task's reward is sparse, as its first steps show."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_FEWEST_STEPS = 100
+_MOST_STEPS = 500  # only the first, since a task that is solved in a few steps has a reward every few steps
+_RARE = 0.15
+
+
+@dataclass
+class Sparseness:
+    """:param changes: Steps whose reward was not that of the step before, or 0 at the start of an episode"""
+
+    steps: int = 0
+    changes: int = 0
+    last_rewards: Any = 0.0
+
+    def add(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        if self.steps < _MOST_STEPS:
+            self.steps += len(rewards)
+            self.changes += int((rewards != self.last_rewards).sum())
+            self.last_rewards = np.where(dones, 0, rewards) if self.steps < _MOST_STEPS else 0.0
+
+    @property
+    def sparse(self) -> bool:
+        return self.steps >= _FEWEST_STEPS and self.changes < _RARE * self.steps

@@ -77,6 +77,8 @@ def test_an_export_is_a_stock_file_that_acts_the_same_and_a_saved_model_keeps_th
         model.import_model("b", "a.zip")
     model.save("model")
     assert CAMRL.load("model").settings.items() >= ALL.items()
+    with pytest.warns(UserWarning, match="these critics had critic_layer_norm=True"):
+        small().set_parameters("model")
 
 
 def test_the_suites_options_are_for_the_default_sac_alone():

@@ -85,6 +85,13 @@ def test_a_comparison_is_done_already_and_gives_the_same_scores(capsys):
     assert score == pytest.approx(json.loads(Path("out/runs/camrl_1.json").read_text())["evaluations"][-1]["return"][0])
 
 
+def test_a_seed_that_is_added_to_a_released_comparison_has_its_defaults():
+    shutil.copytree(FIXTURES / "compare", "out")
+    COMMANDS["compare"]([*COMPARE.split(), "--out", "out", "--seeds", "2", "--algos", "camrl"])
+    first, second = (json.loads(Path(f"out/runs/camrl_{seed}.json").read_text())["settings"] for seed in (1, 2))
+    assert second["rest"] is False and [name for name in first if first[name] != second.get(name)] == []
+
+
 def assert_takes(function, released):
     """Every call that the release took means the same now. New parameters come with defaults."""
     now = parameters(function)

@@ -36,6 +36,7 @@ VARIANTS: dict[str, Any] = {
     "no adoption": partial(CAMRL, adoption=False),
     "no restarts": partial(CAMRL, restarts=False),
     "no pooling": partial(CAMRL, pooling=False),
+    "pooling": partial(CAMRL, pooling=True),
     "stock SAC": partial(CAMRL, **STOCK_SAC),
 } | {f"{name}={value}": partial(CAMRL, **{name: value}) for name, value in STOCK_SAC.items()}
 
@@ -55,7 +56,7 @@ EXPERIMENTS = [
     Experiment("MT10", 1_000_000, 3),
     Experiment("Pushes", 300_000, 5, ablations=("no order", "no adoption")),
     Experiment("MT50", 2_500_000, 2, episodes=10),
-    Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "no pooling")),
+    Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "pooling")),
     Experiment("MiniGridDecoy", 800_000, 10),
     Experiment("MiniGridRemapped", 800_000, 5),
     Experiment("MiniGrid9Families", 1_350_000, 5),

@@ -115,7 +115,8 @@ class Hill(gym.Wrapper):
 
 
 def _ladder_settings() -> dict[str, Any]:
-    return suite_defaults("camrl", TaskSet("MiniGridLadder"))
+    entry = suite_defaults("camrl", TaskSet("MiniGridLadder"))
+    return {name: value for name, value in entry.items() if name not in ("pooling", "tasks_at_once")}
 
 
 def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:

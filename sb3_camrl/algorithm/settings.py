@@ -132,6 +132,7 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
     if not option_names(algo_class) or given.get("preset", suite.get("preset")) == "paper":
         dropped += option_names(SAC)
     dropped += ["noise_correlation"] if given.get("use_sde") else []
+    dropped += set(TRANSFERS) - method.own_defaults({}, algo_class).keys()  # Independent reads CAMRL's file
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)
 

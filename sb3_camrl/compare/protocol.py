@@ -19,6 +19,7 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.camrl import CAMRL
+from sb3_camrl.curriculum.schedule_settings import TRANSFERS
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.registry import ALGORITHMS
 
@@ -131,7 +132,8 @@ class _CurriculumLog(BaseCallback):
 
 def zoo_settings(run: Run) -> dict[str, Any]:
     """The YAML's entry, which may change between releases."""
-    return suite_defaults(run.algo.removesuffix("-paper"), find_tasks(run.protocol.env, run.gym_packages))
+    entry = suite_defaults(run.algo.removesuffix("-paper"), find_tasks(run.protocol.env, run.gym_packages))
+    return {name: value for name, value in entry.items() if run.algo != "independent" or name not in TRANSFERS}
 
 
 def count_parameters(model: Any) -> int:

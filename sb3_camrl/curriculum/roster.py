@@ -76,6 +76,14 @@ class Roster:
         ]
         return self.pooling.pools(tasks, self.standings, self.report.kin)
 
+    def may_pull(self) -> np.ndarray:
+        """[source, target]"""
+        allowed = np.ones((len(self.names),) * 2, bool)
+        for task, standing in enumerate(self.standings):
+            if standing.sources is not None:
+                allowed[:, task] = np.isin(np.arange(len(allowed)), standing.sources)
+        return allowed
+
     def teachers(self) -> np.ndarray:
         """[teacher, pupil]: those that rest or are frozen, for pupils with the same network."""
         report = self.report

@@ -43,11 +43,10 @@ class Schedule:
         for task in roster.starts if self.coordinator else ():
             self.coordinator.evidence.forget(task)  # type: ignore[union-attr]
         alone, names = np.array([task not in mates for task in range(len(roster.names))]), roster.names
-        pulled = alone & [not each.from_scratch for each in roster.standings]
         return replace(
             advice,
             learning=roster.named(learning),
-            transfer=None if advice.transfer is None else advice.transfer * pulled,
+            transfer=None if advice.transfer is None else advice.transfer * alone * roster.may_pull(),
             probes=None if advice.probes is None else advice.probes * alone,
             pools=[roster.named(pool) for task, pool in mates.items() if task == pool[0] and task in learning],
             trials=self._trials,

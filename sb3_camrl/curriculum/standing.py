@@ -122,7 +122,7 @@ class Standing:
     """
     :param has_signal: Its env reports success
     :param floor: Its lowest return, as ``ceiling`` is its highest
-    :param from_scratch: Its weights have nothing in common with the others', so a pull would only replace them
+    :param sources: After a new start, the only tasks that may pull it. The others' weights are unrelated to its own.
     :param setbacks: Each puts it behind the tasks that have fewer
     :param exam: The one under way or, while it rests, all that its policy has played on trial
     :param champion: While left-over steps try to better a policy that has rested, that one's record
@@ -135,7 +135,7 @@ class Standing:
     has_signal: bool = False
     floor: float = math.inf
     ceiling: float = -math.inf
-    from_scratch: bool = False
+    sources: list[int] | None = None
     setbacks: int = 0
     fruitless_steps: int = 0
     owed_steps: float = 0.0

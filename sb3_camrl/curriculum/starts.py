@@ -85,5 +85,5 @@ def _start(roster: Roster, task: int, kind: str, teacher: int | None) -> None:
         roster.keep.append(task)
     standing.setbacks += standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
     standing.start_attempt()
-    roster.starts[task], standing.from_scratch = teacher, teacher is None
+    roster.starts[task], standing.sources = teacher, [] if teacher is None else [teacher]
     roster.note(task, kind, [] if teacher is None else [teacher])

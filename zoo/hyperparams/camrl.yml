@@ -86,6 +86,8 @@ MiniGridLadder-v0: &minigrid
   learning_rate: 0.0015
   decay_steps: 300000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
+  pooling: false  # in one pool the lava levels often crowd out DoorKey
+  tasks_at_once: 9  # the pull helps only among tasks that learn side by side
 
 MiniGridRemapped-v0: *minigrid
 

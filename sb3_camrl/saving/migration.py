@@ -79,7 +79,7 @@ def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> d
     slots |= {name: collector[name] for name in ("returns", "lengths")}
     slots |= {"records": old["env_episodes"], "handed_back": np.zeros(len(collector["lengths"]), bool)}
     slots["probes"] = {"episode_steps": np.ones(len(collector["probes"]["credit"]))} | collector["probes"]
-    epoch = {"slots": slots, "learners": learners, "anchors": _held_weights(old, settings)}
+    epoch = {"slots": slots, "learners": learners, "anchors": _held_weights(old, settings), "given": []}
     epoch |= {name: old[name] for name in ("metrics", "set_aside")}
     return {"epoch": epoch, "random": old["random"], "replay": old["replay"]}
 

@@ -337,6 +337,7 @@ class Group:
             "anchors": self.anchors.state(),
             "metrics": self.context.metrics,
             "set_aside": list(self.guard.reasons.items()),
+            "given": sorted(self.pools.given),
         }
 
     def restore_epoch(self, state: dict[str, Any]) -> bool:
@@ -344,6 +345,6 @@ class Group:
         for learner, own in zip(self.learners, state["learners"], strict=True):
             learner.restore_episodes(own)
         self.anchors.restore(state["anchors"])
-        self.context.metrics = state["metrics"]
+        self.context.metrics, self.pools.given = state["metrics"], set(state["given"])
         self.guard.set_reasons(dict(state["set_aside"]))
         return self.slots.restore(state["slots"])

@@ -46,7 +46,7 @@ def test_a_rate_of_the_users_ends_a_suites_decay_by_every_way_in():
     brief = {"envs_per_task": 1, "n_steps": 4, "batch_size": 4}
     own = {"LavaGapS5": {"learning_rate": 1e-3}}
     model = CAMRL("MiniGridDecoy", task_kwargs=own, **brief)
-    model.num_timesteps = 800_000
+    model.num_timesteps = 8 * model.settings["decay_steps"]
     model.save("finished")
     edited = CAMRL.load("finished")
     edited.learning_rate = 1e-3

@@ -80,7 +80,7 @@ def test_bad_input_changes_nothing(no_report, capsys):
         assert message in capsys.readouterr().err
     record = Path("out/runs/independent_1.json")
     for text, message in [
-        (record.read_text().replace('"yaml": {}', '"yaml": {"gamma":0.9}'), "yaml={'gamma': 0.9}, not {}"),
+        (record.read_text().replace('"yaml": {}', '"yaml": {"gamma":0.9}'), "the YAML's gamma=0.9, not None"),
         ('{"format": 2, "algo": "camrl", "seed": 1}', "from a later sb3_camrl"),
         ("{", "independent_1.json is not a run's record"),
     ]:

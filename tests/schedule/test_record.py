@@ -119,4 +119,5 @@ def test_any_set_spends_its_budget_and_its_states_cover_the_run(tasks, turn_step
     for name in tasks:
         own = [span for span in covered if span.event.task == name]
         assert sum(end - event.step for event, end in own) == model.num_timesteps
-        assert (own[-1].event.kind == "rests") == (name in model.resting)
+        kinds = [span.event.kind for span in own]  # one that learns on left-over steps has its rested policy back
+        assert (kinds[-1] == "rests") <= (name in model.resting) <= ("rests" in kinds)

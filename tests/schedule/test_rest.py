@@ -63,7 +63,7 @@ def test_the_exam_is_of_the_deterministic_policy():
             observation, _, _, over, _ = super().step(action)
             return observation, 0.0, False, over, {"success": len(self.actions) > 1}
 
-    model = build({"a": partial(WantsNoise, 3, None, box=True)}).learn(1000)
+    model = build({"a": partial(WantsNoise, 3, None, box=True)}, learning_rate=1e-9).learn(1000)
     assert model.report().success["a"] == 1 and not model.resting
     assert model.task_steps["a"] > model.models["a"].num_timesteps
 

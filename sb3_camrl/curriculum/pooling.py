@@ -1,6 +1,6 @@
 """Which tasks learn as one. Only sparse rewards gain from it, and tasks that conflict part."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass
 
 from sb3_camrl.curriculum.standing import Standing
@@ -49,11 +49,14 @@ class Pooling:
             self.punished[task] = True
         return found
 
-    def part(self, pool: list[int], standings: list[Standing]) -> list[int]:
-        """Returns those that leave, since their returns have fallen while another's have risen."""
-        trends = [standings[task].attempt.trend() for task in pool]
-        losers = [task for task, trend in zip(pool, trends, strict=True) if trend < -_FALL]
-        leaving = losers if max(trends) > _RISE else []
+    def part(self, pool: list[int], standings: list[Standing], stalled: Container[int]) -> list[int]:
+        """Returns those that leave, since their returns have fallen while another's have risen.
+
+        :param stalled: For these a slight rise is enough, since a very quick one is hidden among the first returns
+        """
+        trends = {task: standings[task].attempt.trend() for task in pool}
+        losers = [task for task in pool if trends[task] < -_FALL]
+        leaving = [task for task in losers if max(trends.values()) > (_FALL if task in stalled else _RISE)]
         for task in leaving:
             self.partings[task] += 1
         return leaving

@@ -16,7 +16,8 @@ def mend_pools(roster: Roster) -> None:
         if alone or roster.pretrained[task]:
             pooling.keep_apart(task)  # joining would undo what it has learned alone
     was_pooled = {task for task in pooled if getattr(roster.states.get(roster.names[task]), "kind", "") == "pools"}
-    leaving = {task for pool in pools for task in pooling.part(pool, standings)}
+    stalled = {task for task in pooled if has_stalled(standings[task], roster.turn)}
+    leaving = {task for pool in pools for task in pooling.part(pool, standings, stalled)}
     for task in sorted(leaving | was_pooled.intersection(pooling.note_signs(standings))):
         if standings[task].is_at_its_floor:
             _start(roster, task, "parts", None)

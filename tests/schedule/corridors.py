@@ -41,10 +41,12 @@ class Corridor(gym.Env):
 SHORT, LONG = partial(Corridor, 4), partial(Corridor, 24)
 SHUT = partial(Corridor, 4, forward=None)
 LEARNERS = {
-    "PPO": {"n_steps": 25, "batch_size": 50, "n_epochs": 2, "learning_rate": 0.02, "normalize_advantage": False},
+    "PPO": {"n_steps": 25, "batch_size": 50, "n_epochs": 2, "learning_rate": 0.02, "gamma": 0.9},
     "A2C": {"n_steps": 10, "learning_rate": 0.01},
     "SAC": {"batch_size": 32, "learning_starts": 100, "train_freq": 4, "learning_rate": 0.01, "ent_coef": 0.003},
 }
+# Where nothing pays, the policy stays uniform, and does not drift until it succeeds by chance.
+LEARNERS["PPO"] |= {"normalize_advantage": False, "ent_coef": 0.003}
 LEARNERS["SAC"] |= {"buffer_size": 3000, "gamma": 0.9, "tau": 0.1}
 LEARNERS["DiscreteSAC"] = LEARNERS["SAC"]
 NO_PULL = {"pull_strength": 0.0, "probe_share": 0.0}

@@ -16,13 +16,13 @@ from tests.schedule.corridors import SHORT, SHUT, Corridor, build, happened, suc
 from tests.toys import weights
 
 TASKS = {
-    "$a$": SHORT,
+    "$a$": partial(SHORT, spare=2),
     "b": SHORT,
-    "long": partial(Corridor, 24, spare=14),
+    "long": partial(Corridor, 40, spare=14),
     "other way": partial(SHORT, forward=2),
     "shut": SHUT,
 }
-APART = {"long": {"gamma": 0.95}}
+APART = {"long": {"gamma": 0.95}, "shut": {"gamma": 0.8}}
 
 
 class Killed(Exception):
@@ -32,7 +32,7 @@ class Killed(Exception):
 @pytest.mark.parametrize(("algo", "more"), [("PPO", {}), ("SAC", {"normalize_obs": True, "noise_correlation": 0.5})])
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(algo, more):
     def make():
-        return build(TASKS, algo, task_kwargs=APART, turn_steps=120, **more)
+        return build(TASKS, algo, task_kwargs=APART, turn_steps=100, **more)
 
     whole = make().learn(7000)
     assert {event.kind for event in whole.events} >= {"pools", "rests", "adopts", "restarts", "waits"}

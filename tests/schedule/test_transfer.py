@@ -15,8 +15,8 @@ from tests.toys import Fixed, small, weights
 @pytest.mark.parametrize("algo", ["PPO", "SAC"])
 @pytest.mark.parametrize("adoption", [True, False])
 def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo, adoption):
-    tasks = {"long": LONG, "other way": partial(SHORT, forward=2), "short": partial(Corridor, 6)}
-    model = build(tasks, algo, adoption=adoption, pooling=False, **NO_PULL).learn(7000)
+    tasks = {"long": LONG, "other way": partial(SHORT, forward=2), "short": partial(Corridor, 4, spare=1)}
+    model = build(tasks, algo, adoption=adoption, pooling=False, **NO_PULL).learn(5000)
     assert happened(model, "adopts") == [("long", "short")] * adoption
     assert (success(model)["long"] > 0.5) == adoption
 
@@ -110,12 +110,8 @@ def test_tasks_that_agree_learn_as_one(algo, engine, pooling):
 def test_tasks_that_conflict_part(parting, monkeypatch):
     if not parting:
         monkeypatch.setattr(Pooling, "part", lambda *_: [])
-    tasks = {
-        f"{way}{copy}": partial(Corridor, 5, way, signal=False)
-        for way, copy in ("0a", "0b", "0c", "1a", "1b")
-        for way in [int(way)]
-    }
-    model = build(tasks, adoption=False, **NO_PULL).learn(10_000)
+    tasks = {name: partial(Corridor, 5, int(name[0]), signal=False) for name in ("0a", "0b", "0c", "1a", "1b")}
+    model = build(tasks, adoption=False, turn_steps=150, **NO_PULL).learn(8000)
     assert sorted(happened(model, "parts")) == [("1a",), ("1b",)] * parting
     assert (("1a", "1b") in happened(model, "pools")) == parting
     assert (min(model.evaluate().mean_return.values()) > 0.9) == parting

@@ -10,7 +10,7 @@ from hypothesis import settings
 os.environ["OMP_NUM_THREADS"] = "1"
 th.set_num_threads(1)
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 

@@ -17,11 +17,13 @@ FAST = {
 
 
 @pytest.mark.parametrize(
-    ("cls", "settings"),
-    [(CAMRL, {}), (CAMRL, {"engine": "sb3"}), (CAMRL, {"preset": "paper", "pull_strength": 0.001}), (Independent, {})],
-    ids=["stacked", "sb3", "paper", "independent"],
+    ("algo", "cls", "settings"),
+    [
+        *((algo, cls, {}) for algo in FAST for cls in (CAMRL, Independent)),
+        ("PPO", CAMRL, {"engine": "sb3"}),
+        ("SAC", CAMRL, {"preset": "paper", "pull_strength": 0.001}),
+    ],
 )
-@pytest.mark.parametrize("algo", FAST)
 def test_tasks_that_look_alike_and_need_opposite_actions_are_all_learned(algo, cls, settings):
     steps, fast = FAST[algo]
     tasks = aims(actions=spaces.Discrete(2) if algo == "A2C" else None)

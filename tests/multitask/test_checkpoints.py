@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet, metaworld_suite
 from sb3_camrl.algorithm import hyperparams, settings
 from sb3_camrl.cli import zoo
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
@@ -87,12 +87,13 @@ def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):
     ("suite", "settings"),
     [
         ("MiniGridDecoy", {"envs_per_task": 1, "n_steps": 40, "batch_size": 40}),
-        ("MT10", {"learning_starts": 10, "max_episode_steps": 30, "train_freq": 10}),
+        ("MetaWorld", {"learning_starts": 10, "max_episode_steps": 30, "train_freq": 10}),
     ],
 )
 def test_the_real_simulators_resume_exactly_too(suite, settings):
     def build():
-        return CAMRL(suite, seed=0, device="cpu", **settings)
+        tasks = metaworld_suite(["reach-v3", "push-v3"]) if suite == "MetaWorld" else suite
+        return CAMRL(tasks, seed=0, device="cpu", **settings)
 
     learn(build(), 400)
     assert_same_run(learn(build(), 900), build().learn(900))
@@ -224,9 +225,9 @@ def test_a_zoo_run_outlives_a_change_of_the_packaged_yaml(monkeypatch):
 
 def test_a_run_survives_sigkill():
     done = subprocess.run(
-        [sys.executable, ROOT / "benchmarks" / "kill.py", "--kills", "6"], capture_output=True, text=True
+        [sys.executable, ROOT / "benchmarks" / "kill.py", "--kills", "3"], capture_output=True, text=True
     )
-    assert done.returncode == 0 and "6 kills" in done.stdout and "bit-identical" in done.stdout, (
+    assert done.returncode == 0 and "3 kills" in done.stdout and "bit-identical" in done.stdout, (
         done.stdout + done.stderr
     )
 

@@ -18,7 +18,7 @@ from tests.toys import weights
 TASKS = {
     "$a$": partial(SHORT, spare=2),
     "b": SHORT,
-    "long": partial(Corridor, 40, spare=14),
+    "long": partial(Corridor, 14, pay=0.0),
     "other way": partial(SHORT, forward=2),
     "shut": SHUT,
 }

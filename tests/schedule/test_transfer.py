@@ -16,8 +16,10 @@ from tests.toys import Fixed, small, weights
 @pytest.mark.parametrize("adoption", [True, False])
 def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo, adoption):
     tasks = {"long": LONG, "other way": partial(SHORT, forward=2), "short": partial(Corridor, 4, spare=1)}
-    model = build(tasks, algo, adoption=adoption, pooling=False, **NO_PULL).learn(5000)
-    assert happened(model, "adopts") == [("long", "short")] * adoption
+    model = build(tasks, algo, adoption=adoption, pooling=False, restarts=False, **NO_PULL)
+    if algo == "PPO":  # whose policy could drift into success
+        insist(model, "long", 1)
+    assert happened(model.learn(5000), "adopts") == [("long", "short")] * adoption
     assert (success(model)["long"] > 0.5) == adoption
 
 

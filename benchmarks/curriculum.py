@@ -27,18 +27,18 @@ from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 
 RESULTS = Path(__file__).parent / "results" / "curriculum.csv"
 FAMILY = ["pick-place-v3", "push-v3", "push-wall-v3", "pick-place-wall-v3", "sweep-into-v3"]
+RESTING = partial(CAMRL, rest=True)  # also where a suite's YAML turns it off
 VARIANTS: dict[str, Any] = {
-    "camrl": CAMRL,
+    "camrl": RESTING,
     "control": partial(Independent, rest=True),
     "mtppo": MultiTaskPPO,
     "no rest": partial(CAMRL, rest=False),
-    "no order": partial(CAMRL, tasks_at_once=512),
-    "no adoption": partial(CAMRL, adoption=False),
-    "no restarts": partial(CAMRL, restarts=False),
-    "no pooling": partial(CAMRL, pooling=False),
-    "pooling": partial(CAMRL, pooling=True),
-    "stock SAC": partial(CAMRL, **STOCK_SAC),
-} | {f"{name}={value}": partial(CAMRL, **{name: value}) for name, value in STOCK_SAC.items()}
+    "no order": partial(RESTING, tasks_at_once=512),
+    "no adoption": partial(RESTING, adoption=False),
+    "no restarts": partial(RESTING, restarts=False),
+    "no pooling": partial(RESTING, pooling=False),
+    "stock SAC": partial(RESTING, **STOCK_SAC),
+} | {f"{name}={value}": partial(RESTING, **{name: value}) for name, value in STOCK_SAC.items()}
 
 
 class Experiment(NamedTuple):
@@ -56,13 +56,13 @@ EXPERIMENTS = [
     Experiment("MT10", 1_000_000, 3),
     Experiment("Pushes", 300_000, 5, ablations=("no order", "no adoption")),
     Experiment("MT50", 2_500_000, 2, episodes=10),
-    Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "pooling")),
+    Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "no pooling")),
     Experiment("MiniGridDecoy", 800_000, 10),
     Experiment("MiniGridRemapped", 800_000, 5),
     Experiment("MiniGrid9Families", 1_350_000, 5),
     Experiment("PendulumFamily", 7_200, 5),
     Experiment("PendulumConflict", 7_200, 5),
-    *(Experiment(name, 180_000, 5, ("camrl", "control", "mtppo"), ("no pooling",), 50) for name in OWN_SETS),
+    *(Experiment(name, 180_000, 5, ("camrl", "control", "mtppo"), ("no rest", "no pooling"), 50) for name in OWN_SETS),
 ]
 ABLATION_SEEDS = 3
 

@@ -84,10 +84,9 @@ MiniGridLadder-v0: &minigrid
   batch_size: 128
   n_epochs: 4
   learning_rate: 0.0015
-  decay_steps: 300000  # at a constant rate the hardest levels keep losing what they have learned
+  decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
-  pooling: false  # in one pool the lava levels often crowd out DoorKey
-  tasks_at_once: 9  # the pull helps only among tasks that learn side by side
+  rest: false  # the hardest levels end higher while the easy ones learn on and pull them
 
 MiniGridRemapped-v0: *minigrid
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from experiments import EQUAL_SHARES_DECAY, STOCK_SAC
+from experiments import STOCK_SAC
 from tables import difference, print_table, spread
 
 from sb3_camrl import TaskSet
@@ -53,10 +53,7 @@ def make_runs(suite: str, folder: Path, seeds: int, jobs: int) -> None:
         learner = suite_defaults("camrl", TaskSet(suite))
         resized = [f"{name}:{json.dumps(learner[name])}" for name in PAPER_SAC if name not in STOCK_SAC]
         compare([*command, *resized, "--algos", algos.pop(algos.index("camrl-paper"))])
-    per_task = [name for name in algos if name in ("camrl", "camrl-paper", "independent")]
-    stock = [f"{name}:{value!r}" for name, value in (STOCK_SAC if suite == "MT10" else EQUAL_SHARES_DECAY).items()]
-    compare([*command, "rest:False", *stock, "--algos", *per_task])
-    compare([*command, "--algos", *(name for name in algos if name not in per_task)])
+    compare([*command, "--algos", *algos])
 
 
 def table(suite: str, folder: Path) -> Iterator[list]:

@@ -25,7 +25,6 @@ NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
 STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 STOCK_SAC |= {"target_entropy": "auto"}
-EQUAL_SHARES_DECAY = {"decay_steps": 100_000}  # a task's share of MiniGrid's budget
 A2C = {"algo": "A2C", "n_steps": 8, "ent_coef": 0.01, "normalize_advantage": True, "gae_lambda": 0.95}
 A2C |= {"learning_rate": LinearSchedule(7e-4, 0.0, 1.0)}
 PAPER_PLANNER = {"difficulty": "policy_loss", "scale_terms": False, "teach_all": False, "hold_plan": False}
@@ -116,7 +115,7 @@ class Hill(gym.Wrapper):
 
 def _ladder_settings() -> dict[str, Any]:
     entry = suite_defaults("camrl", TaskSet("MiniGridLadder"))
-    return {name: value for name, value in entry.items() if name not in ("pooling", "tasks_at_once")}
+    return {name: value for name, value in entry.items() if name != "rest"}
 
 
 def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
@@ -136,8 +135,6 @@ def perform(run: Run) -> Result:
         model = RandomPolicy(tasks, run.seed)
     else:
         algorithm, changes = VARIANTS[run.variant]
-        if run.suite in (*MINIGRID, "Hills") and "learning_rate" not in changes:
-            settings |= EQUAL_SHARES_DECAY
         model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", rest=False, **settings | changes)
     names = [name for name in tasks.names if not name.endswith("-decoy")]
     by_return, n_episodes = run.suite.startswith(("Pendulum", "Atari")), FINAL_EPISODES.get(run.suite, 20)
@@ -185,6 +182,6 @@ def _add_newcomer(run: Run) -> Result:
 
 
 def _train_newcomer_alone(run: Run) -> Result:
-    model = Independent(NEWCOMER, seed=run.seed, device="cpu", **_ladder_settings() | EQUAL_SHARES_DECAY)
+    model = Independent(NEWCOMER, seed=run.seed, device="cpu", **_ladder_settings())
     model.learn(run.steps, curve := _newcomer_curve(model, run.steps // CURVE_POINTS), log_interval=None)
     return Result([], curve.values, [])

@@ -68,8 +68,7 @@ def _earlier_defaults(record: dict[str, Any]) -> dict[str, Any]:
     if "rest" in settings or "shared_init" not in settings:
         return record.get("earlier", {})
     sac = vars(SacOptions()) | {"target_entropy": settings["target_entropy"]} if settings["algo"] == "SAC" else {}
-    unused = {"tasks_at_once": None} | ({"pooling": False} if "preset" in settings else {})
-    return unused | {"rest": False, "decay_steps": settings.get("decay_steps")} | sac
+    return {"rest": False, "decay_steps": settings.get("decay_steps")} | sac
 
 
 def store(folder: Path, run: Run, finished: Finished) -> None:

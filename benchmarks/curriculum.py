@@ -27,7 +27,7 @@ from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 
 RESULTS = Path(__file__).parent / "results" / "curriculum.csv"
 FAMILY = ["pick-place-v3", "push-v3", "push-wall-v3", "pick-place-wall-v3", "sweep-into-v3"]
-RESTING = partial(CAMRL, rest=True)  # also where a suite's YAML turns it off
+RESTING = partial(CAMRL, rest=True)
 VARIANTS: dict[str, Any] = {
     "camrl": RESTING,
     "control": partial(Independent, rest=True),

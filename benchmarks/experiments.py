@@ -114,8 +114,7 @@ class Hill(gym.Wrapper):
 
 
 def _ladder_settings() -> dict[str, Any]:
-    entry = suite_defaults("camrl", TaskSet("MiniGridLadder"))
-    return {name: value for name, value in entry.items() if name != "rest"}
+    return suite_defaults("camrl", TaskSet("MiniGridLadder"))
 
 
 def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:

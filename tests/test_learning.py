@@ -79,6 +79,6 @@ def test_the_pull_opens_a_lock_that_chance_never_would(seed):
     settings = {"envs_per_task": 4, "batch_size": 40, "learning_rate": 0.01, "gamma": 0.9, "seed": seed}
     with_transfer, without = (
         small("PPO", tasks, **settings, **change).learn(8000).evaluate(20, deterministic=True).success_rate
-        for change in ({"rest": False}, {"rest": False, "pull_strength": 0.0})
+        for change in ({}, {"pull_strength": 0.0})
     )
     assert with_transfer == {"short": 1, "long": 1} and without == {"short": 1, "long": 0}

@@ -6,7 +6,7 @@ import gymnasium as gym
 import pytest
 import torch as th
 
-from sb3_camrl import CAMRL, Independent, MultiTaskPPO, TaskFamily
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO, TaskFamily, metaworld_suite
 from sb3_camrl.curriculum.events import spans
 from tests.schedule.corridors import NO_PULL, SHORT, SHUT, Corridor, build, happened, success
 from tests.toys import Fixed, aims, logged, small, weights
@@ -152,10 +152,12 @@ def test_a_family_does_not_rest_on_the_strength_of_its_easy_members():
 
 
 def test_who_rests_by_default():
-    assert CAMRL("PendulumFamily").settings["rest"] and not Independent("PendulumFamily").settings["rest"]
-    assert not small(preset="paper").settings["rest"] and not small(director=Fixed()).settings["rest"]
-    assert small(rest=False).settings["mode_switch"] and small(switch_decay=5.0).settings["mode_switch"]
-    assert not small().settings["mode_switch"]
+    tasks = metaworld_suite(["reach-v3"])
+    assert CAMRL(tasks).settings["rest"] and not Independent(tasks).settings["rest"]
+    assert not CAMRL(tasks, preset="paper").settings["rest"] and not CAMRL(tasks, director=Fixed()).settings["rest"]
+    assert not small().settings["rest"] and not CAMRL("PendulumFamily").settings["rest"]
+    assert small().settings["mode_switch"] and small(rest=True, switch_decay=5.0).settings["mode_switch"]
+    assert not small(rest=True).settings["mode_switch"]
 
 
 @pytest.mark.parametrize(
@@ -164,9 +166,9 @@ def test_who_rests_by_default():
         (CAMRL, {"rest": "yes"}, "rest must be True or False"),
         (CAMRL, {"turn_steps": 0}, "turn_steps must be a whole number"),
         (CAMRL, {"tasks_at_once": 1.5}, "tasks_at_once must be a whole number"),
-        (CAMRL, {"reward_threshold": {"d": 1}}, "reward_threshold names the unknown task 'd'"),
-        (CAMRL, {"reward_threshold": float("nan")}, "reward_threshold must be a number"),
-        (CAMRL, {"rest": False, "turn_steps": 5}, "turn_steps acts only with rest=True"),
+        (CAMRL, {"rest": True, "reward_threshold": {"d": 1}}, "reward_threshold names the unknown task 'd'"),
+        (CAMRL, {"rest": True, "reward_threshold": float("nan")}, "reward_threshold must be a number"),
+        (CAMRL, {"turn_steps": 5}, "turn_steps acts only with rest=True"),
         (Independent, {"reward_threshold": 0}, "reward_threshold acts only with rest=True"),
         (CAMRL, {"rest": True, "director": Fixed()}, "rest=True is a director of its own"),
         (Independent, {"rest": True, "pooling": True}, "Unknown setting 'pooling'"),

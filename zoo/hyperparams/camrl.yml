@@ -28,6 +28,7 @@ MT10-v0: &metaworld
   noise_correlation: 0.9
   normalize_obs: true
   reward_scale: 0.1
+  rest: true  # Independent and preset: paper leave this out
 
 MT25-v0:
   <<: *metaworld
@@ -86,7 +87,6 @@ MiniGridLadder-v0: &minigrid
   learning_rate: 0.0015
   decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
-  rest: false  # the hardest levels end higher while the easy ones learn on and pull them
 
 MiniGridRemapped-v0: *minigrid
 

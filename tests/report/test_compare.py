@@ -42,9 +42,16 @@ def test_a_comparison_records_what_its_models_score(capsys):
     assert {"python", "sb3_camrl", "torch"} <= record["versions"].keys()
     assert max(record["curriculum"]["mode"]) == 1
     page = Path("out/report.html").read_text()
-    assert "The curriculum of camrl" in page and "The curriculum of mtppo" not in page
+    assert "The curriculum of camrl" in page and "The curriculum of mtppo" not in page and "timeline" not in page
     assert "| mtppo | 2 |" in capsys.readouterr().out
     assert report.load_results("out").seeds == {"camrl": [1, 2], "mtppo": [1, 2]}
+
+
+def test_the_report_has_the_timeline_of_a_run_that_rests():
+    compare("rest:True --algos camrl --seeds 1")
+    assert "The timeline of camrl" in Path("out/report.html").read_text()
+    (axes,) = report.plot_timeline(report.load_results("out")).axes
+    assert [label.get_text().split()[0] for label in axes.get_yticklabels()] == ["Troubled-v0", "Plain-v0"]
 
 
 @pytest.mark.parametrize(("trouble", "details"), [("raise", "The robot is gone"), ("crash", "exit code 9")])

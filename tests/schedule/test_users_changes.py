@@ -76,7 +76,7 @@ def test_a_member_that_is_edited_or_frozen_leaves_its_pool_for_good():
 
 @pytest.mark.parametrize("algo", ["TQC", "CrossQ", "TD3"])
 def test_other_off_policy_learners_pool(algo):
-    model = small(algo, dict.fromkeys("ab", partial(SHUT, box=True)), train_freq=20)
+    model = small(algo, dict.fromkeys("ab", partial(SHUT, box=True)), rest=True, train_freq=20)
     before = weights(model.learn(240))
     assert happened(model, "pools") and not th.equal(weights(model.learn(80, reset_num_timesteps=False)), before)
     assert th.equal(*weights(model))
@@ -150,8 +150,9 @@ def test_the_pupil_of_an_imported_teacher_is_not_taken_for_imported():
 
 
 @pytest.mark.parametrize(
-    ("saved_with", "change"), [({}, {"switch_decay": 5.0}), ({}, {"rest": False}), ({"rest": False}, {"rest": True})]
+    ("saved_with", "change"),
+    [({"rest": True}, {"switch_decay": 5.0}), ({"rest": True}, {"rest": False}), ({}, {"rest": True})],
 )
 def test_load_gives_the_settings_that_the_constructor_would(saved_with, change):
     small(**saved_with).save("model")
-    assert CAMRL.load("model", **change).settings == small(**change).settings
+    assert CAMRL.load("model", **change).settings == small(**saved_with | change).settings

@@ -46,7 +46,7 @@ th.set_num_threads(1)
 
 def suite_settings(suite: str) -> dict[str, Any]:
     entry = yaml.safe_load((Path(__file__).parents[1] / "zoo" / "hyperparams" / "camrl.yml").read_text())[f"{suite}-v0"]
-    left_out = {"n_envs", "vec_env_wrapper", "env_kwargs", *_SAC_OPTIONS}
+    left_out = {"n_envs", "vec_env_wrapper", "env_kwargs", "rest", *_SAC_OPTIONS}
     return {name: entry[name] for name in entry.keys() - left_out} | _FIXED[suite]
 
 

@@ -170,7 +170,8 @@ class Standing:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Standing":
         """The inverse of ``dataclasses.asdict``."""
-        fields = state | {"attempt": Attempt(**state["attempt"]), "kept": state["kept"] and Score(*state["kept"])}
+        fields = dict(state)
+        fields.update(attempt=Attempt(**state["attempt"]), kept=state["kept"] and Score(*state["kept"]))
         for name in ("exam", "champion"):
             fields[name] = state[name] and Tally(**state[name])
         return cls(**fields)

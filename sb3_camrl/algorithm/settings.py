@@ -16,7 +16,7 @@ from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TU
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit
 from sb3_camrl.learners.sac_options import option_names
-from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.learners.spec import LearnerSpec, overlaid
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.training_tasks import TrainingTasks
@@ -104,7 +104,7 @@ def resolve(
     else:
         below, chosen = _stored_layer(method, stored, given), chosen | stored.chosen
     task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))
-    merged = below | given
+    merged = overlaid(below, given)
     merged |= tasks.env_settings(merged, training=stored is None)
     run = RunSettings(**{name: merged.pop(name) for name in _RUN_NAMES if name in merged})
     algo_class = method.algo_class(merged.pop("algo", None), actions)
@@ -176,7 +176,7 @@ def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, dict[st
                 )
             if not isinstance(own, Mapping):
                 raise TypeError(f"task_kwargs of task {task!r} must be a dict of settings, not {own!r}.")
-            merged[task] = merged.get(task, {}) | dict(own)
+            merged[task] = overlaid(merged.get(task, {}), own)
     return merged
 
 

@@ -70,7 +70,7 @@ class LearnerSpec:
             kwargs["train_freq"] = steps
         if self.suites_decay and ("learning_rate" in kwargs or "decay_steps" in own):
             own = {"decay_steps": None, "suites_decay": False} | own
-        return replace(self, kwargs=self.kwargs | kwargs, options=replace(self.options, **options), **own)
+        return replace(self, kwargs=overlaid(self.kwargs, kwargs), options=replace(self.options, **options), **own)
 
     def settings(self) -> dict[str, Any]:
         """With SB3's defaults filled in."""
@@ -113,6 +113,14 @@ class LearnerSpec:
         if off_policy:
             model.buffer_size, model.replay_buffer = buffer_size, None
         return model
+
+
+def overlaid(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """An n-step buffer of the user's has its own copy of gamma, which has to follow a new one."""
+    buffers = settings.get("replay_buffer_kwargs") or {}
+    if "gamma" in changes and "gamma" in buffers:
+        settings = {**settings, "replay_buffer_kwargs": buffers | {"gamma": changes["gamma"]}}
+    return {**settings, **changes}
 
 
 def _steps_per_round(train_freq: Any) -> int:

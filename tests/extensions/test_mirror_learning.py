@@ -207,6 +207,8 @@ def test_the_loss_refuses_what_it_would_get_wrong():
         MIRROR.loss(model, "own")()
     with pytest.raises(TypeError, match="a model for each task"):
         MIRROR.loss(small("SAC", {"own": Still}, MultiTaskSAC))
+    with pytest.raises(TypeError, match="must be an SB3 model"):
+        MIRROR.loss("own")
     with pytest.raises(TypeError, match="not DQN"):
         Mirror([-1] * 4, action_permutation=(1, 0)).loss(stock(DQN, "CartPole-v1"))
 
@@ -284,6 +286,33 @@ def test_n_step_rows_are_sb3s_or_their_images():
     np.testing.assert_array_equal(rows(**PENDULUM.replay("Pendulum-v1", n_steps=3, gamma=0.9)), both)
     with pytest.raises(ValueError, match="needs gamma"):
         PENDULUM.replay("Pendulum-v1", n_steps=3)
+
+
+def test_an_n_step_buffer_follows_a_new_gamma():
+    own = {"own": MIRROR.replay(Still, n_steps=3, gamma=0.9)}
+    small("SAC", {"own": Still}, task_kwargs=own).save("model.zip")
+    loaded = CAMRL.load("model.zip", task_kwargs={"own": {"gamma": 0.5}}).learn(5)
+    assert loaded.models["own"].gamma == loaded.replay_buffer["own"].gamma == 0.5
+
+
+class Grid(Still):
+    observation_space, shown = spaces.Box(-5, 5, (2, 2)), np.float32([[1, 2], [3, 4]])
+
+    def reset(self, *, seed=None, options=None):
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, 0.0, False, True, {}
+
+
+def test_a_grid_that_is_padded_between_its_rows():
+    mirror, image = Mirror((1, 1, -1, -1), (-1, -1), (1, 0, 3, 2), (1, 0)), np.float32([[2, 1], [-4, -3]])
+    tasks = {"own": Grid, "wide": partial(Noise, spaces.Box(-5, 5, (2, 3)))}
+    model = small("SAC", tasks, Independent, task_kwargs={"own": mirror.replay(Grid)}).learn(30)
+    drawn = model.replay_buffer["own"].sample(100).observations.numpy()
+    np.testing.assert_array_equal(np.unique(drawn, axis=0), np.pad([Grid.shown, image], [(0, 0), (0, 0), (0, 1)]))
+    seen, mirrored = (model.predict(each, task="own", deterministic=True)[0] for each in (Grid.shown, image))
+    assert mirror.loss(model, "own")().item() == pytest.approx(4 * np.square(seen + mirrored[::-1]).sum(), rel=1e-3)
 
 
 def test_n_steps_given_beside_the_mirror_is_not_dropped_in_silence():

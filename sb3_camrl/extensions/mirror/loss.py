@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import A2C, PPO, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
 
@@ -47,7 +48,10 @@ def mirror_penalty(
     """See ``Mirror.loss``."""
     check_finite("weight", weight, minimum=0)
     check_count("batch_size", batch_size)
-    learner, scaling = (_of_task if isinstance(model, MultiTaskAlgorithm) else _of_stock_model)(symmetry, model, task)
+    if not isinstance(model, BaseAlgorithm):
+        raise TypeError(f"model must be an SB3 model, a CAMRL or an Independent, not {model!r}.")
+    find_learner: Any = _of_task if isinstance(model, MultiTaskAlgorithm) else _of_stock_model
+    learner, symmetry, scaling = find_learner(symmetry, model, task)
     if not isinstance(learner, A2C | PPO) and not (
         isinstance(learner, OffPolicyAlgorithm) and hasattr(learner, "actor")
     ):
@@ -64,32 +68,35 @@ def mirror_penalty(
     return penalty
 
 
-def _of_task(symmetry: Symmetry, model: MultiTaskAlgorithm, task: str | None) -> tuple[Any, Scaling]:
+def _of_task(symmetry: Symmetry, model: MultiTaskAlgorithm, task: str | None) -> tuple[Any, Symmetry, Scaling]:
+    if model.method.shared:
+        raise TypeError("The mirror loss needs a model for each task, as in CAMRL and Independent. Here all share one.")
     if task is None and len(model.task_names) > 1:
         raise ValueError(f"Say which task has this symmetry, with task= one of {model.task_names}.")
     name = model.task_names[0] if task is None else task
-    model.standardizer(name)  # refuses an unknown task, and a model whose tasks share one network
+    model.standardizer(name)  # refuses an unknown task
     learner, task_spaces = model.models[name], model.task_set.spaces
-    symmetry.check_spaces(task_spaces.own_observations[name], task_spaces.own_actions[name])
+    symmetry = symmetry.of_task(task_spaces.own_observations[name], task_spaces.own_actions[name])
     if spaces.flatdim(learner.observation_space) != spaces.flatdim(task_spaces.observation):
         raise ValueError("A wrapper of the training env changes the observations. Put it inside the tasks' functions.")
-    return learner, Scaling(
+    scaling = Scaling(
         lambda raw: model.standardizer(name)(raw), lambda inputs: _unstandardised(inputs, model.standardizer(name))
     )
+    return learner, symmetry, scaling
 
 
-def _of_stock_model(symmetry: Symmetry, model: Any, task: str | None) -> tuple[Any, Scaling]:
+def _of_stock_model(symmetry: Symmetry, model: Any, task: str | None) -> tuple[Any, Symmetry, Scaling]:
     if task is not None:
         raise ValueError(f"task={task!r} is for CAMRL and Independent. A {type(model).__name__} has only one task.")
     # A task's model stands on a dummy env from the module that builds it, and knows nothing of normalize_obs.
     if any(type(each.unwrapped).__module__ == LearnerSpec.__module__ for each in getattr(model.env, "envs", ())):
         raise ValueError("This is one task's model. Pass the whole model and the task's name: loss(model, task).")
-    symmetry.check_spaces(model.observation_space, model.action_space)
+    symmetry = symmetry.of_task(model.observation_space, model.action_space)
 
     def through(method: str) -> Callable[[Any], Any]:
         return lambda batch: batch if (env := model.get_vec_normalize_env()) is None else getattr(env, method)(batch)
 
-    return model, Scaling(through("normalize_obs"), through("unnormalize_obs"))
+    return model, symmetry, Scaling(through("normalize_obs"), through("unnormalize_obs"))
 
 
 def _unstandardised(inputs: Any, standardizer: Standardizer) -> Any:

@@ -1,7 +1,7 @@
 """The signed permutations of a mirror symmetry, and the spaces that they fit."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,21 @@ class SignedPermutation:
             if self.signs[source] != sign:
                 raise ValueError(f"Entries {entry} and {source} change places, so {signs_name} must be equal in both.")
 
-    def __call__(self, rows: Any) -> Any:
-        """Mirror an array or a tensor of shape (rows, ...). Entries past the map's own are padding, and stay."""
-        flat = rows.reshape(len(rows), -1)
+    def own_entries(self, padded: Sequence[int], shape: Sequence[int]) -> np.ndarray:
+        """Where a task's entries lie in a flattened row: a grid is padded axis by axis, anything else at the end."""
+        if len(padded) == len(shape) > 1 and np.all(np.less_equal(shape, padded)):
+            return np.ravel_multi_index(tuple(np.indices(shape)), padded).ravel()
+        return np.arange(self.size)
+
+    def __call__(self, rows: Any, shape: Sequence[int] = ()) -> Any:
+        """Mirror an array or a tensor of shape (rows, ...). Padding stays.
+
+        :param shape: Of a row without padding
+        """
+        flat, own = rows.reshape(len(rows), -1), self.own_entries(rows.shape[1:], shape)
         is_tensor = isinstance(flat, th.Tensor)
         mirrored, signs = (flat.clone(), flat.new_tensor(self.signs)) if is_tensor else (flat.copy(), self.signs)
-        mirrored[:, : self.size] = flat[:, self.order] * signs
+        mirrored[:, own] = flat[:, own[self.order]] * signs
         return mirrored.reshape(rows.shape)
 
     def check_size(self, size: int, what: str) -> None:
@@ -69,11 +78,13 @@ class Symmetry:
     """
     :param observation: One map for each key
     :param keyed: The observations are Dicts
+    :param shapes: By key, of the task's own observations, once the task is known
     """
 
     observation: dict[str, SignedPermutation]
     action: SignedPermutation
     keyed: bool
+    shapes: dict[str, list[int]] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, obs_signs: Any, action_signs: Any, obs_permutation: Any, action_permutation: Any) -> "Symmetry":
@@ -103,9 +114,8 @@ class Symmetry:
 
     def observations(self, batch: Any) -> Any:
         """M_s s, for raw observations that may be padded."""
-        if self.keyed:
-            return {key: self.observation[key](rows) for key, rows in batch.items()}
-        return self.observation[OBS_KEY](batch)
+        mirrored = {key: self.observation[key](rows, self.shapes.get(key, ())) for key, rows in by_key(batch).items()}
+        return mirrored if self.keyed else mirrored[OBS_KEY]
 
     def actions(self, batch: Any, space: spaces.Space) -> Any:
         """M_a a. Box actions may be padded or scaled to [-1, 1], since their bounds are mirror images too."""
@@ -114,8 +124,8 @@ class Symmetry:
         order = batch.new_tensor(self.action.order) if isinstance(batch, th.Tensor) else self.action.order
         return order[(batch - int(space.start)) % self.action.size] + int(space.start)
 
-    def check_spaces(self, observations: spaces.Space, actions: spaces.Space) -> None:
-        """Raise unless it can be a symmetry of a task whose own spaces these are."""
+    def of_task(self, observations: spaces.Space, actions: spaces.Space) -> "Symmetry":
+        """Raises unless it can be a symmetry of a task whose own spaces these are."""
         parts = by_key(observations)
         if isinstance(observations, spaces.Dict) != self.keyed or parts.keys() != self.observation.keys():
             wanted = f"a dict with the keys {list(parts)}" if isinstance(observations, spaces.Dict) else "a sequence"
@@ -128,6 +138,7 @@ class Symmetry:
             if part.low.dtype.kind in "ub" and (own.signs < 0).any():
                 raise ValueError(f"Entry {own.signs.argmin()} of {own.name} is -1, and {part} has no negative numbers.")
         self._check_actions(actions)
+        return replace(self, shapes={key: list(part.shape) for key, part in parts.items()})
 
     def _check_actions(self, space: spaces.Space) -> None:
         if isinstance(space, spaces.Discrete):

@@ -93,17 +93,16 @@ class Mirror:
         :param gamma: The discount, which n-step returns need. It becomes the model's too.
         """
         if isinstance(task, gym.Env):  # only its spaces are wanted, so it need not be copied
-            self._symmetry.check_spaces(task.observation_space, task.action_space)
-            return replay_settings(self._symmetry, n_steps, gamma)
-        with private_randomness(0), self._fitting_env(task):
-            return replay_settings(self._symmetry, n_steps, gamma)
+            return replay_settings(self._symmetry.of_task(task.observation_space, task.action_space), n_steps, gamma)
+        with private_randomness(0), self._fitting_env(task) as env:
+            return self.replay(env, n_steps=n_steps, gamma=gamma)
 
     @contextmanager
     def _fitting_env(self, task: TaskSource) -> Iterator[gym.Env]:
         check_source(default_name(task), task)
         env = make_env(default_name(task), task)
         try:
-            self._symmetry.check_spaces(env.observation_space, env.action_space)
+            self._symmetry.of_task(env.observation_space, env.action_space)
             yield env
         finally:
             if not is_kept_by(task, env):

@@ -3,6 +3,7 @@
 Saved files name these classes by their module's path.
 """
 
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,17 +20,19 @@ class MirroredReplayBuffer(ReplayBuffer):
     """Each row of a batch is ``(s, a, r, s')`` or ``(M_s s, M_a a, r, M_s s')``, with equal odds.
 
     :param mirror: The keywords of a ``Mirror``
+    :param shapes: By key, of the task's own observations
     """
 
-    def __init__(self, *args: Any, mirror: dict[str, Any], **kwargs: Any) -> None:
+    def __init__(self, *args: Any, mirror: dict[str, Any], shapes: dict[str, list[int]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.symmetry = Symmetry.parse(**mirror)
+        self.symmetry = replace(Symmetry.parse(**mirror), shapes=shapes)
 
     def add(self, obs: Any, *args: Any, **kwargs: Any) -> None:
         # A buffer sees only the common space, so what the mirror does not cover has to prove that it is padding.
         for key, rows in by_key(obs).items():
             own, flat = self.symmetry.observation[key], np.reshape(rows, (self.n_envs, -1))
-            if flat.shape[1] < own.size or flat[:, own.size :].any():
+            entries = own.own_entries(by_key(self.observation_space)[key].shape, self.symmetry.shapes[key])
+            if flat.shape[1] < own.size or np.delete(flat, entries, axis=1).any():
                 raise ValueError(
                     f"{own.name} has {own.size} entries, and this replay buffer is given {flat.shape[1]}. "
                     "Is the mirror another task's, or does a wrapper change the observations?"
@@ -65,7 +68,7 @@ def replay_settings(symmetry: Symmetry, n_steps: int, gamma: float | None) -> di
     """The keywords of an off-policy SB3 model that give it one of these buffers."""
     check_count("n_steps", n_steps)
     buffer_class: type = MirroredDictReplayBuffer if symmetry.keyed else MirroredReplayBuffer
-    kwargs: dict[str, Any] = {"mirror": symmetry.arguments()}
+    kwargs: dict[str, Any] = {"mirror": symmetry.arguments(), "shapes": symmetry.shapes}
     settings: dict[str, Any] = {}
     if gamma is not None:
         check_fraction("gamma", gamma)

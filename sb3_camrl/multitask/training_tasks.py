@@ -169,6 +169,13 @@ class TrainingTasks:
         return BaseAlgorithm._wrap_env(env)
 
 
+def check_plays_plain_tasks(model: Any, action: str, advice: str) -> None:
+    """``check_unwrapped``, from a model's public fields."""
+    plain = TrainingTasks.from_arguments(model.task_set)
+    trained = replace(plain, observation_space=model.observation_space, action_space=model.action_space)
+    trained.check_unwrapped(action, advice)
+
+
 def with_spaces(task_set: TaskSet, task_spaces: TaskSpaces) -> TaskSet:
     copy = TaskSet(task_set)
     copy.spaces = task_spaces

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +11,7 @@ import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.player import Lane, Player
-from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 
 _LONGEST_STEM = 120
 
@@ -25,10 +24,7 @@ def file_stem(task: str) -> str:
 def record_video(model: Any, task: str, folder: Path, episodes: int, max_frames: int, seed: int) -> Path:
     imageio, path = import_extra("imageio.v2", "report"), folder / f"{file_stem(task)}.mp4"
     import_extra("imageio_ffmpeg", "report")
-    tasks = TrainingTasks.from_arguments(model.task_set)
-    replace(tasks, observation_space=model.observation_space, action_space=model.action_space).check_unwrapped(
-        "A video", "Use RL Zoo's record_video, which has them."
-    )
+    check_plays_plain_tasks(model, "A video", "Use RL Zoo's record_video, which has them.")
     with closing(Player(model, model.task_set, seed).watch([Lane(task, task, episodes)], "rgb_array")) as envs:
         if (first := next(envs)).render_mode != "rgb_array":
             raise ValueError(f"Task {task!r} gives no pictures. Its function must take render_mode and pass it on.")

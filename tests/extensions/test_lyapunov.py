@@ -75,6 +75,22 @@ def test_the_decrease_alone_trains_the_actor_and_the_target_follows():
     th.testing.assert_close(flat(model.policy.actor_target), before.lerp(flat(model.actor), 0.25))
 
 
+@pytest.mark.parametrize("best", [-0.6, 0.6])
+def test_the_actor_moves_to_where_the_critic_is_lowest(monkeypatch, best):
+    model = filled(ent_coef=0.0, learning_rate=0.02)
+    monkeypatch.setattr(model.critic, "value", lambda states, actions: (actions - best) ** 2)
+    model.train(80)
+    assert model.predict(np.zeros(2), deterministic=True)[0] == pytest.approx(best, abs=0.15)
+
+
+def test_the_entropy_term_widens_the_policy(monkeypatch):
+    model = filled(ent_coef=1.0, learning_rate=0.02)
+    monkeypatch.setattr(model.critic, "value", lambda states, actions: 0 * actions)
+    model.actor.log_std.bias.data.fill_(-3)
+    model.train(80)
+    assert model.predict(np.zeros((200, 2)))[0].std() > 0.4  # from 0.05; a uniform policy has 0.58
+
+
 def test_the_log_gives_the_decrease_of_a_known_critic(monkeypatch):
     model = filled(alpha3=0.5)
     batch = model.replay_buffer.sample(40)

@@ -11,11 +11,13 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_camrl import Independent, TaskSet, discover_options
 from sb3_camrl.extensions.options.likelihood import Terms, log_likelihood, posterior
 from sb3_camrl.extensions.options.networks import categorical_log_prob, gaussian_log_prob
-from tests.toys import Aim, Noise, small, weights
+from tests.toys import Aim, Noise, aims, small, weights
 
 BRIEFLY = {"n_episodes": 2, "n_iterations": 2, "net_arch": []}
 
@@ -69,6 +71,8 @@ class Planted:
     def __init__(self, actions, policy):
         self.task_set = TaskSet({name: partial(Aim, actions=actions, length=30) for name in "ab"})
         self.task_names, self.policy, self.rng = self.task_set.names, policy, np.random.default_rng(0)
+        self.observation_space = self.task_set.spaces.env_observation_space()
+        self.action_space = self.task_set.action_space
 
     def predict(self, observation, state, episode_start, deterministic, task):
         if episode_start[0] or observation[1] > 0.7:
@@ -187,6 +191,8 @@ def test_what_options_cannot_do_is_refused():
         discover_options(model)
     with pytest.raises(TypeError, match="multi-task model"):
         discover_options(small("A2C").models["a"])
+    with pytest.raises(ValueError, match="discover_options cannot repeat the wrappers"):
+        discover_options(small("A2C", VecFrameStack(make_vec_env(TaskSet(aims()).make_env, 3), 2)))
     options = endless_options(spaces.Discrete(2))
     for env in (Aim(size=3, actions=spaces.Discrete(2)), Aim(actions=spaces.Discrete(3))):
         with pytest.raises(ValueError, match="were fitted to"):

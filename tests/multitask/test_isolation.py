@@ -102,6 +102,10 @@ def end_processes():
     gc.collect()
 
 
+def test_the_reward_threshold_of_an_isolated_task_is_known():
+    assert TaskSet({"cart": "CartPole-v1"}, isolate=True).reward_thresholds == {"cart": 475}
+
+
 def test_training_and_evaluation_are_the_same_to_the_bit():
     here, apart = (small("PPO", TaskSet(aims(), isolate=isolate)).learn(180) for isolate in (False, True))
     assert th.equal(weights(here), weights(apart))

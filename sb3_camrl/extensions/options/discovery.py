@@ -19,6 +19,7 @@ from sb3_camrl.extensions.options.wrapper import OptionWrapper
 from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def _checked_task_set(model: Any) -> TaskSet:
     observed = task_set.observation_space
     if any(map(is_image_space, observed.values() if isinstance(observed, spaces.Dict) else [observed])):
         raise ValueError("Options cannot read images, which the model's tasks observe. Wrap the tasks to give vectors.")
+    check_plays_plain_tasks(model, "discover_options", "Put them inside the tasks' functions.")
     return task_set
 
 

@@ -29,7 +29,7 @@ class IsolatedEnv(gym.Env):
         self._process = TaskProcess(self._task, self._timeout)
         try:
             self._process.call("set_variables", dict(os.environ))
-            self.observation_space, self.action_space, self.metadata, self.render_mode = self._open()
+            self.observation_space, self.action_space, self.metadata, self.render_mode, self.spec = self._open()
         except BaseException:
             self._process.kill()
             raise

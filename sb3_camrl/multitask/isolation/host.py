@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_camrl.multitask.sources import make_env
@@ -53,7 +54,9 @@ class EnvHost(gym.Env):
 
     def open_env(self, task: str, source: Any, render_mode: str | None) -> tuple[Any, ...]:
         self._env = env = make_env(task, source, render_mode)
-        return env.observation_space, env.action_space, env.metadata, env.render_mode
+        spec = env.unwrapped.spec  # whose entry point and keywords may not be fit to send
+        brief = spec and EnvSpec(spec.id, reward_threshold=spec.reward_threshold)
+        return env.observation_space, env.action_space, env.metadata, env.render_mode, brief
 
     def reset_env(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         if seed is not None:  # for envs that draw from the global generators, which a model's seed sets in its process

@@ -18,7 +18,7 @@ class TaskRows:
 
     def deal(self, rows: th.Tensor) -> th.Tensor:
         """From (rows, ...) to (T, most rows of a task, ...)."""
-        return rows.index_select(0, self._sources).unflatten(0, self._shape)
+        return rows.index_select(0, self._sources).view(self._shape + rows.shape[1:])
 
     def collect(self, blocks: th.Tensor) -> th.Tensor:
         return blocks.flatten(0, 1).index_select(0, self._places)

@@ -1,5 +1,6 @@
 """A round: the learners that are awake act, step and store, and each updates when its own steps are complete."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -204,7 +205,7 @@ class Rounds:
             if self.guard.check_weights(np.unique(players).tolist()):
                 raise
         else:
-            finite = all(np.isfinite(np.asarray(column)).all() for column in decision if column is not None)
+            finite = all(math.isfinite(column.sum()) for column in decision if column is not None)
             if finite or self.guard.check_weights(np.unique(players).tolist()):
                 return inputs, decision
         return inputs, self._engines.act(inputs, players, deciding, noise)

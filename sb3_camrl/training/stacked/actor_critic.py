@@ -80,11 +80,13 @@ class StackedActorCritic(StackedEngine):
         rows, dealt = self.deal(inputs, players)
         head = rows.collect(self._actor(dealt))
         if self._log_std is None:
-            log_std, actions = None, th.multinomial(head.softmax(dim=-1), 1)
+            # The draw of th.multinomial, whose checks take longer than it does.
+            actions = head.softmax(dim=-1).div_(th.empty_like(head).exponential_()).argmax(dim=-1, keepdim=True)
+            log_probs = head.log_softmax(dim=-1).gather(-1, actions).squeeze(-1)
         else:
             log_std = self._log_std[self.places[players], 0]
             actions = head.addcmul(log_std.exp(), th.randn_like(head))
-        log_probs, _ = log_prob_and_entropy(head, log_std, actions)
+            log_probs, _ = log_prob_and_entropy(head, log_std, actions)
         values = rows.collect(self._critic(dealt)).flatten()
         return Decision(
             actions.cpu().numpy().reshape(-1, *self.models[0].action_space.shape), values.cpu(), log_probs.cpu()

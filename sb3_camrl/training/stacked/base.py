@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from sb3_camrl.training.stacked.pull import StackPull
 from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
 
 
+@lru_cache(maxsize=64)  # who plays where only changes when a probe starts or ends
+def _rows_of(places: tuple[int, ...], n_members: int, device: th.device) -> TaskRows:
+    with th.inference_mode(False):
+        return TaskRows(th.tensor(places, device=device), n_members)
+
+
 class StackedEngine(Engine):
     def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
         super().__init__(context, members)
@@ -24,16 +31,12 @@ class StackedEngine(Engine):
         """Each learner's row in the stacks."""
         self.places[self.members] = range(len(members))
         self.stacks: list[WeightStack] = []
-        self._owners = np.zeros(0, int)
 
     def deal(self, inputs: np.ndarray, owners: np.ndarray) -> tuple[TaskRows, th.Tensor]:
         """The rows as one block for each member, and the way back."""
-        if not np.array_equal(owners, self._owners):  # who plays where only changes when a probe starts or ends
-            with th.inference_mode(False):
-                self._rows = TaskRows(th.as_tensor(self.places[owners], device=self.device), len(self.members))
-            self._owners = owners.copy()
-        flat = th.as_tensor(inputs.reshape(len(inputs), -1), dtype=th.float32, device=self.device)
-        return self._rows, self._rows.deal(flat)
+        rows = _rows_of(tuple(self.places[owners].tolist()), len(self.members), self.device)
+        flat = th.from_numpy(inputs.reshape(len(inputs), -1).astype(np.float32, copy=False))
+        return rows, rows.deal(flat.to(self.device))
 
     def _trained_stacks(self) -> list[TrainedStack]:
         return [stack for stack in self.stacks if isinstance(stack, TrainedStack)]

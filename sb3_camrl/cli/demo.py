@@ -21,7 +21,7 @@ def format_transfer(model: CAMRL) -> str:
 def demo(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="sb3-camrl demo", description=__doc__)
     parser.add_argument("--env", default="MiniGridDecoy-v0", choices=list(SUITES))
-    parser.add_argument("-n", "--n-timesteps", type=int, default=400_000)
+    parser.add_argument("-n", "--n-timesteps", type=int, default=800_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
     th.set_num_threads(1)  # the simulator takes most of the time, and a second thread would only spin

@@ -26,13 +26,17 @@ class MirroredReplayBuffer(ReplayBuffer):
     def __init__(self, *args: Any, mirror: dict[str, Any], shapes: dict[str, list[int]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.symmetry = replace(Symmetry.parse(**mirror), shapes=shapes)
+        self._own_entries = {
+            key: self.symmetry.observation[key].own_entries(part.shape, shapes[key])
+            for key, part in by_key(self.observation_space).items()
+            if key in shapes
+        }
 
     def add(self, obs: Any, *args: Any, **kwargs: Any) -> None:
         # A buffer sees only the common space, so what the mirror does not cover has to prove that it is padding.
         for key, rows in by_key(obs).items():
             own, flat = self.symmetry.observation[key], np.reshape(rows, (self.n_envs, -1))
-            entries = own.own_entries(by_key(self.observation_space)[key].shape, self.symmetry.shapes[key])
-            if flat.shape[1] < own.size or np.delete(flat, entries, axis=1).any():
+            if flat.shape[1] < own.size or np.delete(flat, self._own_entries[key], axis=1).any():
                 raise ValueError(
                     f"{own.name} has {own.size} entries, and this replay buffer is given {flat.shape[1]}. "
                     "Is the mirror another task's, or does a wrapper change the observations?"

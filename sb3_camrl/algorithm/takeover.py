@@ -17,7 +17,7 @@ def changed_defaults(checkpoint: Checkpoint, current: SavedModel, started_at: in
     if saved.state["run"]["started_at"] != started_at:
         raise ValueError(f"{path} is from a call of learn that began at another step. Give each its own folder.")
     stored, given = (
-        {"tasks": each.tasks.spaces.names, "rewards": each.rewards, "director": None} | each.settings
+        {"tasks": each.tasks.spaces.names, "rewards": each.rewards, "director": None, "success": "any"} | each.settings
         for each in (saved, current)
     )
     if None in (stored["seed"], given["seed"]):

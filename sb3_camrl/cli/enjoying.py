@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_camrl.multitask.spaces import TASK_KEY
-from sb3_camrl.multitask.vec_env import wrapped_task_set
+from sb3_camrl.multitask.vec_env import judge_success_by, wrapped_task_set
 from sb3_camrl.suites import SUITES
 
 
@@ -20,6 +20,7 @@ def enjoyed_env(create: Callable[..., VecEnv], asked: dict[str, Any], env_id: st
     if env_id in SUITES and "max_episode_steps" not in asked:
         keywords["env_kwargs"].pop("max_episode_steps", None)
     env = create(env_id, **keywords)
+    judge_success_by(env, (keywords.get("hyperparams") or {}).get("success", "any"))
     task_set = wrapped_task_set(env)
     return env if task_set is None else ScoresByTask(env, task_set.names)
 

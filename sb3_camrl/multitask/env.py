@@ -1,6 +1,5 @@
 """The Gymnasium env of a task set."""
 
-import math
 import os
 import signal
 import traceback
@@ -13,25 +12,13 @@ from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_camrl.multitask.sources import TaskSource, mark_in_use
 from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, map_arrays
+from sb3_camrl.multitask.success import judge_success
 
 FAULT_KEY = "sb3_camrl.fault"
 LIFE_LOST_KEY = "life_lost"
 ODDS_OPTION = "member_odds"
 # Longer episodes are not recorded, and start again when a run resumes.
 MAX_RECORDED_STEPS = 10_000
-
-
-def latch_success(so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
-    """Whether any step so far succeeded; None while the task has given no success signal."""
-    for key in ("success", "is_success"):
-        if (given := info.get(key)) is not None:
-            if not isinstance(given, int | float):
-                if (flag := np.asarray(given)).size != 1 or flag.dtype.kind not in "biuf":
-                    raise ValueError(f"info[{key!r}] must be one bool or number, not {given!r}.")
-                given = flag.item()
-            if not math.isnan(given):  # which would count as true
-                return bool(so_far or given)
-    return so_far
 
 
 def as_number(reward: Any) -> float:
@@ -86,12 +73,17 @@ class TaskSetEnv(gym.Env):
         self._odds: dict[int | None, np.ndarray | None] = {}
         self._own_handlers: dict[int, Any] = {}
         self.contain_faults(False)
+        self.judge_success_by("any")
         self.assign_tasks(first=0, stride=1)
 
     def assign_tasks(self, first: int, stride: int) -> None:
         """From the next reset on, play tasks ``first``, ``first + stride``, ... (mod the number of tasks)."""
         self._first, self._stride = first, stride
         self._task = self._next_task = first % len(self._names)
+
+    def judge_success_by(self, rule: str) -> None:
+        """Whether ``info["is_success"]`` tells of "any" step so far, or of the "last"."""
+        self._success_rule = rule
 
     def set_odds(self, odds: np.ndarray, family: int | None) -> None:
         """From the next reset on, draw the task by these odds or, given a family's index, that task's member."""
@@ -172,7 +164,7 @@ class TaskSetEnv(gym.Env):
             self._record["return"] += reward
             if len(self._record["actions"]) > MAX_RECORDED_STEPS:
                 self._record = None
-        self._success = latch_success(self._success, info)
+        self._success = judge_success(self._success_rule, self._success, info)
         if self._success is not None:  # on every step, since an outer TimeLimit may make any step the last
             info = {**info, "is_success": self._success}
         return self._observe(observation), reward, bool(terminated), bool(truncated), info

@@ -14,7 +14,7 @@ EVALUATION_SEED = 1_000_003
 class EvaluationResult:
     """Scores by task name. Printing it gives a table.
 
-    :param success_rate: The share of episodes with success at any step; None where a task has no success signal.
+    :param success_rate: The share of episodes that succeeded; None where a task has no success signal.
     """
 
     mean_return: dict[str, float]

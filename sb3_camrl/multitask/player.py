@@ -9,9 +9,10 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 
-from sb3_camrl.multitask.env import as_number, latch_success
+from sb3_camrl.multitask.env import as_number
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import stack
+from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
 
 # Longer than any benchmark's episode: past this, an env is taken never to end.
@@ -25,12 +26,14 @@ class Lane:
 
     :param player: The task whose policy acts
     :param time_limit: Beside the task's own
+    :param success_rule: "any" or "last"
     """
 
     task: str
     player: str
     n_episodes: int
     time_limit: int | None = None
+    success_rule: str = "any"
     returns: list[float] = field(default_factory=list)
     successes: list[bool | None] = field(default_factory=list)
     steps: int = 0
@@ -56,7 +59,7 @@ class _Game:
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         self._length, lane.steps = self._length + 1, lane.steps + 1
         lane.returns[-1] += as_number(reward)
-        lane.successes[-1] = latch_success(lane.successes[-1], info)
+        lane.successes[-1] = judge_success(lane.success_rule, lane.successes[-1], info)
         self.under_way = not (terminated or truncated or self._length == lane.time_limit)
         if self.under_way and lane.time_limit is None and self._length >= ENDLESS_STEPS:
             raise RuntimeError(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sb3_camrl.multitask.checks import check_choice, check_count, check_flag, check_positive
+from sb3_camrl.multitask.success import SUCCESS_RULES
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class RunSettings:
     terminal_on_life_loss: bool = False
     stats_window_size: int = 20
     on_fault: str = "raise"
+    success: str = "any"
 
     def __post_init__(self) -> None:
         for name in ("envs_per_task", "epoch_steps", "stats_window_size"):
@@ -29,4 +31,5 @@ class RunSettings:
         check_flag("normalize_obs", self.normalize_obs)
         check_flag("terminal_on_life_loss", self.terminal_on_life_loss)
         check_choice("on_fault", self.on_fault, ["raise", "set_aside"])
+        check_choice("success", self.success, SUCCESS_RULES)
         check_choice("simulator", self.simulator, ["official", "envpool"])

@@ -21,8 +21,9 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_camrl.multitask.env import TaskSetEnv, latch_success
+from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.spaces import TaskSpaces
+from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
 
 _TRANSPARENT_WRAPPERS = {
@@ -83,6 +84,8 @@ def share_episodes_equally(env: VecEnv, n_episodes: int) -> int:
 class SingleTask(VecEnvWrapper):
     """A plain ``VecEnv`` as a set of one task."""
 
+    success_rule = "any"
+
     def __init__(self, venv: VecEnv, task_spaces: TaskSpaces, task_set: TaskSet | None) -> None:
         super().__init__(venv, task_spaces.env_observation_space(), task_spaces.action)
         self.task_spaces, self.task_set = task_spaces, task_set
@@ -103,7 +106,7 @@ class SingleTask(VecEnvWrapper):
     def step_wait(self) -> VecEnvStepReturn:
         observation, rewards, dones, infos = self.venv.step_wait()
         for slot, info in enumerate(infos):
-            success = latch_success(self._success[slot], info)
+            success = judge_success(self.success_rule, self._success[slot], info)
             self._success[slot] = None if dones[slot] else success
             if success is not None:
                 info["is_success"] = success
@@ -214,6 +217,15 @@ def _factory_from_spec(spec: Any) -> Callable[[], gym.Env] | None:
 def tell_envs(env: Any, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
     """Call a method of ``TaskSetEnv``, and do nothing on envs that are of another kind."""
     return env.env_method(method, *arguments, indices=slots) if env.has_attr(method) else []
+
+
+def judge_success_by(env: VecEnv, rule: str) -> None:
+    """Set the rule of whichever part of this env writes ``info["is_success"]``."""
+    judge: Any = env.unwrapped if pooled_tasks(env) else unwrap_vec_wrapper(env, SingleTask)
+    if judge is None:
+        tell_envs(env, "judge_success_by", rule)
+    else:
+        judge.success_rule = rule
 
 
 def first_spec(env: VecEnv) -> Any:

@@ -15,6 +15,7 @@ from sb3_camrl.learners.parameters import gram_matrix, last_actor_layer
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sampling import Samplers, state_values
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.multitask.vec_env import judge_success_by
 from sb3_camrl.training.advice import Advice
 from sb3_camrl.training.anchors import Anchors, Transfer
 from sb3_camrl.training.copies import Copies
@@ -151,6 +152,7 @@ class Group:
     def training(self, env: VecEnv) -> Iterator[None]:
         """Spans a call of ``learn``. Within it: new or restored episodes, ``begin``, and ``run`` for each epoch."""
         self.stopped = False
+        judge_success_by(env, self.settings.success)
         try:
             with self.slots.using(env), closing(self.engines):
                 yield

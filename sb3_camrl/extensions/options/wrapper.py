@@ -10,6 +10,7 @@ from gymnasium import spaces
 from sb3_camrl.extensions.options.codec import Codec
 from sb3_camrl.extensions.options.networks import OptionNetworks
 from sb3_camrl.multitask.checks import check_count, check_fraction
+from sb3_camrl.multitask.success import LAST_SUCCESS_KEY, success_in
 
 # Well above 0, so that an untrained policy's mean action is a primitive one.
 _GATE_THRESHOLD = 0.5
@@ -60,7 +61,7 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self.primitive_steps += 1
             # A success may last only a moment, and must not be lost in the middle of an option.
             successes |= {key: info[key] for key in ("success", "is_success") if info.get(key)}
-            own_info = {"primitive_steps": step + 1}
+            own_info = {"primitive_steps": step + 1} | ({LAST_SUCCESS_KEY: success_in(info)} if successes else {})
             if option is None or terminated or truncated:
                 break
         return self._observation, total, terminated, truncated, info | successes | own_info

@@ -1,0 +1,34 @@
+"""Whether an episode has succeeded, from what its steps' infos say."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+SUCCESS_RULES = ("any", "last")
+LAST_SUCCESS_KEY = "sb3_camrl.last_success"
+"""For a wrapper whose one step spans several: what the last of those said."""
+
+
+def judge_success(rule: str, so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
+    """The verdict if the episode ended with this step; None while the task has given no success signal.
+
+    :param rule: Whether "any" step counts, or only the "last". Under either, a step that says nothing is no success.
+    """
+    now = success_in(info)
+    if now is None and so_far is None:
+        return None
+    return bool(so_far or now) if rule == "any" else bool(info.get(LAST_SUCCESS_KEY, now))
+
+
+def success_in(info: Mapping[str, Any]) -> bool | None:
+    for key in ("success", "is_success"):
+        if (given := info.get(key)) is not None:
+            if not isinstance(given, int | float):
+                if (flag := np.asarray(given)).size != 1 or flag.dtype.kind not in "biuf":
+                    raise ValueError(f"info[{key!r}] must be one bool or number, not {given!r}.")
+                given = flag.item()
+            if not math.isnan(given):  # which would count as true
+                return bool(given)
+    return None

@@ -503,7 +503,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 until_the_end.enter_context(resume.serving(env, self._checkpoint, started_at, resumed))
             self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
             log_simulators(self.logger, self._tasks.known_tasks, self._settings.run.simulator)
-            weigh_tasks_equally(callback)
+            weigh_tasks_equally(callback, self._settings.run.success)
             callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
             self._train(callback, log_interval)
@@ -598,20 +598,29 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return act_by_task(self._group.learners, tasks, observation, deterministic)
 
     def evaluate(
-        self, n_eval_episodes: int = 10, deterministic: bool | None = None, seed: int = EVALUATION_SEED
+        self,
+        n_eval_episodes: int = 10,
+        deterministic: bool | None = None,
+        seed: int = EVALUATION_SEED,
+        success: str | None = None,
     ) -> EvaluationResult:
         """Play each task on a new env of its own. Training's envs and random numbers are left as they were.
 
         :param n_eval_episodes: Episodes per task.
         :param deterministic: By default true for continuous actions. Discrete ones are sampled, since a greedy
             policy can loop for ever in a grid.
+        :param success: Whether success at "any" step counts, or only at the "last". By default the model's setting.
         """
+        run = self._settings.run if success is None else replace(self._settings.run, success=success)
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
         self._tasks.check_unwrapped("evaluate", "Use SB3's evaluate_policy on an env with the same wrappers.")
         self._tasks.warn_of_lost_wrappers("evaluate")
-        official, limit = self.task_set.suite_tasks, self._settings.run.max_episode_steps
-        lanes = [Lane(name, name, n_eval_episodes, None if name in official else limit) for name in self.task_names]
+        official, limit = self.task_set.suite_tasks, run.max_episode_steps
+        lanes = [
+            Lane(name, name, n_eval_episodes, None if name in official else limit, run.success)
+            for name in self.task_names
+        ]
         return summarise(Player(self, self.task_set, seed, deterministic).play(lanes))
 
     # Saving

@@ -4,11 +4,12 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import EvalCallback
 
-from sb3_camrl.multitask.vec_env import share_episodes_equally
+from sb3_camrl.multitask.vec_env import judge_success_by, share_episodes_equally
 from sb3_camrl.saving.callback_state import all_callbacks
 
 
-def weigh_tasks_equally(callback: Any) -> None:
+def weigh_tasks_equally(callback: Any, success: str) -> None:
     for each in all_callbacks(callback):
         if isinstance(each, EvalCallback):
+            judge_success_by(each.eval_env, success)
             each.n_eval_episodes = share_episodes_equally(each.eval_env, each.n_eval_episodes)

@@ -38,7 +38,7 @@ def test_a_time_limit_around_the_whole_set_is_not_dropped_silently():
 def compare(monkeypatch):
     """In this process, and without the plots."""
     monkeypatch.setattr(command, "in_processes", lambda runs, jobs: ((run, perform(run)) for run in runs))
-    monkeypatch.setattr(command, "_report", lambda folder: None)
+    monkeypatch.setattr(command, "print_report", lambda folder: None)
     return lambda flags: command.compare(f"--seeds 1 --algos camrl -n 4 --eval-points 1 --out out {flags}".split())
 
 

@@ -15,12 +15,11 @@ from rich.progress import Progress, TaskID
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.cli.conf_file import same_id
+from sb3_camrl.cli.report import print_report
 from sb3_camrl.compare import folder as files
 from sb3_camrl.compare.pools import Event, Failed, in_processes, on_ray
 from sb3_camrl.compare.protocol import CONTENDERS, Protocol, Run, find_tasks
 from sb3_camrl.multitask.checks import check_choice, check_count, import_extra
-from sb3_camrl.report.page import write_report
-from sb3_camrl.report.tables import as_markdown
 
 
 def _count(text: str) -> int:
@@ -125,19 +124,6 @@ def compare(arguments: list[str]) -> None:
             n_failed = _follow(events, len(missing), folder)
     if records := files.read_records(folder):
         files.write_scores(folder, records)
-        _report(folder)
+        print_report(folder)
     if n_failed:
         sys.exit(f"{n_failed} of {len(runs)} runs failed. The same command tries them again.")
-
-
-def _report(folder: Path) -> None:
-    print(f"\n{as_markdown(write_report(folder))}\n\nWrote {folder / 'report.html'}")
-
-
-def report(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="sb3-camrl report", description="Rebuild a comparison's page and tables.")
-    parser.add_argument("folder", type=Path, help="the --out of sb3-camrl compare")
-    try:
-        _report(parser.parse_args(arguments).folder)
-    except (ValueError, ImportError, OSError) as error:
-        parser.error(str(error))

@@ -3,8 +3,9 @@
 import argparse
 import sys
 
-from sb3_camrl.cli.compare import compare, report
+from sb3_camrl.cli.compare import compare
 from sb3_camrl.cli.demo import demo
+from sb3_camrl.cli.report import report
 from sb3_camrl.cli.video import video
 from sb3_camrl.cli.zoo import enjoy, train
 

@@ -25,7 +25,7 @@ def rows():
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(command, "_report", lambda folder: None)
+    monkeypatch.setattr(command, "print_report", lambda folder: None)
 
 
 def test_a_comparison_records_what_its_models_score(capsys):

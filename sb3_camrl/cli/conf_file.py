@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import yaml
 
+from sb3_camrl.algorithm.extending import extended
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.suites import SUITES
 
@@ -38,6 +39,7 @@ def read_entry(path: Path, env_id: str) -> dict[str, Any]:
         raise ValueError(f"Cannot read the settings in {path}: {error}") from error
     if not isinstance(entries, dict):
         raise ValueError(f"{path} must map env ids to their settings.")
+    entries = extended(entries, path)
     matches = [env_id] if env_id in entries else [key for key in entries if same_id(key, env_id)]
     if len(matches) > 1:
         raise ValueError(f"{path} has several entries for {env_id}: {matches}. Keep one.")

@@ -10,7 +10,7 @@ from tests.toys import ROOT
 
 # Each may import only from those before it.
 LAYERS = "curriculum multitask suites policies learners training saving algorithm baselines camrl extensions registry"
-LAYERS = [*LAYERS.split(), "compare", "report", "cli", "moved"]
+LAYERS = [*LAYERS.split(), "compare", "report", "comparison", "cli", "moved"]
 
 
 def imports():

@@ -16,11 +16,11 @@ _COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_start
 _COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps", "decay_steps"}
 
 
-class _Loader(yaml.SafeLoader):
+class NumberLoader(yaml.SafeLoader):
     """Reads 1e-3 and 1.5e6 as numbers, as YAML 1.2 does and PyYAML does not."""
 
 
-_Loader.add_implicit_resolver(
+NumberLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 
@@ -30,13 +30,17 @@ def same_id(first: object, second: str) -> bool:
     return str(first).lower().removesuffix("-v0") == second.lower().removesuffix("-v0")
 
 
-def read_entry(path: Path, env_id: str) -> dict[str, Any]:
-    """As in the zoo, "atari" or "default" stands in for a missing entry, but not for one that looks misspelt."""
+def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> Any:
     try:
         with path.open("rb") as file:  # from bytes, PyYAML itself reads byte-order marks and UTF-16
-            entries = yaml.load(file, _Loader)
+            return yaml.load(file, loader)
     except (OSError, yaml.YAMLError) as error:
         raise ValueError(f"Cannot read the settings in {path}: {error}") from error
+
+
+def read_entry(path: Path, env_id: str) -> dict[str, Any]:
+    """As in the zoo, "atari" or "default" stands in for a missing entry, but not for one that looks misspelt."""
+    entries = read_yaml(path)
     if not isinstance(entries, dict):
         raise ValueError(f"{path} must map env ids to their settings.")
     entries = extended(entries, path)
@@ -50,8 +54,12 @@ def read_entry(path: Path, env_id: str) -> dict[str, Any]:
     if not matches and (misspelt or "default" not in entries):
         raise ValueError(f"{path} has no entry for {env_id}.{nearest(env_id, misspelt or unknown)}")
     entry = entries[matches[0] if matches else "default"]
+    return checked_settings(path, env_id, entry)
+
+
+def checked_settings(path: Path, key: str, entry: Any) -> dict[str, Any]:
     if not isinstance(entry, dict):
-        raise ValueError(f"{path}: the entry for {env_id} must hold its settings, indented beneath it, not {entry!r}.")
+        raise ValueError(f"{path}: the entry for {key} must hold its settings, indented beneath it, not {entry!r}.")
     for name, value in entry.items():
         if isinstance(value, str) and re.fullmatch(
             r"[-+\d][\d,.' _]*[kKM%]?", value

@@ -22,6 +22,7 @@ from sb3_camrl.algorithm import direction
 from sb3_camrl.algorithm.acting import act_by_task, answer
 from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
+from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.evaluations import weigh_tasks_equally
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
@@ -181,6 +182,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._schedule = Schedule(*parts) if spending.rest else None
         director = self._own_director or self._schedule or self._adviser() or EqualShares()
         self._direction = direction.Direction(director, bool(self._transfer().parts))
+        self.chronicle = Chronicle()
         self._note_written_weights()
 
     def _new_learner(
@@ -525,6 +527,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if reset_num_timesteps:
             self._group.set_steps(0)
             self._group.episodes.count = 0
+            self.chronicle = Chronicle()
         self._group.guard.set_reasons({})  # with its env reset, a task that was set aside gets another chance
         self._group.start_episodes()
 
@@ -550,6 +553,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                     if self.verbose >= 1 and engines != (engines := describe_engines(group)):
                         self.logger.info(engines)
                     if report.epoch_ended:
+                        self.chronicle.add(report, directive, self._adviser())
                         if log_interval and group.epochs % log_interval == 0 and not directive.trials:
                             self.dump_logs()
                         if report.available:
@@ -675,12 +679,14 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """What training has changed, besides the parameters, as JSON values and arrays."""
         parts: dict[str, Any] = {"group": self._group, "directive": self._direction, "copies": self._group.copies}
         return {name: part.state() for name, part in parts.items()} | {
-            "schedule": self._schedule and self._schedule.state()
+            "schedule": self._schedule and self._schedule.state(),
+            "chronicle": self.chronicle.state(),
         }
 
     def _restore(self, saved: SavedModel) -> None:
         self._group.restore(saved.state["group"])
         self._direction.restore(saved.state["directive"])
+        self.chronicle = Chronicle(saved.state.get("chronicle"))
         self.set_parameters(saved.parameters)
         self._note_written_weights()
         if self._schedule and saved.state["schedule"]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from sb3_camrl.algorithm.extending import PACKAGED, extended
 from sb3_camrl.multitask.task_set import TaskSet
 
 # Independent is CAMRL's control, and so has the same learners.
@@ -14,17 +15,18 @@ _SHARED_FILES = {"independent": "camrl"}
 
 
 def hyperparams_file(algorithm: str) -> Path:
-    """The algorithm's YAML: inside the package once installed, under ``zoo/`` in a clone."""
-    algorithm = _SHARED_FILES.get(algorithm, algorithm)
-    package = Path(__file__).parents[1]
-    installed = package / "hyperparams" / f"{algorithm}.yml"
-    return installed if installed.is_file() else package.parent / "zoo" / "hyperparams" / installed.name
+    return PACKAGED / f"{_SHARED_FILES.get(algorithm, algorithm)}.yml"
+
+
+def packaged_entries(algorithm: str) -> dict[str, Any]:
+    path = hyperparams_file(algorithm)
+    return extended(_entries(path.read_text(encoding="utf-8")), path)
 
 
 def suite_defaults(algorithm: str, task_set: TaskSet | None) -> dict[str, Any]:
     if task_set is None or task_set.suite is None:
         return {}
-    settings = copy.deepcopy(_entries(hyperparams_file(algorithm).read_text(encoding="utf-8")).get(task_set.suite, {}))
+    settings = copy.deepcopy(packaged_entries(algorithm).get(task_set.suite, {}))
     if not settings:  # the algorithm does not fit the suite, and will say why
         return {}
     settings.pop("vec_env_wrapper", None)

@@ -43,8 +43,8 @@ class SacOptions:
     def install(self, model: Any) -> None:
         """As hooks, so that the weights keep their names and ``train()`` stays SB3's."""
         if self.critic_layer_norm:
-            for module in (*model.critic.modules(), *model.critic_target.modules()):
-                if type(module) is model.policy.activation_fn:
+            for critic in (model.critic, model.critic_target):
+                for module in _activations(critic, model.policy.activation_fn):
                     module.register_forward_pre_hook(_layer_norm)
         if self.mean_target:
             model.critic_target.register_forward_hook(_mean_of_critics)
@@ -56,8 +56,15 @@ def option_names(algo_class: type) -> list[str]:
     return [field.name for field in fields(SacOptions)] if is_sac else []
 
 
-def _layer_norm(module: nn.Module, inputs: tuple[th.Tensor]) -> th.Tensor:
-    return nn.functional.layer_norm(inputs[0], inputs[0].shape[-1:])
+def _activations(module: nn.Module, activation_fn: type) -> set[nn.Module]:
+    """A module that says ``is_activation`` stands for the one inside it, as FiLM's modulation does."""
+    if type(module) is activation_fn or getattr(module, "is_activation", False):
+        return {module}
+    return {each for child in module.children() for each in _activations(child, activation_fn)}
+
+
+def _layer_norm(module: nn.Module, inputs: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:
+    return nn.functional.layer_norm(inputs[0], inputs[0].shape[-1:]), *inputs[1:]
 
 
 def _mean_of_critics(module: nn.Module, inputs: Any, values: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:

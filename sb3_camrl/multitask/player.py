@@ -1,6 +1,6 @@
 """The one loop that plays whole episodes outside training, for evaluations, a newcomer's auditions and videos."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +36,11 @@ class Lane:
     success_rule: str = "any"
     returns: list[float] = field(default_factory=list)
     successes: list[bool | None] = field(default_factory=list)
-    steps: int = 0
+    lengths: list[int] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return sum(self.lengths)
 
 
 class _Game:
@@ -50,18 +54,19 @@ class _Game:
     def reset(self) -> None:
         # Only the first is seeded, since a family starts again from its first member at every seed.
         self.observation, _ = self.env.reset(seed=None if self.lane.returns else self._seed)
-        self.under_way, self._length = True, 0
+        self.under_way = True
+        self.lane.lengths.append(0)
         self.lane.returns.append(0.0)
         self.lane.successes.append(None)
 
     def step(self, action: Any) -> None:
         lane = self.lane
         self.observation, reward, terminated, truncated, info = self.env.step(action)
-        self._length, lane.steps = self._length + 1, lane.steps + 1
+        lane.lengths[-1] += 1
         lane.returns[-1] += as_number(reward)
         lane.successes[-1] = judge_success(lane.success_rule, lane.successes[-1], info)
-        self.under_way = not (terminated or truncated or self._length == lane.time_limit)
-        if self.under_way and lane.time_limit is None and self._length >= ENDLESS_STEPS:
+        self.under_way = not (terminated or truncated or lane.lengths[-1] == lane.time_limit)
+        if self.under_way and lane.time_limit is None and lane.lengths[-1] >= ENDLESS_STEPS:
             raise RuntimeError(
                 f"An episode of task {lane.task!r} has not ended in {ENDLESS_STEPS:,} steps. Set max_episode_steps."
             )
@@ -143,6 +148,18 @@ class Player:
         if not self._greedy:
             self._generators[network] = th.get_rng_state()
         return actions
+
+
+def play_in_own_spaces(act: Callable[[str, Any], Any], task_set: TaskSet, lanes: list[Lane], seed: int) -> list[Lane]:
+    """The player's episodes for an agent that is not ours: ``act(task, observation)`` gives that task's own action."""
+    for lane in lanes:
+        with private_randomness(seed), closing(task_set.make_task(lane.task)) as env:
+            game = _Game(lane, env, seed)
+            while not game.over:
+                if not game.under_way:
+                    game.reset()
+                game.step(act(lane.task, game.observation))
+    return lanes
 
 
 @contextmanager

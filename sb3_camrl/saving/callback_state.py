@@ -24,11 +24,16 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
     return [
         {
             "class": type(callback).__name__,
-            "counters": {name: getattr(callback, name) for name in _COUNTERS if hasattr(callback, name)},
+            "counters": {name: getattr(callback, name) for name in _kept_attributes(callback)},
             "best_model": str(_best_model(callback) or ""),
         }
         for callback in all_callbacks(root)
     ]
+
+
+def _kept_attributes(callback: BaseCallback) -> list[str]:
+    """A callback of ours names its own, which hold JSON values and arrays, in ``checkpointed``."""
+    return [name for name in (*_COUNTERS, *getattr(callback, "checkpointed", ())) if hasattr(callback, name)]
 
 
 def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:

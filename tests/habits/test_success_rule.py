@@ -1,0 +1,64 @@
+"""``success="any"`` and ``"last"``, wherever an episode is judged."""
+
+from functools import partial
+
+import pytest
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from sb3_camrl.curriculum.messages import Trial
+from tests.toys import Aim, Fixed, logged, small
+
+
+class SucceedsAt(Aim):
+    """:param quiet: It says nothing at the other steps."""
+
+    def __init__(self, time, quiet=False):
+        super().__init__()
+        self.success_time, self.quiet = time, quiet
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        reached = self.time == self.success_time
+        return *outcome, {} if self.quiet and not reached else {"success": reached}
+
+
+TASKS = {"passes": partial(SucceedsAt, 2), "quiet": partial(SucceedsAt, 2, True), "holds": partial(SucceedsAt, 5)}
+RATES = {"any": {"passes": 1, "quiet": 1, "holds": 1}, "last": {"passes": 0, "quiet": 0, "holds": 1}}
+
+
+@pytest.mark.parametrize("rule", RATES)
+def test_the_rule_governs_training_logs_and_evaluation(rule):
+    model = small("A2C", TASKS, success=rule).learn(60)
+    assert model.report().success == RATES[rule]
+    assert logged(model)["success/passes"] == RATES[rule]["passes"]
+    model.save("model")
+    for each in (model, CAMRL.load("model")):
+        assert each.evaluate(1).success_rate == RATES[rule]
+        assert {asked: each.evaluate(1, success=asked).success_rate for asked in RATES} == RATES
+
+
+@pytest.mark.parametrize("rule", RATES)
+def test_the_rule_governs_trials(rule):
+    director = Fixed(trials=[Trial("passes", "holds", 1, 100)])
+    small("A2C", TASKS, success=rule, director=director).learn(20)
+    assert {episode.success for episode in director.episodes()} == {rule == "any"}
+
+
+@pytest.mark.parametrize("rule", RATES)
+def test_the_rule_reaches_a_plain_vec_env_and_the_env_of_a_stock_callback(rule):
+    callback = EvalCallback(DummyVecEnv([TaskSet({"task": TASKS["passes"]}).make_env]), eval_freq=10, log_path=".")
+    model = small("A2C", DummyVecEnv([TASKS["passes"]]), success=rule).learn(10, callback)
+    assert model.report().success == {"task": rule == "any"}
+    assert set(callback.evaluations_successes[0]) == {rule == "any"}
+
+
+def test_another_rule_is_refused():
+    with pytest.raises(ValueError, match="success"):
+        small("A2C", success="first")
+    with pytest.raises(ValueError, match="success"):
+        small("A2C").evaluate(1, success=True)
+    small("A2C", TASKS, Independent).learn(60, ResumeCallback("run", 30))
+    with pytest.raises(ValueError, match="success='any', not 'last'"):
+        small("A2C", TASKS, Independent, success="last").learn(90, ResumeCallback("run", 30))

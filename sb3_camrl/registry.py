@@ -3,13 +3,14 @@
 from typing import Any
 
 from sb3_camrl.baselines.distral import Distral
+from sb3_camrl.baselines.gradients import CAGrad, GradNorm
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
+from sb3_camrl.baselines.networks import CARE, MOORE, FiLM
+from sb3_camrl.baselines.paco import PaCo
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 
-ALGORITHMS: dict[str, Any] = {
-    algorithm.zoo_name: algorithm
-    for algorithm in (CAMRL, Independent, MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule)
-}
+_SHARED = MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule, CARE, PaCo, MOORE, FiLM, GradNorm, CAGrad
+ALGORITHMS: dict[str, Any] = {algorithm.zoo_name: algorithm for algorithm in (CAMRL, Independent, *_SHARED)}

@@ -71,7 +71,7 @@ class ActorCriticUpdate(SharedUpdate):
         if not self._strayed(terms):
             factors = {"value_loss": model.vf_coef, "entropy_loss": model.ent_coef}
             losses = [factors.get(name, 1) * term for name, term in terms.items() if name.endswith("_loss")]
-            step.take(th.stack(losses).sum(dim=0), model.max_grad_norm)
+            step.take(th.stack(losses).sum(dim=0), model.max_grad_norm, errors=terms["value_loss"])
         return {name: term.detach() for name, term in terms.items()}
 
     def further_losses(self, observations: Any, actions: th.Tensor) -> dict[str, th.Tensor]:

@@ -1,5 +1,6 @@
 """Distral: task policies that pay for straying from a policy distilled from all of them."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -60,14 +61,13 @@ class Distral(SharedAlgorithm):
     """
 
     zoo_name = "distral"
-    method = shared_method("Distral", policy="DistralPolicy", own_defaults=_own_defaults)
+    method = shared_method("Distral", network="DistralPolicy", own_defaults=_own_defaults)
     _sac_update = DistralSacUpdate
     _actor_critic_update = DistralActorCriticUpdate
 
     def _check_settings(self) -> None:
         super()._check_settings()
         own, spec = self._settings.own, self._settings.learner
-        self._require_policy("Distral")
         check_positive("c_kl", own["c_kl"])
         check_finite("c_ent", own["c_ent"], minimum=0)
         check_flag("two_columns", own["two_columns"])
@@ -75,6 +75,8 @@ class Distral(SharedAlgorithm):
             raise ValueError(f"two_columns needs Discrete actions, not {self.action_space}.")
         if spec.algo_class is SAC and spec.kwargs.get("ent_coef", "auto") != "auto":
             raise ValueError("Distral's temperature is c_kl + c_ent. Set those in place of ent_coef.")
+        if spec.kwargs.get("target_entropy", "auto") != "auto":
+            warnings.warn("Distral's temperature is fixed, so target_entropy changes nothing.", stacklevel=4)
 
     def _learner_kwargs(self) -> dict[str, Any]:
         own, kwargs = self._settings.own, super()._learner_kwargs()

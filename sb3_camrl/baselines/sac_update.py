@@ -60,7 +60,7 @@ class SacUpdate(SharedUpdate):
 
     def gradient_step(self, batch: Transitions, with_actor: bool = True) -> dict[str, th.Tensor]:
         membership, temperatures = self.membership(batch.tasks), self.temperatures()
-        weights, row_temperatures = self.task_weights(temperatures), temperatures[batch.tasks]
+        row_temperatures = temperatures[batch.tasks]
         max_grad_norm, rows = self.settings["max_grad_norm"], (batch.tasks.clamp(min=0), self.n_tasks)
 
         if with_actor:
@@ -71,8 +71,10 @@ class SacUpdate(SharedUpdate):
         targets, critic_step = self.soft_targets(batch, row_temperatures), self.policy.begin_step("critic")
         q_values = critic_step.forward(self.model.critic, *rows, batch.observations, batch.actions)
         critic_losses = task_losses(membership, (th.cat(q_values, dim=1) - targets[:, None]).square().sum(dim=1) / 2)
-        critic_step.take(weights * critic_losses, max_grad_norm)
         figures = {"ent_coef": temperatures, "critic_loss": critic_losses.detach()}
+        if not (weights := self.task_weights(temperatures, critic_losses.detach())).any():
+            return figures  # momentum would move the weights even so
+        critic_step.take(weights * critic_losses, max_grad_norm, errors=critic_losses)
         if not with_actor:
             return figures
 
@@ -85,7 +87,7 @@ class SacUpdate(SharedUpdate):
             return self.model.ent_coef_tensor.expand(self.n_tasks)
         return self.model.log_ent_coef.detach().exp()
 
-    def task_weights(self, temperatures: th.Tensor) -> th.Tensor:
+    def task_weights(self, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
         return th.ones_like(temperatures)
 
     def action_cost(self, observations: dict[str, th.Tensor], sample: Sample, temperatures: th.Tensor) -> th.Tensor:

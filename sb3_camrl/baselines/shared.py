@@ -48,23 +48,44 @@ def _fuse_adam(policy: th.nn.Module) -> None:
             group["fused"] = True
 
 
+def _check_gradients(policy: Any) -> None:
+    rule = f"gradients={policy.own_settings['gradients']!r}"
+    if policy.gradient_rules and hasattr(policy, "distilled_outputs"):
+        raise ValueError(f"{rule} needs a shared network, and in DistralPolicy each task has its own.")
+    if policy.gradient_rules and get_parameters_by_name(policy, ["running_"]):
+        raise ValueError(f"{rule} cannot split batch normalisation by task. Use LayerNorm in the feature extractor.")
+
+
 def shared_method(
     name: str,
     algos: tuple[str, ...] = ("SAC", "PPO", "A2C"),
     policy: str = "MultiTaskPolicy",
     own_defaults: Callable[[bool], dict[str, Any]] = lambda off_policy: {},
+    network: str | None = None,
+    gradients: str | None = None,
 ) -> Method:
     """
     :param name: The class's, for errors
     :param policy: The default one
     :param own_defaults: Of the settings that only this baseline has
+    :param network: The only kind of policy that it takes
+    :param gradients: The only rule that it takes
     """
 
     def defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
         clipping = {"max_grad_norm": None} if algo_class is SAC else {}
-        return {"sampler": None, "sampler_kwargs": None} | clipping | own_defaults(algo_class is SAC)
+        common = {"sampler": None, "sampler_kwargs": None, "gradients": gradients, "gradients_kwargs": None}
+        if gradients and given.get("gradients", gradients) != gradients:
+            raise ValueError(f"{name}'s gradients must be {gradients!r}. MultiTaskSAC and MultiTaskPPO take any.")
+        return common | clipping | own_defaults(algo_class is SAC)
 
-    return Method(defaults, partial(_algo_class, name, algos), partial(_policy, policy), shared=True)
+    def own_policy(given: Any, algo_class: type) -> Any:
+        chosen = _policy(network or policy, given, algo_class)
+        if network and not issubclass(kind := _KINDS.get(chosen, chosen), _KINDS[_policy(network, None, algo_class)]):
+            raise ValueError(f"{name}'s policy must be {network}, not {kind.__name__}.")
+        return chosen
+
+    return Method(defaults, partial(_algo_class, name, algos), own_policy, shared=True)
 
 
 def _algo_class(baseline: str, algos: tuple[str, ...], algo: Any, actions: spaces.Space) -> Any:
@@ -119,17 +140,14 @@ class SharedAlgorithm(MultiTaskAlgorithm):
     def _policy_class(self) -> Any:
         return _KINDS.get(self._settings.learner.policy, self._settings.learner.policy)
 
-    def _require_policy(self, kind: str) -> None:
-        if not issubclass(
-            policy := self._policy_class(), (_KINDS[f"{kind}Policy"], _KINDS[f"{kind}ActorCriticPolicy"])
-        ):
-            raise ValueError(f"{type(self).__name__}'s policy must be {kind}Policy, not {policy.__name__}.")
-
-    def _policy_kwargs(self) -> dict[str, Any]:
-        return dict(self._settings.learner.kwargs.get("policy_kwargs") or {})
-
     def _learner_kwargs(self) -> dict[str, Any]:
-        return self._settings.learner.kwargs | {"policy_kwargs": self._policy_kwargs()}
+        own, kwargs = self._settings.own, self._settings.learner.kwargs
+        rule = {name: own[name] for name in ("gradients", "gradients_kwargs")}
+        policy_kwargs = kwargs.get("policy_kwargs") or {}
+        if misplaced := sorted(rule.keys() & policy_kwargs.keys()):
+            raise ValueError(f"Give {misplaced[0]} to {type(self).__name__} itself, not in policy_kwargs.")
+        given = {name: value for name, value in rule.items() if value is not None}
+        return kwargs | {"policy_kwargs": policy_kwargs | given}
 
     def _new_learners(self, pooled: ObservationNormalizer) -> list[Learner]:
         spec, n_tasks, kwargs = self._settings.learner, len(self.task_names), self._learner_kwargs()
@@ -141,10 +159,7 @@ class SharedAlgorithm(MultiTaskAlgorithm):
         )
         self.policy = self.model.policy
         _fuse_adam(self.policy)
-        if self.policy.own_settings["project_gradients"] and hasattr(self.policy, "distilled_outputs"):
-            raise ValueError("PCGrad needs a shared network, and in DistralPolicy each task has its own.")
-        if self.policy.own_settings["project_gradients"] and get_parameters_by_name(self.policy, ["running_"]):
-            raise ValueError("PCGrad cannot split batch normalisation by task. Use LayerNorm in the feature extractor.")
+        _check_gradients(self.policy)
         if spec.algo_class is SAC:
             self.model.buffer_size *= n_tasks
             self.model.n_steps = spec.kwargs.get("n_steps", 1)

@@ -18,10 +18,14 @@ class SharedUpdate(Engine):
         self.model, self.policy = self.learner.model, self.learner.model.policy
         self.settings, self.n_tasks = settings, self.learner.n_tasks
 
+    @property
+    def active(self) -> th.Tensor:
+        """False for a task that is set aside."""
+        return th.as_tensor(self.context.guard.active, device=self.model.device)
+
     def membership(self, tasks: th.Tensor) -> th.Tensor:
         """(T, rows): 1 where the row is that task's. A task that is set aside has none."""
-        active = th.as_tensor(self.context.guard.active, device=tasks.device)
-        return ((tasks == th.arange(self.n_tasks, device=tasks.device)[:, None]) & active[:, None]).float()
+        return ((tasks == th.arange(self.n_tasks, device=tasks.device)[:, None]) & self.active[:, None]).float()
 
     def finish(self, n_updates: int, logged: list[dict[str, th.Tensor]]) -> None:
         """:param logged: Each gradient step's figures per task"""

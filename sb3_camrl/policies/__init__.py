@@ -11,6 +11,10 @@ from sb3_camrl.policies.actor_critic import (
     SoftModuleActorCriticPolicy,
     YolorActorCriticPolicy,
 )
+from sb3_camrl.policies.care import CAREActorCriticPolicy, CAREPolicy
+from sb3_camrl.policies.film import FiLMActorCriticPolicy, FiLMPolicy
+from sb3_camrl.policies.moore import MOOREActorCriticPolicy, MOOREPolicy
+from sb3_camrl.policies.paco import PaCoActorCriticPolicy, PaCoPolicy
 from sb3_camrl.policies.sac import (
     DistralPolicy,
     MultiHeadPolicy,
@@ -21,14 +25,22 @@ from sb3_camrl.policies.sac import (
 )
 
 __all__ = [
+    "CAREActorCriticPolicy",
+    "CAREPolicy",
     "DistralActorCriticPolicy",
     "DistralPolicy",
+    "FiLMActorCriticPolicy",
+    "FiLMPolicy",
+    "MOOREActorCriticPolicy",
+    "MOOREPolicy",
     "MultiHeadActorCriticPolicy",
     "MultiHeadPolicy",
     "MultiTaskActorCriticPolicy",
     "MultiTaskPolicy",
     "PCGradActorCriticPolicy",
     "PCGradPolicy",
+    "PaCoActorCriticPolicy",
+    "PaCoPolicy",
     "SoftModuleActorCriticPolicy",
     "SoftModulePolicy",
     "YolorActorCriticPolicy",

@@ -22,6 +22,8 @@ from sb3_camrl.policies.soft_module import SoftModuleNetwork
 class _Towers(nn.Module):
     """Stands for SB3's ``MlpExtractor``, but goes all the way to the distribution's parameters and the value."""
 
+    per_task = ("log_std",)
+
     def __init__(self, actor: nn.Module, critic: nn.Module, log_std: th.Tensor | None) -> None:
         super().__init__()
         self.policy_net, self.value_net = actor, critic
@@ -89,10 +91,7 @@ class PCGradActorCriticPolicy(MultiTaskActorCriticPolicy):
 
 
 class SoftModuleActorCriticPolicy(MultiTaskActorCriticPolicy):
-    own_defaults: ClassVar[dict[str, Any]] = {"modules": "shallow"}
-
-    def make_network(self, sizes: Sizes) -> nn.Module:
-        return SoftModuleNetwork(sizes, self.own_settings["modules"])
+    network_class = SoftModuleNetwork
 
 
 class DistralActorCriticPolicy(MultiTaskActorCriticPolicy):

@@ -1,44 +1,73 @@
 """What the SAC and the actor-critic forms of the policies share."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_choice, check_flag
+from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.policies.features import TaskFeatures
+from sb3_camrl.policies.gradients import make_rule
 from sb3_camrl.policies.networks import ConditionedMlp, Sizes
-from sb3_camrl.policies.steps import MeanStep, ProjectedStep
+from sb3_camrl.policies.steps import MeanStep, RuleStep
+
+
+def _keywords(network_class: Any) -> dict[str, Any]:
+    parameters = inspect.signature(network_class).parameters
+    return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
 
 class TaskPolicy(BasePolicy):
     """Comes before SB3's policy class among the bases, and takes that class's keywords.
 
-    :param project_gradients: Whether ``optimizer_step`` applies PCGrad
+    :param gradients: How ``optimizer_step`` combines the tasks' gradients: "mean", "pcgrad", "cagrad" or "gradnorm"
+    :param gradients_kwargs: That rule's settings
+    :param project_gradients: The same as ``gradients="pcgrad"``
     """
 
     network_class: ClassVar[Any] = ConditionedMlp
     own_defaults: ClassVar[dict[str, Any]] = {}
-    """Keywords of this kind of policy."""
+    """Keywords of this kind of policy, beside those of its ``network_class``."""
     share_features_extractor: bool
 
     def __init__(self, *args: Any, project_gradients: bool | None = None, **kwargs: Any) -> None:
         if kwargs.get("use_sde"):
             raise ValueError(f"{type(self).__name__} does not support use_sde.")
-        own = {"project_gradients": False} | self.own_defaults
-        own |= {name: kwargs.pop(name) for name in self.own_defaults if name in kwargs}
+        own: dict[str, Any] = {"project_gradients": False, "gradients": None, "gradients_kwargs": None}
+        own |= _keywords(self.network_class) | self.own_defaults
+        own |= {name: kwargs.pop(name) for name in own if name in kwargs}
         if project_gradients is not None:
             check_flag("project_gradients", project_gradients)
             own["project_gradients"] = project_gradients
+        if own["gradients"] is None:
+            own["gradients"] = "pcgrad" if own["project_gradients"] else "mean"
+        if own["project_gradients"] and own["gradients"] != "pcgrad":
+            raise ValueError(f"gradients={own['gradients']!r} rules out PCGradPolicy and project_gradients.")
         self.own_settings = own  # before SB3's constructor, which builds the networks
         super().__init__(*args, **kwargs)
+        self.gradient_rules = self._make_rules()
+
+    def _make_rules(self) -> nn.ModuleDict:
+        """One for each optimizer, or none for the mean."""
+        name, kwargs = self.own_settings["gradients"], self.own_settings["gradients_kwargs"]
+        n_tasks, rules = spaces.flatdim(self.observation_space[TASK_KEY]), nn.ModuleDict()  # type: ignore[index]
+        for part in ("actor", "critic") if hasattr(self, "critic") else ("actor",):
+            if (rule := make_rule(name, n_tasks, {} if kwargs is None else kwargs)) is not None:
+                if not rule.watched(getattr(self, part, self)):
+                    raise ValueError(f"gradients={name!r} needs a layer that the tasks share. Add one to net_arch.")
+                rules[part] = rule
+        return rules
 
     def make_features_extractor(self) -> TaskFeatures:
         return TaskFeatures(self.observation_space, self.features_extractor_class, self.features_extractor_kwargs)
 
     def make_network(self, sizes: Sizes) -> nn.Module:
-        return self.network_class(sizes)
+        return self.network_class(sizes, **{name: self.own_settings[name] for name in _keywords(self.network_class)})
 
     def make_actor_network(self, sizes: Sizes) -> nn.Module:
         return self.make_network(sizes)
@@ -47,12 +76,19 @@ class TaskPolicy(BasePolicy):
         """:param part: "actor" or "critic". The actor-critic forms have one optimizer for both."""
         check_choice("part", part, ["actor", "critic"])
         network = getattr(self, part, self)
-        step_class = ProjectedStep if self.own_settings["project_gradients"] else MeanStep
-        return step_class(network, network.optimizer)
+        if not self.gradient_rules:
+            return MeanStep(network, network.optimizer)
+        return RuleStep(network, network.optimizer, self.gradient_rules["actor" if network is self else part])
 
     def optimizer_step(self, losses: th.Tensor, part: str = "actor", max_grad_norm: float | None = None) -> None:
-        """Step on one loss per task: along their mean gradient or, in ``PCGradPolicy``, the projected ones' mean."""
-        self.begin_step(part).take(losses, max_grad_norm)
+        """Step on one loss per task, along their gradients as ``gradients`` combines them."""
+        self.begin_step(part).take(losses, max_grad_norm, errors=losses if part == "critic" else None)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """The weights may have been trained under another gradient rule, and then this one keeps its state."""
+        own = self.gradient_rules.state_dict(prefix=(prefix := "gradient_rules."))
+        given = {name: each for name, each in state_dict.items() if name in own or not name.startswith(prefix)}
+        return super().load_state_dict(own | given, *args, **kwargs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         sharing = {"share_features_extractor": self.share_features_extractor}  # which SB3 leaves out

@@ -1,12 +1,11 @@
 """Distral's networks (Teh et al. 2017, arXiv 1707.04175): a column per task, and the distilled policy's."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import torch as th
 from torch import nn
 
-from sb3_camrl.policies.networks import ConditionedMlp, ParallelLinear, Sizes, TaskNetwork
+from sb3_camrl.policies.networks import ConditionedMlp, ParallelLinear, Sizes, TaskNetwork, parallel_layers
 from sb3_camrl.policies.task_rows import TaskRows
 
 
@@ -15,9 +14,7 @@ class TaskColumns(TaskNetwork):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.trunk = nn.Sequential()
-        for n_in, n_out in pairwise([sizes.state, *sizes.hidden]):
-            self.trunk.extend([ParallelLinear(sizes.n_tasks, n_in, n_out), sizes.activation()])
+        self.trunk = parallel_layers(sizes.n_tasks, [sizes.state, *sizes.hidden], sizes.activation)
         self.head = ParallelLinear(sizes.n_tasks, sizes.last_hidden, sizes.output)
 
     def forward(self, features: th.Tensor) -> th.Tensor:

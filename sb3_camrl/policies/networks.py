@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
 
 import torch as th
 from stable_baselines3.common.torch_layers import create_mlp
@@ -15,6 +17,7 @@ class Sizes:
     hidden: list[int]
     output: int
     activation: type[nn.Module]
+    action: int = 0  # the last columns of that state
 
     @property
     def last_hidden(self) -> int:
@@ -36,9 +39,24 @@ class ParallelLinear(nn.Module):
     def forward(self, inputs: th.Tensor) -> th.Tensor:
         return th.baddbmm(self.bias, inputs, self.weight.mT)
 
+    def blend(self, shares: th.Tensor, inputs: th.Tensor) -> th.Tensor:
+        """From (rows, n) and (rows, in), each row's weighted sum of all layers' outputs. A one-hot picks one."""
+        outputs = nn.functional.linear(inputs, self.weight.flatten(0, 1), self.bias.flatten())
+        return (outputs.unflatten(1, self.weight.shape[:2]) * shares[:, :, None]).sum(dim=1)
+
+
+def parallel_layers(n_networks: int, widths: list[int], activation: type[nn.Module]) -> nn.Sequential:
+    """MLPs side by side, with an activation after every layer."""
+    pairs = ((ParallelLinear(n_networks, n_in, n_out), activation()) for n_in, n_out in pairwise(widths))
+    return nn.Sequential(*(module for pair in pairs for module in pair))
+
 
 class TaskNetwork(nn.Module):
+    """A keyword of its constructor is also one of the policy that has it as its ``network_class``."""
+
     head: nn.Linear | ParallelLinear
+    per_task: ClassVar[tuple[str, ...]] = ()
+    """The parameters and children of which each task has a part to itself. Any module may have this attribute."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -47,6 +65,23 @@ class TaskNetwork(nn.Module):
     def split(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The one-hot and the state."""
         return features[:, : self.n_tasks], features[:, self.n_tasks :]
+
+
+def shared_parameters(network: nn.Module) -> list[nn.Parameter]:
+    parts = [getattr(module, name) for module in network.modules() for name in getattr(module, "per_task", ())]
+    own = {each for part in parts for each in (part.parameters() if isinstance(part, nn.Module) else [part])}
+    return [each for each in network.parameters() if each not in own]
+
+
+def last_shared_weights(network: nn.Module) -> list[nn.Parameter]:
+    """Of each ``TaskNetwork`` inside or, if those share nothing, of the feature extractor."""
+
+    def last(module: nn.Module) -> list[nn.Parameter]:
+        shared = set(shared_parameters(module))
+        return [each for name, each in module.named_parameters() if each in shared and name.endswith("weight")][-1:]
+
+    inside = [each for module in network.modules() if isinstance(module, TaskNetwork) for each in last(module)]
+    return inside or last(network)
 
 
 def init_orthogonal(network: nn.Module, head_gain: float) -> None:
@@ -74,16 +109,17 @@ class ConditionedMlp(TaskNetwork):
 class MultiHeadMlp(TaskNetwork):
     """The same, with one output layer per task."""
 
+    per_task = ("head",)
+
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         self.trunk = sizes.trunk(sizes.n_tasks)
         n_in = sizes.last_hidden + (0 if sizes.hidden else sizes.n_tasks)
-        self.head = ParallelLinear(sizes.n_tasks, n_in, sizes.output)
+        self.head: ParallelLinear = ParallelLinear(sizes.n_tasks, n_in, sizes.output)
 
     def forward(self, features: th.Tensor) -> th.Tensor:
         # Output layers are narrow, so one product for all of them costs less than sorting the rows by task.
-        outputs = nn.functional.linear(self.trunk(features), self.head.weight.flatten(0, 1), self.head.bias.flatten())
-        return (outputs.unflatten(1, (self.n_tasks, -1)) * self.split(features)[0][:, :, None]).sum(dim=1)
+        return self.head.blend(self.split(features)[0], self.trunk(features))
 
 
 class YolorMlp(TaskNetwork):
@@ -91,6 +127,8 @@ class YolorMlp(TaskNetwork):
 
     The head begins with the last hidden layer. Through a linear one, a_t could only add a constant.
     """
+
+    per_task = ("shifts", "scales")
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)

@@ -35,7 +35,7 @@ class MultiTaskPolicy(TaskPolicy, SACPolicy):
     def _sizes(self, kwargs: dict[str, Any], n_actions_in: int, n_outputs: int) -> Sizes:
         n_tasks = kwargs["features_extractor"].n_tasks
         n_inputs = kwargs["features_dim"] - n_tasks + n_actions_in
-        return Sizes(n_tasks, n_inputs, kwargs["net_arch"], n_outputs, self.activation_fn)
+        return Sizes(n_tasks, n_inputs, kwargs["net_arch"], n_outputs, self.activation_fn, n_actions_in)
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
         kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
@@ -77,10 +77,7 @@ class SoftModulePolicy(MultiTaskPolicy):
     :param modules: "shallow" (2 layers of 2 modules of 256), "deep" (4, 4, 128), or three such numbers
     """
 
-    own_defaults: ClassVar[dict[str, Any]] = {"modules": "shallow"}
-
-    def make_network(self, sizes: Sizes) -> nn.Module:
-        return SoftModuleNetwork(sizes, self.own_settings["modules"])
+    network_class = SoftModuleNetwork
 
 
 class DistralPolicy(MultiTaskPolicy):

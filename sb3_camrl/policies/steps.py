@@ -1,4 +1,4 @@
-"""One optimizer step on one loss per task: along their mean gradient, or after PCGrad's projection."""
+"""One optimizer step on one loss per task: along their mean gradient, or as a gradient rule combines them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,41 +19,34 @@ class MeanStep:
         """``function(*inputs)``: the one pass through the network that the losses will be computed from."""
         return function(*inputs)
 
-    def take(self, losses: th.Tensor, max_grad_norm: float | None = None) -> None:
+    def take(self, losses: th.Tensor, max_grad_norm: float | None = None, errors: th.Tensor | None = None) -> None:
+        """:param errors: Each task's critic loss, by which GradNorm judges its progress"""
         self._optimizer.zero_grad()
-        self._write_gradients(losses)
+        self._write_gradients(losses, None if errors is None else errors.detach())
         if max_grad_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, max_grad_norm)
         self._optimizer.step()
 
-    def _write_gradients(self, losses: th.Tensor) -> None:
+    def _write_gradients(self, losses: th.Tensor, errors: th.Tensor | None) -> None:
         losses.mean().backward(inputs=self._parameters)
 
 
-def pcgrad_weights(gram: th.Tensor, orders: th.Tensor) -> th.Tensor:
-    """PCGrad (Yu et al. 2020) on the gradients' inner products: the mean projected gradient is ``weights @ g``.
-
-    :param orders: Row i is the order in which task i meets the tasks, itself included
-    """
-    tasks = th.arange(len(gram), device=gram.device)
-    mixing = th.eye(len(gram), dtype=gram.dtype, device=gram.device)  # task i's projection is mixing[i] @ g
-    squared_norms = gram.diagonal().clamp(min=th.finfo(gram.dtype).tiny)
-    for others in orders.T:  # each projection needs the one before, but all tasks take theirs together
-        conflicts = (mixing * gram[others]).sum(dim=1).clamp(max=0) * (others != tasks)
-        mixing[tasks, others] -= conflicts / squared_norms[others]
-    return mixing.mean(dim=0)
-
-
-class ProjectedStep(MeanStep):
+class RuleStep(MeanStep):
     """After ``forward``, one backward pass gives every task's gradient. Without it, that takes T passes' work."""
 
-    _copies: list[th.Tensor] | None = None
+    def __init__(self, network: nn.Module, optimizer: th.optim.Optimizer, rule: Any) -> None:
+        super().__init__(network, optimizer)
+        self._rule, self._copies = rule, dict[nn.Parameter, th.Tensor]()
+        self._watched = set(rule.watched(network))
 
     def forward(self, function: Callable[..., Any], tasks: th.Tensor, n_tasks: int, *inputs: Any) -> Any:
         """Each task's rows meet a view of the parameters of their own, which then collects their gradient."""
         caller, rows = _Caller(self._network, function), TaskRows(tasks, n_tasks)
-        self._copies = [each.detach().expand(n_tasks, *each.shape).requires_grad_() for each in self._parameters]
-        copy_of = dict(zip(self._parameters, self._copies, strict=True))
+        self._copies = copy_of = {
+            each: each.detach().expand(n_tasks, *each.shape).requires_grad_()
+            for each in self._parameters
+            if each in self._watched
+        }
         # Each module once: SB3 has three names for a shared extractor, and tie_weights would not put it back.
         copies = {
             name: copy_of[parameter]
@@ -64,19 +57,25 @@ class ProjectedStep(MeanStep):
         run = vmap(lambda own, *blocks: functional_call(caller, own, blocks, tie_weights=False), randomness="different")
         return _map_tensors(rows.collect, run(copies, *_map_tensors(rows.deal, inputs)))
 
-    def _write_gradients(self, losses: th.Tensor) -> None:
-        n_tasks = len(losses)
-        if self._copies is None:
-            one_each = th.eye(n_tasks, dtype=losses.dtype, device=losses.device)
-            parts = th.autograd.grad(losses, self._parameters, one_each, is_grads_batched=True, allow_unused=True)
+    def _write_gradients(self, losses: th.Tensor, errors: th.Tensor | None) -> None:
+        n_tasks, gradients = len(losses), self._gradients(self._rule.weighted(losses))
+        if by_task := {each: part.reshape(n_tasks, -1) for each, part in gradients.items() if each in self._watched}:
+            rows = th.cat(list(by_task.values()), dim=1)
+            factors = self._rule.combine((rows @ rows.T).cpu().double(), errors).to(rows)
+        for parameter, summed in gradients.items():
+            gradient = (factors @ by_task[parameter]).view_as(parameter) if parameter in by_task else summed / n_tasks
+            parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient  # a loss hook's
+
+    def _gradients(self, losses: th.Tensor) -> dict[nn.Parameter, th.Tensor]:
+        """Each task's for the parameters that the rule watches, and their sum for the others."""
+        if self._copies:
+            inputs = [self._copies.get(each, each) for each in self._parameters]
+            parts = th.autograd.grad(losses.sum(), inputs, allow_unused=True)
         else:
-            parts = th.autograd.grad(losses.sum(), self._copies, allow_unused=True)
-        used = [(each, part) for each, part in zip(self._parameters, parts, strict=True) if part is not None]
-        gradients = th.cat([part.reshape(n_tasks, -1) for _, part in used], dim=1)
-        orders = th.rand(n_tasks, n_tasks, device="cpu").argsort(dim=1)
-        combined = pcgrad_weights((gradients @ gradients.T).cpu().double(), orders).to(gradients) @ gradients
-        for (parameter, _), piece in zip(used, combined.split([each.numel() for each, _ in used]), strict=True):
-            parameter.grad = piece.view_as(parameter) + (0 if parameter.grad is None else parameter.grad)
+            one_each = th.eye(len(losses), dtype=losses.dtype, device=losses.device)
+            parts = th.autograd.grad(losses, self._parameters, one_each, is_grads_batched=True, allow_unused=True)
+        used = ((each, part) for each, part in zip(self._parameters, parts, strict=True) if part is not None)
+        return {each: part if self._copies or each in self._watched else part.sum(dim=0) for each, part in used}
 
 
 class _Caller(nn.Module):

@@ -22,3 +22,8 @@ class TaskRows:
 
     def collect(self, blocks: th.Tensor) -> th.Tensor:
         return blocks.flatten(0, 1).index_select(0, self._places)
+
+
+def can_deal(rows: th.Tensor) -> bool:
+    """The blocks' shape depends on the data, which neither ``vmap`` nor an export can follow."""
+    return not (th.compiler.is_compiling() or th.jit.is_tracing()) and th.func.debug_unwrap(rows) is rows

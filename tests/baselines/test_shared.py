@@ -37,7 +37,7 @@ def test_the_projection_combines_with_any_shared_network(algo, policy):
     projected, averaged = (small(algo, cls=cls, policy=policy).learn(150) for cls in (PCGrad, plain))
     assert type(projected.policy) is type(averaged.policy) and not th.allclose(weights(projected), weights(averaged))
     projected.save("model")
-    assert PCGrad.load("model").policy.own_settings["project_gradients"]
+    assert PCGrad.load("model").policy.own_settings["gradients"] == "pcgrad"
 
 
 @pytest.mark.parametrize(("cls", "algo"), [(PCGrad, "SAC"), (Distral, "PPO")])

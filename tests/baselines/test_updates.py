@@ -112,7 +112,7 @@ def test_replay_gives_sb3s_n_step_returns():
 
 def test_soft_module_weighs_the_tasks_by_their_temperatures():
     temperatures = th.tensor([0.1, 0.2, 2.0])
-    weighted = update_of(small("SAC", cls=SoftModule)).task_weights(temperatures)
+    weighted = update_of(small("SAC", cls=SoftModule)).task_weights(temperatures, th.ones(3))
     th.testing.assert_close(weighted, 3 * th.softmax(-temperatures.log(), 0))
 
 

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector
 from torchjd.aggregation import PCGrad
 
 from sb3_camrl import policies
-from sb3_camrl.policies.steps import pcgrad_weights
+from sb3_camrl.policies.gradients.pcgrad import pcgrad_weights
 
 seeds, counts = st.integers(0, 2**31), st.integers(1, 7)
 

@@ -6,7 +6,7 @@ from metaworld.env_dict import MT25_V3, MT50_V3
 from minigrid.core.constants import IDX_TO_COLOR
 
 from sb3_camrl import CAMRL, Distral, Independent, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
-from sb3_camrl.algorithm.hyperparams import hyperparams_file
+from sb3_camrl.algorithm.hyperparams import hyperparams_file, packaged_entries
 from sb3_camrl.suites import SUITES
 from tests.toys import stored
 
@@ -49,7 +49,7 @@ def test_a_subclass_with_a_name_of_its_own_has_its_parents_settings(parent):
 
 @pytest.mark.parametrize("cls", [MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule])
 def test_every_baseline_has_settings_for_every_suite_that_it_fits(cls):
-    entries = yaml.safe_load(hyperparams_file(cls.zoo_name).read_text())
+    entries = packaged_entries(cls.zoo_name)
     fitting = {suite for suite in SUITES if cls is not MultiTaskSAC or not suite.startswith(("MiniGrid", "Atari"))}
     assert entries.keys() == {*fitting, "default"}
     for suite in ("MetaWorld-v0", "PendulumConflict-v0", "MiniGrid9Families-v0", "Atari-v0"):  # the rest extend these

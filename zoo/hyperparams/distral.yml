@@ -1,132 +1,33 @@
-# Distral's settings per suite. Distral("MT10") reads this file too, so keep to plain YAML values.
-# n_envs must be a multiple of the number of tasks; the other counts are per task, except n_timesteps.
+# Distral's changes to the files that it extends. See docs/baselines/multi-task.md#settings-per-suite.
+extends: [mtppo, mtsac]
 
-MT10-v0: &metaworld
-  n_timesteps: 1000000
-  n_envs: 20
-  vec_env_wrapper: sb3_camrl.AssignTasks
-  env_kwargs:
-    max_episode_steps: 150  # in training; evaluation keeps the official 500
-  algo: SAC
+"*":
   policy: DistralPolicy
-  policy_kwargs:
-    net_arch: [128, 128]
+
+MT* | MetaWorld | Pendulum*: # the temperature is c_kl + c_ent
+  ent_coef: auto
+  target_entropy: auto
+
+MT* | MetaWorld:
   batch_size: 128
-  buffer_size: 200000
-  learning_rate: 0.002
-  learning_starts: 1000
-  gamma: 0.98
-  tau: 0.04
-  n_steps: 5
   train_freq: 2
-  gradient_steps: 1
   c_kl: 0.01
   c_ent: 0.02
-  max_grad_norm: 1.0
-  normalize_obs: true
-  reward_scale: 0.1
 
-MT25-v0:
-  <<: *metaworld
-  n_timesteps: 2500000
-  n_envs: 25
-  buffer_size: 100000
+MT25 | MT50:
   train_freq: 4
 
-MT50-v0:
-  <<: *metaworld
-  n_timesteps: 5000000
-  n_envs: 50
-  buffer_size: 100000
-  train_freq: 4
-
-# Any subset: give tasks, and rewards: v1 if you want those.
-MetaWorld-v0:
-  <<: *metaworld
-  n_timesteps: 200000
-  n_envs: 4
-  env_kwargs:
-    tasks: [reach-v3, push-v3]
-    max_episode_steps: 150
-
-PendulumFamily-v0: &pendulum
-  n_timesteps: 12000
-  n_envs: 6
-  vec_env_wrapper: sb3_camrl.AssignTasks
-  algo: SAC
-  policy: DistralPolicy
-  policy_kwargs:
-    net_arch: [64, 64]
-  batch_size: 64
-  buffer_size: 50000
-  learning_rate: 0.002
-  learning_starts: 100
-  gamma: 0.98
-  tau: 0.02
-  n_steps: 3
-  gradient_steps: 2
+Pendulum*:
   c_kl: 0.025
   c_ent: 0.025
-  normalize_obs: true
-  reward_scale: 0.1
 
-PendulumConflict-v0: *pendulum
-
-MiniGridLadder-v0: &minigrid
-  n_timesteps: 800000
-  n_envs: 128
-  vec_env_wrapper: sb3_camrl.AssignTasks
-  algo: PPO
-  policy: DistralPolicy
-  n_steps: 32
+MiniGrid*:
   batch_size: 128
-  n_epochs: 4
-  learning_rate: 0.001
-  ent_coef: 0.01
   two_columns: true
   c_kl: 0.0001
   c_ent: 0.0001
 
-MiniGridRemapped-v0: *minigrid
-
-MiniGridDecoy-v0: *minigrid
-
-MiniGrid9-v0: &minigrid9
-  <<: *minigrid
-  n_timesteps: 1350000
-  n_envs: 144
-
-MiniGrid9Families-v0: *minigrid9
-
-Atari10-v0: &atari
-  n_timesteps: 10000000
-  n_envs: 20
-  vec_env_wrapper: sb3_camrl.AssignTasks
-  algo: PPO
-  policy: DistralPolicy
-  policy_kwargs:
-    net_arch: []
-  n_steps: 128
-  batch_size: 32
-  n_epochs: 4
-  learning_rate: 0.00025
-  clip_range: 0.1
-  ent_coef: 0.01
+Atari*:
   two_columns: true
   c_kl: 0.0005
   c_ent: 0.0005
-  reward_scale: sign
-  terminal_on_life_loss: true
-
-# Any games.
-Atari-v0:
-  <<: *atari
-  n_timesteps: 2000000
-  n_envs: 8
-  env_kwargs:
-    tasks: [Pong, Breakout]
-
-# Any other id: one task with SB3's own settings.
-default:
-  n_timesteps: 100000
-  policy: DistralPolicy

@@ -1,4 +1,5 @@
 # MultiTaskPPO's settings per suite. MultiTaskPPO("MT10") reads this file too, so keep to plain YAML values.
+# The other shared baselines extend it for discrete actions, so a change here is theirs too.
 # n_envs must be a multiple of the number of tasks; the other counts are per task, except n_timesteps.
 
 MT10-v0: &metaworld
@@ -66,7 +67,9 @@ MiniGridLadder-v0: &minigrid
 
 MiniGridRemapped-v0: *minigrid
 
-MiniGridDecoy-v0: *minigrid
+MiniGridDecoy-v0:
+  <<: *minigrid
+  policy: MultiHeadPolicy
 
 MiniGrid9-v0: &minigrid9
   <<: *minigrid

@@ -1,4 +1,5 @@
 # MultiTaskSAC's settings per suite. MultiTaskSAC("MT10") reads this file too, so keep to plain YAML values.
+# The other shared baselines extend it, so a change here is theirs too.
 # n_envs must be a multiple of the number of tasks; the other counts are per task, except n_timesteps.
 
 MT10-v0: &metaworld
@@ -21,6 +22,11 @@ MT10-v0: &metaworld
   train_freq: 1
   gradient_steps: 1
   ent_coef: auto_0.1
+  target_entropy: -2
+  critic_layer_norm: true
+  mean_target: true
+  policy_delay: 2
+  noise_correlation: 0.9
   max_grad_norm: 1.0
   normalize_obs: true
   reward_scale: 0.1

@@ -1,0 +1,66 @@
+"""PaCo's guard against one task's exploding loss. Its network is in ``policies``."""
+
+import warnings
+from typing import Any
+
+import torch as th
+
+from sb3_camrl.baselines.replay import Transitions
+from sb3_camrl.baselines.sac_update import SacUpdate
+from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
+from sb3_camrl.multitask.checks import check_positive
+
+
+class PacoSacUpdate(SacUpdate):
+    def _masked(self, critic_losses: th.Tensor) -> th.Tensor:
+        return critic_losses > (self.settings["loss_limit"] or th.inf)
+
+    def task_weights(self, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
+        return (self.active & ~self._masked(critic_losses)).float()
+
+    def gradient_step(self, batch: Transitions, with_actor: bool = True) -> dict[str, th.Tensor]:
+        figures = super().gradient_step(batch, with_actor)
+        if (masked := self._masked(figures["critic_loss"])).any():
+            warnings.warn(
+                f"PaCo leaves out a task whose critic loss is above loss_limit={self.settings['loss_limit']}, as the "
+                "log shows under `masked`. If that lasts, lower reward_scale or raise the limit.",
+                stacklevel=1,
+            )
+            self.reset(masked, self.active & ~masked)
+        return figures | {"masked": masked.float()}
+
+    @th.no_grad()
+    def reset(self, masked: th.Tensor, sound: th.Tensor) -> None:
+        """Each masked task's w becomes a random mean of the sound tasks', the same in the actor and the critics."""
+        if not sound.any():
+            return
+        actor, critic, shape = self.model.actor, self.model.critic, (int(masked.sum()), int(sound.sum()))
+        shares = th.distributions.Dirichlet(th.ones(shape, device=masked.device)).sample()
+        for owner, network in [(actor, actor.latent_pi), *((critic, each) for each in critic.q_networks)]:
+            mixtures = network.mixtures[-self.n_tasks :]  # frame stacking has the newest last
+            mixtures[masked] = shares @ mixtures[sound]
+            for moment in owner.optimizer.state.get(network.mixtures, {}).values():
+                if th.is_tensor(moment) and moment.ndim:
+                    moment[-self.n_tasks :][masked] = 0
+        for network, target in zip(critic.q_networks, self.model.critic_target.q_networks, strict=True):
+            target.mixtures[-self.n_tasks :][masked] = network.mixtures[-self.n_tasks :][masked]
+
+
+def _own_defaults(off_policy: bool) -> dict[str, Any]:
+    return {"loss_limit": 3000.0} if off_policy else {}
+
+
+class PaCo(SharedAlgorithm):
+    """PaCo (Sun et al. 2022, arXiv 2210.11653). See docs/baselines/networks.md.
+
+    :param loss_limit: SAC leaves a task with a larger critic loss out of that update, and resets its mixture.
+    """
+
+    zoo_name = "paco"
+    method = shared_method("PaCo", network="PaCoPolicy", own_defaults=_own_defaults)
+    _sac_update = PacoSacUpdate
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if (limit := self._settings.own.get("loss_limit")) is not None:
+            check_positive("loss_limit", limit)

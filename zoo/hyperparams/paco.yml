@@ -1,0 +1,8 @@
+# PaCo's changes to the files that it extends. See docs/baselines/multi-task.md#settings-per-suite.
+extends: [mtppo, mtsac]
+
+"*":
+  policy: PaCoPolicy
+
+MT50:
+  policy_kwargs: {net_arch: [128, 128], n_sets: 20}

@@ -2,8 +2,11 @@
 
 from sb3_camrl import policies, report
 from sb3_camrl.baselines.distral import Distral
+from sb3_camrl.baselines.gradients import CAGrad, GradNorm
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
+from sb3_camrl.baselines.networks import CARE, MOORE, FiLM
+from sb3_camrl.baselines.paco import PaCo
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
@@ -32,17 +35,23 @@ keep_released_paths()
 
 __all__ = [
     "CAMRL",
+    "CARE",
+    "MOORE",
     "AssignTasks",
+    "CAGrad",
     "Directive",
     "DiscreteSAC",
     "Distral",
     "EvaluationResult",
+    "FiLM",
+    "GradNorm",
     "Independent",
     "LyapunovAC",
     "Mirror",
     "MultiTaskPPO",
     "MultiTaskSAC",
     "PCGrad",
+    "PaCo",
     "Report",
     "ResumeCallback",
     "SampleTasks",

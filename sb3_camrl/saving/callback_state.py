@@ -18,6 +18,7 @@ _COUNTERS = (
     # EvalCallback writes all of these anew at every evaluation.
     *("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes"),
 )
+_SUCCESSORS = {"EvalCallback": "TaskEvalCallback"}  # in a run that an earlier launcher began
 
 
 def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
@@ -26,6 +27,7 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
             "class": type(callback).__name__,
             "counters": {name: getattr(callback, name) for name in _kept_attributes(callback)},
             "best_model": str(_best_model(callback) or ""),
+            "own": callback.checkpoint_state() if hasattr(callback, "checkpoint_state") else None,
         }
         for callback in all_callbacks(root)
     ]
@@ -38,7 +40,9 @@ def _kept_attributes(callback: BaseCallback) -> list[str]:
 
 def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
     """Callbacks are matched by class, in their order. One that the checkpoint lacks starts afresh."""
-    unmatched = list(state)
+    present = {type(callback).__name__ for callback in all_callbacks(root)}
+    successors = {old: new for old, new in _SUCCESSORS.items() if old not in present}
+    unmatched = [entry | {"class": successors.get(entry["class"], entry["class"])} for entry in state]
     for callback in all_callbacks(root):
         place = next(
             (place for place, entry in enumerate(unmatched) if entry["class"] == type(callback).__name__), None
@@ -53,6 +57,8 @@ def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
             else:
                 del counters["best_mean_reward"]
         vars(callback).update(counters)
+        if entry.get("own") is not None and hasattr(callback, "restore_checkpoint"):
+            callback.restore_checkpoint(entry["own"])
 
 
 def _best_model(callback: BaseCallback) -> Path | None:

@@ -50,6 +50,7 @@ class PooledEnv(VecEnv):
         # envpool's own time limit is left alone, since MiniGrid's reward is a function of it.
         self._max_steps = max_episode_steps or np.inf
         self._lengths, self._succeeded = np.zeros(n_slots, int), np.zeros(n_slots, bool)
+        self.success_rule = "any"
         self._rows = np.arange(envs_per_task)
         self._playing: list[tuple[int, np.ndarray, Any]] = []  # a task, the rows of its batch, and their slots
 
@@ -85,7 +86,7 @@ class PooledEnv(VecEnv):
             observations[slots], rewards[slots], terminated, truncated, success = batch.receive()
             dones[slots] |= terminated | truncated
             if success is not None:
-                self._succeeded[slots] |= success
+                self._succeeded[slots] = success | (self._succeeded[slots] & (self.success_rule == "any"))
             (ended,) = dones[slots].nonzero()
             for at in ended:
                 slot = rows[at] * len(self.batches) + task

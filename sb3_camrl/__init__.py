@@ -1,6 +1,7 @@
 """Multi-task reinforcement learning for Stable-Baselines3. Importing it registers the suites with Gymnasium."""
 
 from sb3_camrl import policies, report
+from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.gradients import CAGrad, GradNorm
 from sb3_camrl.baselines.independent import Independent
@@ -56,6 +57,7 @@ __all__ = [
     "ResumeCallback",
     "SampleTasks",
     "SoftModule",
+    "TaskEvalCallback",
     "TaskFamily",
     "TaskFault",
     "TaskSet",

@@ -9,8 +9,8 @@ from sb3_camrl import CAMRL, Independent
 from tests.toys import ROOT
 
 # Each may import only from those before it.
-LAYERS = "curriculum multitask suites policies learners training saving algorithm baselines camrl extensions registry"
-LAYERS = [*LAYERS.split(), "compare", "report", "comparison", "cli", "moved"]
+LAYERS = "curriculum multitask suites policies learners training saving exporting algorithm baselines camrl"
+LAYERS = [*LAYERS.split(), "extensions", "registry", "compare", "report", "comparison", "cli", "moved"]
 
 
 def imports():

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger, get_system_info
@@ -21,12 +20,15 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_camrl.algorithm import direction
 from sb3_camrl.algorithm.acting import act_by_task, answer
 from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes
+from sb3_camrl.algorithm.best_weights import pinned_copy
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
-from sb3_camrl.algorithm.evaluations import weigh_tasks_equally
+from sb3_camrl.algorithm.evaluations import play_own_envs, weigh_tasks_equally
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
 from sb3_camrl.algorithm.log import describe_engines, record_group, record_states
+from sb3_camrl.algorithm.overview import TaskRow, summary, task_rows
+from sb3_camrl.algorithm.progress import showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.takeover import changed_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
@@ -34,8 +36,8 @@ from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Director, EqualShares, Report
 from sb3_camrl.curriculum.schedule import Schedule
 from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.exporting.files import export_task
 from sb3_camrl.learners.building import share_initial_weights, task_learner
-from sb3_camrl.learners.export import standalone_model
 from sb3_camrl.learners.importing import import_into
 from sb3_camrl.learners.learner import Learner, change_all
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
@@ -44,14 +46,13 @@ from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, su
 from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
 from sb3_camrl.multitask.one_task import check_one_task
-from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.randomness import private_randomness, random_state, restore_random_state
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, refuse_policy_first
 from sb3_camrl.saving import model_file
-from sb3_camrl.saving.archive import Archive, File, atomic_writer, read_archive, write_archive
+from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.saving.checkpoints import Checkpoint, ResumeCallback, newest_checkpoint
 from sb3_camrl.saving.model_file import SavedModel
@@ -86,6 +87,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     :param envs_per_task: Parallel envs of each task.
     :param policy: The SB3 policy, by name or class.
     :param env: The same as ``tasks``, under the name that RL Zoo uses.
+    :param verbose: As in SB3. If it is not given, ``learn`` shows its progress on a terminal, and is quiet elsewhere.
     :param settings: Any other setting in docs/reference.md, or any keyword of the learner.
     """
 
@@ -105,7 +107,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         policy: str | type[BasePolicy] | None = None,
         env: Tasks | VecEnv | None = None,
         seed: int | None = None,
-        verbose: int = 0,
+        verbose: int | None = None,
         device: th.device | str = "auto",
         tensorboard_log: str | None = None,
         **settings: Any,
@@ -119,7 +121,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if seed is not None:
             check_count("seed", seed, minimum=0)
             seed = int(seed)
-        super().__init__(BasePolicy, None, 0.0, None, 100, tensorboard_log, verbose, device, seed=seed)
+        super().__init__(BasePolicy, None, 0.0, None, 100, tensorboard_log, verbose or 0, device, seed=seed)
+        self._verbose = verbose
         named = {"algo": algo, "algo_kwargs": algo_kwargs, "task_kwargs": task_kwargs, "envs_per_task": envs_per_task}
         settings |= {name: value for name, value in (named | {"policy": policy}).items() if value is not None}
         self._own_director, self._env_seed, self._in_learn = director, seed, False
@@ -258,6 +261,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         lambda group: group.slots.observations, lambda group, new: setattr(group.slots, "observations", new)
     )
     _last_episode_starts = from_group(lambda group: group.slots.episode_starts)
+    verbose = property(lambda self: self._verbose or 0, lambda self, level: setattr(self, "_verbose", level))
     _episode_num = from_group(lambda group: group.episodes.count)
     _n_updates = from_group(lambda group: max(learner.model._n_updates for learner in group.learners))
     _current_progress_remaining = from_group(lambda group: group.budget.share_left)
@@ -287,6 +291,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def report(self) -> Report:
         """How the tasks stand, as a director would be told: their steps, and their latest returns and successes."""
         return self._group.report()
+
+    def _task_rows(self) -> list[TaskRow]:
+        return task_rows(self._group, self._schedule, self._direction.directive, self._in_learn)
+
+    def __str__(self) -> str:
+        return summary(type(self).__name__, self._group, self._task_rows())
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -340,7 +350,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         Its ``statistics`` hold the mean and the std of each key that it changes. Ask again once the model has learned.
         """
-        return self._learner(task, "standardizer").standardizer
+        return self._acting_for(task).standardizer
 
     def freeze(self, task: str) -> None:
         """The task takes no more steps and no updates, acts exactly as it does now, and still teaches."""
@@ -373,14 +383,14 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._note_given_policies(self._group.copies.written_to())
 
     def export(self, task: str, path: File) -> None:
-        """Save one task's model as a stock SB3 file on that task's own spaces. Loading it needs SB3 alone."""
-        learner = self._learner(task, "export")
+        """Save one task's policy, on that task's own spaces, in a file that needs nothing of this package.
+
+        :param path: If it ends in ".onnx", an ONNX graph of the deterministic ``predict``. Else a stock SB3 file.
+        """
+        learner = self._acting_for(task)
         self._tasks.check_unwrapped("export", "Use save() and predict() behind the same wrappers.")
         self._tasks.warn_of_lost_wrappers("export")
-        learner.take_edits()
-        exported = standalone_model(learner, self._tasks.spaces)
-        with atomic_writer(path, ".zip") as stream:
-            exported.save(stream)
+        export_task(learner, self._tasks, task, path)
 
     def add_task(
         self, name: str, task: TaskSource, *, task_kwargs: Mapping[str, Any] | None = None
@@ -434,7 +444,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _learner(self, task: str, action: str) -> Learner:
         self._require_own_models(action)
-        return self._group.learners[self._tasks.spaces.index(task)]
+        return self._acting_for(task)
+
+    def _acting_for(self, task: str) -> Learner:
+        return self._group.learners[self._group.learner_of[self._tasks.spaces.index(task)]]
 
     def _require_own_models(self, action: str) -> None:
         if self.method.shared:
@@ -508,7 +521,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             weigh_tasks_equally(callback, self._settings.run.success)
             callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
-            self._train(callback, log_interval)
+            shown = self._verbose is None and terminal_is_free(self.logger, callback)
+            with showing_progress(self._task_rows, total_timesteps) if shown else nullcontext() as redraw:
+                self._train(CallbackFeed(callback, group, self._on_own_episode, redraw), log_interval)
             callback.on_training_end()
         return self
 
@@ -538,9 +553,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name, afresh)
 
-    def _train(self, callback: BaseCallback, log_interval: int | None) -> None:
+    def _train(self, feed: CallbackFeed, log_interval: int | None) -> None:
         group, engines, self._logged_at = self._group, "", self.num_timesteps
-        feed = CallbackFeed(callback, group, self._on_own_episode)
         group.begin(feed)
         if n_workers := self._settings.own.get("n_workers"):
             self._driver = Driver(
@@ -620,12 +634,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         check_count("seed", seed, minimum=0)
         self._tasks.check_unwrapped("evaluate", "Use SB3's evaluate_policy on an env with the same wrappers.")
         self._tasks.warn_of_lost_wrappers("evaluate")
-        official, limit = self.task_set.suite_tasks, run.max_episode_steps
-        lanes = [
-            Lane(name, name, n_eval_episodes, None if name in official else limit, run.success)
-            for name in self.task_names
-        ]
-        return summarise(Player(self, self.task_set, seed, deterministic).play(lanes))
+        return summarise(play_own_envs(self, n_eval_episodes, deterministic, seed, run.success))
 
     # Saving
 
@@ -633,10 +642,15 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if self._driver is not None:
             self._driver.fetch(with_replay)
 
-    def get_parameters(self) -> dict[str, dict]:
-        """Copies of every model's weights, optimizer states and temperature, by task name or under "shared"."""
+    def get_parameters(self, with_statistics: bool = False) -> dict[str, dict]:
+        """Copies of every model's weights, optimizer states and temperature, by task name or under "shared".
+
+        :param with_statistics: Those of ``normalize_obs`` too, so that the weights act as now whenever they are set
+        """
         self._fetch(with_replay=False)
-        return {learner.name: learner.get_parameters() for learner in self._group.learners}
+        return {
+            each.name: pinned_copy(each) if with_statistics else each.get_parameters() for each in self._group.learners
+        }
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
@@ -704,7 +718,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         for learner in self._group.learners:
             learner.take_edits()
             learner.warn_of_other_layers()
-        arguments = {name: getattr(self, name) for name in ARGUMENTS}
+        arguments = {name: getattr(self, name) for name in ARGUMENTS} | {"verbose": self._verbose}
         return SavedModel(
             algorithm=self.zoo_name,
             tasks=self._tasks,

@@ -15,10 +15,17 @@ class CallbackFeed:
     """SB3's callbacks take each call for ``n_envs`` steps. So while slots are idle, steps wait until there are as many.
 
     :param on_own_episode: Gets the last info of each episode that its task's own policy played
+    :param redraw: Of the display of progress, if there is one
     """
 
-    def __init__(self, callback: BaseCallback, group: Group, on_own_episode: Callable[[dict[str, Any]], None]) -> None:
-        self._callback, self._group, self._on_own_episode = callback, group, on_own_episode
+    def __init__(
+        self,
+        callback: BaseCallback,
+        group: Group,
+        on_own_episode: Callable[[dict[str, Any]], None],
+        redraw: Callable[[], None] | None,
+    ) -> None:
+        self._callback, self._group, self._on_own_episode, self._redraw = callback, group, on_own_episode, redraw
         self._waiting: list[dict[str, Any]] = []
         self._n_waiting = 0
 
@@ -30,6 +37,8 @@ class CallbackFeed:
         self._callback.on_rollout_end()
 
     def on_step(self, rows: dict[str, Any], playing: np.ndarray) -> bool:
+        if self._redraw:
+            self._redraw()
         if not playing.all():
             self._waiting.append(_take(rows, playing.nonzero()[0]))
             self._n_waiting += int(playing.sum())

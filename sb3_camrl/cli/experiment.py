@@ -2,24 +2,44 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
-from rl_zoo3.exp_manager import ExperimentManager
+import optuna
+from rl_zoo3 import exp_manager
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm.settings import flattened
+from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.algorithm.zoo_spellings import with_own_normalization
 from sb3_camrl.cli.learner_choice import intended_learner
 from sb3_camrl.cli.search_spaces import register_search_space
 from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.multitask.env import TaskSetEnv
-from sb3_camrl.multitask.vec_env import share_episodes_equally
+from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.suites import SUITES
 
 
-class Experiment(ExperimentManager):
+class _TrialCallback(TaskEvalCallback):
+    """Reports the mean return over tasks to Optuna, as the zoo's own callback does."""
+
+    def __init__(self, eval_env: VecEnv, trial: optuna.Trial, **keywords: Any) -> None:
+        super().__init__(eval_env, **keywords)
+        self.trial, self.is_pruned = trial, False
+
+    def evaluate(self) -> bool:
+        super().evaluate()
+        self.trial.report(self.last_mean_reward, len(self.history))
+        self.is_pruned = self.trial.should_prune()
+        return not self.is_pruned
+
+
+class Experiment(exp_manager.ExperimentManager):
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.algo not in ALGORITHMS:
             return super().read_hyperparameters()
@@ -59,6 +79,23 @@ class Experiment(ExperimentManager):
         if built and self.algo in ALGORITHMS and "algo" not in built[1]:
             print(f"No algo is set, so the learner is {built[0].settings['algo']}.")
         return built
+
+    def create_callbacks(self) -> None:
+        with self._in_place_of("EvalCallback", partial(TaskEvalCallback, verbose=1)):
+            super().create_callbacks()
+
+    def objective(self, trial: optuna.Trial) -> float:
+        with self._in_place_of("TrialEvalCallback", _TrialCallback):
+            return super().objective(trial)
+
+    def _in_place_of(self, name: str, ours: Callable[..., TaskEvalCallback]) -> AbstractContextManager:
+        """The zoo counts episodes over all tasks, and steps for each env. We count both the other way."""
+
+        def build(env: VecEnv, *trial: Any, n_eval_episodes: int, eval_freq: int, **keywords: Any) -> TaskEvalCallback:
+            per_task = n_eval_episodes // len(wrapped_task_set(env) or [env])
+            return ours(env, *trial, n_eval_episodes=per_task, eval_freq=eval_freq * self.n_envs, **keywords)
+
+        return patch.object(exp_manager, name, build) if self.algo in ALGORITHMS else nullcontext()
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         if not eval_env:

@@ -1,0 +1,134 @@
+"""The weights with which each task has scored best, and the model files that hold them."""
+
+import io
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.multitask.evaluation import EvaluationResult
+from sb3_camrl.saving.archive import read_archive, write_archive
+from sb3_camrl.training.episodes import log_labels
+
+SHARED = "shared"  # the name under which ``get_parameters`` has the one network of all tasks
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An evaluation, and the parameters that played it: one task's, or those of a shared network."""
+
+    step: int
+    scores: EvaluationResult
+    parameters: dict[str, Any]
+
+
+@dataclass
+class BestWeights:
+    """A task's best has the highest success rate and, among those, the highest return.
+
+    :param overall: Of a shared network: the best for all tasks together
+    :param ranges: By task, the lowest and the highest mean return so far
+    """
+
+    by_task: dict[str, Kept] = field(default_factory=dict)
+    overall: Kept | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def offer(self, model: Any, scores: EvaluationResult) -> tuple[list[str], bool]:
+        """Keep what is better. Returns the tasks that have a new best, and whether ``parameters`` has changed."""
+        for task, mean in scores.mean_return.items():
+            seen = [*self.ranges.get(task, ()), mean]
+            self.ranges[task] = min(seen), max(seen)
+        improved = [
+            task
+            for task in scores.mean_return
+            if task not in self.by_task or _rank(scores, task) > _rank(self.by_task[task].scores, task)
+        ]
+        shared = model.method.shared
+        changed = self._beats_overall(scores) if shared else bool(improved)
+        if improved or changed:
+            now = model.get_parameters(with_statistics=True)
+            for task in improved:
+                self.by_task[task] = Kept(model.num_timesteps, scores, now[SHARED if shared else task])
+            if shared and changed:
+                self.overall = Kept(model.num_timesteps, scores, now[SHARED])
+        return improved, changed
+
+    def _beats_overall(self, scores: EvaluationResult) -> bool:
+        """Each task has one vote: its gain in success, or else its gain in return as a share of its own range."""
+        if self.overall is None:
+            return True
+        old, votes, tie_break = self.overall.scores, 0.0, 0.0
+        for task in scores.mean_return.keys() & old.mean_return.keys():
+            (lowest, highest), (success, gain) = self.ranges[task], np.subtract(_rank(scores, task), _rank(old, task))
+            share = gain / (highest - lowest) if highest > lowest else 0.0
+            votes += share if scores.success_rate[task] is old.success_rate[task] is None else success
+            tie_break += share
+        return (round(votes, 9), round(tie_break, 9)) > (0, 0)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        if self.overall is not None:
+            return {SHARED: self.overall.parameters}
+        return {task: kept.parameters for task, kept in self.by_task.items()}
+
+    @property
+    def scores(self) -> EvaluationResult:
+        """Those of ``parameters``."""
+        if self.overall is not None:
+            return self.overall.scores
+        fields = ("mean_return", "std_return", "success_rate")
+        return EvaluationResult(
+            *({task: getattr(kept.scores, name)[task] for task, kept in self.by_task.items()} for name in fields)
+        )
+
+    def write(self, model: Any, folder: Path, improved: list[str], changed: bool) -> None:
+        """The files that ``offer`` has outdated, and any that are missing."""
+        files = {folder / "best_model.zip": (changed, self.parameters)}
+        for task, label in zip(model.task_names, log_labels(model.task_names), strict=True):
+            if self.overall is not None and task in self.by_task:
+                files[folder / f"best_model_{label}.zip"] = task in improved, {SHARED: self.by_task[task].parameters}
+        if due := {path: kept for path, (outdated, kept) in files.items() if kept and (outdated or not path.exists())}:
+            model.save(stream := io.BytesIO())
+            archive, current = read_archive(stream), model.get_parameters()
+            for path, kept in due.items():
+                blobs = archive.blobs | {"parameters.pth": _as_bytes(current | kept)}
+                write_archive(path, replace(archive, blobs=blobs))
+
+    def state(self) -> np.ndarray:
+        """As bytes, in which parameters that are best for several tasks stand once."""
+
+        def plain(kept: Kept | None) -> Any:
+            return kept and (kept.step, asdict(kept.scores), kept.parameters)
+
+        by_task = {task: plain(kept) for task, kept in self.by_task.items()}
+        return np.frombuffer(_as_bytes([by_task, plain(self.overall), self.ranges]), np.uint8)
+
+    @classmethod
+    def from_state(cls, state: np.ndarray) -> "BestWeights":
+        def kept(plain: Any) -> Any:
+            return plain and Kept(plain[0], EvaluationResult(**plain[1]), plain[2])
+
+        by_task, overall, ranges = th.load(io.BytesIO(state.tobytes()), map_location="cpu", weights_only=True)
+        return cls({task: kept(plain) for task, plain in by_task.items()}, kept(overall), ranges)
+
+
+def pinned_copy(learner: Learner) -> dict[str, Any]:
+    """Its parameters, with the statistics of observations that they act on now."""
+    pinned = learner.pinned
+    learner.sleep()
+    parameters, learner.pinned = learner.get_parameters(), pinned
+    return parameters
+
+
+def _rank(scores: EvaluationResult, task: str) -> tuple[float, float]:
+    mean_return = scores.mean_return[task]
+    return scores.success_rate[task] or 0.0, -np.inf if np.isnan(mean_return) else mean_return
+
+
+def _as_bytes(value: Any) -> bytes:
+    th.save(value, stream := io.BytesIO())
+    return stream.getvalue()

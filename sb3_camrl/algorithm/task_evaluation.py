@@ -1,0 +1,239 @@
+"""Scoring each task during training."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from operator import itemgetter
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, EventCallback
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_camrl.algorithm.best_weights import BestWeights
+from sb3_camrl.algorithm.evaluations import play_given_env, play_own_envs
+from sb3_camrl.curriculum.messages import check_known
+from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
+from sb3_camrl.multitask.player import Lane
+from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
+from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
+from sb3_camrl.saving.archive import atomic_writer
+from sb3_camrl.training.episodes import log_labels
+
+Threshold = float | Mapping[str, float] | None
+
+
+class TaskEvalCallback(EventCallback):
+    """Scores each task during ``learn``, logs each, and keeps the weights with which each has scored best.
+
+    A task's best has the highest success rate and, among those, the highest mean return.
+
+    :param eval_env: An env of the whole task set. By default the tasks are played as ``evaluate`` plays them.
+    :param n_eval_episodes: Episodes per task
+    :param eval_freq: Steps summed over all tasks, as in ``learn``
+    :param success_threshold: A success rate, for all tasks or as ``{task: rate}``. Training stops at the first
+        evaluation in which every task reaches the thresholds that it has.
+    :param reward_threshold: The same for the mean return
+    :param best_model_save_path: A folder for ``best_model.zip``, in which each task has its own best weights. Where
+        all share a network, that file has the best for all together, and ``best_model_<task>.zip`` a task's own.
+    :param log_path: A folder for ``evaluations.npz``
+    :param deterministic: By default true for continuous actions only
+    :param callback_on_new_best: Called when ``best_parameters`` has changed
+    :param callback_after_eval: Called after every evaluation
+    :param verbose: 1 prints the scores of every evaluation
+    """
+
+    model: Any
+
+    def __init__(
+        self,
+        eval_env: gym.Env | VecEnv | None = None,
+        *,
+        n_eval_episodes: int = 5,
+        eval_freq: int = 10_000,
+        success_threshold: Threshold = None,
+        reward_threshold: Threshold = None,
+        best_model_save_path: str | os.PathLike | None = None,
+        log_path: str | os.PathLike | None = None,
+        deterministic: bool | None = None,
+        callback_on_new_best: BaseCallback | None = None,
+        callback_after_eval: BaseCallback | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(callback_after_eval, verbose)
+        check_count("n_eval_episodes", n_eval_episodes)
+        check_count("eval_freq", eval_freq)
+        if deterministic is not None:
+            check_flag("deterministic", deterministic)
+        for rate in _values(success_threshold):
+            check_fraction("success_threshold", rate)
+        for mean_return in _values(reward_threshold):
+            check_finite("reward_threshold", mean_return)
+        if not isinstance(eval_env, gym.Env | VecEnv | None):
+            raise TypeError(f"eval_env must be an env, not {eval_env!r}. Leave it out to play the model's own tasks.")
+        self.eval_env = DummyVecEnv([lambda: Monitor(eval_env)]) if isinstance(eval_env, gym.Env) else eval_env
+        self.n_eval_episodes, self.eval_freq, self.deterministic = n_eval_episodes, eval_freq, deterministic
+        self.success_threshold, self.reward_threshold = success_threshold, reward_threshold
+        self.best_model_save_path, self.log_path = best_model_save_path, log_path
+        self.callback_on_new_best = callback_on_new_best
+        if callback_on_new_best is not None:
+            callback_on_new_best.parent = self  # type: ignore[attr-defined]
+        self._start_record(None)
+
+    def _start_record(self, model: Any) -> None:
+        self._scored, self._best = model, BestWeights()
+        self.history: list[tuple[int, EvaluationResult]] = []
+        """Each evaluation's step and scores."""
+        # As on SB3's EvalCallback, whose child callbacks read them. The lists have a row of episodes per evaluation.
+        self.best_mean_reward = self.last_mean_reward = -np.inf
+        self.evaluations_timesteps: list[int] = []
+        self.evaluations_results: list[list[float]] = []
+        self.evaluations_length: list[list[int]] = []
+        self.evaluations_successes: list[list[bool]] = []
+        self._episode_tasks: list[list[int]] = []
+
+    @property
+    def best_parameters(self) -> dict[str, Any]:
+        """The weights of ``best_model.zip``, for the model's ``set_parameters``."""
+        return self._best.parameters
+
+    @property
+    def best_scores(self) -> EvaluationResult:
+        """What those weights scored."""
+        return self._best.scores
+
+    def _init_callback(self) -> None:
+        model = self.model
+        if not hasattr(model, "task_names"):
+            raise TypeError(f"TaskEvalCallback needs a model of sb3_camrl. For {type(model).__name__}, use SB3's own.")
+        for setting in ("success_threshold", "reward_threshold"):
+            check_known(setting, self._by_task(getattr(self, setting)), model.task_names)
+        if self.eval_env is None:
+            check_plays_plain_tasks(model, "TaskEvalCallback", "Give it an eval_env with the same wrappers.")
+        else:
+            found = getattr(wrapped_task_set(self.eval_env), "names", [])
+            if found != model.task_names and max(len(found), len(model.task_names)) > 1:  # a lone env has no name
+                raise ValueError(f"eval_env must be an env of the tasks {model.task_names}, from TaskSet.make_env.")
+            self._n_episodes = share_episodes_equally(self.eval_env, self.n_eval_episodes * len(model.task_names))
+        for folder in filter(None, (self.best_model_save_path, self.log_path)):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        if self._scored is not model:  # another model's weights may not even fit
+            self._start_record(model)
+        self._checked_at = model.num_timesteps
+        if self.callback_on_new_best is not None:
+            self.callback_on_new_best.init_callback(model)
+
+    def _by_task(self, threshold: Threshold) -> Mapping[str, float]:
+        if threshold is None or isinstance(threshold, Mapping):
+            return threshold or {}
+        return dict.fromkeys(self.model.task_names, threshold)
+
+    def _on_step(self) -> bool:
+        before, self._checked_at = self._checked_at, self.num_timesteps
+        return self.num_timesteps // self.eval_freq == before // self.eval_freq or self.evaluate()
+
+    def evaluate(self) -> bool:
+        """Score the tasks now. Returns whether training is to go on."""
+        scores = summarise(lanes := self._play())
+        self.history.append((self.num_timesteps, scores))
+        self.last_mean_reward = fmean(scores.mean_return.values())
+        self._log(scores, lanes)
+        self._record_episodes(lanes)
+        improved, changed = self._best.offer(self.model, scores)
+        self.best_mean_reward = fmean(self.best_scores.mean_return.values())
+        self._write_best(improved, changed)
+        if self.verbose >= 1:
+            print(f"Evaluation at {self.num_timesteps:,} steps, with a new best for {len(improved)} tasks\n{scores}")
+        verdicts = [not self._all_pass(scores)]
+        if changed and self.callback_on_new_best is not None:
+            verdicts.append(self.callback_on_new_best.on_step())
+        return all([*verdicts, self._on_event()])
+
+    def _play(self) -> list[Lane]:
+        model = self.model
+        if self.eval_env is None:
+            rule = model.settings["success"]
+            return play_own_envs(
+                model, self.n_eval_episodes, self.deterministic, EVALUATION_SEED, rule, model.set_aside
+            )
+        greedy = isinstance(model.action_space, gym.spaces.Box) if self.deterministic is None else self.deterministic
+        return play_given_env(model, self.eval_env, self._n_episodes, greedy)
+
+    def _log(self, scores: EvaluationResult, lanes: list[Lane]) -> None:
+        labels = dict(zip(self.model.task_names, log_labels(self.model.task_names), strict=True))
+        rates = {task: rate for task, rate in scores.success_rate.items() if rate is not None}
+        for section, by_task in (("eval_return", scores.mean_return), ("eval_success", rates)):
+            for task, value in by_task.items():
+                self.logger.record(f"{section}/{labels[task]}", value)
+        self.logger.record("eval/mean_reward", self.last_mean_reward)
+        self.logger.record("eval/mean_ep_length", fmean(fmean(lane.lengths) for lane in lanes))
+        if rates:
+            self.logger.record("eval/success_rate", fmean(rates.values()))
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(self.num_timesteps)
+
+    def _record_episodes(self, lanes: list[Lane]) -> None:
+        """SB3's ``evaluations.npz``, and each episode's task."""
+        names = self.model.task_names
+        episodes = sorted(((lane, number) for lane in lanes for number in range(len(lane.returns))), key=itemgetter(1))
+        self.evaluations_timesteps.append(self.num_timesteps)
+        self.evaluations_results.append([lane.returns[number] for lane, number in episodes])
+        self.evaluations_length.append([lane.lengths[number] for lane, number in episodes])
+        self.evaluations_successes.append([bool(lane.successes[number]) for lane, number in episodes])
+        self._episode_tasks.append([names.index(lane.task) for lane, _ in episodes])
+        if self.log_path is None:
+            return
+        tables = {"results": (self.evaluations_results, np.nan), "ep_lengths": (self.evaluations_length, 0)}
+        tables["tasks"] = self._episode_tasks, -1
+        if any(rate is not None for _, scores in self.history for rate in scores.success_rate.values()):
+            tables["successes"] = self.evaluations_successes, False
+        n_rows = len(self.evaluations_timesteps)
+        arrays: Any = {name: _padded(rows, filler, n_rows) for name, (rows, filler) in tables.items()}
+        with atomic_writer(Path(self.log_path, "evaluations"), ".npz") as stream:
+            np.savez(stream, timesteps=self.evaluations_timesteps, task_names=names, **arrays)
+
+    def _write_best(self, improved: list[str], changed: bool) -> None:
+        if self.best_model_save_path is not None:
+            self._best.write(self.model, Path(self.best_model_save_path), improved, changed)
+
+    def _all_pass(self, scores: EvaluationResult) -> bool:
+        rates, returns = self._by_task(self.success_threshold), self._by_task(self.reward_threshold)
+        if silent := [task for task in rates if scores.success_rate.get(task, 0) is None]:
+            warnings.warn(
+                f"success_threshold: the tasks {silent} report no success, so they cannot pass. "
+                "Give both thresholds by task, and these tasks a reward_threshold.",
+                stacklevel=2,
+            )
+        passed = [(scores.success_rate.get(task) or 0) >= bar for task, bar in rates.items()]
+        passed += [scores.mean_return.get(task, -np.inf) >= bar for task, bar in returns.items()]
+        if (all_pass := bool(passed) and all(passed)) and self.verbose >= 1:
+            print("Stopping, since every task has reached its threshold.")
+        return all_pass
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        """What a checkpoint needs beside the counters that it keeps of SB3's ``EvalCallback``."""
+        # Without dicts by task, whose keys the file could take for its own.
+        history = [(step, *(list(each.items()) for each in vars(scores).values())) for step, scores in self.history]
+        own = {"checked_at": self._checked_at, "episode_tasks": self._episode_tasks}
+        return own | {"history": history, "best": self._best.state()}
+
+    def restore_checkpoint(self, state: dict[str, Any]) -> None:
+        self._checked_at, self._episode_tasks = state["checked_at"], state["episode_tasks"]
+        self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]
+        self._best = BestWeights.from_state(state["best"])
+        self._write_best([], False)  # RL Zoo gives every start a new folder
+
+
+def _values(threshold: Threshold) -> list[Any]:
+    return [] if threshold is None else list(threshold.values()) if isinstance(threshold, Mapping) else [threshold]
+
+
+def _padded(rows: list[list[Any]], filler: Any, n_rows: int) -> np.ndarray:
+    """Rows differ once a task is added or set aside, and the first are missing after a checkpoint of SB3's callback."""
+    width = max(map(len, rows))
+    return np.array([row + [filler] * (width - len(row)) for row in [[]] * (n_rows - len(rows)) + rows])

@@ -1,0 +1,1 @@
+"""One task's policy as a file that needs nothing of this package."""

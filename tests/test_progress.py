@@ -1,0 +1,126 @@
+"""What ``learn`` shows on a real terminal, and what ``print(model)`` gives."""
+
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+from stable_baselines3.common.logger import configure
+
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO
+from sb3_camrl.algorithm import progress
+from sb3_camrl.algorithm.overview import TaskRow, table
+from tests.schedule.corridors import Corridor
+from tests.toys import Aim, Fixed, small
+
+pty = pytest.importorskip("pty")
+
+
+def read_all(descriptor):
+    chunks = []
+    with suppress(OSError):  # Linux's way to say that the other end has closed
+        while chunk := os.read(descriptor, 65536):
+            chunks.append(chunk)
+    os.close(descriptor)
+    return b"".join(chunks).decode()
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    """Within it stdout is a terminal of 24 lines of 80. The list that it gives then holds what was drawn, by frame."""
+    monkeypatch.setattr(progress, "_SECONDS_A_FRAME", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("LINES", "24")
+    monkeypatch.setenv("COLUMNS", "80")
+
+    @contextmanager
+    def opened(ends=pty.openpty, encoding="utf-8"):
+        (ours, theirs), frames = ends(), []
+        with ThreadPoolExecutor(1) as reader:
+            output = reader.submit(read_all, ours)
+            with open(theirs, "w", encoding=encoding) as stream, monkeypatch.context() as patch:
+                patch.setattr(sys, "stdout", stream)
+                yield frames
+        text = re.sub(r"\x1b\[[?\d]*[a-zA-Z]|\r", "", output.result())
+        frames += [each.splitlines() for each in re.split(r"(?=\[[#.]{16}\])", text) if each]
+
+    return opened
+
+
+def test_a_bare_learn_shows_steps_time_left_and_each_tasks_score_and_state(terminal):
+    model = small("A2C", director=Fixed(learning=["a"]))
+    model.freeze("c")
+    with terminal() as frames:
+        model.learn(40)
+    top, _, *rows = frames[-3]
+    assert re.fullmatch(r"\[#{15}\.\] 39 of 40 steps, 0:00:\d\d left, [\d,]+ a second", top)
+    assert [row.split()[-1] for row in rows] == ["learning", "waiting", "frozen"]
+    assert frames[-1][0].startswith("[################] 40 of 40 steps, in 0:0")
+    assert frames[-1][2].split()[:3] == ["a", "40", f"{model.report().mean_return['a']:.2f}"]
+
+
+def test_time_left_goes_by_the_steps_of_this_call():
+    assert progress.headline(1500, 1000, 6000, 10, ended=False).endswith("6,000 steps, 0:01:30 left, 50 a second")
+
+
+@pytest.mark.parametrize("how", ["pipe", "verbose=0", "set later", "saved", "a log", "a bar"])
+def test_it_stays_away(terminal, monkeypatch, how):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # which makes rich take a pipe for a terminal
+    model = small("A2C", **{"verbose": 0} if how in ("verbose=0", "saved") else {})
+    if how == "set later":
+        model.verbose = 0
+    if how == "saved":
+        model.save("model")
+        model = CAMRL.load("model")
+    with terminal(os.pipe if how == "pipe" else pty.openpty) as frames:
+        if how == "a log":
+            model.set_logger(configure(".", ["stdout"]))
+        model.learn(30, progress_bar=how == "a bar")
+    assert "30 steps" not in str(frames) if how in ("a log", "a bar") else frames == []
+
+
+def test_a_loaded_model_shows_it_too_and_an_error_leaves_the_terminal_as_it_was(terminal):
+    def interrupt(*_):
+        print("A line of the user's")
+        raise KeyboardInterrupt
+
+    small("A2C", cls=MultiTaskPPO).save("model")
+    with terminal() as frames:
+        stdout = sys.stdout
+        with pytest.raises(KeyboardInterrupt):
+            MultiTaskPPO.load("model").learn(30, interrupt)
+        assert sys.stdout is stdout
+    assert "A line of the user's" in str(frames) and "3 of 30 steps" in frames[-1][0]
+
+
+def test_fifty_tasks_with_any_names_fit_the_screen(terminal):
+    names = ["[red]café", "two\nlines", "a very long name " * 5 + "end", *map(str, range(47))]
+    model = small("A2C", dict.fromkeys(names, Aim), MultiTaskPPO)
+    with terminal(encoding="ascii") as frames:
+        model.learn(500)
+    assert max(map(len, frames)) < 24 and max(len(line) for frame in frames for line in frame) <= 80
+    assert re.search(r"\[red\]caf\? .*'two\\nlines' .*~.*end ", " ".join(frames[-1]))
+    assert frames[-1][-1].startswith("and 31 more: 31 learning, mean return")
+
+
+@given(st.integers(1, 500), st.integers(3, 60), st.text(min_size=1), st.integers(55, 200))
+def test_the_table_keeps_its_bounds_and_shows_the_task_that_learns(n_tasks, max_lines, name, width):
+    rows = [TaskRow(f"{name}{place}", 10**7, -1e9, 1.0, "resting") for place in range(n_tasks - 1)]
+    lines = table([*rows, TaskRow("last", 0, None, None, "learning")], max_lines, width)
+    assert len(lines) == min(n_tasks + 1, max_lines) and max(map(cell_len, lines)) <= width
+    assert ["last", "0", "-", "-", "learning"] in map(str.split, lines)
+
+
+def test_printing_a_model():
+    model = small("A2C", {"short": partial(Corridor, 1), "kept": partial(Corridor, 1)}, Independent, rest=True)
+    model.freeze("kept")
+    top, _, short, kept = str(model.learn(600)).splitlines()
+    assert top == f"Independent with A2C: 2 tasks, a model each, {model.num_timesteps} steps"
+    assert (short.split()[-2:], kept.split()) == (["1.00", "resting"], ["kept", "0", "-", "-", "frozen"])
+    assert "3 tasks, one MultiTaskActorCriticPolicy, 0 steps" in str(small("PPO", cls=MultiTaskPPO))

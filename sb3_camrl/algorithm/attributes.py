@@ -4,7 +4,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from sb3_camrl.learners.learner import Learner
 from sb3_camrl.training.group import Group
+
+_PARTS_OF_A_MODEL = ("policy", "actor", "critic", "critic_target", "rollout_buffer", "log_ent_coef", "ent_coef_tensor")
 
 
 def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None] | None = None) -> Any:
@@ -15,6 +18,20 @@ def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None]
             write(vars(algorithm)["_group"], value)
 
     return property(lambda algorithm: read(vars(algorithm)["_group"]), set_value)
+
+
+def learners_with(algorithm: Any, setting: str) -> list[Learner]:
+    """All, if this is a setting of theirs, and otherwise none."""
+    group = vars(algorithm).get("_group")
+    return group.learners if group and setting in group.learners[0].settings.names else []
+
+
+def elsewhere(algorithm: Any, name: str) -> str | None:
+    """Where to find a part of an SB3 model, if this is the name of one."""
+    if name not in _PARTS_OF_A_MODEL or "_group" not in vars(algorithm):
+        return None
+    inner = "model" if algorithm.method.shared else "models[task]"
+    return f"{name} belongs to the SB3 model inside: use model.{inner}.{name}."
 
 
 class TaskModels(dict):

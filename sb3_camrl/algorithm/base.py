@@ -19,17 +19,18 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_camrl.algorithm import direction
 from sb3_camrl.algorithm.acting import act_by_task, answer
-from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes
+from sb3_camrl.algorithm.attributes import TaskModels, elsewhere, from_group, learners_with, own_attributes
 from sb3_camrl.algorithm.best_weights import pinned_copy
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.evaluations import play_own_envs, weigh_tasks_equally
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
-from sb3_camrl.algorithm.loading import ARGUMENTS, with_changes
-from sb3_camrl.algorithm.log import describe_engines, record_group, record_states
+from sb3_camrl.algorithm.loading import ARGUMENTS, check_keywords, with_changes
+from sb3_camrl.algorithm.log import describe_engines, record_group, record_pace, record_states
 from sb3_camrl.algorithm.overview import TaskRow, summary, task_rows
 from sb3_camrl.algorithm.progress import showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
+from sb3_camrl.algorithm.starting import resume_episodes, start_afresh
 from sb3_camrl.algorithm.takeover import changed_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
@@ -46,7 +47,7 @@ from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, su
 from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
 from sb3_camrl.multitask.one_task import check_one_task
-from sb3_camrl.multitask.randomness import private_randomness, random_state, restore_random_state
+from sb3_camrl.multitask.randomness import private_randomness, random_state
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
@@ -65,7 +66,6 @@ from sb3_camrl.training.ray.remote_slots import remote_slots
 from sb3_camrl.training.selection import plan_engines
 
 _REPLAY_SUFFIX = ".pkl"  # RL Zoo and CheckpointCallback name the file; it holds no pickle
-_PARTS_OF_A_MODEL = ("policy", "actor", "critic", "critic_target", "rollout_buffer", "log_ent_coef", "ent_coef_tensor")
 
 
 class Candidate(NamedTuple):
@@ -229,32 +229,22 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def __getattr__(self, name: str) -> Any:
         """The learners' settings read as on an SB3 model. Where tasks differ, those without their own count."""
-        if learners := self._learners_with(name):
+        if learners := learners_with(self, name):
             own = self._settings.task_kwargs
             plain = [each for each in learners if name not in {*own.get(each.name, ()), *each.settings.edits}]
             return (plain or learners)[0].settings.read(name)
-        raise AttributeError(self._elsewhere(name) or f"{type(self).__name__!r} object has no attribute {name!r}")
+        raise AttributeError(elsewhere(self, name) or f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Setting one of the learners' settings changes it for every task."""
-        if learners := self._learners_with(name):
+        if learners := learners_with(self, name):
             change_all(learners, {name: value})
             return
-        if name not in vars(self) and (elsewhere := self._elsewhere(name)):
-            raise AttributeError(elsewhere)
+        if name not in vars(self) and (pointer := elsewhere(self, name)):
+            raise AttributeError(pointer)
         if "_group" in vars(self) and name in self._settings.flat().keys() - vars(self).keys():
             warnings.warn(f"Setting model.{name} changes nothing. Give it to the constructor or to load.", stacklevel=2)
         super().__setattr__(name, value)
-
-    def _learners_with(self, setting: str) -> list[Learner]:
-        group = vars(self).get("_group")
-        return group.learners if group and setting in group.learners[0].settings.names else []
-
-    def _elsewhere(self, name: str) -> str | None:
-        if name not in _PARTS_OF_A_MODEL or "_group" not in vars(self):
-            return None
-        inner = "model" if self.method.shared else "models[task]"
-        return f"{name} belongs to the SB3 model inside: use model.{inner}.{name}."
 
     num_timesteps = from_group(lambda group: group.budget.spent, Group.set_steps)
     _last_obs = from_group(
@@ -508,9 +498,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         with group.training(env), ExitStack() as until_the_end:
             self._in_learn = True
             until_the_end.callback(setattr, self, "_in_learn", False)
-            resumed = (checkpoint, self._resume_episodes(checkpoint.saved)) if checkpoint else None
+            resumed = checkpoint and (checkpoint, resume_episodes(group, checkpoint.saved.state["resume"], self.seed))
             if not checkpoint and (reset_num_timesteps or self._last_obs is None):
-                self._start_afresh(reset_num_timesteps)
+                start_afresh(group, reset_num_timesteps)
+                self.chronicle = Chronicle() if reset_num_timesteps else self.chronicle
             if not checkpoint:
                 self._direction.restore(None)  # so that the director is asked
             self._note_given_policies(group.copies.put_back())
@@ -537,14 +528,6 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if self._schedule and self._tasks.known_tasks:
             self._schedule.roster.spec_thresholds = self._tasks.known_tasks.reward_thresholds
         return self.env
-
-    def _start_afresh(self, reset_num_timesteps: bool) -> None:
-        if reset_num_timesteps:
-            self._group.set_steps(0)
-            self._group.episodes.count = 0
-            self.chronicle = Chronicle()
-        self._group.guard.set_reasons({})  # with its env reset, a task that was set aside gets another chance
-        self._group.start_episodes()
 
     def _open_log(self, name: str, afresh: bool) -> None:
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
@@ -584,14 +567,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._update_info_buffer([info if monitored else info | {"episode": None}], np.ones(1, bool))
 
     def dump_logs(self) -> None:
-        self._logged_at, seconds = self.num_timesteps, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
+        self._logged_at = self.num_timesteps
         record_group(self.logger, self._group)
         if self._schedule:
             record_states(self.logger, self._schedule.roster)
         if self._driver is not None:
             self.logger.record("workers/epoch_bytes", self._driver.epoch_bytes)
-        self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        self.logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
+        record_pace(self.logger, self.num_timesteps - self._num_timesteps_at_start, self.start_time)
         self.logger.dump(step=self.num_timesteps)
 
     # Acting
@@ -755,16 +737,6 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 self._own_director, direction.unpickled(saved.settings["director"], saved.director, self)
             )
 
-    def _resume_episodes(self, saved: SavedModel) -> bool:
-        """False if they had to restart."""
-        if not (exact := self._group.restore_epoch(saved.state["resume"]["epoch"])):
-            self._group.slots.env.seed(
-                None if self.seed is None else self.seed + self.num_timesteps
-            )  # not the first again
-            self._group.start_episodes()
-        restore_random_state(saved.state["resume"]["random"])
-        return exact
-
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write one zip file. An existing one is replaced only once the new one is complete.
 
@@ -798,14 +770,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param force_reset: A loaded model always starts new episodes, so False gives a warning.
         :param kwargs: Settings to change. Tasks keep what they have in ``task_kwargs``, unless that changes too.
         """
-        if tasks is not None and env is not None:
-            raise ValueError("Pass tasks or env, not both.")
+        check_keywords(tasks, env, force_reset)
         if print_system_info:
             get_system_info()
-        if not force_reset:
-            warnings.warn(
-                "force_reset=False: episodes in progress are not saved. ResumeCallback keeps them.", stacklevel=2
-            )
         given = env if tasks is None else tasks
         saved = model_file.read(path, cls.zoo_name, custom_objects, unpickle_tasks=given is None)
         training_tasks = saved.tasks if given is None else saved.tasks.with_tasks(given)

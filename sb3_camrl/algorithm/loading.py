@@ -26,6 +26,13 @@ class Loading(NamedTuple):
     arguments: dict[str, Any]
 
 
+def check_keywords(tasks: Any, env: Any, force_reset: bool) -> None:
+    if tasks is not None and env is not None:
+        raise ValueError("Pass tasks or env, not both.")
+    if not force_reset:
+        warnings.warn("force_reset=False: episodes in progress are not saved. ResumeCallback keeps them.", stacklevel=3)
+
+
 def with_changes(
     saved: SavedModel, custom_objects: dict[str, Any] | None, keywords: dict[str, Any], model: Any
 ) -> Loading:

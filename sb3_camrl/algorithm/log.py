@@ -1,5 +1,7 @@
 """What a group writes to SB3's logger."""
 
+import time
+
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
@@ -27,6 +29,12 @@ def record_states(logger: Logger, roster: Roster) -> None:
         if name in roster.states:
             logger.record(f"state/{label}", STATES[roster.states[name].kind], exclude="tensorboard")
     logger.record("curriculum/resting", sum(each.resting for each in roster.standings))
+
+
+def record_pace(logger: Logger, n_steps: int, since_ns: int) -> None:
+    seconds = max((time.time_ns() - since_ns) / 1e9, 1e-9)
+    logger.record("time/fps", int(n_steps / seconds))
+    logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
 
 
 def describe_engines(group: Group) -> str:

@@ -28,7 +28,7 @@ from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.loading import ARGUMENTS, check_keywords, with_changes
 from sb3_camrl.algorithm.log import describe_engines, record_group, record_pace, record_states
 from sb3_camrl.algorithm.overview import TaskRow, summary, task_rows
-from sb3_camrl.algorithm.progress import showing_progress, terminal_is_free
+from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.starting import resume_episodes, start_afresh
 from sb3_camrl.algorithm.takeover import changed_defaults
@@ -107,7 +107,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         policy: str | type[BasePolicy] | None = None,
         env: Tasks | VecEnv | None = None,
         seed: int | None = None,
-        verbose: int | None = None,
+        verbose: int = NOT_GIVEN,
         device: th.device | str = "auto",
         tensorboard_log: str | None = None,
         **settings: Any,
@@ -121,8 +121,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if seed is not None:
             check_count("seed", seed, minimum=0)
             seed = int(seed)
-        super().__init__(BasePolicy, None, 0.0, None, 100, tensorboard_log, verbose or 0, device, seed=seed)
-        self._verbose = verbose
+        super().__init__(BasePolicy, None, 0.0, None, 100, tensorboard_log, verbose, device, seed=seed)
         named = {"algo": algo, "algo_kwargs": algo_kwargs, "task_kwargs": task_kwargs, "envs_per_task": envs_per_task}
         settings |= {name: value for name, value in (named | {"policy": policy}).items() if value is not None}
         self._own_director, self._env_seed, self._in_learn = director, seed, False
@@ -251,7 +250,6 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         lambda group: group.slots.observations, lambda group, new: setattr(group.slots, "observations", new)
     )
     _last_episode_starts = from_group(lambda group: group.slots.episode_starts)
-    verbose = property(lambda self: self._verbose or 0, lambda self, level: setattr(self, "_verbose", level))
     _episode_num = from_group(lambda group: group.episodes.count)
     _n_updates = from_group(lambda group: max(learner.model._n_updates for learner in group.learners))
     _current_progress_remaining = from_group(lambda group: group.budget.share_left)
@@ -512,7 +510,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             weigh_tasks_equally(callback, self._settings.run.success)
             callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
-            shown = self._verbose is None and terminal_is_free(self.logger, callback)
+            shown = self.verbose is NOT_GIVEN and terminal_is_free(self.logger, callback)
             with showing_progress(self._task_rows, total_timesteps) if shown else nullcontext() as redraw:
                 self._train(CallbackFeed(callback, group, self._on_own_episode, redraw), log_interval)
             callback.on_training_end()
@@ -700,7 +698,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         for learner in self._group.learners:
             learner.take_edits()
             learner.warn_of_other_layers()
-        arguments = {name: getattr(self, name) for name in ARGUMENTS} | {"verbose": self._verbose}
+        arguments = {name: getattr(self, name) for name in ARGUMENTS if getattr(self, name) is not NOT_GIVEN}
         return SavedModel(
             algorithm=self.zoo_name,
             tasks=self._tasks,

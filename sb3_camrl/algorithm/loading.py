@@ -38,7 +38,7 @@ def with_changes(
 ) -> Loading:
     """:param model: The one that is about to be built"""
     stored = dict(saved.settings)
-    custom_objects, known = custom_objects or {}, {*stored, *_OTHER_SPELLINGS}
+    custom_objects, known = custom_objects or {}, {*stored, *ARGUMENTS, *_OTHER_SPELLINGS}
     if unused := sorted(custom_objects.keys() - {*known, *saved.attributes, *_FROM_ENJOY}):
         warnings.warn(f"custom_objects: the file holds no {unused}, so those have no effect.", stacklevel=3)
     changes = {name: value for name, value in custom_objects.items() if name in known} | keywords

@@ -21,6 +21,15 @@ _SECONDS_A_FRAME = 0.5
 _BAR_WIDTH = 16
 
 
+class _Default(int):
+    def __reduce__(self) -> str:
+        return "NOT_GIVEN"  # so that a copy is this one
+
+
+NOT_GIVEN = _Default(0)
+"""The default of ``verbose``. It is SB3's 0 to all who read it, but a 0 that was given asks for silence."""
+
+
 def terminal_is_free(logger: Logger, callback: BaseCallback) -> bool:
     """Not where a log or a bar is drawn already, or where other runs may be going on beside this one."""
     alone = multiprocessing.parent_process() is None and threading.current_thread() is threading.main_thread()

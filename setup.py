@@ -15,6 +15,7 @@ CHECKS = [
     "pytest",
     "pytest-xdist",
     "hypothesis",
+    "playwright",  # drives the system's Chromium, and downloads none
     "torchjd",
     "ruff",
     "mypy",

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,25 +24,48 @@ class Results:
     seeds: dict[str, list[int]]
     _scores: Scores
     records: Records
+    _finals: Scores | None = None
 
     @property
     def algos(self) -> list[str]:
         return list(self.seeds)
 
+    @property
+    def has_own_finals(self) -> bool:
+        """Whether ``final`` comes from final.csv, and not from the curves' last step."""
+        return self._finals is not None
+
     def scores(self, algo: str, metric: str) -> np.ndarray:
         """(seeds, tasks, steps) of "return" or "success". A task without a success signal has NaN."""
-        check_choice("algo", algo, self.algos)
-        check_choice("metric", metric, METRICS)
-        cells = [(algo, seed, task, step) for seed in self.seeds[algo] for task in self.tasks for step in self.steps]
-        scores = np.reshape([self._scores[cell][metric] for cell in cells], (-1, len(self.tasks), len(self.steps)))
-        # Some envs mention success only when it happens.
-        return (
-            np.where(np.isnan(scores) & self.is_scored(metric)[:, None], 0, scores) if metric == "success" else scores
-        )
+        return self._points(algo, metric)[..., :-1]
+
+    def final(self, algo: str, metric: str) -> np.ndarray:
+        """(seeds, tasks) at the end of training, on the final episodes."""
+        return self._points(algo, metric)[..., -1]
 
     def is_scored(self, metric: str) -> np.ndarray:
-        named = {task for (_, _, task, _), row in self._scores.items() if not np.isnan(row[metric])}
-        return np.array([task in named for task in self.tasks])
+        return ~np.isnan(np.concatenate([self._arrays[algo, metric] for algo in self.algos])).all(axis=(0, 2))
+
+    def _points(self, algo: str, metric: str) -> np.ndarray:
+        check_choice("algo", algo, self.algos)
+        check_choice("metric", metric, METRICS)
+        scores = self._arrays[algo, metric]
+        # Some envs mention success only when it happens.
+        return np.where(np.isnan(scores) & self.is_scored(metric)[:, None] & (metric == "success"), 0, scores)
+
+    @cached_property
+    def _arrays(self) -> dict[tuple[str, str], np.ndarray]:
+        """By algorithm and metric, with the final scores after the last step's."""
+        points = [*((self._scores, step) for step in self.steps), (self._finals or self._scores, self.steps[-1])]
+
+        def of_run(algo: str, seed: int, metric: str) -> list[list[float]]:
+            return [[scores[algo, seed, task, step][metric] for scores, step in points] for task in self.tasks]
+
+        return {
+            (algo, metric): np.array([of_run(algo, seed, metric) for seed in seeds])
+            for algo, seeds in self.seeds.items()
+            for metric in METRICS
+        }
 
 
 def scored_tasks(results: Results, metric: str) -> list[str]:
@@ -53,8 +77,21 @@ def known_scores(results: Results, algo: str, metric: str) -> np.ndarray:
     return results.scores(algo, metric)[:, results.is_scored(metric)]
 
 
+def final_scores(results: Results, algo: str, metric: str) -> np.ndarray:
+    """As ``final``, for the ``scored_tasks``."""
+    return results.final(algo, metric)[:, results.is_scored(metric)]
+
+
 def known_metrics(results: Results) -> list[str]:
     return [metric for metric in METRICS if scored_tasks(results, metric)]
+
+
+def chosen_metric(metric: str | None, known: list[str]) -> str:
+    """By default success, where there is any."""
+    if not known:
+        raise ValueError("There is no score to show: every return is NaN, and no task tells of success.")
+    check_choice("metric", metric := known[0] if metric is None else metric, known)
+    return metric
 
 
 def records_of(results: Results, algo: str) -> list[dict[str, Any]]:
@@ -63,8 +100,17 @@ def records_of(results: Results, algo: str) -> list[dict[str, Any]]:
     return [results.records[key] for key in keys] if results.records.keys() >= set(keys) else []
 
 
+def minutes(results: Results, algo: str) -> np.ndarray | None:
+    """(seeds, steps) of training time, where there are records."""
+    seconds = [[point["seconds"] for point in record["evaluations"]] for record in records_of(results, algo)]
+    return np.divide(seconds, 60) if seconds else None
+
+
 def load_results(folder: str | os.PathLike) -> Results:
-    """Read what ``sb3-camrl compare`` wrote. ``results.csv`` alone is enough for the scores against steps."""
+    """Read what ``sb3-camrl compare`` wrote. ``results.csv`` alone is enough for the scores against steps.
+
+    :param folder: The command's ``--out``
+    """
     path = Path(folder, "results.csv")
     if not path.is_file():
         raise FileNotFoundError(f"{folder} has no results.csv. Name the --out folder of sb3-camrl compare.")
@@ -74,7 +120,9 @@ def load_results(folder: str | os.PathLike) -> Results:
     trained = [task for record in records.values() for task in record.get("tasks", ()) if task in named]
     tasks = list(dict.fromkeys([*trained, *named]))  # in the set's order, however the rows are sorted
     seeds = {algo: [seed for each, seed in runs if each == algo] for algo, _ in runs}
-    return Results(tasks, steps, seeds, scores, records)
+    finals = read_scores(path) if (path := Path(folder, "final.csv")).is_file() else {}
+    covers_all = all((*run, task, steps[-1]) in finals for run in runs for task in tasks)
+    return Results(tasks, steps, seeds, scores, records, finals if covers_all else None)
 
 
 def _records_at(records: Records, steps: list[int]) -> Records:

@@ -1,12 +1,14 @@
-"""A comparison's tables, and their three notations. A table is rows of plain text, the first its header."""
+"""A comparison's tables, also as Markdown and LaTeX. A table is rows of plain text, the first its header."""
 
-import html
 import re
+from collections.abc import Callable
 
 import numpy as np
 
-from sb3_camrl.report.results import Results, known_metrics, known_scores, records_of, scored_tasks
-from sb3_camrl.report.statistics import interquartile_mean
+from sb3_camrl.report.drawing import short_number
+from sb3_camrl.report.ranking import Ranking, estimate, number_format
+from sb3_camrl.report.results import Results, final_scores, known_metrics, minutes, records_of, scored_tasks
+from sb3_camrl.report.statistics import first_reaching, interquartile_mean
 
 Table = list[list[str]]
 
@@ -16,7 +18,7 @@ _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
 def _with_bounds(value: float, low: float, high: float, pattern: str) -> str:
-    form = ",.2f" if np.nanmax(np.abs([value, low, high, 0])) < 10 else ",.0f"
+    form = number_format([value, low, high])
     bounds = "" if np.isnan(low) else pattern.format(format(low, form), format(high, form))
     return f"{value:{form}}{bounds}"
 
@@ -26,29 +28,83 @@ def spread(per_seed: np.ndarray) -> str:
     return _with_bounds(per_seed.mean(), low, high, " ({} to {})")
 
 
+def _parameters(results: Results, algo: str) -> str:
+    counts = {record.get("parameters") for record in records_of(results, algo)} - {None}
+    return " / ".join(f"{count:,}" for count in sorted(counts))  # type: ignore[type-var]
+
+
+def standings(ranking: Ranking) -> Table:
+    results, form = ranking.results, ranking.form
+    rows = [["Algorithm", "Rank", f"Mean {ranking.metric}", "95% interval", "Seeds", "Parameters"]]
+    for algo, (value, low, high) in ranking.means.items():
+        score = [f"{value:{form}}", "" if np.isnan(low) else f"{low:{form}} to {high:{form}}"]
+        rows.append([algo, str(ranking.ranks[algo]), *score, str(len(results.seeds[algo])), _parameters(results, algo)])
+    return rows
+
+
+def pairs(ranking: Ranking) -> Table:
+    rows = [["Pair", "Probability of improvement", "p-value", "Verdict"]]
+    for (first, second), (probability, p_value, _) in ranking.pairs.items():
+        numbers = [f"{probability:.2f}", "" if np.isnan(p_value) else f"{p_value:.2g}"]
+        rows.append([f"{first} over {second}", *numbers, ranking.verdict(first, second)])
+    return rows
+
+
+def _median_and_range(times: np.ndarray, write: Callable[[float], str]) -> str:
+    middle, low, high = (
+        write(each) if np.isfinite(each) else "never" for each in (np.median(times), times.min(), times.max())
+    )
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def to_threshold(ranking: Ranking) -> Table:
+    results, rows = ranking.results, [["Algorithm", "Steps", "Minutes", "Reached by"]]
+    for algo in results.algos:
+        curves, times = ranking.curves(algo), minutes(results, algo)
+        steps = first_reaching(curves, np.array(results.steps), ranking.threshold)
+        taken = ""
+        if times is not None:
+            taken = _median_and_range(first_reaching(curves, times, ranking.threshold), "{:,.1f}".format)
+        rows.append(
+            [algo, _median_and_range(steps, short_number), taken, f"{np.isfinite(steps).sum()} of {len(steps)}"]
+        )
+    return rows
+
+
+def threshold_title(ranking: Ranking) -> str:
+    return f"Time to a mean {ranking.metric} of {ranking.threshold:,.10g}"
+
+
 def overall(results: Results) -> Table:
     metrics = known_metrics(results)
     scores = [f"{kind} {metric}" for metric in metrics for kind in ("Mean", "IQM")]
     rows = [["Algorithm", "Seeds", *scores, "Parameters", "Minutes"]]
     for algo, seeds in results.seeds.items():
         rows.append(row := [algo, str(len(seeds))])
-        for final in (known_scores(results, algo, metric)[..., -1] for metric in metrics):
-            row += [spread(final.mean(axis=1)), _with_bounds(*interquartile_mean(final), " [{}, {}]")]
-        records = records_of(results, algo)
-        minutes = [record["evaluations"][-1]["seconds"] / 60 for record in records]
-        row += [f"{records[0]['parameters']:,}", f"{np.mean(minutes):.1f}"] if records else ["", ""]
+        for metric in metrics:
+            middle = estimate(results, algo, metric, interquartile_mean)
+            row += [spread(final_scores(results, algo, metric).mean(axis=1)), _with_bounds(*middle, " [{}, {}]")]
+        times = minutes(results, algo)
+        row += [_parameters(results, algo), "" if times is None else f"{times[:, -1].mean():.1f}"]
     return rows
 
 
 def by_task(results: Results, metric: str) -> Table:
-    finals = [known_scores(results, algo, metric)[..., -1] for algo in results.algos]
+    finals = [final_scores(results, algo, metric) for algo in results.algos]
     tasks = enumerate(scored_tasks(results, metric))
     return [["Task", *results.algos], *([name, *(spread(final[:, task]) for final in finals)] for task, name in tasks)]
 
 
-def all_tables(results: Results) -> dict[str, Table]:
-    per_task = {f"{metric.capitalize()} by task": by_task(results, metric) for metric in known_metrics(results)}
-    return {"Overall": overall(results)} | per_task
+def all_tables(ranking: Ranking) -> dict[str, Table]:
+    results = ranking.results
+    tables = {"Ranking": standings(ranking)} | ({"Each pair": pairs(ranking)} if ranking.pairs else {})
+    tables |= {threshold_title(ranking): to_threshold(ranking), "Overall": overall(results)}
+    return tables | {f"{metric.capitalize()} by task": by_task(results, metric) for metric in known_metrics(results)}
+
+
+def without_empty_columns(table: Table) -> Table:
+    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def as_markdown(table: Table) -> str:
@@ -67,9 +123,9 @@ def as_latex(table: Table) -> str:
     return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
 
 
-def as_html(table: Table) -> str:
-    rows = [
-        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for tag, row in zip(["th", *["td"] * (len(table) - 1)], table, strict=True)
-    ]
-    return f'<div class="wide"><table>{"".join(rows)}</table></div>'
+def all_as_markdown(ranking: Ranking) -> str:
+    return "\n".join(f"## {title}\n\n{as_markdown(table)}\n" for title, table in all_tables(ranking).items())
+
+
+def all_as_latex(ranking: Ranking) -> str:
+    return "\n".join(f"% {title}\n{as_latex(table)}\n" for title, table in all_tables(ranking).items())

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sb3_camrl.curriculum.events import STATES, Event, spans
-from sb3_camrl.multitask.checks import check_choice, import_extra
-from sb3_camrl.report.drawing import COLOURS, legend, new_figure, plain, style
+from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.report.drawing import COLOURS, legend_above, new_figure, patch, plain, style
 from sb3_camrl.report.results import Results, records_of
+from sb3_camrl.report.training import Source, check_algo, read
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BARS = {"learns": COLOURS[0], "rests": COLOURS[2], "waits": "#e5e5e5"}
-_POOL_COLOURS = (COLOURS[1], COLOURS[4], COLOURS[8], COLOURS[7], COLOURS[9])
+_POOL_COLOURS = (COLOURS[1], COLOURS[6], COLOURS[4], COLOURS[5])
+_THICKNESS = {"learns": 0.6, "pools": 0.6, "waits": 0.6, "rests": 0.25}
+_TAG = {"facecolor": "white", "linewidth": 0, "pad": 1}
+NO_TIMELINE = "There is no timeline, since the model has not learned with rest=True."
 _MARKERS = {"adopts": "v", "restarts": "X", "parts": "d", "returns": "<"}
 _SIGNS = {"learns": "#", "pools": "=", "waits": " ", "rests": ".", "adopts": "A", "restarts": "R", "parts": "P"}
 
@@ -21,40 +25,40 @@ def with_events(results: Results) -> list[str]:
     return [algo for algo in results.algos if any(record.get("events") for record in records_of(results, algo))]
 
 
-def plot_timeline(run: Any, algo: str = "camrl") -> "Figure":
+def plot_timeline(run: Source, algo: str = "camrl") -> "Figure":
     """A row for each task. Tasks that learn as one have the same colour, and a teacher is given by its row's number.
 
-    :param run: A model that has learned with ``rest=True``, or a comparison's results, of which the first seed is shown
+    :param run: A model that has learned with ``rest=True`` or its file, or a comparison's results or folder
+    :param algo: Of a comparison, the algorithm whose first seed is shown
     """
-    if isinstance(run, Results):
+    if isinstance(run := read(run), Results):
+        if not with_events(run):
+            raise ValueError("There is no timeline, since no algorithm here has learned with rest=True.")
         check_choice("algo", algo, with_events(run))
         record = next(record for record in records_of(run, algo) if record.get("events"))
         names, events, end = record["tasks"], [Event(*each) for each in record["events"]], record["steps_taken"]
     else:
-        names, events, end = run.task_names, run.events, run.num_timesteps
+        check_algo(run, algo)
+        names, events, end = run.tasks, run.events, run.steps_taken
     if not events:
-        raise ValueError("There is no timeline, since the model has not learned with rest=True.")
-    figure, rows = new_figure(10, 1.3 + 0.35 * len(names)), {name: row for row, name in enumerate(names)}
+        raise ValueError(NO_TIMELINE)
+    figure, rows = new_figure(10, 0.9 + 0.25 * len(names)), {name: row for row, name in enumerate(names)}
     axes, shades, shown = figure.add_subplot(), _pool_shades(events), dict[str, Any]()
     for event, until in spans(events, end):
         shade, bar = shades.get(event[:2]) or _BARS[event.kind], [(event.step, until - event.step)]
-        shown.setdefault(STATES[event.kind], _patch(shade))
-        axes.broken_barh(bar, (rows[event.task] - 0.3, 0.6), color=shade, linewidth=0)
+        shown.setdefault(STATES[event.kind], patch(shade))
+        axes.broken_barh(
+            bar, (rows[event.task] - _THICKNESS[event.kind] / 2, _THICKNESS[event.kind]), color=shade, linewidth=0
+        )
     for event in (each for each in events if each.kind in _MARKERS):
         place = event.step, rows[event.task]
         (shown[event.kind],) = axes.plot(*place, _MARKERS[event.kind], color="black", markeredgecolor="white", ms=8)
         for teacher in event.others:
-            axes.annotate(
-                str(rows[teacher]), place, (5, 0), textcoords="offset points", va="center", backgroundcolor="w", size=7
-            )
+            axes.annotate(str(rows[teacher]), place, (5, 0), textcoords="offset points", va="center", bbox=_TAG, size=9)
     axes.set_yticks(range(len(names)), [f"{plain(name)}  {row}" for name, row in rows.items()])
     style(axes, xlabel="steps", xlim=(0, max(end, 1)), ylim=(len(names) - 0.5, -0.5))
-    legend(figure, list(shown.values()), list(shown))
+    legend_above(figure, list(shown.values()), list(shown))
     return figure
-
-
-def _patch(shade: str) -> Any:
-    return import_extra("matplotlib.patches", "report").Patch(color=shade)
 
 
 def _pool_shades(events: Iterable[Event]) -> dict[tuple, str]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sb3_camrl import report
-from sb3_camrl.report.tables import all_tables
+from sb3_camrl.report.tables import overall
 
 HEADER, TASKS = "algo,seed,task,step,return,success", ["reach", "push, far"]
 ROWS = [
@@ -96,7 +96,7 @@ def test_the_transfer_plots_keep_their_names(lines):
 
 def test_the_minutes_are_those_of_the_last_step_that_is_left():
     def minutes(rows):
-        return all_tables(load([HEADER, *(row for row in rows if row.startswith("camrl,1"))]))["Overall"][1][-1]
+        return overall(load([HEADER, *(row for row in rows if row.startswith("camrl,1"))]))[1][-1]
 
     assert (minutes(ROWS), minutes(row for row in ROWS if ",2000," not in row)) == ("3.0", "1.0")
     assert minutes(row.replace(",2000,", ",3000,") for row in ROWS) == ""  # the records are another run's

@@ -51,7 +51,7 @@ svg { display: block } svg text { font-family: inherit !important; white-space: 
 .key { background: #fff; border-bottom: 1px solid #ddd; max-height: 28vh; overflow-y: auto }
 .key label { display: flex; align-items: center; gap: 0.25rem; min-height: 1.6rem; cursor: pointer }
 .key svg { flex: none } .key input { margin: 0; accent-color: #555 }
-body:has(#show-bands:not(:checked)) .band { display: none }
+.key:has(#show-bands:not(:checked)) ~ * .band { display: none }
 
 @media (width > 40rem) { .scrolls svg + svg { display: none } }
 @media (width > 58rem) { .panels:not(.small) text { font-size: 7px !important } }
@@ -60,15 +60,16 @@ body:has(#show-bands:not(:checked)) .band { display: none }
   table { font-size: 0.8rem } thead th { font-size: 0.72rem } th, td { padding: 0.2rem 0.3rem }
   .ranking td:nth-child(3) > div { display: block; font-size: 0.72rem } .words td { min-width: 0 }
   .range i.value { scale: 0.7 } .scrolls:not(.grid) small { white-space: normal }
-  .scrolls svg { zoom: 0.8 } .scrolls svg:has(+ svg) { display: none }
+  .scrolls svg { zoom: 0.8 } .scrolls svg:not(:last-child) { display: none }
   .key { font-size: 0.75rem; gap: 0 0.6rem } .key svg { width: 1.4rem }
 }
 """
 
 
 def faded(box: str, index: int) -> str:
-    """While the box is not ticked, that algorithm's lines are grey and bare, in all plots."""
-    unticked = f"body:has(#{box}:not(:checked))"
+    """While the box is not ticked, that algorithm's lines are grey and bare, in the plots below the key."""
+    # With body:has(), Chromium takes minutes to follow a change of the window's size.
+    unticked = f".key:has(#{box}:not(:checked)) ~ *"
     return (
         f"{unticked} .line-{index} path {{ stroke: #777 !important; stroke-width: 0.6px !important; opacity: 0.35 }}\n"
         f"{unticked} :is(.line-{index} use, .band-{index}) {{ display: none }}\n"

@@ -60,7 +60,7 @@ def test_what_hides_the_first_layer_exports_only_without_padding(algo, policy_kw
     tasks = {"full": partial(Aim, actions=spaces.Box(0, 3, (1,))), "padded": partial(Aim, 1, 1, spaces.Box(0, 1, (2,)))}
     model = small(algo, tasks, policy_kwargs=policy_kwargs | {"net_arch": [8]}).learn(120)
     assert_export_acts_as_predict(model, algo, "full", tasks["full"]())
-    with pytest.raises(ValueError, match=rf"'padded' cannot be exported.*{obstacle}.*Use save"):
+    with pytest.raises(ValueError, match=rf"'padded' cannot be exported.*{obstacle}.*ends in .onnx"):
         model.export("padded", "padded")
 
 

@@ -37,10 +37,15 @@ def built(conf_file, env, *flags):
         ("DDPG", "Pendulum-v1", {"gamma": 0.98}),
         ("TQC", "Pendulum-v1", {}),
         ("CrossQ", "Pendulum-v1", {}),
+        ("DQN", "CartPole-v1", {"exploration_fraction": 0.16}),
+        ("QRDQN", "CartPole-v1", {"exploration_fraction": 0.16}),
+        ("TRPO", "Pendulum-v1", {"use_sde": True}),
+        ("RecurrentPPO", "CartPoleNoVel-v1", {"normalize_obs": True}),
     ],
 )
 def test_an_entry_is_for_the_learner_that_its_file_is_named_after(learner, env, expected):
-    settings = built(THEIRS / f"{learner.lower()}.yml", env).settings
+    name = "ppo_lstm" if learner == "RecurrentPPO" else learner.lower()
+    settings = built(THEIRS / f"{name}.yml", env).settings
     assert {name: settings[name] for name in ("algo", *expected)} == {"algo": learner} | expected
 
 
@@ -51,10 +56,9 @@ def test_an_atari_game_takes_the_atari_entry():
     assert type(inner.policy.optimizer).__name__ == "RMSpropTFLike"
 
 
-@pytest.mark.parametrize(("name", "message"), [("dqn", "cannot be DQN"), ("trpo", "cannot be TRPO")])
-def test_a_file_for_what_cannot_be_a_learner_is_refused(name, message):
-    with pytest.raises(ValueError, match=message):
-        built(THEIRS / f"{name}.yml", "CartPole-v1")
+def test_a_file_for_what_cannot_be_a_learner_is_refused():
+    with pytest.raises(ValueError, match="cannot be ARS"):
+        built(THEIRS / "ars.yml", "CartPole-v1")
 
 
 def test_an_entry_in_a_file_of_another_name(capsys):
@@ -125,7 +129,7 @@ def test_they_work_in_task_kwargs_load_and_the_baselines():
         ({"policy": "no_such.Policy"}, "policy='no_such.Policy' cannot be imported"),
         ({"noise_std": 0.1}, "noise_type must be one of"),
         ({"noise_type": "normal"}, "noise_std must be"),
-        ({"replay_buffer_class": "HerReplayBuffer"}, "cannot be HerReplayBuffer"),
+        ({"replay_buffer_class": "HerReplayBuffer"}, "HerReplayBuffer needs a Dict"),
         ({"frame_stack": 4}, "frame_stack.*FrameStackObservation"),
         ({"env_wrapper": ["some.Wrapper"]}, "env_wrapper.*returns the wrapped env"),
         ({"env_kwargs": {"g": 2}}, r"env_kwargs.*partial\(gym.make"),

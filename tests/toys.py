@@ -23,6 +23,9 @@ SMALL = {
 }
 OTHER_OFF_POLICY = ["TD3", "DDPG", "TQC", "CrossQ", "DiscreteSAC"]
 SMALL |= dict.fromkeys(OTHER_OFF_POLICY, SMALL["SAC"])
+SMALL |= dict.fromkeys(["DQN", "QRDQN"], SMALL["SAC"] | {"target_update_interval": 14, "exploration_fraction": 0.7})
+SMALL |= dict.fromkeys(["MaskablePPO", "RecurrentPPO"], SMALL["PPO"])
+SMALL["TRPO"] = {"n_steps": 20, "batch_size": 10, "n_critic_updates": 2, "cg_max_steps": 4}
 # Each baseline with each kind of update that it has.
 BASELINES = [(MultiTaskSAC, "SAC"), (MultiTaskPPO, "PPO"), (MultiTaskPPO, "A2C")]
 BASELINES += [(cls, algo) for cls in (Distral, PCGrad, SoftModule) for algo in ("SAC", "PPO")]

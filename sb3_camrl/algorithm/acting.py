@@ -1,12 +1,15 @@
 """From the forms of observation that ``predict`` takes to actions."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.multitask.spaces import TASK_KEY, Observation, TaskSpaces, map_arrays, select, task_indices
+from sb3_camrl.multitask.masks import as_masks, common_mask, mask_size
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation, TaskSpaces, arrays_of, map_arrays, select, task_indices
 
 
 def answer(
@@ -34,10 +37,74 @@ def answer(
 def act_by_task(
     learners: list[Learner], tasks: np.ndarray, observation: Observation, deterministic: bool
 ) -> np.ndarray:
+    return _by_task(learners, tasks, observation, lambda learner, own, _: learner.predict(own, deterministic))
+
+
+def _by_task(learners: list[Learner], tasks: np.ndarray, observation: Observation, act: Callable) -> np.ndarray:
+    """:param act: From a learner, its observations and their rows"""
     distinct, space = sorted(set(tasks.ravel().tolist())), learners[0].model.action_space
     if len(distinct) == 1:
-        return learners[distinct[0]].predict(observation, deterministic)
+        return act(learners[distinct[0]], observation, slice(None))
     actions = np.zeros((len(tasks), *space.shape), space.dtype)
     for task in distinct:
-        actions[tasks == task] = learners[task].predict(select(observation, tasks == task), deterministic)
+        actions[tasks == task] = act(learners[task], select(observation, tasks == task), tasks == task)
     return actions
+
+
+@dataclass
+class Prediction:
+    """One call of ``predict``, with its arguments. ``state`` moves on as it acts."""
+
+    task_spaces: TaskSpaces
+    learners: list[Any]
+    task: str | None
+    deterministic: bool
+    state: Any
+    episode_start: Any
+    action_masks: Any
+
+    def __call__(self, observation: Any, plainly: Callable[..., np.ndarray]) -> tuple[np.ndarray, Any]:
+        """:param plainly: Acts for learners that need neither masks nor state"""
+        first = self.learners[0]
+        if self.action_masks is not None and not first.masked:
+            raise ValueError(f"action_masks needs algo='MaskablePPO', and this model has {type(first.model).__name__}.")
+        plain = partial(plainly, deterministic=self.deterministic)
+        act = self._with_masks if first.masked else self._with_state if first.memory_size else plain
+        return answer(self.task_spaces, act, observation, self.task), self.state
+
+    def _n_rows(self, observation: Observation) -> int:
+        batched = self.learners[0].model.policy.is_vectorized_observation(observation)
+        return len(arrays_of(observation)[0]) if batched else 1
+
+    def _with_masks(self, tasks: np.ndarray, observation: Observation) -> np.ndarray:
+        n_rows, names = self._n_rows(observation), self.task_spaces.names
+        if self.action_masks is None:
+            masks = np.stack([common_mask(self.task_spaces, names[task]) for task in np.broadcast_to(tasks, n_rows)])
+        elif self.task is not None:
+            masks = common_mask(self.task_spaces, self.task, self.action_masks, (n_rows,))
+        else:
+            masks = as_masks(self.action_masks, (n_rows, mask_size(self.task_spaces.action)), "a task-set env")
+
+        def act(learner: Any, own: Observation, rows: Any) -> np.ndarray:
+            return learner.predict(own, self.deterministic, masks[rows])
+
+        return _by_task(self.learners, tasks, observation, act)
+
+    def _with_state(self, tasks: np.ndarray, observation: Observation) -> np.ndarray:
+        """Without a task's name the state fits the largest LSTM, since a row's next episode may be any task's."""
+        learners = self.learners if self.task is None else [self.learners[int(tasks)]]
+        n_layers, n_units = np.max([each.state_shape for each in learners], axis=0).tolist()
+        shape = 2, n_layers, self._n_rows(observation), n_units
+        state = np.zeros(shape, np.float32) if self.state is None else np.array(self.state, np.float32)
+        if state.shape != shape:
+            raise ValueError(f"state must be what predict last gave: two arrays {shape[1:]}, not {state.shape[1:]}.")
+        if self.episode_start is not None:
+            state[:, :, np.broadcast_to(np.asarray(self.episode_start, bool), shape[2])] = 0
+
+        def act(learner: Any, own: Observation, rows: Any) -> np.ndarray:
+            actions, state[:, :, rows] = learner.recall(own, self.deterministic, state[:, :, rows])
+            return actions
+
+        actions = _by_task(self.learners, tasks, observation, act)
+        self.state = tuple(state)
+        return actions

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3 import SAC
+from sb3_contrib import QRDQN
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.algorithm.zoo_spellings import in_own_spelling
 from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, ScheduleSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
-from sb3_camrl.learners.fit import check_fit
+from sb3_camrl.learners.fit import check_fit, check_methods
 from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.learners.spec import LearnerSpec, overlaid
 from sb3_camrl.multitask.checks import nearest
@@ -109,6 +110,10 @@ def resolve(
     run = RunSettings(**{name: merged.pop(name) for name in _RUN_NAMES if name in merged})
     algo_class = method.algo_class(merged.pop("algo", None), actions)
     own = {name: merged.pop(name, default) for name, default in method.own_defaults(merged, algo_class).items()}
+    if "pull_critic" in own and issubclass(algo_class, DQN | QRDQN):
+        if given.get("pull_critic") is True:
+            raise ValueError(f"pull_critic: {algo_class.__name__} has one network, and that is pulled. Leave it out.")
+        own["pull_critic"] = False
     merged["policy"] = method.policy(merged.get("policy"), algo_class)
     others = ["algo", "algo_kwargs", "task_kwargs", "director", *_RUN_NAMES, *_MODEL_NAMES, *own]
     learner = replace(
@@ -120,6 +125,8 @@ def resolve(
         raise ValueError("task_kwargs needs a model for each task, as in CAMRL and Independent. Here all share one.")
     for task in dict.fromkeys([*task_kwargs, *[name for name in tasks.spaces.names if name not in task_kwargs][:1]]):
         check_fit(settings.learner_of(task), tasks, task, method.shared)
+    if (stored is None or tasks.grown) and not method.shared:  # loading must need no simulator
+        check_methods({task: settings.learner_of(task) for task in tasks.spaces.names}, tasks)
     return settings
 
 

@@ -1,12 +1,16 @@
 """The env of RL Zoo's ``enjoy``: a suite at its official length, and scores in which tasks weigh equally."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.multitask.vec_env import judge_success_by, wrapped_task_set
 from sb3_camrl.suites import SUITES
@@ -20,9 +24,31 @@ def enjoyed_env(create: Callable[..., VecEnv], asked: dict[str, Any], env_id: st
     if env_id in SUITES and "max_episode_steps" not in asked:
         keywords["env_kwargs"].pop("max_episode_steps", None)
     env = create(env_id, **keywords)
-    judge_success_by(env, (keywords.get("hyperparams") or {}).get("success", "any"))
     task_set = wrapped_task_set(env)
     return env if task_set is None else ScoresByTask(env, task_set.names)
+
+
+class Enjoyment:
+    """``enjoy`` makes an env and then loads a model, and tells neither of the other. This does."""
+
+    _env: VecEnv
+
+    def __init__(self, create: Callable[..., VecEnv], asked: dict[str, Any], algorithms: Mapping[str, Any]) -> None:
+        self._create = partial(enjoyed_env, create, asked)
+        self.algorithms = {name: SimpleNamespace(load=partial(self._load, cls)) for name, cls in algorithms.items()}
+
+    def create_env(self, env_id: str, **keywords: Any) -> VecEnv:
+        self._env = self._create(env_id, **keywords)
+        return self._env
+
+    def _load(self, algorithm: Any, *arguments: Any, **keywords: Any) -> Any:
+        model, env = algorithm.load(*arguments, **keywords), self._env
+        judge_success_by(env, model.settings["success"])
+        if not takes_masks(model):
+            return model
+        return SimpleNamespace(
+            predict=lambda *given, **named: model.predict(*given, **named, action_masks=get_action_masks(env))
+        )
 
 
 class ScoresByTask(VecEnvWrapper):

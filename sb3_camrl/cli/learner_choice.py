@@ -5,8 +5,10 @@ from typing import Any
 
 from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
 
-# Those that cannot be learners are named too, so that they are refused with the reason.
-_BY_FILE = {name.lower(): name for name in (*ALGORITHMS, "DQN", "QRDQN", "TRPO", "ARS")} | {"ppo_lstm": "RecurrentPPO"}
+# ARS cannot be a learner, and is named so that it is refused with the reason.
+_BY_FILE = {name.lower(): name for name in (*ALGORITHMS, "ARS")} | {"ppo_lstm": "RecurrentPPO"}
+# Their keywords overlap with those of commoner learners, so they are meant only where none of those fits.
+_LESS_COMMON = {"DQN", "QRDQN", "TRPO", "MaskablePPO", "RecurrentPPO"}
 _HOW_TO_NAME = "Add a line such as `algo: TD3`, or pass --hyperparams algo:\"'TD3'\"."
 
 
@@ -14,9 +16,12 @@ def intended_learner(conf_file: str, entry: dict[str, Any]) -> str | None:
     """For an entry without ``algo``. None leaves the choice to the algorithm."""
     if learner := _BY_FILE.get(Path(conf_file).stem.lower()):
         return learner
+    if "Lstm" in str(entry.get("policy")):
+        return "RecurrentPPO"
     keywords = {name: learner_keywords(algo_class).keys() for name, algo_class in ALGORITHMS.items()}
     asked = {key for own in keywords.values() for key in own & entry.keys()}
     fitting = [name for name, own in keywords.items() if asked <= own]
+    fitting = [name for name in fitting if name not in _LESS_COMMON] or fitting
     if len(fitting) == 1:
         return fitting[0]
     if entry.get("noise_type") or (fitting and not {"SAC", "A2C"} & set(fitting)):  # the zoo's SAC has no noise

@@ -4,24 +4,23 @@ import inspect
 from typing import Any
 
 from gymnasium import spaces
-from sb3_contrib import TQC, CrossQ
-from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
+from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.multitask.checks import nearest
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
-    each.__name__: each for each in (SAC, A2C, PPO, DiscreteSAC, TD3, DDPG, TQC, CrossQ)
+    each.__name__: each
+    for each in (SAC, A2C, PPO, DiscreteSAC, TD3, DDPG, TQC, CrossQ, DQN, QRDQN, TRPO, MaskablePPO, RecurrentPPO)
 }
-_NO_ACTOR = "it has no actor to pull or to compare. For Discrete actions off-policy, use 'DiscreteSAC'"
-_REFUSED = {
-    "DQN": _NO_ACTOR,
-    "QRDQN": _NO_ACTOR,
-    "TRPO": "its actor moves by a line search, which a penalty in the loss cannot reach. Use 'PPO'",
-    "ARS": "it has no loss to add a penalty to. Use 'PPO' or 'SAC'",
-    "RecurrentPPO": "the tasks step together without a recurrent state. Use 'PPO' on stacked frames",
-    "MaskablePPO": "the tasks step together without action masks. Use 'PPO'",
+_REFUSED = {"ARS": "it has no loss to add a penalty to, and plays a whole population of policies. Use 'PPO' or 'SAC'"}
+_ACTIONS: dict[tuple[type, ...], tuple[type, ...]] = {  # the first that fits counts, and the rest take any
+    (DiscreteSAC, DQN, QRDQN): (spaces.Discrete,),
+    (OffPolicyAlgorithm,): (spaces.Box,),
+    (MaskablePPO,): (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
 }
 _SET_BY_US = {"self", "stats_window_size", "policy", "env", "seed", "device", "verbose", "tensorboard_log"}
 
@@ -41,12 +40,12 @@ def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorit
         raise ValueError(
             f"algo must be one of {list(ALGORITHMS)} or a subclass, not {algo!r}.{nearest(algo, ALGORITHMS)}"
         )
-    needed = spaces.Discrete if issubclass(algo_class, DiscreteSAC) else spaces.Box
-    if not issubclass(algo_class, A2C | PPO) and not isinstance(action_space, needed):
+    needed = next((kinds for classes, kinds in _ACTIONS.items() if issubclass(algo_class, classes)), (spaces.Space,))
+    if not isinstance(action_space, needed):
         others = {spaces.Box: ", or 'SAC'", spaces.Discrete: ", or 'DiscreteSAC'"}.get(type(action_space), "")
         raise ValueError(
-            f"algo={algo_class.__name__!r} needs {needed.__name__} actions, and these tasks have {action_space}. "
-            f"Use 'A2C' or 'PPO'{others}."
+            f"algo={algo_class.__name__!r} needs {' or '.join(kind.__name__ for kind in needed)} actions, and these "
+            f"tasks have {action_space}. Use 'A2C' or 'PPO'{others}."
         )
     return algo_class
 

@@ -3,18 +3,32 @@
 from typing import Any
 
 import torch as th
+from sb3_contrib import QRDQN, TRPO, MaskablePPO, RecurrentPPO
+from stable_baselines3 import DQN
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.masked import MaskedLearner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.on_policy import OnPolicyLearner
+from sb3_camrl.learners.q_learning import QLearner
+from sb3_camrl.learners.recurrent import RecurrentLearner
 from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.learners.trust_region import TrustRegionLearner
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 
+_FAMILIES: dict[tuple[type, ...], type[Learner]] = {
+    (DQN, QRDQN): QLearner,
+    (OffPolicyAlgorithm,): OffPolicyLearner,
+    (MaskablePPO,): MaskedLearner,
+    (RecurrentPPO,): RecurrentLearner,
+    (TRPO,): TrustRegionLearner,
+}
+
 
 def learner_class(spec: LearnerSpec) -> Any:
-    return OffPolicyLearner if issubclass(spec.algo_class, OffPolicyAlgorithm) else OnPolicyLearner
+    return next((kind for classes, kind in _FAMILIES.items() if issubclass(spec.algo_class, classes)), OnPolicyLearner)
 
 
 def task_learner(

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib import MaskablePPO
 
-from sb3_camrl.learners.inputs import hidden_by, input_layers, own_columns, rebase
+from sb3_camrl.learners.inputs import hidden_by, input_weights, own_columns, rebase
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import copy_parameters, restore_parameters
+from sb3_camrl.learners.parameters import copy_parameters, q_heads, restore_parameters
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import TaskSpaces
 
+_ONNX = "A path that ends in .onnx gives an exact graph."
 
-def model_on_own_spaces(learner: Learner, task_spaces: TaskSpaces, purpose: str) -> Any:
+
+def model_on_own_spaces(learner: Learner, task_spaces: TaskSpaces, purpose: str, advice: str = "") -> Any:
     """An untrained one, with the learner's settings.
 
     :param purpose: What the task cannot do if SB3 does not take its spaces
@@ -25,17 +28,23 @@ def model_on_own_spaces(learner: Learner, task_spaces: TaskSpaces, purpose: str)
     own_observations, own_actions = task_spaces.own_observations[task], task_spaces.own_actions[task]
     if isinstance(own_observations, spaces.Dict):  # the order of the keys is that of the first layer's columns
         own_observations = spaces.Dict([(key, own_observations[key]) for key in model.observation_space])
-    parts = own_observations.values() if isinstance(own_observations, spaces.Dict) else [own_observations]
-    if any(isinstance(part, spaces.Tuple) or np.any(getattr(part, "start", 0)) for part in [*parts, own_actions]):
-        raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes neither Tuple spaces nor a start other than 0.")
-    if any(isinstance(part, spaces.Box) and not part.shape for part in parts):
-        raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes no Box of shape (). Give it the shape (1,).")
-    if any(isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1 for part in parts):
-        raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes no MultiDiscrete of several axes. Flatten it.")
+    if obstacle := _unreadable(own_observations, own_actions):
+        raise ValueError(f"Task {task!r} cannot {purpose}: SB3 takes {obstacle} {advice}".strip())
     if own_actions.shape != model.action_space.shape and spec.kwargs.get("action_noise"):  # it has the common width
         spec = replace(spec, kwargs=spec.kwargs | {"action_noise": None})
     with private_randomness(0):
         return spec.build(own_observations, own_actions, model.n_envs, None, model.device)
+
+
+def _unreadable(observations: spaces.Space, actions: spaces.Space) -> str | None:
+    parts = observations.values() if isinstance(observations, spaces.Dict) else [observations]
+    if any(isinstance(part, spaces.Tuple) or np.any(getattr(part, "start", 0)) for part in [*parts, actions]):
+        return "neither Tuple spaces nor a start other than 0."
+    if any(isinstance(part, spaces.Box) and not part.shape for part in parts):
+        return "no Box of shape (). Give it the shape (1,)."
+    if any(isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1 for part in parts):
+        return "no MultiDiscrete of several axes. Flatten it."
+    return None
 
 
 def check_foldable(model: Any, refusal: str, advice: str) -> None:
@@ -46,7 +55,7 @@ def check_foldable(model: Any, refusal: str, advice: str) -> None:
 def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
     """Fold the normalisation and the padding into the first layers, and the task's actions into the last."""
     task, model, own_actions = learner.name, learner.model, task_spaces.own_actions[learner.name]
-    exported = model_on_own_spaces(learner, task_spaces, "be exported")
+    exported = model_on_own_spaces(learner, task_spaces, "be exported", _ONNX)
     exported.num_timesteps = model.num_timesteps
     if learner.settings.spec.options.critic_layer_norm:
         warnings.warn(
@@ -73,26 +82,30 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
 
 def _fold_inputs(weights: dict[str, th.Tensor], learner: Learner, task_spaces: TaskSpaces) -> None:
     task, model, standardizer = learner.name, learner.model, learner.standardizer
-    check_foldable(model, f"Task {task!r} cannot be exported", "Use save() and predict(task=...).")
+    check_foldable(model, f"Task {task!r} cannot be exported", _ONNX)
     if np.isfinite(standardizer.clip):
         warnings.warn(
             f"The export of task {task!r} does not clip observations at {standardizer.clip:g} stds, as its "
-            "VecNormalize did.",
+            f"VecNormalize did. {_ONNX}",
             stacklevel=4,
         )
     copies = {parameter: weights[name] for name, parameter in model.policy.named_parameters()}
     rebase(model, copies, standardizer, Standardizer({}))
     kept = th.as_tensor(own_columns(model, task_spaces, task), device=model.device)
-    for name in input_layers(model):
-        on_features, on_actions = weights[f"{name}.weight"].tensor_split([len(kept)], dim=1)
-        weights[f"{name}.weight"] = th.cat([on_features[:, kept], on_actions], dim=1)
+    for name in input_weights(model):
+        on_features, on_actions = weights[name].tensor_split([len(kept)], dim=1)
+        weights[name] = th.cat([on_features[:, kept], on_actions], dim=1)
 
 
 def _fold_actions(weights: dict[str, th.Tensor], model: Any, own: spaces.Space, task: str) -> None:
+    if isinstance(model, MaskablePPO):  # whose surplus actions are never taken
+        return
     if isinstance(own, spaces.Discrete):
+        for name in q_heads(model.policy):
+            weights[name] = weights[name].unflatten(0, (-1, int(model.action_space.n)))[:, : own.n].flatten(0, 1)
         warnings.warn(
             f"The export of task {task!r} is not exact: the policy's {model.action_space.n - own.n} surplus actions, "
-            "which training maps onto real ones, are dropped.",
+            f"which training maps onto real ones, are dropped. {_ONNX}",
             stacklevel=4,
         )
     elif isinstance(own, spaces.Box) and not model.policy.squash_output:  # squashing policies rescale by themselves

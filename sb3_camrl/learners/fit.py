@@ -1,12 +1,18 @@
 """Refusing a learner that does not fit the tasks' spaces, where SB3 would fail obscurely or not at all."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
+from sb3_contrib import MaskablePPO
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
+from sb3_camrl.learners.hindsight import GOAL_KEYS, REWARD_METHOD, is_hindsight
 from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.family import TaskFamily
+from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
@@ -14,7 +20,7 @@ _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
 
 def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) -> None:
     observations, actions, settings = tasks.network_space, tasks.action_space, spec.kwargs
-    flattens = spec.policy == "MlpPolicy" or (not shared and isinstance(spec.policy, type))
+    flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))
     if not flattens and "features_extractor_class" not in (settings.get("policy_kwargs") or {}):
         for part in observations.values() if isinstance(observations, spaces.Dict) else [observations]:
             if is_image_space(part) and min((part.shape or ())[1:]) < _SMALLEST_IMAGE:
@@ -22,6 +28,8 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
                     f"Task {task!r} has an image of shape {part.shape}, and SB3's CNN needs {_SMALLEST_IMAGE} pixels "
                     "a side. Enlarge or flatten it, or give a features_extractor_class."
                 )
+    if is_hindsight(settings.get("replay_buffer_class")) and not shared:
+        _check_goals(spec, tasks, task)
     if not issubclass(spec.algo_class, OffPolicyAlgorithm) or issubclass(spec.algo_class, DiscreteSAC):
         return
     if isinstance(actions, spaces.Box) and (actions.low == actions.high).any():
@@ -34,3 +42,35 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
     own_buffer = shared or settings.get("replay_buffer_class")
     if isinstance(observations, spaces.Dict) and settings.get("n_steps", 1) > 1 and not own_buffer:
         raise ValueError(f"Task {task!r} has Dict observations, for which SB3 has no n-step returns. Set n_steps=1.")
+
+
+def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:
+    own: Any = tasks.spaces.own_observations[task]
+    if issubclass(spec.algo_class, DiscreteSAC):
+        raise ValueError("DiscreteSAC has a replay buffer of its own. For HerReplayBuffer, use 'DQN' or 'QRDQN'.")
+    if not isinstance(own, spaces.Dict) or not {*GOAL_KEYS} <= own.keys():
+        raise ValueError(f"HerReplayBuffer needs a Dict with the keys {GOAL_KEYS}, and task {task!r} observes {own}.")
+    if spec.kwargs.get("n_steps", 1) > 1:
+        raise ValueError(f"Task {task!r} has HerReplayBuffer, for which SB3 has no n-step returns. Set n_steps=1.")
+
+
+def check_methods(specs: dict[str, LearnerSpec], tasks: TrainingTasks) -> None:
+    """Those that learners call on the envs. This makes an env of each task, but only for such learners."""
+    names = tasks.spaces.names
+    if issubclass(specs[names[0]].algo_class, MaskablePPO):
+        has_surplus = any(not common_mask(tasks.spaces, name).all() for name in names)
+        if not has_surplus and not tasks.having(MASKS_METHOD):
+            raise ValueError(
+                f"MaskablePPO has nothing to mask, since none of the tasks {names} has {MASKS_METHOD}(). "
+                "Wrap them in sb3-contrib's ActionMasker, or use 'PPO'."
+            )
+    if relabelled := [name for name in names if is_hindsight(specs[name].kwargs.get("replay_buffer_class"))]:
+        rewarding, sources = tasks.having(REWARD_METHOD), getattr(tasks.known_tasks, "sources", {})
+        for name in relabelled:
+            if isinstance(sources.get(name), TaskFamily):
+                raise ValueError(
+                    f"Task {name!r} is a family, whose members would share one HerReplayBuffer and so one "
+                    f"{REWARD_METHOD}. Make each member a task."
+                )
+            if name not in rewarding:
+                raise ValueError(f"HerReplayBuffer needs {REWARD_METHOD}(), which the env of task {name!r} lacks.")

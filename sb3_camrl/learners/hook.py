@@ -1,10 +1,11 @@
 """Add a penalty to a stock SB3 model's loss without rewriting its ``train()``."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch as th
+from sb3_contrib import TRPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.learners.parameters import optimizer_of
@@ -17,31 +18,73 @@ def loss_hook(model: BaseAlgorithm, penalty: Callable[[], th.Tensor], part: str 
 
     SB3 calls ``zero_grad``, ``backward``, clips and steps. The hook back-propagates the penalty right after
     ``zero_grad``, so it is clipped with the loss, which an optimizer's step hook would come too late for.
+    TRPO's actor has no loss, so there the penalty is taken off the surrogate objective.
     Hooks nest, and nothing stays on the model afterwards.
 
     :param penalty: Returns a scalar computed from the model's parameters. It is called for every gradient step.
-    :param part: Whose loss: "actor" or "critic". In A2C and PPO they are the same.
+    :param part: Whose loss: "actor" or "critic". In A2C, PPO and DQN they are the same.
     """
     check_choice("part", part, ["actor", "critic"])
-    optimizer = optimizer_of(model, part)
-    outer_hook = vars(optimizer).get("zero_grad")
+    in_surrogate = isinstance(model, TRPO) and part == "actor"
+    with _in_surrogate(model, penalty) if in_surrogate else _in_loss(optimizer_of(model, part), penalty):
+        yield
+
+
+def _in_loss(optimizer: th.optim.Optimizer, penalty: Callable[[], th.Tensor]) -> AbstractContextManager[None]:
     zero_grad = optimizer.zero_grad
 
     def zero_grad_and_penalise(*args: Any, **kwargs: Any) -> None:
         zero_grad(*args, **kwargs)
         penalty().backward()
 
-    vars(optimizer)["zero_grad"] = zero_grad_and_penalise
+    return _patched(optimizer, zero_grad=zero_grad_and_penalise)
+
+
+@contextmanager
+def _in_surrogate(model: Any, penalty: Callable[[], th.Tensor]) -> Iterator[None]:
+    """TRPO's direction and its line search both go by ``L - penalty()``, where L is the surrogate objective.
+
+    The search takes a step if L(new) exceeds the tensor that held L(old). So as it asks for each new distribution,
+    that tensor is moved to L(old) - penalty(old) + penalty(new).
+    """
+    gradients, distribution = model._compute_actor_grad, model.policy.get_distribution
+    unsaved = [*model._excluded_save_params(), "_compute_actor_grad", "_excluded_save_params"]
+    bars: list[tuple[th.Tensor, th.Tensor]] = []  # that tensor, and L(old) - penalty(old)
+
+    def penalised_gradients(divergence: th.Tensor, objective: th.Tensor) -> Any:
+        bars.clear()
+        bars.append((objective.sub_(penalty()), objective.detach().clone()))
+        return gradients(divergence, objective)
+
+    def move_bar_and_distribute(*args: Any, **kwargs: Any) -> Any:
+        if bars and not th.is_grad_enabled():
+            bar, before = bars.pop()  # for now, since the penalty may ask for a distribution too
+            bars.append((bar.copy_(before + penalty()), before))
+        return distribution(*args, **kwargs)
+
+    with (
+        _patched(model, _compute_actor_grad=penalised_gradients, _excluded_save_params=unsaved.copy),
+        _patched(model.policy, get_distribution=move_bar_and_distribute),
+    ):
+        yield
+
+
+@contextmanager
+def _patched(owner: Any, **methods: Any) -> Iterator[None]:
+    attributes = vars(owner)
+    outer_hooks = {name: attributes[name] for name in methods.keys() & attributes.keys()}
+    attributes.update(methods)
     try:
         yield
     finally:
-        del vars(optimizer)["zero_grad"]
-        if outer_hook is not None:
-            vars(optimizer)["zero_grad"] = outer_hook
+        for name in methods:
+            del attributes[name]
+        attributes.update(outer_hooks)
 
 
 def has_hook(model: BaseAlgorithm) -> bool:
-    return any("zero_grad" in vars(optimizer_of(model, part)) for part in ("actor", "critic"))
+    optimizers = (optimizer_of(model, part) for part in ("actor", "critic"))
+    return "_compute_actor_grad" in vars(model) or any("zero_grad" in vars(each) for each in optimizers)
 
 
 def pull_penalty(parameters: list[th.nn.Parameter], anchor: th.Tensor, strength: float) -> Callable[[], th.Tensor]:

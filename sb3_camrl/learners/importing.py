@@ -16,9 +16,9 @@ from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl.learners.export import check_foldable, model_on_own_spaces
-from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_layers, own_columns
+from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_weights, own_columns
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import reset_optimizers
+from sb3_camrl.learners.parameters import q_heads, reset_optimizers
 from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
@@ -28,7 +28,7 @@ from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, stack
 _TRAITS = (
     *("net_arch", "activation_fn", "features_extractor_class", "features_extractor_kwargs"),
     *("share_features_extractor", "normalize_images", "use_sde", "squash_output", "dist_kwargs"),
-    *("actor.use_sde", "actor.use_expln", "actor.clip_mean", "critic.n_critics"),
+    *("actor.use_sde", "actor.use_expln", "actor.clip_mean", "critic.n_critics", "n_quantiles", "lstm_kwargs"),
 )
 _SURPLUS_LOGIT = -20.0  # far enough below its twin never to be drawn, and near enough for a pupil's pull
 
@@ -149,11 +149,11 @@ def _standardizer(vec_normalize: Any, task_spaces: TaskSpaces, task: str) -> Sta
 def _order_keys(weights: dict[str, th.Tensor], policy: Any, model: Any) -> None:
     """A stock model reads a Dict's keys in the order of its env's space, which may not be ours."""
     keys, sizes, _ = zip(*feature_columns(policy), strict=True)
-    for name in input_layers(model):
-        narrow = weights[f"{name}.weight"]
+    for name in input_weights(model):
+        narrow = weights[name]
         *pieces, on_actions = narrow.split([*sizes, narrow.shape[1] - sum(sizes)], dim=1)
         ordered = [pieces[keys.index(key)] for key in model.observation_space]
-        weights[f"{name}.weight"] = th.cat([*ordered, on_actions], dim=1)
+        weights[name] = th.cat([*ordered, on_actions], dim=1)
 
 
 def _check_own_extractor(policy: Any, expected: Any, task: str) -> None:
@@ -179,14 +179,16 @@ def _widened(policy: Any, model: Any, task_spaces: TaskSpaces, task: str) -> dic
     if task_spaces.is_padded(task):
         check_foldable(model, f"Task {task!r} cannot take a stock model", "Wrap it to observe as much as the others.")
         kept = th.as_tensor(own_columns(model, task_spaces, task))
-        for name in input_layers(model):
-            narrow = weights[f"{name}.weight"]
+        for name in input_weights(model):
+            narrow = weights[name]
             on_features = narrow.new_zeros(len(narrow), len(kept))
             on_features[:, kept] = narrow[:, : int(kept.sum())]
-            weights[f"{name}.weight"] = th.cat([on_features, narrow[:, int(kept.sum()) :]], dim=1)
+            weights[name] = th.cat([on_features, narrow[:, int(kept.sum()) :]], dim=1)
     widened = {name: th.zeros_like(tensor, device="cpu") for name, tensor in model.policy.state_dict().items()}
     if isinstance(own, spaces.Discrete):
         twins = th.arange(common.n) % int(own.n)  # the action that the task takes each for
+        for name in q_heads(policy):  # twins are worth the same, so it does not matter which is the greatest
+            weights[name] = weights[name].unflatten(0, (-1, int(own.n)))[:, twins].flatten(0, 1)
         for name in [name for name, tensor in weights.items() if tensor.shape != widened[name].shape]:
             n_others = len(weights[name]) - int(own.n)  # a dueling head begins with the state's value
             weights[name] = weights[name][th.cat([th.arange(n_others), n_others + twins])]

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from sb3_contrib import CrossQ
+from sb3_contrib import CrossQ, RecurrentPPO
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
+from sb3_camrl.learners.parameters import q_networks
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces
 
@@ -24,21 +25,31 @@ class Columns(NamedTuple):
 
 
 def _extractor(policy: Any) -> Any:
-    return getattr(policy, "actor", policy).features_extractor
+    return next(iter(q_networks(policy)), getattr(policy, "actor", policy)).features_extractor
 
 
 def hidden_by(model: Any) -> str | None:
     """What stands between the observations and the first linear layers, so that nothing can be folded into those."""
     if isinstance(model, CrossQ):
         return "CrossQ's batch normalisation"
+    if not getattr(model.policy, "lstm_kwargs", {}).get("bias", True):
+        return "an LSTM without biases"
     kind = type(_extractor(model.policy))
     return None if kind in (FlattenExtractor, CombinedExtractor) else f"a {kind.__name__}"
 
 
-def input_layers(model: Any) -> dict[str, nn.Linear]:
-    """The linear layers that read the features, by their names in the policy."""
-    policy = model.policy
-    if isinstance(model, OffPolicyAlgorithm):
+def input_weights(model: Any) -> dict[str, str]:
+    """The names in the policy of the weights that read the features, each with that of its bias."""
+    policy: Any = model.policy
+    if isinstance(model, RecurrentPPO):
+        lstms = [name for name in ("lstm_actor", "lstm_critic") if getattr(policy, name) is not None]
+        without_memory = {} if policy.critic is None else {"critic.weight": "critic.bias"}
+        return {f"{name}.weight_ih_l0": f"{name}.bias_ih_l0" for name in lstms} | without_memory
+    if networks := q_networks(policy):
+        branches = [
+            [each for each in network.children() if each is not network.features_extractor] for network in networks
+        ]
+    elif isinstance(model, OffPolicyAlgorithm):
         actors = [getattr(policy, name) for name in ("actor", "actor_target") if hasattr(policy, name)]
         critics = [getattr(policy, name) for name in ("critic", "critic_target") if hasattr(policy, name)]
         branches = [[network] for critic in critics for network in critic.q_networks] + [
@@ -54,7 +65,7 @@ def input_layers(model: Any) -> dict[str, nn.Linear]:
         [each for part in branch if isinstance(part, nn.Module) for each in part.modules()] for branch in branches
     ]
     first = {next((each for each in branch if isinstance(each, nn.Linear)), None) for branch in modules}
-    return {name: module for name, module in policy.named_modules() if module in first}
+    return {f"{name}.weight": f"{name}.bias" for name, module in policy.named_modules() if module in first}
 
 
 def feature_columns(policy: Any) -> list[Columns]:
@@ -81,11 +92,11 @@ def rebase(model: Any, tensors: Mapping[th.Tensor, th.Tensor], old: Standardizer
     :param tensors: By parameter, the tensors that stand for it. Layers that have none are left out.
     """
     (old_mean, old_std), (new_mean, new_std) = (_per_feature(model, each) for each in (old, new))
-    for layer in input_layers(model).values():
-        if layer.weight in tensors:
-            on_features = tensors[layer.weight][:, : len(old_mean)]  # a critic's other columns read the action
+    for weight, bias in (map(model.policy.get_parameter, names) for names in input_weights(model).items()):
+        if weight in tensors:
+            on_features = tensors[weight][:, : len(old_mean)]  # a critic's other columns read the action
             on_raw = on_features.double() / old_std
-            tensors[layer.bias].add_((on_raw @ (new_mean - old_mean)).float())
+            tensors[bias].add_((on_raw @ (new_mean - old_mean)).float())
             on_features.copy_(on_raw * new_std)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
+from sb3_camrl.learners.hindsight import GoalRewards
 from sb3_camrl.learners.inputs import hidden_by, rebase
 from sb3_camrl.learners.live_settings import LiveSettings, equal_values
 from sb3_camrl.learners.parameters import (
@@ -28,12 +29,13 @@ _DECAYED_SHARE = 0.1
 
 
 class Decision(NamedTuple):
-    """What the policies say, one row per slot. Only A2C and PPO give more than actions."""
+    """What the policies say, one row per slot. Only on-policy ones give more than actions."""
 
     actions: np.ndarray
     values: Any = None
     log_probs: Any = None
     bonuses: np.ndarray | None = None  # added to the rewards that are learned from
+    memory: np.ndarray | None = None  # a recurrent policy's, after this step
 
 
 class Experience(NamedTuple):
@@ -50,6 +52,8 @@ class Experience(NamedTuple):
     results: Observation  # where the action led, which at the end of an episode is not what the env now shows
     cut_off_values: np.ndarray | None  # on-policy: the result's value where a time limit struck, and 0 elsewhere
     own: np.ndarray  # false where a probe played
+    cues: Any  # as ``Learner.act`` got them
+    steps_left: float  # of the budget, for each task that can learn
 
 
 def change_all(learners: list["Learner"], changes: dict[str, Any]) -> None:
@@ -69,6 +73,9 @@ class Learner(ABC):
     """
 
     off_policy: ClassVar[bool]
+    masked: ClassVar[bool] = False
+    can_pool: ClassVar[bool] = True
+    """Whether its update can take a batch that is joined from several buffers."""
 
     def __init__(self, name: str, model: Any, spec: LearnerSpec, pooled: ObservationNormalizer, shared_by: int = 0):
         self.name, self.model, self.pooled = name, model, pooled
@@ -210,6 +217,13 @@ class Learner(ABC):
     def predict(self, observation: Observation, deterministic: bool) -> np.ndarray:
         return self.model.predict(self.standardizer(observation), deterministic=deterministic)[0]
 
+    @abstractmethod
+    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+        """Its policy's say on some slots, which need not be its own.
+
+        :param cues: What the policy needs beside the inputs, by row: SAC's lasting noise, action masks or memory
+        """
+
     def set_progress(self, steps_left: int, n_learning: int) -> None:
         """Move its schedules to its own clock, out of what it will have if the rest of the budget is shared equally."""
         model, spec, done = self.model, self.settings.spec, self.clock * n_learning
@@ -233,6 +247,11 @@ class Learner(ABC):
         """Steps of each of its slots from one update to the next."""
 
     @property
+    def memory_size(self) -> int:
+        """How many numbers its policy carries from one step of an episode to the next."""
+        return 0
+
+    @property
     def explores_at_random(self) -> bool:
         return False
 
@@ -248,6 +267,9 @@ class Learner(ABC):
 
     def prepare(self) -> None:  # noqa: B027 (not every family needs it)
         """Allocate what only training needs."""
+
+    def use_rewards(self, rewards: GoalRewards) -> None:  # noqa: B027
+        """Hindsight replay asks these for the rewards of the goals that it makes up."""
 
     def begin_round(self) -> None:  # noqa: B027
         """Before the first of ``round_steps`` steps."""

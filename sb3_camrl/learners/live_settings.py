@@ -7,7 +7,7 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.noise import VectorizedActionNoise
-from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 from sb3_camrl.learners.algorithms import learner_keywords
 from sb3_camrl.learners.spec import LearnerSpec
@@ -18,6 +18,7 @@ _BUILT_IN = {
     *("replay_buffer_class", "replay_buffer_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs"),
     *("stacked_frames", "prioritized_replay", "target_entropy_ratio"),
 }
+_EXPLORATION = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
 
 
 class LiveSettings:
@@ -83,6 +84,8 @@ class LiveSettings:
             setattr(model, name, copy.deepcopy(value) if name == "action_noise" else value)  # noise has state
         if "learning_rate" in changes:
             model._setup_lr_schedule()
+        if changes.keys() & _EXPLORATION:
+            model.exploration_schedule = LinearSchedule(*(getattr(model, name) for name in _EXPLORATION))
         if "train_freq" in changes:
             model._convert_train_freq()
         if "ent_coef" in changes and hasattr(model, "ent_coef_tensor"):

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from scipy.special import ndtr
+from stable_baselines3 import HerReplayBuffer
 
-from sb3_camrl.learners.learner import Experience, Learner
-from sb3_camrl.learners.sac_options import next_noise
+from sb3_camrl.learners import hindsight
+from sb3_camrl.learners.learner import Decision, Experience, Learner
+from sb3_camrl.learners.sac_options import next_noise, noisy_actions
 from sb3_camrl.learners.spec import allocate_replay
-from sb3_camrl.multitask.spaces import select
+from sb3_camrl.multitask.spaces import Observation, select
 
 _HELD_UPDATES = 500
 
@@ -49,6 +51,12 @@ class OffPolicyLearner(Learner):
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows
         return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled
 
+    @property
+    def can_sample(self) -> bool:
+        """Hindsight replay draws only from episodes that have ended."""
+        buffer = self.model.replay_buffer
+        return bool(buffer.ep_length.any() if isinstance(buffer, HerReplayBuffer) else buffer.size())
+
     def actor_moves(self, step: int) -> bool:
         """At this one of the coming gradient steps."""
         update = self.model._n_updates + step
@@ -63,10 +71,21 @@ class OffPolicyLearner(Learner):
     def drop_experience(self) -> None:
         if self.model.replay_buffer is not None:
             self.model.replay_buffer.reset()
+        if isinstance(self.model.replay_buffer, HerReplayBuffer):
+            hindsight.forget_episodes(self.model.replay_buffer)
         super().drop_experience()
 
     def prepare(self) -> None:
         allocate_replay(self.model)
+
+    def use_rewards(self, rewards: hindsight.GoalRewards) -> None:
+        if isinstance(buffer := self.model.replay_buffer, HerReplayBuffer):
+            buffer.env = rewards  # type: ignore[assignment]
+
+    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+        if cues is not None and not self.model.use_sde:
+            return Decision(noisy_actions(self.model.policy, inputs, cues))
+        return Decision(self.model.predict(inputs, deterministic=deterministic)[0])
 
     def draw_noise(self) -> np.ndarray:
         shape = self.model.n_envs, spaces.flatdim(self.model.action_space)
@@ -114,7 +133,9 @@ class OffPolicyLearner(Learner):
         for noise in self._noises():
             noise.reset()
         buffer = self.model.replay_buffer
-        if buffer is not None and buffer.size() and buffer.handle_timeout_termination:
+        if isinstance(buffer, HerReplayBuffer):
+            hindsight.cut_off_episodes(buffer)
+        elif buffer is not None and buffer.size() and buffer.handle_timeout_termination:
             # Mark the abandoned episodes as cut off, or n-step returns would run on into the next ones.
             running = buffer.dones[buffer.pos - 1] == 0
             buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1

@@ -1,13 +1,15 @@
-"""A learner with a rollout buffer: A2C or PPO."""
+"""A learner with a rollout buffer, such as A2C or PPO."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_camrl.learners.learner import Experience, Learner
-from sb3_camrl.multitask.spaces import select
+from sb3_camrl.learners.learner import Decision, Experience, Learner
+from sb3_camrl.multitask.spaces import Observation, select
 
 
 class OnPolicyLearner(Learner):
@@ -24,6 +26,33 @@ class OnPolicyLearner(Learner):
     def own_rows(self) -> np.ndarray:
         """In the order of the flattened rollout; false where a probe played."""
         return np.stack(self._own, axis=1).ravel()
+
+    def passes(self, batch_size: int) -> list[int]:
+        """The size of the minibatches, for each time that an update goes through the rollout."""
+        return [batch_size] * getattr(self.model, "n_epochs", 1)
+
+    @property
+    def least_own_rows(self) -> int:
+        """What probes must leave of a rollout for an update, beside what each minibatch needs."""
+        return 0
+
+    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+        return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic))
+
+    def values(self, inputs: Observation, memory: Any) -> th.Tensor:
+        return self._call(self.model.policy.predict_values, inputs).flatten().cpu()
+
+    @th.no_grad()
+    def _call(self, method: Callable[..., Any], inputs: Observation, *more: Any, **keywords: Any) -> Any:
+        self.model.policy.set_training_mode(False)
+        return method(obs_as_tensor(inputs, self.model.device), *more, **keywords)
+
+    @staticmethod
+    def _decision(actions: th.Tensor, values: th.Tensor, log_probs: th.Tensor) -> Decision:
+        return Decision(actions.cpu().numpy(), values.flatten().cpu(), log_probs.flatten().cpu())
+
+    def train(self) -> None:
+        self.model.train()
 
     def begin_round(self) -> None:
         self.model.rollout_buffer.buffer_size = self.model.n_steps
@@ -45,8 +74,13 @@ class OnPolicyLearner(Learner):
         if decision.bonuses is not None:
             rewards += decision.bonuses[rows]
         taken = select(experience.inputs, rows), experience.actions[rows], rewards
-        self.model.rollout_buffer.add(*taken, experience.starts[rows], decision.values[rows], decision.log_probs[rows])
+        judged = experience.starts[rows], decision.values[rows], decision.log_probs[rows]
+        self.model.rollout_buffer.add(*taken, *judged, **self._stored_cues(experience.cues, rows))
         self._own.append(experience.own[rows])
+
+    def _stored_cues(self, cues: Any, rows: Any) -> dict[str, Any]:
+        """As keywords of the buffer's ``add``."""
+        return {}
 
     def end_round(self, last_values: th.Tensor, ends: np.ndarray) -> None:
         self.model.rollout_buffer.compute_returns_and_advantage(last_values, ends)

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
+from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
 from sb3_camrl.learners.sac_options import OWN_HOOKS
@@ -18,9 +20,27 @@ _INTERCEPTS = (
 )
 
 
+def q_networks(policy: Any) -> list[Any]:
+    """DQN's or QR-DQN's network and its target. Other policies have none."""
+    if isinstance(policy, DQNPolicy):
+        return [policy.q_net, policy.q_net_target]
+    return [policy.quantile_net, policy.quantile_net_target] if isinstance(policy, QRDQNPolicy) else []
+
+
+def last_linear(network: nn.Module) -> nn.Linear:
+    return [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
+
+
+def q_heads(policy: Any) -> list[str]:
+    """The names of the tensors that give Q-values. Their rows are (quantiles, actions), flattened."""
+    heads = [last_linear(network) for network in q_networks(policy)]
+    return [f"{name}.{part}" for name, each in policy.named_modules() if each in heads for part in ("weight", "bias")]
+
+
 def optimizer_of(model: Any, part: str) -> th.optim.Optimizer:
-    """:param part: "actor" or "critic". A2C and PPO have one optimizer for both."""
-    return getattr(model, part).optimizer if isinstance(model, OffPolicyAlgorithm) else model.policy.optimizer
+    """:param part: "actor" or "critic". On-policy learners have one optimizer for both, and so has a Q-network."""
+    apart = isinstance(model, OffPolicyAlgorithm) and not q_networks(model.policy)
+    return getattr(model, part).optimizer if apart else model.policy.optimizer
 
 
 def optimizers_of(model: Any) -> list[th.optim.Optimizer]:
@@ -41,10 +61,13 @@ def reset_optimizers(model: Any) -> None:
 
 def actor_parameters(model: Any) -> list[nn.Parameter]:
     """The parameters on which the actions depend, including a feature extractor that the critic shares."""
+    if networks := q_networks(model.policy):
+        return list(networks[0].parameters())
     if isinstance(model, OffPolicyAlgorithm):
         return list(model.actor.parameters())
     policy = model.policy
-    modules = (policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net)
+    memory = [policy.lstm_actor] if hasattr(policy, "lstm_actor") else []
+    modules = (policy.pi_features_extractor, *memory, policy.mlp_extractor.policy_net, policy.action_net)
     log_std = [policy.log_std] if hasattr(policy, "log_std") else []
     return [parameter for module in modules for parameter in module.parameters()] + log_std
 
@@ -60,13 +83,13 @@ def parameters_of(model: Any, part: str) -> list[nn.Parameter]:
 
 
 def last_actor_layer(model: Any) -> nn.Linear:
-    """The layer that gives the mean action or the logits."""
+    """The layer that gives the mean action, the logits or the Q-values."""
     policy = model.policy
+    if networks := q_networks(policy):
+        return last_linear(networks[0])
     if isinstance(model, OffPolicyAlgorithm):
-        head = policy.actor.mu if hasattr(policy.actor, "mu") else policy.actor.logits
-    else:
-        head = policy.action_net
-    return [module for module in head.modules() if isinstance(module, nn.Linear)][-1]
+        return last_linear(policy.actor.mu if hasattr(policy.actor, "mu") else policy.actor.logits)
+    return last_linear(policy.action_net)
 
 
 def gram_matrix(rows: Sequence[th.Tensor]) -> np.ndarray:

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_camrl.learners import hindsight
 from sb3_camrl.learners.spec import allocate_replay
 
 FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -12,7 +14,7 @@ FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "t
 
 def buffer_arrays(buffer: Any) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
-    for field in (*FIELDS, "tasks", "priorities"):  # no buffer has all of them
+    for field in (*FIELDS, "tasks", "priorities", "ep_start", "ep_length"):  # no buffer has all of them
         stored = getattr(buffer, field, {})
         arrays |= (
             {f"{field}.{key}": part for key, part in stored.items()} if isinstance(stored, dict) else {field: stored}
@@ -26,6 +28,7 @@ def replay_state(models: dict[str, Any]) -> list[dict[str, Any]]:
         {"task": name, "position": buffer.pos, "full": buffer.full}
         | {"arrays": {field: array[: buffer.size() + 1] for field, array in buffer_arrays(buffer).items()}}
         | ({"extra": buffer.extra_state()} if hasattr(buffer, "extra_state") else {})
+        | ({"hindsight": hindsight.episode_state(buffer)} if isinstance(buffer, HerReplayBuffer) else {})
         for name, model in models.items()
         if (buffer := getattr(model, "replay_buffer", None)) is not None
     ]
@@ -45,7 +48,9 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
             not _fits(entry, buffer_arrays(model.replay_buffer))
             or entry.get("extra", {}).get("buffer_size", size) != size
         ):
-            raise ValueError(f"{source}: task {entry['task']!r} had another buffer_size, envs_per_task or space.")
+            raise ValueError(
+                f"{source}: task {entry['task']!r} had another buffer_size, buffer class, envs_per_task or space."
+            )
     for entry, model in zip(stored, models.values(), strict=True):
         buffer = model.replay_buffer
         for field, array in buffer_arrays(buffer).items():
@@ -54,6 +59,8 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
         buffer.pos, buffer.full = entry["position"], entry["full"]
         if "extra" in entry:
             buffer.restore_extra(entry.pop("extra"))
+        if "hindsight" in entry:
+            hindsight.restore_episodes(buffer, entry.pop("hindsight"))
 
 
 def _fits(entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> bool:

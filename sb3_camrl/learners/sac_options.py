@@ -91,8 +91,8 @@ def noisy_actions(policy: Any, observations: Any, noise: np.ndarray) -> np.ndarr
 @contextmanager
 def actor_steps(model: Any, taken: list[bool]) -> Iterator[None]:
     """Within a call of ``train``, the actor and the temperature take only these of their steps."""
-    optimizers: list[Any] = [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
-    patched = {each: vars(each).get("step") for each in optimizers if each is not None and not all(taken)}
+    optimizers: list[Any] = [] if all(taken) else [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
+    patched = {each: vars(each).get("step") for each in optimizers if each is not None}
 
     def some_steps(step: Any) -> Any:
         numbers = count()

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -16,6 +17,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
+from sb3_camrl.learners.hindsight import HINDSIGHT_SCALARS, is_hindsight
 from sb3_camrl.learners.sac_options import SacOptions, option_names
 from sb3_camrl.learners.values import check_value
 from sb3_camrl.multitask.checks import check_count, check_positive, nearest
@@ -23,6 +25,7 @@ from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
 
 OWN_SETTINGS = ("policy", "reward_scale", "decay_steps")
 """What a learner has beside its class's keywords."""
+_WITH_LSTM = {f"{kind}Policy": f"{kind}LstmPolicy" for kind in ("Mlp", "Cnn", "MultiInput")}
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,10 @@ class LearnerSpec:
             n_copies: float = 1 if settings.get("optimize_memory_usage") else 2
             if settings.get("stacked_frames") and observations.shape:
                 n_copies = (1 + SPARE_FRAMES) / observations.shape[0]
-            return BufferNeed("buffer_size", settings["buffer_size"], row_bytes(observations, n_copies, actions, 3))
+            n_scalars = 3 + HINDSIGHT_SCALARS * is_hindsight(settings.get("replay_buffer_class"))
+            return BufferNeed(
+                "buffer_size", settings["buffer_size"], row_bytes(observations, n_copies, actions, n_scalars)
+            )
         # An update makes a flattened copy of the rollout.
         return BufferNeed("n_steps", settings["n_steps"], 2 * n_envs * row_bytes(observations, 1, actions, 6))
 
@@ -106,6 +112,8 @@ class LearnerSpec:
             kwargs["buffer_size"] = 1
         env = _spaces_only_env(observation_space, copy.deepcopy(action_space), n_envs)
         policy = self.policy or _default_policy(observation_space)
+        if issubclass(self.algo_class, RecurrentPPO):
+            policy = _WITH_LSTM.get(policy, policy)
         model: Any = self.algo_class(policy=policy, env=env, seed=seed, device=device, **kwargs)
         self.options.install(model)
         model.set_logger(Logger(None, []))
@@ -162,5 +170,5 @@ def allocate_replay(model: Any) -> None:
             device=model.device,
             n_envs=model.n_envs,
             optimize_memory_usage=model.optimize_memory_usage,
-            **model.replay_buffer_kwargs,
+            **model.replay_buffer_kwargs | ({"env": model.env} if is_hindsight(model.replay_buffer_class) else {}),
         )

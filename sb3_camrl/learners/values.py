@@ -6,18 +6,25 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from stable_baselines3 import HerReplayBuffer
-
 from sb3_camrl.multitask.checks import check_count, check_finite, check_fraction, check_positive
 
-_FRACTIONS = ("gamma", "tau", "gae_lambda")
+_FRACTIONS = (
+    "gamma",
+    "tau",
+    "gae_lambda",
+    "exploration_initial_eps",
+    "exploration_final_eps",
+    "line_search_shrinking_factor",
+)
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _POSITIVE = ("max_grad_norm", "clip_range", "clip_range_vf", "target_kl", "rms_prop_eps")
-_NOT_NEGATIVE = ("learning_rate", "ent_coef", "vf_coef", "target_policy_noise", "target_noise_clip")
+_NOT_NEGATIVE: tuple[str, ...] = ("learning_rate", "ent_coef", "vf_coef", "target_policy_noise", "target_noise_clip")
+_NOT_NEGATIVE += ("exploration_fraction", "cg_damping")
 _LEAST_COUNTS = {"gradient_steps": -1, "sde_sample_freq": -1, "learning_starts": 0, "top_quantiles_to_drop_per_net": 0}
 _LEAST_COUNTS |= dict.fromkeys(
     ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval", "policy_delay"), 1
 )
+_LEAST_COUNTS |= dict.fromkeys(("cg_max_steps", "line_search_max_iter", "n_critic_updates", "sub_sampling_factor"), 1)
 
 
 def check_value(name: str, value: Any, default: Any) -> None:
@@ -36,10 +43,6 @@ def check_value(name: str, value: Any, default: Any) -> None:
         raise ValueError(f"{name} must be a dict, not {value!r}.")
     if name == "action_noise" and (isinstance(value, type) or not callable(value)):
         raise ValueError(f"action_noise must be an object such as NormalActionNoise(mean, sigma), not {value!r}.")
-    if name == "replay_buffer_class" and isinstance(value, type) and issubclass(value, HerReplayBuffer):
-        raise ValueError(
-            "replay_buffer_class cannot be HerReplayBuffer: it needs an env that the per-task models lack."
-        )
 
 
 def _check_text(name: str, value: str, default: Any) -> None:

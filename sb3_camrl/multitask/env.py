@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
+from sb3_camrl.multitask.masks import common_mask, mask_of
 from sb3_camrl.multitask.sources import TaskSource, mark_in_use
 from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, map_arrays
 from sb3_camrl.multitask.success import judge_success
@@ -149,7 +150,8 @@ class TaskSetEnv(gym.Env):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         try:
-            return self._step_task(action)
+            if not self._fault:  # as after a failure of action_masks
+                return self._step_task(action)
         except Exception as error:
             self._on_error(error)
         return self._blank(), np.nan, False, False, {FAULT_KEY: True}
@@ -168,6 +170,15 @@ class TaskSetEnv(gym.Env):
         if self._success is not None:  # on every step, since an outer TimeLimit may make any step the last
             info = {**info, "is_success": self._success}
         return self._observe(observation), reward, bool(terminated), bool(truncated), info
+
+    def action_masks(self) -> np.ndarray:
+        """The common actions that are allowed now: the task's own, less those that its ``action_masks`` rules out."""
+        name = self._names[self._task]
+        try:
+            return mask_of(self.current_env(), self._spaces, name)
+        except Exception as error:
+            self._on_error(error)
+        return common_mask(self._spaces, name)
 
     def contain_faults(self, contain: bool) -> None:
         """Whether an exception of the task gives a blank step, and leaves its traceback in ``fault()``."""

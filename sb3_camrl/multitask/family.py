@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.env import ODDS_OPTION, TaskSetEnv
@@ -83,6 +84,9 @@ class _FamilyEnv(gym.Env):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._members.step(action)
         return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
+
+    def action_masks(self) -> np.ndarray:
+        return self._members.action_masks()
 
     def has_wrapper_attr(self, name: str) -> bool:
         return hasattr(self, name) or self._members.current_env().has_wrapper_attr(name)

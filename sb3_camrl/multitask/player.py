@@ -8,8 +8,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.qrdqn.policies import QRDQNPolicy
+from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_camrl.multitask.env import as_number
+from sb3_camrl.multitask.masks import mask_of
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import stack
 from sb3_camrl.multitask.success import judge_success
@@ -18,6 +22,21 @@ from sb3_camrl.multitask.task_set import TaskSet
 # Longer than any benchmark's episode: past this, an env is taken never to end.
 ENDLESS_STEPS = 200_000
 _MAX_OPEN_ENVS = 64
+
+
+def policies_of(model: Any) -> dict[str, Any]:
+    """By task, for any of our algorithms."""
+    own = {name: each.policy for name, each in getattr(model, "models", {}).items()}
+    return own or dict.fromkeys(model.task_names, model.policy)
+
+
+def takes_masks(model: Any) -> bool:
+    return any(isinstance(policy, MaskableActorCriticPolicy) for policy in policies_of(model).values())
+
+
+def plays_greedily(policy: Any) -> bool:
+    """By default. A distribution over discrete actions is sampled, since its mode can loop for ever in a grid."""
+    return isinstance(policy.action_space, gym.spaces.Box) or isinstance(policy, DQNPolicy | QRDQNPolicy)
 
 
 @dataclass(eq=False)
@@ -49,6 +68,7 @@ class _Game:
     def __init__(self, lane: Lane, env: gym.Env, seed: int) -> None:
         self.lane, self.env, self._seed = lane, env, seed
         self.observation: Any = None
+        self.memory: Sequence[np.ndarray] = ()  # a recurrent policy's state, each part (layers, units)
         self.under_way = False
 
     def reset(self) -> None:
@@ -81,16 +101,14 @@ class Player:
 
     :param model: Any of our algorithms. Its random numbers and training envs are left as they were.
     :param task_set: The model's tasks, or those and more
-    :param deterministic: By default true for continuous actions only, since a greedy policy can loop in a grid
+    :param deterministic: By default as ``plays_greedily`` says
     """
 
     def __init__(self, model: Any, task_set: TaskSet, seed: int, deterministic: bool | None = None) -> None:
         self._model, self._task_set, self._seed = model, task_set, seed
-        self._greedy = isinstance(model.action_space, gym.spaces.Box) if deterministic is None else deterministic
         self._one_hots = dict(zip(model.task_names, np.eye(len(model.task_names), dtype=np.float32), strict=True))
-        self._networks = {name: each.policy for name, each in getattr(model, "models", {}).items()} or dict.fromkeys(
-            model.task_names, model.policy
-        )
+        self._networks, self._masked = policies_of(model), takes_masks(model)
+        self._greedy = plays_greedily(self._networks[model.task_names[0]]) if deterministic is None else deterministic
         self._generators: dict[Any, th.Tensor] = {}
 
     def play(self, lanes: list[Lane]) -> list[Lane]:
@@ -144,10 +162,22 @@ class Player:
         ]
         if not self._greedy:
             th.set_rng_state(self._generators[network])
-        actions, _ = self._model.predict(stack(rows), deterministic=self._greedy)
+        actions, state = self._model.predict(stack(rows), deterministic=self._greedy, **self._cues(games))
+        for row, game in enumerate(games if state else ()):
+            game.memory = [part[:, row] for part in state]
         if not self._greedy:
             self._generators[network] = th.get_rng_state()
         return actions
+
+    def _cues(self, games: list[_Game]) -> dict[str, Any]:
+        """What ``predict`` needs beside the observations."""
+        if self._masked:
+            spaces = self._task_set.spaces
+            return {"action_masks": np.stack([mask_of(game.env, spaces, game.lane.task) for game in games])}
+        if not games[0].memory:  # all take their first step together
+            return {}
+        state = tuple(np.stack(parts, axis=1) for parts in zip(*(game.memory for game in games), strict=True))
+        return {"state": state, "episode_start": np.array([game.lane.lengths[-1] == 0 for game in games])}
 
 
 def play_in_own_spaces(act: Callable[[str, Any], Any], task_set: TaskSet, lanes: list[Lane], seed: int) -> list[Lane]:

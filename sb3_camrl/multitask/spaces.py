@@ -120,6 +120,14 @@ class TaskSpaces:
             return {key: _encode(own[key], common[key], self.entries[task, key], observation[key]) for key in common}
         return _encode(own, common, self.entries[task, OBS_KEY], observation)
 
+    def own_part(self, task: str, key: str, batch: np.ndarray) -> np.ndarray:
+        """Undo ``encode`` for a batch of one key of a Dict."""
+        own, common = _parts(self.own_observations[task])[key], _parts(self.observation)[key]
+        if type(own) is type(common) and own.shape == common.shape:
+            return batch.astype(own.dtype, copy=False)
+        rows = batch.reshape(len(batch), -1)[:, self.entries[task, key]]
+        return np.array([spaces.unflatten(own, row) for row in rows])
+
     def decode(self, task: str, action: Any) -> Any:
         """A common action, or a batch of them, as the task's own."""
         own, common = self.own_actions[task], self.action

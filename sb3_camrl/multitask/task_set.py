@@ -154,6 +154,10 @@ class TaskSet:
         own = [name for name in self.names if name not in self.suite_tasks]
         return {name: value for pair in self._envs(own) for name, value in _threshold(*pair).items()}
 
+    def having(self, method: str) -> list[str]:
+        """The tasks whose envs have this method."""
+        return [name for name, env in self._envs(self.names) if env.has_wrapper_attr(method)]
+
     def _envs(self, names: list[str]) -> Iterator[tuple[str, gym.Env]]:
         for name in names:
             source = self.sources[name]

@@ -10,13 +10,14 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
 
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.vec_env import (
+    SingleTask,
     added_wrappers,
     first_spec,
     inspect_env,
@@ -33,6 +34,7 @@ class TrainingTasks:
     :param known_tasks: None if new envs of the tasks cannot be made.
     :param given_env: The user's or RL Zoo's env, if training is to use that one.
     :param wrappers: What that env, or the one that a loaded model trained on, adds to the tasks.
+    :param grown: A task has just been added to a model's.
     """
 
     spaces: TaskSpaces
@@ -41,6 +43,7 @@ class TrainingTasks:
     known_tasks: TaskSet | None = None
     given_env: VecEnv | None = None
     wrappers: tuple[str, ...] = ()
+    grown: bool = False
 
     @classmethod
     def from_arguments(cls, tasks: Any, env: Tasks | VecEnv | None = None) -> "TrainingTasks":
@@ -104,7 +107,13 @@ class TrainingTasks:
                 f"{other.spaces.own_actions[name]}, which do not fit networks built for {self.spaces.observation} "
                 f"and {self.action_space}. Wrap it to have those."
             )
-        return other
+        return replace(other, grown=True)
+
+    def having(self, method: str) -> list[str]:
+        """The tasks whose training envs have this method."""
+        if self.given_env is not None and (self.wrappers or unwrap_vec_wrapper(self.given_env, SingleTask)):
+            return self.spaces.names if self.given_env.has_attr(method) else []
+        return self.task_set.having(method)
 
     @property
     def network_space(self) -> gym.Space:

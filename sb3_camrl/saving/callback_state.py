@@ -25,7 +25,7 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
     return [
         {
             "class": type(callback).__name__,
-            "counters": {name: getattr(callback, name) for name in _kept_attributes(callback)},
+            "counters": {name: getattr(callback, name) for name in _COUNTERS if hasattr(callback, name)},
             "best_model": str(_best_model(callback) or ""),
             "own": callback.checkpoint_state() if hasattr(callback, "checkpoint_state") else None,
         }
@@ -33,16 +33,13 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
     ]
 
 
-def _kept_attributes(callback: BaseCallback) -> list[str]:
-    """A callback of ours names its own, which hold JSON values and arrays, in ``checkpointed``."""
-    return [name for name in (*_COUNTERS, *getattr(callback, "checkpointed", ())) if hasattr(callback, name)]
-
-
 def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
     """Callbacks are matched by class, in their order. One that the checkpoint lacks starts afresh."""
     present = {type(callback).__name__ for callback in all_callbacks(root)}
     successors = {old: new for old, new in _SUCCESSORS.items() if old not in present}
-    unmatched = [entry | {"class": successors.get(entry["class"], entry["class"])} for entry in state]
+    unmatched: list[dict[str, Any]] = [
+        entry | {"class": successors.get(entry["class"], entry["class"])} for entry in state
+    ]
     for callback in all_callbacks(root):
         place = next(
             (place for place, entry in enumerate(unmatched) if entry["class"] == type(callback).__name__), None

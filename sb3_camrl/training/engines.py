@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.multitask.player import plays_greedily
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stock import StockEngine
@@ -67,20 +67,19 @@ class Engines:
             self._running[-1][1].set_pulls()
         self._context.pools.find_tensors()
 
-    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, noise: np.ndarray | None) -> Decision:
+    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, cues: np.ndarray | None) -> Decision:
         """:param rows: By slot, whether an action is wanted. The others get zeros."""
-        return Decision(
-            *self._by_engine(lambda engine: engine.act, inputs, players, rows, *[noise] * (noise is not None))
-        )
+        return Decision(*self._by_engine(lambda engine: engine.act, inputs, players, rows, cues))
 
-    def act_on_trial(self, inputs: Observation, players: np.ndarray, rows: np.ndarray) -> Decision:
-        """As ``evaluate`` does: continuous actions without noise, and discrete ones sampled."""
-        greedy = isinstance(self._context.learners[0].model.action_space, spaces.Box)
-        act = partial(self._for_sleepers.act, deterministic=greedy)
-        return Decision(*self._by_engine(lambda _: act, inputs, players, rows, by_lead=False))
+    def act_on_trial(
+        self, inputs: Observation, players: np.ndarray, rows: np.ndarray, cues: np.ndarray | None
+    ) -> Decision:
+        """As ``evaluate`` does."""
+        act = partial(self._for_sleepers.act, deterministic=plays_greedily(self._context.learners[0].model.policy))
+        return Decision(*self._by_engine(lambda _: act, inputs, players, rows, cues, by_lead=False))
 
-    def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray) -> th.Tensor:
-        (values,) = self._by_engine(lambda engine: lambda *given: [engine.values(*given)], inputs, owners, rows)
+    def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
+        (values,) = self._by_engine(lambda engine: lambda *given: [engine.values(*given)], inputs, owners, rows, memory)
         return values
 
     def _by_engine(
@@ -89,9 +88,10 @@ class Engines:
         inputs: Observation,
         learners: np.ndarray,
         rows: np.ndarray,
-        *more: Any,
+        cues: np.ndarray | None,
         by_lead: bool = True,
     ) -> Any:
+        more = [] if cues is None else [cues]
         learners = self._context.pools.lead_of[learners] if by_lead else learners
         engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
         if rows.all() and (places == places[0]).all():

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.curriculum.pulls import Pulls, make_pulls
+from sb3_camrl.learners.hindsight import GoalRewards
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import gram_matrix, last_actor_layer
 from sb3_camrl.multitask.run_settings import RunSettings
@@ -29,7 +30,7 @@ from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
 from sb3_camrl.training.slots import Slots
 from sb3_camrl.training.trials import play_trials
 
-_POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss")
+_POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss", "loss")  # the last is a Q-network's
 
 
 class Group:
@@ -51,6 +52,7 @@ class Group:
         here: Sequence[int] | None = None,
     ) -> None:
         self.names, self.learners, self.settings = tasks.spaces.names, learners, settings
+        self._spaces = tasks.spaces
         n_tasks, first = len(self.names), learners[0]
         self.here = list(range(n_tasks) if here is None else here)
         self.learner_of = np.zeros(n_tasks, int) if first.shared else np.arange(n_tasks)
@@ -72,6 +74,8 @@ class Group:
             Samplers(),
             dict if first.shared else tasks.spaces.without_task,
             self._state_values,
+            tasks.spaces,
+            max(each.memory_size for each in learners),
         )
         self.guard.suspect, self.guard.mates = self.slots.wildest_task, self.pools.mates
         parts = self.context, self.engines, self.slots, self.learner_of, self.episodes, self.budget
@@ -117,7 +121,7 @@ class Group:
             if len({kin[name] for name in pool}) > 1 or kin[pool[0]] < 0:
                 raise ValueError(
                     f"The tasks {pool} cannot learn as one. They need the same settings, layers and worker, and "
-                    "neither a hook nor prioritised replay."
+                    "no hook, prioritised replay or recurrent policy."
                 )
         changed = [self.names.index(name) for name in (*directive.revert, *directive.starts)]
         for learner in (self.learners[task] for task in changed if self.learners[task].frozen):
@@ -171,6 +175,8 @@ class Group:
         for index in self.own_learners:
             self.learners[index].take_edits()
             self.learners[index].prepare()
+            slot = int(np.argmax(self.slots.tasks == index))
+            self.learners[index].use_rewards(GoalRewards(self.slots.env, slot, self._spaces, self.names[index]))
         self.guard.check_weights(self.own_learners)
         self.guard.take_snapshots(self.own_learners)
         self.slots.begin()
@@ -254,7 +260,8 @@ class Group:
         self.pools.set([task for task in pool if kin[task] == kin[pool[0]] >= 0] for pool in pools)
 
     def _kin(self) -> list[int]:
-        forms, kinds = [None if each.shared else kinship(each) for each in self.learners], dict[tuple, int]()
+        forms = [kinship(each) if each.can_pool and not each.shared else None for each in self.learners]
+        kinds: dict[tuple, int] = {}
         by_task = zip((forms[index] for index in self.learner_of), self.homes, strict=True)
         return [-1 if form is None else kinds.setdefault((form, home), len(kinds)) for form, home in by_task]
 
@@ -272,7 +279,8 @@ class Group:
         self.anchors.set_pulls(pulls, awake, order=awake)
         self.engines.arrange(sorted(awake))
         steps = max(self.learners[index].round_steps for index in self.learner_of[learning])
-        return Lineup(sorted(awake), [task for task in learning if task not in self.here], steps)
+        learning_elsewhere = [task for task in learning if task not in self.here]
+        return Lineup(sorted(awake), learning_elsewhere, steps, int(self.available().sum()))
 
     def _alike(self) -> np.ndarray:
         kinds: dict[tuple, int] = {}

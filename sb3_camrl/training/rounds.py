@@ -57,11 +57,13 @@ class Lineup(NamedTuple):
     :param awake: The learners that have slots here
     :param elsewhere: The tasks that learn in other processes, which are taken to keep pace
     :param steps: Of each slot: the longest among the learners' own rounds
+    :param n_able: The number of tasks that can learn, asleep or not
     """
 
     awake: list[int]
     elsewhere: list[int]
     steps: int
+    n_able: int
 
 
 class Rounds:
@@ -105,7 +107,7 @@ class Rounds:
                 self._learners[index].resample_noise(step % lengths[index])
             if lineup.elsewhere and step < lineup.steps:
                 self.budget.task_steps[lineup.elsewhere] += self._envs_per_task
-            if stepping and not self._step(stepping, observer):
+            if stepping and not self._step(stepping, lineup.n_able, observer):
                 return False
             due = [index for index in stepping if (step + 1) % lengths[index] == 0 and self._can_learn(index)]
             if due and self._on_policy:
@@ -141,12 +143,12 @@ class Rounds:
                 assign(inputs, readers == each, self._learners[each].pinned(select(observations, readers == each)))
         return inputs
 
-    def _step(self, stepping: list[int], observer: Observer) -> bool:
+    def _step(self, stepping: list[int], n_able: int, observer: Observer) -> bool:
         slots, learners = self.slots, self._learners
         observations, starts = slots.for_models(slots.observations), slots.episode_starts
         deciding = self._slots_of([index for index in stepping if not learners[index].explores_at_random])
-        noise = self._noise(stepping) if self._noise_lasts else None
-        inputs, decision = self._decide(observations, deciding, noise) if deciding.any() else (None, None)
+        cues = self._noise(stepping) if self._noise_lasts else self._cues(deciding)
+        inputs, decision = self._decide(observations, deciding, cues) if deciding.any() else (None, None)
         playing, own = self._slots_of(stepping) & self.guard.active[slots.tasks], slots.probes.players == slots.tasks
         stored, played = self._choose(stepping, decision)
         slots.probes.count_step(playing, np.bincount(slots.tasks[deciding], minlength=len(self._learner_of)) > 0)
@@ -154,9 +156,10 @@ class Rounds:
         stepped = [index for index in stepping if learners[index].shared or self.guard.active[index]]
         results = self._take_in(step, stepped)
         if keep_going or not self._on_policy:  # as in SB3, whose rollout is lost anyway
-            values = self._cut_off_values(step, results) if self._on_policy else None
+            values = self._cut_off_values(step, results, decision) if self._on_policy else None
             taken = observations, inputs, starts, decision, stored
-            experience = Experience(*taken, step.rewards, ends, step.infos, results, values, own)
+            outcome = step.rewards, ends, step.infos, results, values
+            experience = Experience(*taken, *outcome, own, cues, self.budget.left / n_able)
             for index in stepped:
                 learners[index].store(experience, self._rows[index])
         return keep_going
@@ -167,7 +170,7 @@ class Rounds:
         inputs = self._inputs(
             slots.for_models(slots.observations), np.where(playing, players, players[playing.argmax()])
         )
-        decision = self._engines.act_on_trial(inputs, players, playing)
+        decision = self._engines.act_on_trial(inputs, players, playing, self._cues(playing))
         slots.probes.probe_steps += int((playing & (slots.probes.players != slots.tasks)).sum())
         stored, played = self._learners[0].as_decided(decision)
         return self._step_envs(playing, decision, stored, played, observer)[-1]
@@ -183,10 +186,13 @@ class Rounds:
         ends = step.dones
         if self._terminal_on_life_loss:
             ends = ends | np.array([info.get(LIFE_LOST_KEY, False) for info in step.infos], bool)
-        for slot, episode in self.slots.advance(step, ends):
+        for slot, episode in self.slots.advance(step, ends, decision and decision.memory):
             self._episodes.add(episode)
             observer.on_episode(episode, step.infos[slot])
         return step, ends, keep_going
+
+    def _cues(self, rows: np.ndarray) -> np.ndarray | None:
+        return self.slots.action_masks(rows) if self._learners[0].masked else self.slots.memory
 
     def _noise(self, stepping: list[int]) -> np.ndarray:
         draws = [self._learners[index].draw_noise() for index in stepping]
@@ -195,12 +201,12 @@ class Rounds:
             noise[self._rows[index]] = draw
         return noise
 
-    def _decide(self, observations: Observation, deciding: np.ndarray, noise: Any) -> tuple[Observation, Decision]:
+    def _decide(self, observations: Observation, deciding: np.ndarray, cues: Any) -> tuple[Observation, Decision]:
         """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
         players = self._learner_of[self.slots.probes.players]
         inputs = self._inputs(observations, np.where(deciding, players, players[deciding.argmax()]))
         try:
-            decision = self._engines.act(inputs, players, deciding, noise)
+            decision = self._engines.act(inputs, players, deciding, cues)
         except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
             if self.guard.check_weights(np.unique(players).tolist()):
                 raise
@@ -208,7 +214,7 @@ class Rounds:
             finite = all(math.isfinite(column.sum()) for column in decision if column is not None)
             if finite or self.guard.check_weights(np.unique(players).tolist()):
                 return inputs, decision
-        return inputs, self._engines.act(inputs, players, deciding, noise)
+        return inputs, self._engines.act(inputs, players, deciding, cues)
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> list[np.ndarray]:
         """All slots' actions: as the buffers store them, and as the envs take them."""
@@ -247,15 +253,18 @@ class Rounds:
             assign(results, slot, last)
         return results
 
-    def _cut_off_values(self, step: EnvStep, results: Observation) -> np.ndarray | None:
+    def _cut_off_values(self, step: EnvStep, results: Observation, decision: Any) -> np.ndarray | None:
+        """With the memory that the episode ended on."""
         cut_off = [slot for slot in step.last_observations if step.infos[slot].get("TimeLimit.truncated")]
-        return self._values(results, np.isin(np.arange(len(self._owners)), cut_off)).numpy() if cut_off else None
+        if not cut_off:
+            return None
+        return self._values(results, np.isin(np.arange(len(self._owners)), cut_off), decision.memory).numpy()
 
-    def _values(self, observations: Observation, rows: np.ndarray) -> Any:
-        return self._engines.values(self._inputs(observations, self._owners), self._owners, rows)
+    def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> Any:
+        return self._engines.values(self._inputs(observations, self._owners), self._owners, rows, memory)
 
     def _end_rollouts(self, due: list[int]) -> None:
-        values = self._values(self.slots.for_models(self.slots.observations), self._slots_of(due))
+        values = self._values(self.slots.for_models(self.slots.observations), self._slots_of(due), self.slots.memory)
         for index in due:
             self._learners[index].end_round(values[self._rows[index]], self.slots.episode_starts[self._rows[index]])
 

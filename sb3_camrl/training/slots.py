@@ -10,10 +10,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.curriculum.messages import NOBODY, Episode
 from sb3_camrl.multitask import resuming
 from sb3_camrl.multitask.env import FAULT_KEY, monitored_return
+from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.pausing import step_some
 from sb3_camrl.multitask.samplers import Critic
 from sb3_camrl.multitask.sampling import Samplers
-from sb3_camrl.multitask.spaces import Observation, arrays_of, assign, map_arrays, select, task_indices
+from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, assign, map_arrays, select, task_indices
 from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.training.advice import LONG_EPISODE, Advice
 from sb3_camrl.training.faults import FaultGuard, sound_rows
@@ -37,9 +38,11 @@ class Slots:
     """
     :param probes: Also has each slot's task, which only a sampler of tasks changes
     :param for_models: From the env's observations to those of the models
+    :param memory_size: The most numbers that any policy carries from step to step
     """
 
     env: VecEnv
+    _env_has_masks: bool
 
     def __init__(
         self,
@@ -49,12 +52,17 @@ class Slots:
         samplers: Samplers,
         for_models: Callable[[Any], Observation],
         critic: Critic,
+        task_spaces: TaskSpaces,
+        memory_size: int,
     ) -> None:
         self.probes, self.tasks, self.samplers, self.for_models = probes, probes.tasks, samplers, for_models
         self.advice, self._guard, self._critic = advice, guard, critic
         self.observations: Any = None
         """What the env shows, or None if the next call of ``learn`` has to start new episodes."""
         self.episode_starts = np.ones(len(self.tasks), bool)
+        self.memory = np.zeros((len(self.tasks), memory_size), np.float32) if memory_size else None
+        """By slot, what the recurrent policy that plays there remembers of the episode."""
+        self._own_actions = np.stack([common_mask(task_spaces, name) for name in task_spaces.names])
         self._returns, self._lengths = np.zeros(len(self.tasks)), np.zeros(len(self.tasks), int)
         self._handed_back, self.on_trial = np.zeros(len(self.tasks), bool), np.zeros(len(self.tasks), bool)
 
@@ -66,7 +74,7 @@ class Slots:
     @contextmanager
     def using(self, env: VecEnv) -> Iterator[None]:
         """While this lasts, a task's env reports its exception, so that the other slots' step is not lost."""
-        self.env = env
+        self.env, self._env_has_masks = env, env.has_attr(MASKS_METHOD)
         tell_envs(env, "contain_faults", True)
         tell_envs(env, "clear_odds")  # of a run on the same env that was killed
         try:
@@ -92,6 +100,19 @@ class Slots:
     def _forget_episodes(self, slots: int | slice) -> None:
         self._returns[slots] = self._lengths[slots] = 0
         self._handed_back[slots] = self.on_trial[slots] = False
+        self._clear_memory(slots)
+
+    def _clear_memory(self, slots: Any) -> None:
+        if self.memory is not None:
+            self.memory[slots] = 0
+
+    def action_masks(self, rows: np.ndarray) -> np.ndarray:
+        """By slot. Only these rows' envs are asked."""
+        masks = self._own_actions[self.tasks]
+        if rows.any() and self._env_has_masks:
+            given = self.env.env_method(MASKS_METHOD, indices=np.flatnonzero(rows).tolist())
+            masks[rows] = np.reshape(given, (len(given), -1))
+        return masks
 
     def freshest(self, task: int) -> np.ndarray:
         """The task's slots, those whose episodes are the shortest so far first."""
@@ -111,6 +132,7 @@ class Slots:
     def disown(self, slots: np.ndarray) -> None:
         """Their episodes in progress go on under another policy, and so count for neither."""
         self._handed_back[slots] = self._lengths[slots] > 0
+        self._clear_memory(slots)  # which means nothing to other weights
 
     def begin(self) -> None:
         """Before the first step of a call of ``learn``."""
@@ -161,8 +183,11 @@ class Slots:
             else:
                 self._guard.report(tasks[slot], "gave a non-finite or enormous observation or reward", diverged=True)
 
-    def advance(self, step: EnvStep, ends: np.ndarray) -> list[tuple[int, Episode]]:
+    def advance(self, step: EnvStep, ends: np.ndarray, memory: np.ndarray | None) -> list[tuple[int, Episode]]:
         """Make the step the past, and return the episodes that it ended, with their slots."""
+        if memory is not None and self.memory is not None:
+            self.memory = np.where(step.in_play[:, None], memory, self.memory)
+            self._clear_memory(ends & step.in_play)
         ended = (step.dones & step.in_play).nonzero()[0].tolist()
         for sampling in self.samplers:
             own = {slot: int(self.tasks[slot]) for slot in ended if not self.borrowed[slot]}
@@ -207,6 +232,7 @@ class Slots:
             "records": resuming.episode_records(self.env),
             "observations": self.observations,
             "episode_starts": self.episode_starts,
+            "memory": self.memory,
             "returns": self._returns,
             "lengths": self._lengths,
             "handed_back": self._handed_back,
@@ -217,6 +243,7 @@ class Slots:
         """Whether the envs could be put back too. If not, they need a reset."""
         self._returns, self._lengths, self._handed_back = state["returns"], state["lengths"], state["handed_back"]
         self.observations, self.episode_starts = state["observations"], state["episode_starts"]
+        self.memory = state.get("memory")
         self.probes.restore(state["probes"])
         self.env.reset()
         in_play = np.flatnonzero(self._guard.active[self.tasks]).tolist()

@@ -22,26 +22,27 @@ def own_rollouts(learners: list[Any]) -> list[Any]:
     for learner in (each for each in learners if each.model.rollout_buffer.full):
         model, own = learner.model, learner.own_rows
         rows = rows_of_each(model.batch_size, len(learners)) if hasattr(model, "batch_size") else len(own)
-        batches = rows, getattr(model, "n_epochs", 1)
         if own.all():
             rollouts.append(model.rollout_buffer)
-        elif (buffer := _OwnRows(model.rollout_buffer, own, *batches)).has_work:
-            rollouts.append(buffer)
+        elif own.sum() >= learner.least_own_rows:
+            kind = _OwnSequences if learner.memory_size else _OwnRows
+            if (buffer := kind(model.rollout_buffer, own, learner.passes(rows))).has_work:
+                rollouts.append(buffer)
     return rollouts
 
 
 class _OwnRows:
     """Stands for a rollout buffer, and leaves out of each minibatch the rows that another task's policy played."""
 
-    def __init__(self, buffer: Any, own_rows: np.ndarray, batch_size: int, n_epochs: int) -> None:
-        self._buffer = buffer
+    def __init__(self, buffer: Any, own_rows: np.ndarray, passes: list[int]) -> None:
+        self._buffer, self._own_rows = buffer, own_rows
         self._epochs = [
             [
                 rows[own_rows[rows]]
-                for rows in minibatches(own_rows, batch_size)
+                for rows in self._minibatches(batch_size)
                 if enough_rows(own_rows[rows].sum(), len(rows))
             ]
-            for _ in range(n_epochs)
+            for batch_size in passes
         ]
         self.has_work = any(self._epochs)
 
@@ -53,7 +54,26 @@ class _OwnRows:
             random_state = np.random.get_state()
             next(self._buffer.get(1))
             np.random.set_state(random_state)
-        return map(self._buffer._get_samples, self._epochs.pop(0))
+        return map(self._samples, self._epochs.pop(0))
+
+    def _minibatches(self, batch_size: int) -> list[np.ndarray]:
+        return minibatches(self._own_rows, batch_size)
+
+    def _samples(self, rows: np.ndarray) -> Any:
+        return self._buffer._get_samples(rows)
+
+
+class _OwnSequences(_OwnRows):
+    """For a recurrent policy, whose rows stay in their order. A new sequence begins after a probe's rows."""
+
+    def _minibatches(self, batch_size: int) -> list[np.ndarray]:
+        n_rows = len(self._own_rows)
+        return np.split(np.roll(np.arange(n_rows), -np.random.randint(n_rows)), range(batch_size, n_rows, batch_size))
+
+    def _samples(self, rows: np.ndarray) -> Any:
+        breaks = ~np.roll(self._own_rows, 1)
+        breaks[:: self._buffer.buffer_size] = True  # each slot's first
+        return self._buffer._get_samples(rows, breaks[:, None])
 
 
 def joined(buffers: list[Any], learners: list[Learner]) -> Any:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.learners.hook import loss_hook, pull_penalty
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.parameters import parameters_of
-from sb3_camrl.learners.sac_options import actor_steps, noisy_actions
+from sb3_camrl.learners.sac_options import actor_steps
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stand_ins import as_vec_normalize, joined, own_rollouts
@@ -27,30 +26,19 @@ class StockEngine(Engine):
         self._anchors: dict[tuple[int, str], th.Tensor] = {}
 
     def act(
-        self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None, deterministic: bool = False
+        self, inputs: Observation, players: np.ndarray, cues: np.ndarray | None = None, deterministic: bool = False
     ) -> Decision:
-        outputs = []
-        for player in np.unique(players):
-            model, own = self._learners[player].model, select(inputs, players == player)
-            if noise is not None and not model.use_sde:
-                outputs.append((th.from_numpy(noisy_actions(model.policy, own, noise[players == player])),))
-            elif self._learners[player].off_policy:
-                outputs.append((th.from_numpy(model.predict(own, deterministic=deterministic)[0]),))
-            else:
-                model.policy.set_training_mode(False)
-                with th.no_grad():
-                    outputs.append(model.policy(obs_as_tensor(own, model.device), deterministic))
-        actions, *critique = (_in_slot_order(column, players) for column in zip(*outputs, strict=True))
-        return Decision(actions.numpy(), *(column.flatten() for column in critique))  # type: ignore[arg-type]
+        decisions = [learner.act(*own, deterministic) for learner, *own in self._shares(inputs, players, cues)]
+        return Decision(*(_in_slot_order(column, players) for column in zip(*decisions, strict=True)))
 
-    def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
-        values = []
-        for owner in np.unique(owners):
-            model = self._learners[owner].model
-            model.policy.set_training_mode(False)  # during a probe it has not acted since its update
-            with th.no_grad():
-                values.append(model.policy.predict_values(obs_as_tensor(select(inputs, owners == owner), model.device)))
-        return _in_slot_order(values, owners).flatten()
+    def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> th.Tensor:
+        return _in_slot_order([learner.values(*own) for learner, *own in self._shares(inputs, owners, memory)], owners)
+
+    def _shares(self, inputs: Observation, learners: np.ndarray, cues: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
+        """Each learner, with its rows of the inputs and of the cues."""
+        for index in np.unique(learners):
+            rows = learners == index
+            yield self._learners[index], select(inputs, rows), None if cues is None else cues[rows]
 
     def renew_anchors(self, due: list[int]) -> None:
         self._anchors = {} if self.context.anchors.transfer.sequential else self._take_anchors(due)
@@ -72,10 +60,11 @@ class StockEngine(Engine):
             if not (feeders := self.context.feeders(index)):
                 continue
             if self._learners[index].off_policy:
-                self._train_on_replay(index, [each for each in feeders if each.model.replay_buffer.size()])
+                if feeders := [each for each in feeders if each.can_sample]:
+                    self._train_on_replay(index, feeders)
             elif rollouts := own_rollouts(feeders):
                 with _replaced(model, "rollout_buffer", joined(rollouts, feeders)):
-                    self._train(index, model.train)
+                    self._train(index, self._learners[index].train)
 
     def _train_on_replay(self, index: int, feeders: list[Any]) -> None:
         learner, model = self._learners[index], self._learners[index].model
@@ -104,12 +93,15 @@ class StockEngine(Engine):
                     raise
         guard.check_weights([index])  # now, since the next task's anchor may hold these weights
         for key, value in model.logger.name_to_value.items():
-            self.context.record(key.removeprefix("train/"), index, value)
+            self.context.record(key.removeprefix("train/").removeprefix("rollout/"), index, value)
 
 
-def _in_slot_order(per_task: Any, tasks: np.ndarray) -> th.Tensor:
+def _in_slot_order(per_task: Sequence[Any], tasks: np.ndarray) -> Any:
     """Undo a grouping of rows by task."""
-    return th.cat(list(per_task)).cpu()[np.argsort(np.argsort(tasks, kind="stable"))]
+    if len(per_task) == 1 or per_task[0] is None:
+        return per_task[0]
+    grouped = th.cat(list(per_task)) if isinstance(per_task[0], th.Tensor) else np.concatenate(per_task)
+    return grouped[np.argsort(np.argsort(tasks, kind="stable"))]
 
 
 @contextmanager

@@ -1,0 +1,24 @@
+"""A learner that chooses among the allowed actions: ``MaskablePPO``."""
+
+from typing import Any
+
+import numpy as np
+
+from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.on_policy import OnPolicyLearner
+from sb3_camrl.multitask.spaces import Observation
+
+
+class MaskedLearner(OnPolicyLearner):
+    """Its cues are the masks of the slots' tasks, whoever plays there."""
+
+    masked = True
+
+    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+        return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic, action_masks=cues))
+
+    def predict(self, observation: Observation, deterministic: bool, masks: np.ndarray | None = None) -> np.ndarray:
+        return self.model.predict(self.standardizer(observation), deterministic=deterministic, action_masks=masks)[0]
+
+    def _stored_cues(self, cues: Any, rows: Any) -> dict[str, Any]:
+        return {"action_masks": cues[rows]}

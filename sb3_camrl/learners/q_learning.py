@@ -1,0 +1,57 @@
+"""A learner whose Q-network is its policy: ``DQN`` or ``QRDQN``."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.learner import Decision, Experience
+from sb3_camrl.learners.off_policy import OffPolicyLearner
+from sb3_camrl.multitask.spaces import Observation
+
+
+class QLearner(OffPolicyLearner):
+    """Policies act greedily. The task whose slot it is then explores at its own rate, in a probe too."""
+
+    @property
+    def chooses_alone(self) -> bool:
+        return True
+
+    def actor_moves(self, step: int) -> bool:
+        return True
+
+    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+        return Decision(self.model.predict(inputs, deterministic=True)[0])
+
+    def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        model = self.model
+        explores = self.explores_at_random or np.random.rand() < model.exploration_rate  # all slots together, as in SB3
+        actions = (
+            np.array([model.action_space.sample() for _ in range(model.n_envs)]) if explores else decision.actions[rows]
+        )
+        return actions, actions
+
+    def predict(self, observation: Observation, deterministic: bool) -> np.ndarray:
+        """SB3's would draw from the action space's generator, which is training's."""
+        greedy = super().predict(observation, deterministic=True)
+        if deterministic:
+            return greedy
+        explores = th.rand(greedy.shape).numpy() < self.model.exploration_rate
+        return np.where(explores, th.randint(int(self.model.action_space.n), greedy.shape).numpy(), greedy)
+
+    def store(self, experience: Experience, rows: Any) -> None:
+        """Then SB3 moves the target network and the rate of exploration on, by the task's own clock.
+
+        One that has started from a teacher is at the end of that schedule, or noise would hide what it was given.
+        """
+        super().store(experience, rows)
+        share_done = self.clock / (self.clock + max(experience.steps_left, 0))
+        self.model._current_progress_remaining = 0.0 if self.actor_held_until else 1 - share_done
+        self.model._on_step()
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"exploration_rate": self.model.exploration_rate, "calls": self.model._n_calls}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.model.exploration_rate, self.model._n_calls = state["exploration_rate"], state["calls"]

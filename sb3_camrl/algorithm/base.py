@@ -18,7 +18,7 @@ from stable_baselines3.common.utils import configure_logger, get_system_info
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_camrl.algorithm import direction
-from sb3_camrl.algorithm.acting import act_by_task, answer
+from sb3_camrl.algorithm.acting import Prediction, act_by_task
 from sb3_camrl.algorithm.attributes import TaskModels, elsewhere, from_group, learners_with, own_attributes
 from sb3_camrl.algorithm.best_weights import pinned_copy
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
@@ -584,13 +584,17 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         deterministic: bool = False,
         *,
         task: str | None = None,
+        action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or for a batch.
 
         :param task: With a name, the observation and the action are that task's own. Without, they are the
             task-set env's, whose observation says which task it is. A set of one task needs no name.
+        :param state: For RecurrentPPO, what the last call gave. ``episode_start`` says in which rows to clear it.
+        :param action_masks: For MaskablePPO, the env's ``action_masks()``. Without, any of the task's is allowed.
         """
-        return answer(self._tasks.spaces, partial(self._act, deterministic=deterministic), observation, task), state
+        asked = task, deterministic, state, episode_start, action_masks
+        return Prediction(self._tasks.spaces, self._group.learners, *asked)(observation, self._act)
 
     def _act(self, tasks: np.ndarray, observation: Observation, deterministic: bool) -> np.ndarray:
         return act_by_task(self._group.learners, tasks, observation, deterministic)
@@ -605,8 +609,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """Play each task on a new env of its own. Training's envs and random numbers are left as they were.
 
         :param n_eval_episodes: Episodes per task.
-        :param deterministic: By default true for continuous actions. Discrete ones are sampled, since a greedy
-            policy can loop for ever in a grid.
+        :param deterministic: By default true for continuous actions and for DQN. Other discrete ones are sampled, since
+            a greedy policy can loop for ever in a grid.
         :param success: Whether success at "any" step counts, or only at the "last". By default the model's setting.
         """
         run = self._settings.run if success is None else replace(self._settings.run, success=success)

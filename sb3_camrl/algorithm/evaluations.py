@@ -3,12 +3,13 @@
 from collections.abc import Container
 from typing import Any
 
+from sb3_contrib.common.maskable import evaluation as maskable
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
-from sb3_camrl.multitask.player import Lane, Player
+from sb3_camrl.multitask.player import Lane, Player, takes_masks
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import task_indices
 from sb3_camrl.multitask.success import judge_success
@@ -44,10 +45,9 @@ def play_given_env(model: Any, env: VecEnv, n_episodes: int, deterministic: bool
             verdicts[slot] = None
 
     judge_success_by(env, rule)
+    evaluate: Any = maskable.evaluate_policy if takes_masks(model) else evaluate_policy
     with private_randomness(EVALUATION_SEED):
-        played: Any = evaluate_policy(
-            model, env, n_episodes, deterministic, callback=note_step, return_episode_rewards=True
-        )
+        played: Any = evaluate(model, env, n_episodes, deterministic, callback=note_step, return_episode_rewards=True)
     for (lane, success), total_reward, length in zip(ended, *played, strict=True):
         lane.returns.append(float(total_reward))
         lane.lengths.append(int(length))

@@ -19,7 +19,7 @@ from sb3_camrl.algorithm.evaluations import play_given_env, play_own_envs
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
-from sb3_camrl.multitask.player import Lane
+from sb3_camrl.multitask.player import Lane, plays_greedily, policies_of
 from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
 from sb3_camrl.saving.archive import atomic_writer
@@ -42,7 +42,7 @@ class TaskEvalCallback(EventCallback):
     :param best_model_save_path: A folder for ``best_model.zip``, in which each task has its own best weights. Where
         all share a network, that file has the best for all together, and ``best_model_<task>.zip`` a task's own.
     :param log_path: A folder for ``evaluations.npz``
-    :param deterministic: By default true for continuous actions only
+    :param deterministic: By default as in ``evaluate``
     :param callback_on_new_best: Called when ``best_parameters`` has changed
     :param callback_after_eval: Called after every evaluation
     :param verbose: 1 prints the scores of every evaluation
@@ -161,7 +161,11 @@ class TaskEvalCallback(EventCallback):
             return play_own_envs(
                 model, self.n_eval_episodes, self.deterministic, EVALUATION_SEED, rule, model.set_aside
             )
-        greedy = isinstance(model.action_space, gym.spaces.Box) if self.deterministic is None else self.deterministic
+        greedy = (
+            plays_greedily(policies_of(model)[model.task_names[0]])
+            if self.deterministic is None
+            else self.deterministic
+        )
         return play_given_env(model, self.eval_env, self._n_episodes, greedy)
 
     def _log(self, scores: EvaluationResult, lanes: list[Lane]) -> None:

@@ -5,7 +5,6 @@ import importlib
 import sys
 import tempfile
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,7 +17,7 @@ from sb3_camrl import CAMRL, ResumeCallback, TaskSet
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.settings import flattened, suite_layer
 from sb3_camrl.cli.conf_file import read_entry, same_id
-from sb3_camrl.cli.enjoying import enjoyed_env
+from sb3_camrl.cli.enjoying import Enjoyment
 from sb3_camrl.cli.resuming import resuming, with_stored_envs
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.registry import ALGORITHMS
@@ -106,9 +105,12 @@ def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
 
 def enjoy(arguments: list[str]) -> None:
     known = _peek(arguments)
-    create = partial(enjoyed_env, import_extra("rl_zoo3.utils", "zoo").create_test_env, known.env_kwargs)
+    theirs = import_extra("rl_zoo3.utils", "zoo")
+    enjoyment = Enjoyment(theirs.create_test_env, known.env_kwargs, ALGORITHMS)
     arguments = ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments, "--env", known.env]
-    _run("enjoy", arguments, ALGORITHMS, create_test_env=create)
+    _run(
+        "enjoy", arguments, ALGORITHMS, create_test_env=enjoyment.create_env, ALGOS=theirs.ALGOS | enjoyment.algorithms
+    )
 
 
 def _run(script: str, arguments: list[str], algorithms: dict[str, Any], **replaced: Any) -> None:

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_camrl import CAMRL, AssignTasks, Independent, MultiTaskPPO, ResumeCallback, TaskEvalCallback, TaskSet
 from sb3_camrl.training.ray import crew
+from tests.learners.needs import Cue, Doors
 from tests.remote.test_workers import LocalActor
 from tests.toys import BASELINES, Aim, aims, pair_name, small, weights
 
@@ -128,6 +129,17 @@ def test_an_eval_env_with_wrappers_has_its_episodes_sorted_by_task(n_envs, monke
     saved = np.load("evaluations.npz")
     assert saved["results"].tolist() == [[1, 2, 3] * 2] == (saved["tasks"] + 1).tolist()
     assert (saved["task_names"].tolist(), saved["successes"].sum()) == (["a", "b", "c"], 2)
+
+
+@pytest.mark.parametrize(("algo", "task"), [("MaskablePPO", Doors), ("RecurrentPPO", Cue), ("DQN", Cue)])
+@pytest.mark.parametrize("given_env", [False, True])
+def test_masks_memory_and_q_networks(algo, task, given_env):
+    tasks = TaskSet({"a": partial(task, 3), "b": partial(task, 5)})  # which raise at a locked door
+    eval_env = make_vec_env(tasks.make_env) if given_env else None
+    callback = TaskEvalCallback(eval_env, eval_freq=40, best_model_save_path=".")
+    small(algo, tasks).learn(80, callback)
+    assert [list(scores.mean_return) for _, scores in callback.history] == [["a", "b"]] * 2
+    assert given_env or CAMRL.load("best_model.zip").evaluate(5) == callback.best_scores
 
 
 def test_it_goes_on_after_a_task_is_added():

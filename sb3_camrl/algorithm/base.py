@@ -486,7 +486,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             check_positive("total_timesteps", total_timesteps)
         started_at = 0 if reset_num_timesteps else self.num_timesteps
         resume = next((each for each in all_callbacks(callback) if isinstance(each, ResumeCallback)), None)
-        checkpoint = resume and newest_checkpoint(resume.folder, self.zoo_name)
+        checkpoint = newest_checkpoint(resume.folder, self.zoo_name) if resume else None
         self._frozen_at_start = self.frozen
         self._note_written_weights()
         if checkpoint:

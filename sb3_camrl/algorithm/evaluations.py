@@ -9,7 +9,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
-from sb3_camrl.multitask.player import Lane, Player, takes_masks
+from sb3_camrl.multitask.player import Lane, Player, plays_greedily, policies_of, takes_masks
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import task_indices
 from sb3_camrl.multitask.success import judge_success
@@ -27,7 +27,7 @@ def play_own_envs(
     return Player(model, model.task_set, seed, deterministic).play(lanes)
 
 
-def play_given_env(model: Any, env: VecEnv, n_episodes: int, deterministic: bool) -> list[Lane]:
+def play_given_env(model: Any, env: VecEnv, n_episodes: int, deterministic: bool | None) -> list[Lane]:
     """SB3's ``evaluate_policy``, with its episodes sorted by task.
 
     :param n_episodes: Of all tasks together, from ``share_episodes_equally``
@@ -45,6 +45,8 @@ def play_given_env(model: Any, env: VecEnv, n_episodes: int, deterministic: bool
             verdicts[slot] = None
 
     judge_success_by(env, rule)
+    if deterministic is None:
+        deterministic = plays_greedily(policies_of(model)[lanes[0].task])
     evaluate: Any = maskable.evaluate_policy if takes_masks(model) else evaluate_policy
     with private_randomness(EVALUATION_SEED):
         played: Any = evaluate(model, env, n_episodes, deterministic, callback=note_step, return_episode_rewards=True)

@@ -31,7 +31,7 @@ def record_states(logger: Logger, roster: Roster) -> None:
     logger.record("curriculum/resting", sum(each.resting for each in roster.standings))
 
 
-def record_pace(logger: Logger, n_steps: int, since_ns: int) -> None:
+def record_pace(logger: Logger, n_steps: int, since_ns: float) -> None:
     seconds = max((time.time_ns() - since_ns) / 1e9, 1e-9)
     logger.record("time/fps", int(n_steps / seconds))
     logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")

@@ -19,7 +19,7 @@ from sb3_camrl.algorithm.evaluations import play_given_env, play_own_envs
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
-from sb3_camrl.multitask.player import Lane, plays_greedily, policies_of
+from sb3_camrl.multitask.player import Lane
 from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
 from sb3_camrl.saving.archive import atomic_writer
@@ -82,7 +82,7 @@ class TaskEvalCallback(EventCallback):
         self.best_model_save_path, self.log_path = best_model_save_path, log_path
         self.callback_on_new_best = callback_on_new_best
         if callback_on_new_best is not None:
-            callback_on_new_best.parent = self  # type: ignore[attr-defined]
+            callback_on_new_best.parent = self
         self._start_record(None)
 
     def _start_record(self, model: Any) -> None:
@@ -161,12 +161,7 @@ class TaskEvalCallback(EventCallback):
             return play_own_envs(
                 model, self.n_eval_episodes, self.deterministic, EVALUATION_SEED, rule, model.set_aside
             )
-        greedy = (
-            plays_greedily(policies_of(model)[model.task_names[0]])
-            if self.deterministic is None
-            else self.deterministic
-        )
-        return play_given_env(model, self.eval_env, self._n_episodes, greedy)
+        return play_given_env(model, self.eval_env, self._n_episodes, self.deterministic)
 
     def _log(self, scores: EvaluationResult, lanes: list[Lane]) -> None:
         labels = dict(zip(self.model.task_names, log_labels(self.model.task_names), strict=True))
@@ -192,7 +187,10 @@ class TaskEvalCallback(EventCallback):
         self._episode_tasks.append([names.index(lane.task) for lane, _ in episodes])
         if self.log_path is None:
             return
-        tables = {"results": (self.evaluations_results, np.nan), "ep_lengths": (self.evaluations_length, 0)}
+        tables: dict[str, Any] = {
+            "results": (self.evaluations_results, np.nan),
+            "ep_lengths": (self.evaluations_length, 0),
+        }
         tables["tasks"] = self._episode_tasks, -1
         if any(rate is not None for _, scores in self.history for rate in scores.success_rate.values()):
             tables["successes"] = self.evaluations_successes, False
@@ -240,4 +238,5 @@ def _values(threshold: Threshold) -> list[Any]:
 def _padded(rows: list[list[Any]], filler: Any, n_rows: int) -> np.ndarray:
     """Rows differ once a task is added or set aside, and the first are missing after a checkpoint of SB3's callback."""
     width = max(map(len, rows))
-    return np.array([row + [filler] * (width - len(row)) for row in [[]] * (n_rows - len(rows)) + rows])
+    missing = [[filler] * width] * (n_rows - len(rows))
+    return np.array(missing + [row + [filler] * (width - len(row)) for row in rows])

@@ -51,8 +51,8 @@ def _conditioned(network: ConditionedMlp | MultiHeadMlp, task: int) -> list[Laye
 def _yolor(network: YolorMlp, task: int) -> list[Layer]:
     shifted, *others = _layers(task, network.neck, network.head)
     shifted = Layer(shifted.weight, shifted.bias + shifted.weight @ network.shifts[task])
-    *hidden, head = *_layers(task, network.trunk), shifted, *others
-    return [*hidden, head.scaled(network.scales[task])]
+    layers = [*_layers(task, network.trunk), shifted, *others]
+    return [*layers[:-1], layers[-1].scaled(network.scales[task])]
 
 
 def _film(network: Any, task: int) -> list[Layer]:
@@ -82,8 +82,8 @@ def _distral_actor(network: DistralActor, task: int) -> list[Layer]:
         Layer(th.block_diag(left.weight, right.weight), th.cat([left.bias, right.bias]))
         for left, right in zip(own, distilled, strict=True)
     ]
-    layers[0] = layers[0]._replace(weight=sum(layers[0].weight.chunk(2, dim=1)))  # both read the same state
-    layers[-1] = Layer(*(sum(each.chunk(2)) for each in layers[-1]))  # and their outputs add up
+    layers[0] = layers[0]._replace(weight=th.add(*layers[0].weight.chunk(2, dim=1)))  # both read the same state
+    layers[-1] = Layer(*(th.add(*each.chunk(2)) for each in layers[-1]))  # and their outputs add up
     return layers
 
 

@@ -21,6 +21,7 @@ from sb3_camrl.exporting.conversions import Decoder, Encoder, by_key, parts_of, 
 from sb3_camrl.exporting.folding import fold, write_layers
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.multitask.masks import mask_size
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY, TaskSpaces
 from sb3_camrl.policies.distral import TaskColumns
@@ -36,7 +37,7 @@ class _TaskPolicy(nn.Module):
         self.policy, index = _cpu_copy(learner.model.policy), task_spaces.index(task)
         _keep_own_columns(self.policy, index)
         self.own_space, self.keys = task_spaces.own_observations[task], list(by_key(task_spaces.observation))
-        self.encoders = nn.ModuleList(Encoder(task_spaces, task, key, learner.standardizer) for key in self.keys)
+        self.encoders: Any = nn.ModuleList(Encoder(task_spaces, task, key, learner.standardizer) for key in self.keys)
         self.one_hot = nn.Buffer(th.eye(learner.n_tasks)[index].clone()) if learner.shared else None
         self.decoder = Decoder(task_spaces, task, self.policy.squash_output)
 
@@ -49,7 +50,7 @@ class _TaskPolicy(nn.Module):
                 example = th.zeros(_EXAMPLE_ROWS, *part.shape, dtype=tensor_type(part))
                 inputs.append((f"{name}_{place}" if isinstance(space, spaces.Tuple) else name, example, 0))
         if isinstance(self.policy, MaskableActorCriticPolicy):
-            inputs.append(("action_masks", th.ones(_EXAMPLE_ROWS, _mask_size(self.decoder.own), dtype=th.bool), 0))
+            inputs.append(("action_masks", th.ones(_EXAMPLE_ROWS, mask_size(self.decoder.own), dtype=th.bool), 0))
         if isinstance(self.policy, RecurrentActorCriticPolicy):
             shape = self.policy.lstm_actor.num_layers, _EXAMPLE_ROWS, self.policy.lstm_actor.hidden_size
             inputs += [(name, th.zeros(shape), 1) for name in ("hidden_state", "cell_state")]
@@ -69,14 +70,10 @@ class _TaskPolicy(nn.Module):
             actions, state = _recurrent_step(policy, observations, tuple(given))
             return self.decoder(actions), *state
         if isinstance(policy, MaskableActorCriticPolicy):
-            surplus = _mask_size(policy.action_space) - _mask_size(self.decoder.own)
+            surplus = mask_size(policy.action_space) - mask_size(self.decoder.own)
             masks: Any = nn.functional.pad(next(given).float(), (0, surplus)).bool()
             return (self.decoder(policy._predict(observations, True, masks)),)
         return (self.decoder(policy._predict(observations, deterministic=True)),)
-
-
-def _mask_size(actions: spaces.Space) -> int:
-    return spaces.flatdim(actions) * (2 if isinstance(actions, spaces.MultiBinary) else 1)
 
 
 def _recurrent_step(policy: Any, observations: Any, state: tuple[th.Tensor, ...]) -> tuple[th.Tensor, Any]:
@@ -108,7 +105,8 @@ class _OwnColumn(nn.Module):
         self.mlp = nn.Sequential(*create_mlp(layers[0].weight.shape[1], n_outputs, hidden, activation))
         write_layers(layers, self.mlp)
 
-    split = TaskColumns.split
+    def split(self, features: th.Tensor) -> tuple[th.Tensor, ...]:
+        return features.tensor_split([self.n_tasks], dim=1)
 
     def forward(self, features: th.Tensor) -> th.Tensor:
         return self.mlp(self.split(features)[1])

@@ -10,13 +10,14 @@ import onnxruntime
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import A2C
+from stable_baselines3 import A2C, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl import CAMRL, CARE, MOORE, Distral, Independent, PaCo, SoftModule
 from sb3_camrl.multitask.spaces import stack
+from tests.learners.needs import Goal
 from tests.toys import ROOT, Aim, Noise, small, weights
 
 IMAGE = spaces.Box(0, 255, (36, 37, 3), np.uint8)
@@ -40,6 +41,9 @@ CASES = {
     "CrossQ, grids and whole numbers": (Independent, "CrossQ", GRIDS),
     "A2C, Tuples": (CAMRL, "A2C", TUPLES),
     "DiscreteSAC, images": (CAMRL, "DiscreteSAC", IMAGES),
+    "DQN": (CAMRL, "DQN", [(WIDER, spaces.Discrete(4))] * 2),
+    "QRDQN": (CAMRL, "QRDQN", FEWER),
+    "TRPO": (CAMRL, "TRPO", PADDED),
     "Distral": (Distral, "A2C", FEWER),
     "SoftModule": (SoftModule, "SAC", PADDED),
     "CARE": (CARE, "PPO", PADDED),
@@ -94,6 +98,34 @@ def check_against_predict(model, space):
 def test_the_graph_acts_as_predict_does(case):
     cls, algo, pairs = CASES[case]
     check_against_predict(trained(cls, algo, pairs), pairs[0][0])
+
+
+def test_goals_of_hindsight_replay_are_padded_and_standardised():
+    her = {"replay_buffer_class": HerReplayBuffer, "normalize_obs": True}
+    model = small("TD3", {"other": partial(Goal, 3), "own": partial(Goal, 2)}, **her).learn(80)
+    check_against_predict(model, Goal(2).observation_space)
+
+
+def test_masks_are_an_input_and_surplus_actions_are_never_taken():
+    model, batch = trained(CAMRL, "MaskablePPO", FEWER), observations(VECTOR, 50)
+    masks = np.random.default_rng(0).permuted(np.tile([True, True, False], (50, 1)), axis=1)
+    (action,) = exported(model).run(None, feed(batch) | {"action_masks": masks})
+    assert action.tolist() == model.predict(batch, task="own", deterministic=True, action_masks=masks)[0].tolist()
+    assert masks[range(50), action + 1].all()
+    assert action.tolist() != model.predict(batch, task="own", deterministic=True)[0].tolist()
+
+
+def test_a_recurrent_state_goes_in_and_out():
+    lstm = {"net_arch": [8], "lstm_hidden_size": 6, "n_lstm_layers": 2}
+    model = trained(CAMRL, "RecurrentPPO", PADDED, policy_kwargs=lstm)
+    session = exported(model)
+    for n_rows in (1, 3):
+        state, (hidden, cell) = None, np.zeros((2, 2, n_rows, 6), np.float32)
+        for batch in observations(VECTOR, 4 * n_rows).reshape(4, n_rows, -1):
+            action, hidden, cell = session.run(None, feed(batch) | {"hidden_state": hidden, "cell_state": cell})
+            expected, state = model.predict(batch, state, task="own", deterministic=True)
+            np.testing.assert_allclose(action, expected, atol=1e-4)
+            np.testing.assert_allclose((hidden, cell), state, atol=1e-5)
 
 
 def test_an_imported_model_keeps_its_clipping_and_an_export_disturbs_nothing(capfd):

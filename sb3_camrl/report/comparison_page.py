@@ -25,7 +25,7 @@ _LEVEL_HEADINGS = 8
 
 def comparison_page(ranking: Ranking, folder_name: str) -> str:
     results = ranking.results
-    protocol = next((record["protocol"] for record in results.records.values() if "protocol" in record), {})
+    protocol = next(iter(results.records.values()), {}).get("protocol", {})
     title = ", ".join(env) if 0 < len(env := protocol.get("env", ())) <= 3 else folder_name
     sizes = f"{counted(len(results.algos), 'algorithm')} on {counted(len(results.tasks), 'task')}"
     headline, *details = ranking.answer()

@@ -86,7 +86,7 @@ def panel(chart: Chart, caption: str, small: bool = False) -> Html:
     axes.locator_params(nbins=2 if small else 5)
     axes.tick_params(labelsize=9)
     axes.set_xlabel("" if small else chart.xlabel, size=9)
-    axes.yaxis.label.set_size(9)
+    axes.yaxis.label.set_fontsize(9)
     return tag("figure", tag("figcaption", caption), picture(figure, f"{caption}: {chart.ylabel} by {chart.xlabel}"))
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from sb3_camrl.report import tables
-from sb3_camrl.report.curriculum_plots import with_curriculum
+from sb3_camrl.report.curriculum_plots import mean_transfer, with_curriculum
 from sb3_camrl.report.drawing import COLOURS
 from sb3_camrl.report.markup import Html, document, folded, key, note, panels, section, table, tag
-from sb3_camrl.report.model_page import teaching_figures, timeline_figure
+from sb3_camrl.report.model_page import teacher_table, teaching_figures, timeline_figure
 from sb3_camrl.report.ranking import Ranking, counted, number_format
 from sb3_camrl.report.results import Results, final_scores, known_metrics, minutes, records_of, scored_tasks
 from sb3_camrl.report.score_plots import mean_chart, profile_chart, scaled_finals, task_charts
@@ -53,7 +53,7 @@ def _grid(rows: Table) -> Html:
     return table(rows, "grid crowded" if len(rows[0]) > 1 + _LEVEL_HEADINGS else "grid")
 
 
-def _stacked(rows: Table) -> Html:
+def _stacked(rows: Table, kind: str) -> Html:
     """With each figure's brackets on a line of their own, so that more columns fit."""
 
     def cell(text: str) -> Html:
@@ -61,7 +61,7 @@ def _stacked(rows: Table) -> Html:
         return tag("td", figure, bounds and tag("small", bounds))
 
     header, *body = without_empty_columns(rows)
-    return table([header, *([name, *map(cell, cells)] for name, *cells in body)], "whole")
+    return table([header, *([name, *map(cell, cells)] for name, *cells in body)], kind)
 
 
 def _metrics(ranking: Ranking) -> list[str]:
@@ -128,7 +128,7 @@ def _threshold(ranking: Ranking) -> Html:
         "The first evaluation at which a run's mean over tasks is that high: the median over seeds, and their range.",
         "Minutes leave out the evaluations. Choose another score with --threshold.",
     )
-    return section(tables.threshold_title(ranking), meaning, _stacked(tables.to_threshold(ranking)))
+    return section(tables.threshold_title(ranking), meaning, _stacked(tables.to_threshold(ranking), "whole fits"))
 
 
 def _curves(ranking: Ranking, protocol: dict[str, Any]) -> Html:
@@ -198,7 +198,8 @@ def _curricula(results: Results) -> Iterator[Html]:
             timeline = timeline_figure(results, algo)
             parts.append(folded(f"The timeline of {algo}, on its first seed", timeline, is_open=is_open))
         if algo in teaching:
-            figures = teaching_figures(results, algo)
+            rows = teacher_table(*mean_transfer(results, algo))
+            figures = [table(rows, "words") if rows else "", *teaching_figures(results, algo)]
             parts.append(folded(f"Who taught whom in {algo}, as means over seeds", *figures, is_open=is_open))
     if parts:
         yield section("The curriculum", *parts)
@@ -206,7 +207,7 @@ def _curricula(results: Results) -> Iterator[Html]:
 
 def _appendix(ranking: Ranking, protocol: dict[str, Any]) -> Iterator[Html]:
     results = ranking.results
-    yield _stacked(tables.overall(results))
+    yield _stacked(tables.overall(results), "whole")
     yield note(
         "Round brackets hold the lowest and highest seed. IQM is the mean of the middle half of all seeds' and tasks'",
         "scores, and square brackets hold its 95% interval. Success leaves out tasks that have no success signal.",

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#000000", "#d55e00", "#56b4e9", "#cc79a7")
 _DASHES = ("solid", (0, (3, 1.2)), (0, (1, 1)), (0, (4, 1, 1, 1)))
 _MARKERS = "os^Dv*PX"  # one more than the colours, so that a colour comes back with another
-_LONGEST_NAME = 40
 PHONE_WIDTH = 4.4  # inches, at which a figure's text can still be read when it shrinks to fit one
 
 
@@ -42,10 +41,10 @@ def new_figure(width: float, height: float, layout: str = "constrained") -> "Fig
     return import_extra("matplotlib.figure", "report").Figure((width, height), layout=layout)
 
 
-def plain(name: str) -> str:
+def plain(name: str, longest: int = 40) -> str:
     """Short enough to leave room for the plot. Matplotlib reads what stands between dollar signs as maths."""
-    name, half = " ".join(name.split()), _LONGEST_NAME // 2
-    return (name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}").replace("$", r"\$")
+    name, half = " ".join(name.split()), longest // 2
+    return (name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}").replace("$", r"\$")
 
 
 def draw_lines(axes: Any, lines: Sequence[Line], n_markers: int = 10, stairs: bool = False) -> list[Any]:

@@ -8,12 +8,14 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from sb3_camrl.multitask.checks import import_extra
-from sb3_camrl.report.drawing import PHONE_WIDTH, look, new_figure, short_number, text_width
+from sb3_camrl.report.drawing import PHONE_WIDTH, look, new_figure, plain, short_number
 from sb3_camrl.report.score_plots import Chart
 from sb3_camrl.report.style import STYLE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_LONGEST_ON_A_PHONE = 24
 
 
 class Html(str):
@@ -69,8 +71,10 @@ def wide_figure(figure: "Figure", caption: str, subject: str) -> Html:
     """It is drawn again for a phone, where it would be too small to read if it only shrank. A heat map scrolls."""
     axes, versions = figure.axes[0], [picture(figure, f"{subject}: {caption}")]
     if not axes.images:
-        figure.set_figwidth(max(PHONE_WIDTH, 2.4 + text_width(label.get_text() for label in axes.get_yticklabels())))
-        axes.locator_params("x", nbins=4)
+        figure.set_figwidth(PHONE_WIDTH)
+        labels = [plain(label.get_text().replace(r"\$", "$"), _LONGEST_ON_A_PHONE) for label in axes.get_yticklabels()]
+        axes.set(yticks=axes.get_yticks(), yticklabels=labels, ylim=axes.get_ylim())
+        axes.locator_params("x", nbins=3)
         versions.append(picture(figure, f"{subject}, narrow: {caption}"))
     return tag("figure", tag("figcaption", caption), tag("div", *versions, class_="scrolls whole", tabindex="0"))
 

@@ -1,9 +1,10 @@
 """The page of one model: how each task stands, its curves, who taught whom, and the timeline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sb3_camrl.curriculum.events import Event
 from sb3_camrl.report import curriculum_plots as plots
 from sb3_camrl.report.markup import Html, document, note, panels, section, table, wide_figure
 from sb3_camrl.report.ranking import counted, number_format
@@ -45,20 +46,23 @@ def task_table(training: Training) -> Table:
     return without_empty_columns(rows)
 
 
-def teacher_table(training: Training) -> Table:
+def teacher_table(tasks: list[str], transfer: np.ndarray, events: Sequence[Event] = ()) -> Table:
     """All three ways to learn from another task. A task that used none has no row."""
-    tasks, rows = training.tasks, [["Pupil", "Pulled toward (B)", "Started from", "Pooled with"]]
-    transfer = np.zeros((len(tasks),) * 2) if training.transfer is None else plots.mean_transfer(training)[1]
+    rows = [["Pupil", "Pulled toward (B)", "Started from", "Pooled with"]]
     for pupil, column in zip(tasks, transfer.T, strict=True):
         ordered = [f"{tasks[each]} ({column[each]:.2g})" for each in np.argsort(-column) if column[each] > 0]
         n_more = len(ordered) - _TEACHERS_NAMED
         pulls = ordered[:_TEACHERS_NAMED] + [f"{n_more} more"] * (n_more > 0)
-        own = [(event.kind, other) for event in training.events if event.task == pupil for other in event.others]
+        own = [(event.kind, other) for event in events if event.task == pupil for other in event.others]
         starts = dict.fromkeys(other for kind, other in own if kind in ("adopts", "restarts"))
         mates = dict.fromkeys(other for kind, other in own if kind == "pools")
         if pulls or starts or mates:
             rows.append([pupil, *map(", ".join, (pulls, starts, mates))])
     return without_empty_columns(rows)
+
+
+def teachers_of(training: Training) -> Table:
+    return [] if training.transfer is None else teacher_table(*plots.mean_transfer(training), training.events)
 
 
 def gaps(training: Training) -> list[str]:
@@ -72,12 +76,12 @@ def _teaching_gaps(training: Training) -> list[str]:
         return [plots.why_no_teachers(training)]
     if training.chronicle.curriculum() is None:
         return [plots.ONLY_THE_LAST_B]
-    return [] if teacher_table(training) else ["No task has taught another so far."]
+    return [] if teachers_of(training) else ["No task has taught another so far."]
 
 
 def _teachers(training: Training) -> Iterator[Html]:
     yield from map(note, _teaching_gaps(training))
-    if rows := teacher_table(training):
+    if rows := teachers_of(training):
         yield table(rows, "words whole")
         yield from teaching_figures(training, training.algo)
 

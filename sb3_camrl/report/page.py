@@ -42,7 +42,7 @@ def write_report(
         beside = place and place.with_name(f"{place.name.removesuffix('.zip')}_report.html")
         path = Path(out or beside or "report.html")
         write_text(path, model_page.model_page(run, place.name if place else run.algo))
-        shown = filter(None, [model_page.task_table(run), model_page.teacher_table(run)])
+        shown = filter(None, [model_page.task_table(run), model_page.teachers_of(run)])
         parts = [model_page.headline(run), *map(tables.as_markdown, shown), "\n".join(model_page.gaps(run))]
     else:
         ranking, path = Ranking(run, metric, threshold), Path(out or Path(place or ".", "report.html"))

@@ -111,4 +111,9 @@ class Ranking:
 
     def _caveats(self) -> list[str]:
         n_scored, n_tasks = len(scored_tasks(self.results, self.metric)), len(self.results.tasks)
-        return [f"This counts only the {n_scored} of {n_tasks} tasks that report {self.metric}."] * (n_scored < n_tasks)
+        caveats = [f"This counts only the {n_scored} of {n_tasks} tasks that report {self.metric}."] * (
+            n_scored < n_tasks
+        )
+        if self.metric == "success" and len(self.ranks) > 1 and max(self.ranks.values()) == 1:
+            caveats.append("All are level on success, so try --metric return.")
+        return caveats

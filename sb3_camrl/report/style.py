@@ -33,9 +33,9 @@ td small { display: block; font-size: 0.72rem; line-height: 1.2 }
 
 .ranking table { width: min(53.8rem, 100vw - 2rem) }
 .ranking :is(th, td):nth-child(3) { width: 45%; text-align: left }
-.ranking td:nth-child(3) > div { display: flex; gap: 0 1rem; align-items: center }
+.ranking td:nth-child(3) > div { display: flex; gap: 0 1rem; align-items: center; justify-content: space-between }
 .ranking th div { display: flex } .ranking b { flex: none; width: 1.6em; font-weight: normal; color: #555 }
-.range { position: relative; height: 0.9rem; flex: auto; margin: 0 0.35rem }
+.range { position: relative; height: 0.9rem; flex: 0 0 13rem; margin: 0 0.35rem }
 .range i { position: absolute; top: 0.3rem; height: 0.3rem; background: #8fbfdc }
 .range i.value { top: 0.1rem; width: 0.7rem; height: 0.7rem; margin-left: -0.35rem; border-radius: 50% }
 .range i.value { background: #005a8d }
@@ -59,7 +59,7 @@ svg { display: block } svg text { font-family: inherit !important; white-space: 
   body { font-size: 14px } .answer { font-size: 1rem }
   table { font-size: 0.8rem } thead th { font-size: 0.72rem } th, td { padding: 0.2rem 0.3rem }
   .ranking td:nth-child(3) > div { display: block; font-size: 0.72rem } .words td { min-width: 0 }
-  .range i.value { scale: 0.7 } .scrolls:not(.grid) small { white-space: normal }
+  .range i.value { scale: 0.7 } .fits small { white-space: normal }
   .scrolls svg { zoom: 0.8 } .scrolls svg:not(:last-child) { display: none }
   .key { font-size: 0.75rem; gap: 0 0.6rem } .key svg { width: 1.4rem }
 }

@@ -14,6 +14,7 @@ from tests.report.made_up import ALGOS, ODD, write_crowd
 
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="Chromium is not installed")
 
+SPANS = "all => all.map(each => each.getBoundingClientRect()).map(box => [box.left, box.right])"
 # Each piece of text that shows: its size on the screen, and whether a plot's edge or another label cuts into it.
 FLAWS = """() => {
   const flaws = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), labels = new Map();
@@ -50,6 +51,8 @@ def test_the_page_of_a_crowd():
             assert_opens_with_the_answer(page, size)
             assert page.evaluate("document.documentElement.scrollWidth") == size["width"], screen
             assert page.evaluate(FLAWS) == [], screen
+        page.add_style_tag(content=".key label { font-size: 6px } .panels text { font-size: 80px !important }")
+        assert {flaw.split(":")[0] for flaw in page.evaluate(FLAWS)} == {"small", "cut off", "overlaps"}
         assert page.evaluate("document.scripts.length") == 0
         assert [url for url in requests if not url.startswith("data:")] == [path.resolve().as_uri()]
         for place in (".ranking th", ".key label", "figcaption", "svg text"):
@@ -60,6 +63,8 @@ def assert_opens_with_the_answer(page, size):
     answer, third = page.locator(".answer"), page.locator(".ranking tbody tr").nth(2).bounding_box()
     assert answer.text_content().startswith(f"{ALGOS[0]} ranks first") and answer.bounding_box()["y"] < third["y"]
     assert third["y"] + third["height"] < size["height"] and third["x"] + third["width"] <= size["width"]
+    bars, dots = (np.array(page.locator(each).evaluate_all(SPANS)) for each in (".range", ".range .value"))
+    assert (bars == bars[0]).all() and (np.diff(dots[:, 0]) <= 0).all() and dots[0, 0] > dots[-1, 0] + 20
 
 
 def assert_ticking_brings_a_line_forward(page):

@@ -16,7 +16,7 @@ from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Episode, Report
 from sb3_camrl.report import model_page
-from sb3_camrl.report.training import Training, read
+from sb3_camrl.report.training import read
 from tests.schedule.corridors import SHORT, build
 from tests.toys import ROOT, Aim, Fixed, small
 
@@ -38,7 +38,7 @@ def test_a_model_and_its_file_show_the_episodes_and_the_pulls_that_its_director_
     ]
     for source in (model, "model", Path("model.zip")):
         np.testing.assert_allclose(points(report.plot_task_curves(source), 1), seen)
-        assert model_page.teacher_table(read(source)) == [["Pupil", "Pulled toward (B)"], ["b", "a (0.5)"]]
+        assert model_page.teachers_of(read(source)) == [["Pupil", "Pulled toward (B)"], ["b", "a (0.5)"]]
     assert report.write_report(model).summary == (written := report.write_report("model")).summary
     assert written.path == Path("model_report.html") and "ended in that time: c." in written.path.read_text()
 
@@ -79,8 +79,7 @@ def test_the_timeline_comes_from_a_file():
 
 def test_adoptions_and_pools_count_as_teaching():
     events = [Event(0, "a", "pools", ("b",)), Event(5, "c", "adopts", ("a",)), Event(9, "c", "restarts", ("b",))]
-    training = Training("camrl", dict.fromkeys("abc", 3), {}, Chronicle(), events, np.zeros((3, 3)))
-    assert model_page.teacher_table(training)[1:] == [["a", "", "b"], ["c", "a, b", ""]]
+    assert model_page.teacher_table(list("abc"), np.zeros((3, 3)), events)[1:] == [["a", "", "b"], ["c", "a, b", ""]]
 
 
 @pytest.mark.parametrize("cls", [Independent, MultiTaskPPO])

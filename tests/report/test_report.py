@@ -92,6 +92,12 @@ def test_runs_that_diverged_rank_last_and_the_page_is_still_written():
     assert report.write_report("out").summary.startswith("sound ranks first, with a mean return of 2.50")
 
 
+def test_one_point_without_any_success_has_a_page_that_points_to_the_returns():
+    write_scores("out/results.csv", [[algo, 1, "task", 0, 5, 0] for algo in "ab"])
+    assert "All are level on success, so try --metric return." in report.write_report("out").summary
+    assert "Time to a mean return of 5" in report.write_report("out", metric="return").path.read_text()
+
+
 def test_steps_and_minutes_to_a_threshold(folder):
     """The seeds' means are 0.525, 0.55 and 0.65 half-way, and 0.55, 0.6 and 0.8 at the end."""
     results = report.load_results(folder)

@@ -70,7 +70,7 @@ class CAMRL(MultiTaskAlgorithm):
 
     :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, or a ``TaskSet``.
         A task is a Gymnasium id, a function that returns an env, or an env.
-    :param algo: "SAC", "A2C", "PPO", "DiscreteSAC", "TD3", "DDPG", "TQC", "CrossQ" or a subclass of one.
+    :param algo: The name of any of SB3's and sb3-contrib's algorithms but ARS, "DiscreteSAC", or a subclass of one.
         The default is SAC for Box actions and A2C for the others.
     :param preset: "default", or "paper" for the method as published.
     :param priors: One difficulty rank per task, or a matrix of expected transfer, as a mapping, an array or

@@ -46,8 +46,6 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
 
 def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:
     own: Any = tasks.spaces.own_observations[task]
-    if issubclass(spec.algo_class, DiscreteSAC):
-        raise ValueError("DiscreteSAC has a replay buffer of its own. For HerReplayBuffer, use 'DQN' or 'QRDQN'.")
     if not isinstance(own, spaces.Dict) or not {*GOAL_KEYS} <= own.keys():
         raise ValueError(f"HerReplayBuffer needs a Dict with the keys {GOAL_KEYS}, and task {task!r} observes {own}.")
     if spec.kwargs.get("n_steps", 1) > 1:

@@ -63,6 +63,11 @@ class LearnerSpec:
         own = {name: kwargs.pop(name) for name in OWN_SETTINGS if name in kwargs}
         options = {name: kwargs.pop(name) for name in option_names(self.algo_class) if name in kwargs}
         for name, value in kwargs.items():
+            if name not in defaults and is_hindsight(value):
+                raise ValueError(
+                    f"{self.algo_class.__name__} has a buffer of its own, and so cannot take HerReplayBuffer. "
+                    "For Box actions use 'SAC', 'TD3' or 'TQC', and for Discrete ones use 'DQN'."
+                )
             if name not in defaults:
                 hint = nearest(name, [*defaults, *OWN_SETTINGS, *option_names(self.algo_class), *others])
                 raise ValueError(f"Unknown setting {name!r} for {self.algo_class.__name__} models.{hint}")

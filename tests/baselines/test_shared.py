@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -7,12 +8,30 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_camrl import Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskFault, TaskSet, policies
+from sb3_camrl import (
+    CARE,
+    MOORE,
+    CAGrad,
+    Distral,
+    FiLM,
+    GradNorm,
+    MultiTaskPPO,
+    MultiTaskSAC,
+    PaCo,
+    PCGrad,
+    SoftModule,
+    TaskFault,
+    TaskSet,
+    policies,
+)
 from tests.learners.test_faults import Faulty
 from tests.toys import BASELINES, Aim, Noise, aims, group_of, small, weights
 
+# These have the updates of BASELINES, so they skip the tests that run on all of those.
+VARIANTS = [CARE, PaCo, MOORE, FiLM, GradNorm, CAGrad]
 
-@pytest.mark.parametrize(("cls", "algo"), BASELINES)
+
+@pytest.mark.parametrize(("cls", "algo"), [*BASELINES, *product(VARIANTS, ["SAC", "PPO"])])
 def test_tasks_that_look_alike_and_need_opposite_actions_are_all_learned(cls, algo):
     """benchmarks/defaults.py does this on the default settings, which takes minutes."""
     fast = {"SAC": {"train_freq": 1}, "PPO": {"batch_size": 20, "n_epochs": 4}, "A2C": {"learning_rate": 0.003}}[algo]

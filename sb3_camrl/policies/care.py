@@ -26,7 +26,11 @@ def _as_table(descriptions: Any, n_tasks: int) -> th.Tensor:
 
 
 class CareNetwork(TaskNetwork):
-    """An MLP on [sum_j p_j E_j(state), c], with c = MLP(relu(e_task)) and p = softmax(MLP(sg(c)) / temperature)."""
+    """An MLP on [sum_j p_j E_j(state), c], with c = Linear(relu(e)) and p = softmax(MLP(sg(c)) / temperature).
+
+    e is the task's learned vector, or a linear map of its description. A hidden layer behind a learned e would add
+    nothing, and once its units have died for two tasks, those can never be told apart again.
+    """
 
     per_task = ("embeddings",)
 
@@ -47,7 +51,8 @@ class CareNetwork(TaskNetwork):
             self.embeddings = nn.Parameter(th.randn(sizes.n_tasks, width))
         else:
             self.register_buffer("embeddings", _as_table(descriptions, sizes.n_tasks))
-        self.context = nn.Sequential(*create_mlp(self.embeddings.shape[1], width, [width], sizes.activation))
+        projection = nn.Identity() if descriptions is None else nn.Linear(self.embeddings.shape[1], width)
+        self.context = nn.Sequential(projection, nn.ReLU(), nn.Linear(width, width))
         self.attention = nn.Sequential(*create_mlp(width, n_encoders, [width], sizes.activation))
         self.encoders = parallel_layers(n_encoders, [self.n_observed, width, width, width], sizes.activation)[:-1]
         above = replace(sizes, state=2 * width + sizes.action)
@@ -55,7 +60,7 @@ class CareNetwork(TaskNetwork):
 
     def encode(self, one_hot: th.Tensor, observed: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """Each row's mixture of the encoders, and its context."""
-        contexts = self.context(self.embeddings.relu())  # once a task, not once a row
+        contexts = self.context(self.embeddings)  # once a task, not once a row
         shares = (self.attention(contexts.detach()) / self.temperature).softmax(dim=1)
         encoded = self.encoders(observed.expand(self.n_encoders, -1, -1))
         return ((one_hot @ shares).T[:, :, None] * encoded).sum(dim=0), one_hot @ contexts

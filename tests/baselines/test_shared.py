@@ -36,11 +36,12 @@ def test_tasks_that_look_alike_and_need_opposite_actions_are_all_learned(cls, al
     """benchmarks/defaults.py does this on the default settings, which takes minutes."""
     fast = {"SAC": {"train_freq": 1}, "PPO": {"batch_size": 20, "n_epochs": 4}, "A2C": {"learning_rate": 0.003}}[algo]
     fast |= {"ent_coef": 0.02} if algo == "SAC" and cls is not Distral else {}
-    sizes = {"net_arch": [32, 32], "activation_fn": th.nn.ReLU} | ({"modules": (2, 2, 16)} if cls is SoftModule else {})
+    sizes = {"net_arch": [32, 32], "activation_fn": th.nn.ReLU}
+    sizes |= {SoftModule: {"modules": (2, 2, 16)}, CARE: {"encoder_width": 16}}.get(cls, {})
     tasks = aims(actions=None if algo == "SAC" else spaces.Discrete(2))
     model = small(algo, tasks, cls, gamma=0.0, envs_per_task=2, policy_kwargs=sizes, **{"learning_rate": 0.01} | fast)
     assert min(model.evaluate(20, deterministic=True).mean_return.values()) < 3.2  # of 5
-    model.learn({"SAC": 1500, "PPO": 2400, "A2C": 6000}[algo])
+    model.learn({"SAC": 1500, "PPO": 2400, "A2C": 6000}[algo] * (0.6 if cls in VARIANTS else 1))
     assert min(model.evaluate(20, deterministic=True).mean_return.values()) > 4.1
 
 

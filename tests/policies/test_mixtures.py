@@ -44,7 +44,7 @@ def same_state(tasks):
 def test_care_is_a_loop_over_its_encoders_which_see_neither_task_nor_action(tasks, n_encoders):
     network, inputs = CareNetwork(replace(SIZES, action=1), n_encoders, 5, temperature=0.3), features(tasks)
     for task, row, output in zip(tasks, inputs, network(inputs), strict=True):
-        c = network.context(network.embeddings[task].relu())
+        c = network.context[-1](network.embeddings[task].relu())
         p = (network.attention(c) / 0.3).softmax(0) if n_encoders > 1 else [1]
         z = sum(p[j] * plain_mlp(one_of(network.encoders, j), row[3:6]) for j in range(n_encoders))
         th.testing.assert_close(output, network.head(network.trunk(th.cat([z, c, row[6:]]))))
@@ -61,13 +61,13 @@ def test_cares_encoders_can_be_permuted_with_the_attention():
 def test_cares_context_learns_through_the_concatenation_alone():
     network, inputs = CareNetwork(SIZES), features([0, 1, 2])
     network.encode(*network.split(inputs))[0].square().sum().backward()
-    assert network.embeddings.grad is network.context[0].weight.grad is None and network.attention[0].weight.grad.any()
+    assert network.embeddings.grad is network.context[-1].weight.grad is None and network.attention[0].weight.grad.any()
     network(inputs).square().sum().backward()
     assert network.embeddings.grad.any(dim=1).all()
 
 
 def test_equal_descriptions_give_equal_policies_and_stay_fixed():
-    network = CareNetwork(SIZES, descriptions=np.array([[1, 0], [0, 1], [1, 0]]))
+    network = CareNetwork(SIZES, descriptions=np.array([[-1, 0], [0, -1], [-1, 0]]))
     first, other, twin = network(same_state([0, 1, 2]))
     th.testing.assert_close(first, twin)
     assert not th.allclose(first, other) and "embeddings" not in dict(network.named_parameters())

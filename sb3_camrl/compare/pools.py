@@ -1,46 +1,69 @@
 """Runs side by side, each in a process of its own, so that not even a crash takes another along."""
 
 import multiprocessing
+import queue
 import signal
-import traceback
-from collections.abc import Generator
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
-from sb3_camrl.compare.protocol import Finished, Run, perform
+from sb3_camrl.compare.jobs import Failed, Job, Parcel, carry_out
+from sb3_camrl.compare.protocol import Finished, Run
+from sb3_camrl.saving.archive import atomic_writer
+from sb3_camrl.saving.checkpoints import newest_first
 from sb3_camrl.training.ray.cluster import connect
 
+Event: TypeAlias = int | Finished | Failed
+"""A run's steps so far, or how it ended."""
+Events: TypeAlias = Generator[tuple[Run, Event], None, None]
+Pool: TypeAlias = Callable[[list[Job]], Events]
 
-class Failed(NamedTuple):
-    details: str
+_SECONDS_FOR_A_LAST_CHECKPOINT = 20
+_TRIES_ON_RAY = 4
 
 
-# A run's steps so far, or how it ended.
-Event = int | Finished | Failed
+def _carry_out_and_send(parcel: Parcel, checkpoints: Path, pipe: Connection) -> None:
+    # Ctrl-C is for the parent, which then ends this process. To a ResumeCallback that must be the first signal.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    outcome = carry_out(parcel, checkpoints, lambda news: pipe.send(news) if isinstance(news, int) else None)
+    with suppress(BrokenPipeError):
+        pipe.send(outcome)
 
 
-def _perform_and_send(run: Run, pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends this process
+@contextmanager
+def _script_hidden() -> Iterator[None]:
+    """Or a new process would run the user's script again. All that it needs of it is in the parcel."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
-        pipe.send(perform(run, pipe.send))
-    except Exception:
-        pipe.send(Failed(traceback.format_exc()))
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
-def in_processes(runs: list[Run], jobs: int) -> Generator[tuple[Run, Event], None, None]:
+def in_processes(jobs: list[Job], at_once: int) -> Events:
     context: Any = multiprocessing.get_context("spawn")
     if "forkserver" in multiprocessing.get_all_start_methods():  # imports torch once, and not for every run
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
-    waiting, running = list(runs), dict[Any, tuple[Run, Any]]()
+    waiting, running = list(jobs), dict[Any, tuple[Run, Any]]()
     try:
         while waiting or running:
-            while waiting and len(running) < jobs:
-                ours, theirs = context.Pipe(duplex=False)
-                process = context.Process(target=_perform_and_send, args=(waiting[0], theirs))
-                process.start()
+            while waiting and len(running) < at_once:
+                (ours, theirs), job = context.Pipe(duplex=False), waiting.pop(0)
+                process = context.Process(target=_carry_out_and_send, args=(job.parcel, job.checkpoints, theirs))
+                with _script_hidden():
+                    process.start()
                 theirs.close()
-                running[ours] = waiting.pop(0), process
+                running[ours] = job.run, process
             ready: list[Any] = wait(list(running))
             for pipe in ready:
                 run, process = running[pipe]
@@ -55,26 +78,85 @@ def in_processes(runs: list[Run], jobs: int) -> Generator[tuple[Run, Event], Non
                     pipe.close()
                     del running[pipe]
     finally:
-        for _, process in running.values():
+        _end([process for _, process in running.values()])
+
+
+def _end(processes: list[Any]) -> None:
+    deadline = time.monotonic() + _SECONDS_FOR_A_LAST_CHECKPOINT
+    try:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for process in processes:
             process.kill()
             process.join()
 
 
-def on_ray(runs: list[Run]) -> Generator[tuple[Run, Event], None, None]:
-    """Ray starts a run again if its node is lost."""
+class _Copy(NamedTuple):
+    """Of a checkpoint, between the comparison's folder and a node that cannot see it."""
+
+    name: str
+    content: bytes
+
+    @classmethod
+    def of(cls, path: Path) -> "_Copy":
+        return cls(path.name, path.read_bytes())
+
+    def keep_in(self, folder: Path) -> None:
+        older = [path for path in newest_first(folder) if path.name != self.name]
+        with atomic_writer(folder / self.name, ".zip") as stream:
+            stream.write(self.content)
+        for path in older:
+            path.unlink()
+
+
+def _carry_out_and_stream(parcel: Parcel, copies: list[_Copy]) -> Iterator[Event | _Copy]:
+    """A callback cannot yield, so the run has a thread."""
+    events: queue.Queue[Event | _Copy] = queue.Queue(maxsize=1)
+
+    def tell(news: int | Path) -> None:
+        events.put(_Copy.of(news) if isinstance(news, Path) else news)
+
+    with tempfile.TemporaryDirectory() as folder:
+        for copy in copies:
+            copy.keep_in(Path(folder))
+        threading.Thread(target=lambda: events.put(carry_out(parcel, Path(folder), tell)), daemon=True).start()
+        while isinstance(event := events.get(), int | _Copy):
+            yield event
+    yield event
+
+
+def on_ray(jobs: list[Job]) -> Events:
+    """A run whose worker or node is lost goes on elsewhere, from the last checkpoint that it has sent."""
     ray = connect()
-    task, running = ray.remote(max_calls=1)(perform), {}
-    for run in runs:
-        on_gpu = run.device != "cpu" and bool(ray.cluster_resources().get("GPU"))
-        running[task.options(num_cpus=1, num_gpus=int(on_gpu)).remote(run)] = run
+    task, running = ray.remote(max_calls=1, max_retries=0)(_carry_out_and_stream), dict[Any, tuple[Job, int]]()
+
+    def start(job: Job, attempt: int) -> None:
+        on_gpu = job.run.device != "cpu" and bool(ray.cluster_resources().get("GPU"))
+        copies = [_Copy.of(path) for path in newest_first(job.checkpoints)[:1]]
+        running[task.options(num_cpus=1, num_gpus=int(on_gpu)).remote(job.parcel, copies)] = job, attempt
+
     try:
+        for job in jobs:
+            start(job, 1)
         while running:
-            (done,), _ = ray.wait(list(running))
+            (stream,), _ = ray.wait(list(running))
+            job, attempt = running.pop(stream)
             try:
-                event = ray.get(done)
+                event = ray.get(next(stream))
             except ray.exceptions.RayError as error:
-                event = Failed(str(error))
-            yield running.pop(done), event
+                if attempt < _TRIES_ON_RAY:
+                    start(job, attempt + 1)
+                    continue
+                event = Failed(f"Its worker was lost {attempt} times.", str(error))
+            if isinstance(event, int | _Copy):
+                running[stream] = job, attempt  # at the back, so that the others are heard too
+            if isinstance(event, _Copy):
+                event.keep_in(job.checkpoints)
+            else:
+                yield job.run, event
     finally:
         for unfinished in running:
             ray.cancel(unfinished, force=True)

@@ -1,30 +1,25 @@
-"""One run of a comparison: how it is trained, scored and described. It touches no file, so it can run anywhere."""
+"""One run of a comparison: how it is trained, scored and described. It can run on any machine."""
 
-import importlib
-import io
-import json
 import platform
-import time
-from collections import defaultdict
-from collections.abc import Callable
+import tempfile
+import warnings
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger
 
-from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.camrl import CAMRL
-from sb3_camrl.curriculum.schedule_settings import TRANSFERS
+from sb3_camrl.compare.contenders import Contender
+from sb3_camrl.compare.entrants import Guest, Ours
+from sb3_camrl.compare.scoring import Checkpoints, Scorer, Tell
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.registry import ALGORITHMS
 
-CONTENDERS: dict[str, Any] = ALGORITHMS | {"camrl-paper": partial(CAMRL, preset="paper")}
-_CURRICULUM_POINTS = 40
+FIRST_TUNING_SEED = 10_000
+"""Seeds from here up are those of trials, which are also scored on episodes of their own."""
+
 _PACKAGES = ("sb3_camrl", "stable_baselines3", "torch", "gymnasium", "numpy")
 _SIMULATORS = ("metaworld", "mujoco", "minigrid", "ale_py", "envpool")
 
@@ -33,7 +28,8 @@ _SIMULATORS = ("metaworld", "mujoco", "minigrid", "ale_py", "envpool")
 class Protocol:
     """What all runs of a comparison share.
 
-    :param env: One suite, or Gymnasium ids
+    :param env: One suite or registered set, or the tasks' ids or names
+    :param tune: The trials that each contender had
     """
 
     env: list[str]
@@ -41,139 +37,111 @@ class Protocol:
     eval_points: int
     eval_episodes: int
     final_episodes: int
+    tune: int = 0
+
+    @property
+    def points(self) -> list[int]:
+        return sorted({self.n_timesteps * (point + 1) // self.eval_points for point in range(self.eval_points)} - {0})
 
 
 @dataclass(frozen=True)
 class Run:
+    """
+    :param earlier: Defaults that the folder's other runs of this contender began with, and that have changed since
+    :param tuned: The settings that a trial tries, or that tuning chose
+    """
+
     protocol: Protocol
-    algo: str
+    tasks: TaskSet
+    contender: Contender
     seed: int
-    hyperparams: dict[str, Any]
-    gym_packages: list[str]
-    device: str
+    device: str = "cpu"
     earlier: dict[str, Any] = field(default_factory=dict)
-    """Defaults that the folder's other runs of this algorithm began with, and that have changed since."""
+    tuned: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.contender.name, self.seed
 
-class Finished(NamedTuple):
-    record: dict[str, Any]
-    model: bytes
+    @property
+    def is_trial(self) -> bool:
+        return self.seed >= FIRST_TUNING_SEED
 
+    def __str__(self) -> str:
+        which = f"trial {self.seed - FIRST_TUNING_SEED}" if self.is_trial else f"seed {self.seed}"
+        return f"{self.contender.name}, {which}"
 
-def find_tasks(env: list[str], gym_packages: list[str]) -> TaskSet:
-    for package in gym_packages:
-        importlib.import_module(package)
-    return TaskSet(env[0] if len(env) == 1 else env)
-
-
-class _Scorer(BaseCallback):
-    """Evaluates at equal intervals, on a clock that stands still meanwhile."""
-
-    model: Any
-
-    def __init__(self, protocol: Protocol, on_progress: Callable[[int], None]) -> None:
-        super().__init__()
-        total, points = protocol.n_timesteps, protocol.eval_points
-        self._due = sorted({total * point // points for point in range(1, points)} - {0})
-        self._episodes, self._on_progress = protocol.eval_episodes, on_progress
-        self.evaluations: list[dict[str, Any]] = []
-
-    def _on_training_start(self) -> None:
-        self._started = self._reported = time.perf_counter()
-
-    def _on_step(self) -> bool:
-        while self._due and self.num_timesteps >= self._due[0]:
-            self.score(self._due.pop(0), self._episodes)
-        if time.perf_counter() > self._reported + 1:
-            self._reported = time.perf_counter()
-            self._on_progress(self.num_timesteps)
-        return True
-
-    def score(self, step: int, n_episodes: int) -> None:
-        paused = time.perf_counter()
-        result = self.model.evaluate(n_episodes)
-        scores = {"return": list(result.mean_return.values()), "success": list(result.success_rate.values())}
-        self.evaluations.append({"step": step, "seconds": round(paused - self._started, 3), **scores})
-        self._started += time.perf_counter() - paused
-
-
-class _CurriculumLog(BaseCallback):
-    """B, the mode and its indicator, each averaged over the epochs in equal stretches of the run."""
-
-    model: Any
-
-    def __init__(self, n_timesteps: int) -> None:
-        super().__init__()
-        self._stretch, self._epoch = n_timesteps / _CURRICULUM_POINTS, -1
-        self._sums: dict[int, dict[str, Any]] = defaultdict(lambda: defaultdict(float))
-
-    def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_start(self) -> None:
-        if self._epoch != self.locals["epoch"]:
-            self._epoch, coordinator = (
-                self.locals["epoch"],
-                getattr(self.model.director, "coordinator", self.model.director),
-            )
-            sums = self._sums[int(self.model.num_timesteps / self._stretch)]
-            sums["epochs"] += 1
-            sums["step"] += self.model.num_timesteps
-            sums["transfer"] += self.model.transfer_matrix
-            sums["indicator"] += coordinator.indicator
-            sums["mode"] += coordinator.curriculum_epoch
-
-    def means(self) -> dict[str, list]:
+    def plan(self) -> dict[str, Any]:
+        """The part of its record that is known before it starts."""
         return {
-            name: [np.round(sums[name] / sums["epochs"], 3).tolist() for sums in self._sums.values()]
-            for name in ("step", "transfer", "indicator", "mode")
+            "algo": self.contender.name,
+            "seed": self.seed,
+            "protocol": asdict(self.protocol),
+            "tasks": self.tasks.names,
+            "suite_arguments": dict(self.tasks.suite_arguments),
+            **self.contender.identity(self.tasks),
+            "code": self.contender.code,
+            "earlier": self.earlier,
+            "tuned": self.tuned,
         }
 
 
-def zoo_settings(run: Run) -> dict[str, Any]:
-    """The YAML's entry, which may change between releases."""
-    entry = suite_defaults(run.algo.removesuffix("-paper"), find_tasks(run.protocol.env, run.gym_packages))
-    return {name: value for name, value in entry.items() if run.algo != "independent" or name not in TRANSFERS}
+class Finished(NamedTuple):
+    """:param facts: The rest of the run's record"""
+
+    facts: dict[str, Any]
+    model: bytes | None = None
 
 
-def count_parameters(model: Any) -> int:
-    """Of all actors and critics. Target networks are copies, and do not count."""
-    models = [model.model] if model.method.shared else model.models.values()
-    named = (pair for each in models for pair in each.policy.named_parameters())
-    return sum(parameter.numel() for name, parameter in named if "_target." not in name)
+def _entrant(run: Run) -> Ours | Guest:
+    th.set_num_threads(1)  # so that runs side by side do not slow each other, and their times compare
+    contender, kind = run.contender, Ours if run.contender.builds_on_ours else Guest
+    return kind(contender.cls, run.tasks, run.seed, run.device, run.earlier | run.tuned | contender.keywords)
+
+
+def rehearse(run: Run, *_: Any) -> Finished:
+    """Only build the model, which checks its settings, and tell what they come to."""
+    with warnings.catch_warnings(action="ignore"):  # the run itself will give them
+        return Finished({"settings": _entrant(run).settings})
+
+
+def perform(run: Run, checkpoints: Path, tell: Tell) -> Finished:
+    """:param checkpoints: A folder of this run's own. If it holds one, the run goes on from there."""
+    protocol, entrant = run.protocol, _entrant(run)
+    evaluate = partial(entrant.evaluate, seed=EVALUATION_SEED * (2 if run.is_trial else 1))
+    scorer = Scorer(evaluate, protocol.points, protocol.eval_episodes, tell)
+    entrant.learn(protocol.n_timesteps, scorer, Checkpoints(checkpoints, protocol.points[0], scorer, tell))
+    if not scorer.steps:
+        raise RuntimeError(
+            f"{run.contender.cls.__name__}.learn told of no step. Hand its callback on to SB3's learn, "
+            "or call callback.add_steps(n)."
+        )
+    final = scorer.finish(protocol.final_episodes)
+    facts = {
+        "settings": entrant.settings,
+        "versions": _versions(),
+        "device": entrant.device,
+        "steps_taken": scorer.steps,
+        "resumed_at": scorer.resumed_at,
+        "evaluations": scorer.evaluations,
+        "final": final,
+    }
+    return Finished(facts | entrant.outcome(), None if run.is_trial else _saved(run, entrant.model))
+
+
+def _saved(run: Run, model: Any) -> bytes | None:
+    if not hasattr(model, "save"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            model.save(path := Path(folder, "model.zip"))
+            return path.read_bytes()
+        except Exception as error:  # the scores are worth more than the model
+            warnings.warn(f"{run}: the scores are kept without the model, since save failed: {error!r}", stacklevel=2)
+            return None
 
 
 def _versions() -> dict[str, str]:
     installed = {(each.name or "").lower().replace("-", "_"): each.version for each in metadata.distributions()}
     ours = {name: installed[name] for name in _PACKAGES + _SIMULATORS if name in installed}
     return {"python": platform.python_version()} | ours
-
-
-def perform(run: Run, on_progress: Callable[[int], None] = lambda steps: None) -> Finished:
-    th.set_num_threads(1)  # so that runs side by side do not slow each other, and their times compare
-    protocol, tasks = run.protocol, find_tasks(run.protocol.env, run.gym_packages)
-    model = CONTENDERS[run.algo](tasks, seed=run.seed, device=run.device, **run.earlier | run.hyperparams)
-    model.set_logger(Logger(None, []))
-    scorer = _Scorer(protocol, on_progress)
-    curriculum = [_CurriculumLog(protocol.n_timesteps)] if isinstance(model, CAMRL) else []
-    model.learn(protocol.n_timesteps, [scorer, *curriculum], log_interval=None)
-    scorer.score(protocol.n_timesteps, protocol.final_episodes)
-    model.save(saved := io.BytesIO())
-    record = {
-        "algo": run.algo,
-        "seed": run.seed,
-        "protocol": asdict(protocol),
-        "hyperparams": run.hyperparams,
-        "earlier": run.earlier,
-        "yaml": zoo_settings(run),
-        "settings": json.loads(json.dumps(model.settings, default=repr)),
-        "versions": _versions(),
-        "device": str(model.device),
-        "tasks": tasks.names,
-        "parameters": count_parameters(model),
-        "steps_taken": model.num_timesteps,
-        "evaluations": scorer.evaluations,
-        "events": model.events,
-        "curriculum": curriculum[0].means() if curriculum else None,
-    }
-    return Finished(record, saved.getvalue())

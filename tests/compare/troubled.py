@@ -21,5 +21,11 @@ class Troubled(Aim):
         return observation, reward, terminated, truncated, {"success": reward > 0.9}
 
 
+class Easy(Aim):
+    def step(self, action):
+        return *super().step(action)[:4], {"success": True}
+
+
+gym.register("Easy-v0", Easy)
 gym.register("Troubled-v0", Troubled)
 gym.register("Plain-v0", Aim)

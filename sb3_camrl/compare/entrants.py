@@ -1,0 +1,99 @@
+"""A contender's model as a run needs it, whether it is one of our algorithms or any class with the few methods."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import set_random_seed
+
+from sb3_camrl.compare.contenders import SCORING_SETTINGS
+from sb3_camrl.compare.description import described
+from sb3_camrl.compare.scoring import Checkpoints, Scorer
+from sb3_camrl.multitask.evaluation import EvaluationResult, summarise
+from sb3_camrl.multitask.player import Lane, play_in_own_spaces
+from sb3_camrl.multitask.run_settings import RunSettings
+from sb3_camrl.multitask.task_set import TaskSet
+
+
+class Ours:
+    """One of our algorithms, or a subclass."""
+
+    def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
+        self.model = cls(tasks, seed=seed, device=device, **settings)
+        self.settings, self.device = described(self.model.settings), str(self.model.device)
+
+    def learn(self, n_timesteps: int, scorer: Scorer, checkpoints: Checkpoints) -> None:
+        logs = self.model.verbose or self.model.tensorboard_log
+        if not logs:
+            self.model.set_logger(Logger(None, []))
+        if self.model.learn.__module__.startswith("sb3_camrl."):
+            self.model.learn(n_timesteps, [checkpoints, scorer], log_interval=1 if logs else None)
+        else:  # it may call ours several times, and a checkpoint is of one call
+            self.model.learn(n_timesteps, scorer)
+
+    def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
+        return self.model.evaluate(n_episodes, seed=seed)
+
+    def outcome(self) -> dict[str, Any]:
+        model, curriculum = self.model, self.model.chronicle.curriculum()
+        first_rests = {event.task: event.step for event in reversed(model.events) if event.kind == "rests"}
+        return {
+            "parameters": count_parameters(model),
+            "rested_at": [first_rests.get(name) for name in model.task_names],
+            "events": model.events,
+            "curriculum": curriculum and {name: np.round(each, 3).tolist() for name, each in curriculum.items()},
+        }
+
+
+def count_parameters(model: Any) -> int:
+    """Of all actors and critics. Target networks are copies, and do not count."""
+    models = [model.model] if model.method.shared else model.models.values()
+    named = (pair for each in models for pair in each.policy.named_parameters())
+    return sum(parameter.numel() for name, parameter in named if "_target." not in name)
+
+
+class Guest:
+    """Any other class. It sees each task in that task's own spaces, and has no checkpoints."""
+
+    def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
+        self._tasks, self.settings, self.device = tasks, described(settings), device
+        self._rules = RunSettings(**{name: settings[name] for name in SCORING_SETTINGS if name in settings})
+        if limit := self._rules.max_episode_steps:
+            tasks = TaskSet({name: partial(_time_limited, tasks, name, limit) for name in tasks.names})
+        set_random_seed(seed)
+        own = {name: value for name, value in settings.items() if name not in SCORING_SETTINGS}
+        self.model = cls(tasks, seed=seed, device=device, **own)
+
+    def learn(self, n_timesteps: int, scorer: Scorer, checkpoints: Checkpoints) -> None:
+        self.model.learn(n_timesteps, scorer)
+
+    def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
+        official, limit = self._tasks.suite_tasks, self._rules.max_episode_steps
+        lanes = [
+            Lane(name, name, n_episodes, None if name in official else limit, self._rules.success)
+            for name in self._tasks.names
+        ]
+        return summarise(play_in_own_spaces(self._act, self._tasks, lanes, seed))
+
+    def _act(self, task: str, observation: Any) -> Any:
+        actions = self._tasks.spaces.own_actions[task]
+        answer = self.model.predict(observation, task=task, deterministic=isinstance(actions, gym.spaces.Box))
+        action = np.asarray(answer[0] if isinstance(answer, tuple) else answer)
+        if action.shape != actions.shape:
+            raise ValueError(f"predict gave {action!r} for task {task!r}, whose actions are {actions}.")
+        return action[()]
+
+    def outcome(self) -> dict[str, Any]:
+        arrays = {id(each): each for each in self.model.parameters()} if hasattr(self.model, "parameters") else None
+        return {
+            "parameters": None if arrays is None else sum(int(np.prod(each.shape)) for each in arrays.values()),
+            "rested_at": [None] * len(self._tasks),
+            "events": [],
+            "curriculum": None,
+        }
+
+
+def _time_limited(tasks: TaskSet, name: str, limit: int) -> gym.Env:
+    return gym.wrappers.TimeLimit(tasks.make_task(name), limit)

@@ -1,0 +1,89 @@
+"""Gives runs to a pool, shows how far they are, and keeps each as it ends."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress, TaskID
+
+from sb3_camrl.compare import folder as files
+from sb3_camrl.compare.contenders import CONTENDERS
+from sb3_camrl.compare.jobs import Failed, Job, Work, pack
+from sb3_camrl.compare.pools import Events, Pool
+from sb3_camrl.compare.protocol import Finished, Run, perform, rehearse
+
+_TOLERATED_SHARE = 0.1  # of the budget, by which a run's last round may miss it without a word
+
+
+@dataclass(frozen=True)
+class Runner:
+    pool: Pool
+    gym_packages: Sequence[str]
+
+    def check(self, folder: Path, runs: list[Run]) -> dict[str, dict[str, Any]]:
+        """Build each run's model where the run will be made, and return its settings by contender."""
+        with self._events(rehearse, folder, runs) as events:
+            outcomes = {run.contender.name: event for run, event in events}
+        refusals = [
+            f"Contender {run.contender.name!r}: {failure.reason}"
+            + ("" if run.contender.kind in CONTENDERS else f"\n{failure.traceback}")
+            for run in runs
+            if isinstance(failure := outcomes[run.contender.name], Failed)
+        ]
+        if refusals:
+            raise ValueError("\n".join(refusals))
+        return {name: each.facts["settings"] for name, each in outcomes.items() if isinstance(each, Finished)}
+
+    def make(self, folder: Path, runs: list[Run]) -> int:
+        """Returns how many failed."""
+        (folder / "runs").mkdir(parents=True, exist_ok=True)
+        n_failed = 0
+        with Display(len(runs)) as display, self._events(perform, folder, runs) as events:
+            for run, event in events:
+                if isinstance(event, int):
+                    display.show_steps(run, event)
+                elif isinstance(event, Failed):
+                    files.write_text(path := files.run_file(folder, run, ".error.txt"), event.traceback or event.reason)
+                    display.show_end(run, f"failed: {event.reason} See {path}.")
+                    n_failed += 1
+                else:
+                    files.store(folder, run, event)
+                    files.write_scores(folder, files.read_records(folder))
+                    taken, budget = event.facts["steps_taken"], run.protocol.n_timesteps
+                    is_off = abs(taken - budget) > _TOLERATED_SHARE * budget
+                    display.show_end(run, f"finished after {taken:,} steps, not {budget:,}" if is_off else "finished")
+        return n_failed
+
+    def _events(self, work: Work, folder: Path, runs: list[Run]) -> closing[Events]:
+        jobs = [Job(run, pack(work, run, self.gym_packages), files.checkpoint_folder(folder, run)) for run in runs]
+        return closing(self.pool(jobs))
+
+
+class Display(Progress):
+    """A bar for each run. Into a file or a pipe, which cannot show bars, it writes a line at each tenth of a run."""
+
+    def __init__(self, n_runs: int) -> None:
+        super().__init__(console=Console(markup=False, highlight=False, emoji=False, soft_wrap=True), transient=True)
+        self._n_runs, self._n_ended, self._all_runs = n_runs, 0, self.add_task("all runs", total=n_runs)
+        self._bars: dict[tuple[str, int], TaskID] = {}
+        self._tenths: dict[tuple[str, int], int] = {}
+
+    def show_steps(self, run: Run, steps: int) -> None:
+        total = run.protocol.n_timesteps
+        if run.key not in self._bars:
+            self._bars[run.key] = self.add_task(escape(str(run)), total=total)
+        self.update(self._bars[run.key], completed=steps)
+        if not self.console.is_terminal and self._tenths.get(run.key) != (tenth := 10 * steps // total):
+            self._tenths[run.key] = tenth
+            self.console.print(f"{run}: {steps:,} of {total:,} steps")
+
+    def show_end(self, run: Run, outcome: str) -> None:
+        if run.key in self._bars:
+            self.remove_task(self._bars.pop(run.key))
+        self._n_ended += 1
+        self.advance(self._all_runs)
+        self.console.print(f"{self._n_ended}/{self._n_runs} {run} {outcome}")

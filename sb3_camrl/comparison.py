@@ -1,0 +1,152 @@
+"""``sb3-camrl compare`` as a function."""
+
+import importlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.compare import folder as files
+from sb3_camrl.compare.contenders import Entries, read_contenders
+from sb3_camrl.compare.jobs import check_portable
+from sb3_camrl.compare.likeness import check_defaults, check_names, check_scored_alike, joining
+from sb3_camrl.compare.pools import in_processes, on_ray
+from sb3_camrl.compare.protocol import FIRST_TUNING_SEED, Protocol, Run
+from sb3_camrl.compare.runner import Runner
+from sb3_camrl.compare.tuning import MAX_TRIALS, plan_search, tune_all
+from sb3_camrl.multitask.checks import check_count, check_flag, import_extra
+from sb3_camrl.multitask.task_set import Tasks, TaskSet
+from sb3_camrl.report.page import write_report
+from sb3_camrl.report.results import Results, load_results
+
+
+class FailedRuns(RuntimeError):
+    """Raised once all other runs are kept, and the report has them."""
+
+
+def run_comparison(
+    tasks: Tasks,
+    contenders: Entries,
+    out: str | os.PathLike,
+    *,
+    n_timesteps: int | None = None,
+    seeds: int | Iterable[int] = 5,
+    hyperparams: Mapping[str, Any] | None = None,
+    tune: int = 0,
+    eval_points: int = 10,
+    eval_episodes: int = 5,
+    final_episodes: int = 20,
+    jobs: int | None = None,
+    ray: bool = False,
+    device: str = "cpu",
+    gym_packages: Sequence[str] = (),
+) -> Results:
+    """Train every contender on every seed under one protocol, write the report, and return the results.
+
+    Runs that the folder holds are not made again, and those that were cut short go on. If a run fails, the others
+    finish, and then a ``RuntimeError`` is raised.
+
+    :param tasks: A ``TaskSet``, or whatever that takes
+    :param contenders: Names of our algorithms, or a mapping from any names to entries. An entry is a class, or a dict
+        of settings whose "class" is a class, "module:Class" or one of our names, by default the entry's own.
+    :param out: The comparison's folder
+    :param n_timesteps: Of each run, summed over tasks. Only a suite has a default.
+    :param seeds: How many, counted from 1, or the seeds themselves. They must be below 10,000.
+    :param hyperparams: Settings for every entry that does not give them itself
+    :param tune: Optuna trials for each contender, on other seeds, before the runs that are reported
+    :param eval_points: Points of a learning curve
+    :param eval_episodes: Of each task, at every point
+    :param final_episodes: Of each task, for the final score
+    :param jobs: Runs at a time on this machine. By default one for each core.
+    :param ray: Make the runs on the cluster that ``RAY_ADDRESS`` names, or on a local Ray.
+    :param device: Of every model
+    :param gym_packages: Modules that register ids, which every run then imports
+    """
+    import_extra("matplotlib", "report")
+    for package in gym_packages:
+        importlib.import_module(package)
+    folder, task_set, runner = Path(out), TaskSet(tasks), _runner(jobs, ray, gym_packages)
+    check_portable(task_set)
+    steps: Any = suite_defaults("camrl", task_set).get("n_timesteps") if n_timesteps is None else n_timesteps
+    protocol = _checked(Protocol(_env(tasks, task_set), steps, eval_points, eval_episodes, final_episodes, tune))
+    entries, seed_list = read_contenders(contenders, hyperparams or {}), _seed_list(seeds)
+    firsts = [Run(protocol, task_set, each, seed_list[0], str(device)) for each in entries]
+    n_failed = _complete(folder, firsts, seed_list, runner)
+    if records := files.read_records(folder):
+        files.write_scores(folder, records)
+        print(f"\n{write_report(folder)}")
+    if n_failed:
+        n_runs = len(entries) * len(seed_list)
+        raise FailedRuns(f"{n_failed} of {n_runs} runs failed. The same command tries them again.")
+    return load_results(folder)
+
+
+def _complete(folder: Path, firsts: list[Run], seeds: list[int], runner: Runner) -> int:
+    """Check all, tune, and make the missing runs. Returns how many are missing still.
+
+    :param firsts: A run of each contender
+    """
+    records, protocol, n_runs = files.read_records(folder), firsts[0].protocol, len(firsts) * len(seeds)
+    check_names([name for name, _ in [*records, *(run.key for run in firsts)]])
+    begun = {run.contender.name: joining(folder, records, run) for run in firsts}
+    # Seed by seed, so that a comparison that is cut short is still level.
+    missing = [(name, seed) for seed in seeds for name in begun if (name, seed) not in records]
+    wanted = {name: begun[name] for name, _ in missing}
+    settings = runner.check(folder, list(wanted.values())) if wanted else {}
+    for name, run in wanted.items():
+        check_defaults(folder, records, run, settings[name])
+    recorded = {name: record["settings"] for (name, _), record in records.items()}
+    if wanted:
+        check_scored_alike(firsts[0].tasks, recorded | settings)
+    untuned = [name for name in wanted if protocol.tune and name not in recorded]
+    searches = [plan_search(folder, wanted[name], settings[name]) for name in untuned]
+
+    print(f"{n_runs - len(missing)} of {n_runs} runs are done already.", flush=True)
+    if files.has_format_1(records) and protocol.eval_episodes != protocol.final_episodes:
+        print(f"An earlier version began {folder}, so each curve's last point there is scored on the final episodes.")
+    chosen = tune_all(folder, searches, protocol.tune, runner) if searches else {}
+    tuned = {name: run.tuned for name, run in wanted.items() if name not in untuned} | chosen
+    runs = [replace(wanted[name], seed=seed, tuned=tuned[name]) for name, seed in missing if name in tuned]
+    return len(missing) - len(runs) + (runner.make(folder, runs) if runs else 0)
+
+
+def _runner(jobs: int | None, ray: bool, gym_packages: Sequence[str]) -> Runner:
+    check_flag("ray", ray)
+    if jobs is None:
+        jobs = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    check_count("jobs", jobs)
+    return Runner(on_ray if ray else partial(in_processes, at_once=jobs), gym_packages)
+
+
+def _env(given: Tasks, tasks: TaskSet) -> list[str]:
+    """What the tasks are called in records, and in the report's title."""
+    if isinstance(given, str) and given.lower().removesuffix("-v0") != str(tasks.suite).lower().removesuffix("-v0"):
+        return [given]
+    return [tasks.suite] if tasks.suite else tasks.names
+
+
+def _checked(protocol: Protocol) -> Protocol:
+    check_count("n_timesteps (-n), which only a suite has a default for,", protocol.n_timesteps)
+    for name in ("eval_points", "eval_episodes", "final_episodes"):
+        check_count(name, getattr(protocol, name))
+    check_count("tune", protocol.tune, minimum=0)
+    if protocol.tune > MAX_TRIALS:
+        raise ValueError(f"tune can be at most {MAX_TRIALS:,}, not {protocol.tune:,}.")
+    counts: dict[str, Any] = {name: int(value) for name, value in vars(protocol).items() if name != "env"}
+    return replace(protocol, **counts)  # JSON does not take NumPy's
+
+
+def _seed_list(seeds: int | Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        check_count("seeds", seeds)
+        seeds = range(1, seeds + 1)
+    listed = list(dict.fromkeys(islice(seeds, FIRST_TUNING_SEED + 1)))
+    for seed in listed:
+        check_count("Each seed", seed, minimum=0)
+    if not listed or max(listed) >= FIRST_TUNING_SEED:
+        raise ValueError(f"There must be at least one seed, and all below {FIRST_TUNING_SEED:,}, where tuning's begin.")
+    return list(map(int, listed))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice
-from sb3_camrl.report.drawing import Line, colour, draw_lines, legend, new_figure, plain, style
+from sb3_camrl.report.drawing import Line, colour, draw_lines, legend, new_figure, plain, style, text_width
 from sb3_camrl.report.ranking import estimate
 from sb3_camrl.report.results import (
     Results,
@@ -103,8 +103,9 @@ def profile_chart(results: Results, metric: str) -> Chart:
 
 
 def _as_figure(chart: Chart) -> "Figure":
-    figure = new_figure(7.2, 4)
-    legend(figure, chart.draw(figure.add_subplot()), [line.name for line in chart.lines])
+    names = [line.name for line in chart.lines]
+    figure = new_figure(6 + text_width(map(plain, names)), 4)
+    legend(figure, chart.draw(figure.add_subplot()), names)
     return figure
 
 

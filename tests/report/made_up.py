@@ -28,8 +28,8 @@ def write_finals(folder, **by_algo):
     return folder
 
 
-def write_crowd(folder, n_tasks=50, n_seeds=5, n_points=10):
-    """Fourteen algorithms, of which the first has teachers and a timeline."""
+def write_crowd(folder, n_tasks=50, n_seeds=4, n_points=3):
+    """Fourteen algorithms, of which the first has teachers and a timeline. Four of the tasks report success."""
     rng, steps, rows = np.random.default_rng(0), np.arange(1, n_points + 1) * 100_000, []
     verbs, things = ("push", "button-press", "pick-place", "open", "reach"), ("wall", "topdown-wall", "door", "side")
     tasks = [ODD, "倒立振子", *(f"{verbs[task % 5]}-{things[task % 4]}-v{task}" for task in range(2, n_tasks))]
@@ -41,7 +41,8 @@ def write_crowd(folder, n_tasks=50, n_seeds=5, n_points=10):
             success = rng.binomial(10, 1 / (1 + np.exp(hardness - skill))) / 10
             returns = np.where(scale > 0, success, 1.5 - success) * scale
             rows += [
-                [algo, seed, tasks[at[0]], steps[at[1]], returns[at], each] for at, each in np.ndenumerate(success)
+                [algo, seed, tasks[at[0]], steps[at[1]], returns[at], each if at[0] < 4 else None]
+                for at, each in np.ndenumerate(success)
             ]
             record = {"format": 1, "algo": algo, "seed": seed, "tasks": tasks, "parameters": 67_210 * (index + 1)}
             record["protocol"] = {"env": ["Mine-v0"], "eval_episodes": 10, "final_episodes": 10}

@@ -38,7 +38,7 @@ FLAWS = """() => {
 
 def test_the_page_of_a_crowd():
     """One test, since the page takes seconds to draw."""
-    path = report.write_report(write_crowd("crowd", n_seeds=4, n_points=3)).path
+    path = report.write_report(write_crowd("crowd"), metric="return").path
     with chromium() as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))

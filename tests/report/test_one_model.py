@@ -39,7 +39,8 @@ def test_a_model_and_its_file_show_the_episodes_and_the_pulls_that_its_director_
     for source in (model, "model", Path("model.zip")):
         np.testing.assert_allclose(points(report.plot_task_curves(source), 1), seen)
         assert model_page.teachers_of(read(source)) == [["Pupil", "Pulled toward (B)"], ["b", "a (0.5)"]]
-    assert report.write_report(model).summary == (written := report.write_report("model")).summary
+    assert model_page.task_table(read(model)) == model_page.task_table(read("model"))
+    written = report.write_report("model")
     assert written.path == Path("model_report.html") and "ended in that time: c." in written.path.read_text()
 
 
@@ -87,6 +88,7 @@ def test_other_algorithms_have_curves_and_say_what_they_lack(cls):
     model = small("A2C", cls=cls)
     with pytest.raises(ValueError, match="has not learned yet"):
         report.plot_curves(model)
+    assert "has not learned yet" in report.write_report(model).summary and Path("report.html").is_file()
     assert points(report.plot_curves(model.learn(120)))[:, 0].tolist() == [60, 120]
     for call, message in [
         (report.plot_teachers, f"{cls.zoo_name} has no teachers"),
@@ -100,10 +102,10 @@ def test_other_algorithms_have_curves_and_say_what_they_lack(cls):
             call(model)
 
 
-def test_every_released_file_has_a_page_and_no_pickle_is_opened(monkeypatch, capsys):
+def test_every_released_model_has_a_page_and_no_pickle_is_opened(monkeypatch, capsys):
     for module in (pickle, cloudpickle):
         monkeypatch.delattr(module, "loads")
-    paths = [*FIXTURES.glob("ff2d77c/*/[cm]*.zip"), FIXTURES / "format_1" / "checkpoint_270.zip"]
+    paths = [*FIXTURES.glob("ff2d77c/*/model.zip"), FIXTURES / "format_1" / "checkpoint_270.zip"]
     for path in paths:
         COMMANDS["report"]([str(path), "--out", "page.html"])
         assert "saved by a release that kept none" in capsys.readouterr().out

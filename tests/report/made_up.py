@@ -37,7 +37,7 @@ def write_crowd(folder, n_tasks=50, n_seeds=4, n_points=3):
     Path(folder, "runs").mkdir(parents=True)
     for index, algo in enumerate(ALGOS):
         for seed in range(1, n_seeds + 1):
-            skill = np.linspace(-4, 2.5 - index / 4, n_points) + rng.normal(0, 0.3) + rng.normal(size=(n_tasks, 1))
+            skill = np.linspace(-4, 3.5 - index**0.5, n_points) + rng.normal(0, 0.3) + rng.normal(size=(n_tasks, 1))
             success = rng.binomial(10, 1 / (1 + np.exp(hardness - skill))) / 10
             returns = np.where(scale > 0, success, 1.5 - success) * scale
             rows += [

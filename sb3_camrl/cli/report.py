@@ -7,10 +7,6 @@ from sb3_camrl.report.page import write_report
 from sb3_camrl.report.results import METRICS
 
 
-def print_report(folder: Path) -> None:
-    print(f"\n{write_report(folder)}")
-
-
 def report(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="sb3-camrl report", description=__doc__)
     add = parser.add_argument

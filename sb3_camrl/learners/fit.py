@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from sb3_contrib import MaskablePPO
+from sb3_contrib import CrossQ, MaskablePPO
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 
@@ -28,6 +28,12 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
                     f"Task {task!r} has an image of shape {part.shape}, and SB3's CNN needs {_SMALLEST_IMAGE} pixels "
                     "a side. Enlarge or flatten it, or give a features_extractor_class."
                 )
+    if (
+        issubclass(spec.algo_class, CrossQ)
+        and isinstance(observations, spaces.Dict)
+        and not isinstance(spec.policy, type)
+    ):
+        raise ValueError(f"Task {task!r} has Dict observations, for which CrossQ has no policy. Use 'SAC' or 'TQC'.")
     if is_hindsight(settings.get("replay_buffer_class")) and not shared:
         _check_goals(spec, tasks, task)
     if not issubclass(spec.algo_class, OffPolicyAlgorithm) or issubclass(spec.algo_class, DiscreteSAC):

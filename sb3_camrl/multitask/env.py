@@ -149,8 +149,9 @@ class TaskSetEnv(gym.Env):
         return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        masks_failed, self._masks_failed = self._masks_failed, False  # which only a step can report
         try:
-            if not self._fault:  # as after a failure of action_masks
+            if not masks_failed:
                 return self._step_task(action)
         except Exception as error:
             self._on_error(error)
@@ -178,11 +179,12 @@ class TaskSetEnv(gym.Env):
             return mask_of(self.current_env(), self._spaces, name)
         except Exception as error:
             self._on_error(error)
+        self._masks_failed = True
         return common_mask(self._spaces, name)
 
     def contain_faults(self, contain: bool) -> None:
         """Whether an exception of the task gives a blank step, and leaves its traceback in ``fault()``."""
-        self._containing, self._fault = contain, ""
+        self._containing, self._fault, self._masks_failed = contain, "", False
 
     def leave_signals_to(self, process_id: int | None) -> None:
         """In a ``SubprocVecEnv`` worker, outlive Ctrl-C and SIGTERM while that process saves. None undoes it."""

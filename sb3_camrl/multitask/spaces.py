@@ -121,12 +121,12 @@ class TaskSpaces:
         return _encode(own, common, self.entries[task, OBS_KEY], observation)
 
     def own_part(self, task: str, key: str, batch: np.ndarray) -> np.ndarray:
-        """Undo ``encode`` for a batch of one key of a Dict."""
+        """Undo ``encode`` for a batch of one key of a Dict. A Discrete is a column, as in SB3's buffers."""
         own, common = _parts(self.own_observations[task])[key], _parts(self.observation)[key]
         if type(own) is type(common) and own.shape == common.shape:
             return batch.astype(own.dtype, copy=False)
         rows = batch.reshape(len(batch), -1)[:, self.entries[task, key]]
-        return np.array([spaces.unflatten(own, row) for row in rows])
+        return np.reshape([spaces.unflatten(own, row) for row in rows], (len(rows), *(own.shape or [1])))
 
     def decode(self, task: str, action: Any) -> Any:
         """A common action, or a batch of them, as the task's own."""

@@ -62,7 +62,7 @@ class Slots:
         self.episode_starts = np.ones(len(self.tasks), bool)
         self.memory = np.zeros((len(self.tasks), memory_size), np.float32) if memory_size else None
         """By slot, what the recurrent policy that plays there remembers of the episode."""
-        self._own_actions = np.stack([common_mask(task_spaces, name) for name in task_spaces.names])
+        self._task_masks = np.stack([common_mask(task_spaces, name) for name in task_spaces.names])
         self._returns, self._lengths = np.zeros(len(self.tasks)), np.zeros(len(self.tasks), int)
         self._handed_back, self.on_trial = np.zeros(len(self.tasks), bool), np.zeros(len(self.tasks), bool)
 
@@ -108,7 +108,7 @@ class Slots:
 
     def action_masks(self, rows: np.ndarray) -> np.ndarray:
         """By slot. Only these rows' envs are asked."""
-        masks = self._own_actions[self.tasks]
+        masks = self._task_masks[self.tasks]
         if rows.any() and self._env_has_masks:
             given = self.env.env_method(MASKS_METHOD, indices=np.flatnonzero(rows).tolist())
             masks[rows] = np.reshape(given, (len(given), -1))

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from sb3_contrib import TRPO, MaskablePPO
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch.nn.utils import parameters_to_vector
 
@@ -236,6 +237,13 @@ def test_relabelled_goals_pass_through_padding_normalisation_and_the_reward_scal
         assert (np.abs(raw["desired_goal"] * 2 - np.round(raw["desired_goal"] * 2)) > 0.01).any()  # no env's goal
 
 
+def test_discrete_goals_of_different_sizes_come_back_from_their_one_hots():
+    tasks = {str(n_bits): partial(BitFlippingEnv, n_bits, discrete_obs_space=True) for n_bits in (2, 3)}
+    batch = small("DQN", tasks, gradient_steps=0, **HER).learn(80).replay_buffer["2"].sample(100)
+    reached = (batch.next_observations["achieved_goal"] == batch.next_observations["desired_goal"]).all(dim=1)
+    assert th.equal(batch.rewards.flatten(), reached.float() - 1) and 0 < reached.sum() < 100
+
+
 def test_no_goal_comes_from_another_episode_or_an_earlier_attempt():
     model = small("SAC", {"a": Goal}, learning_starts=0, train_freq=4, **HER).learn(4)
     buffer = model.replay_buffer["a"]
@@ -331,6 +339,7 @@ class NoReward(Noise):
         ("SAC", {"a": Goal, "b": NoReward}, HER, "compute_reward.*task 'b' lacks"),
         ("SAC", {"a": Goal}, HER | {"n_steps": 3}, "Set n_steps=1"),
         ("SAC", {"a": TaskFamily({"1": Goal, "2": Goal})}, HER, "Make each member a task"),
+        ("CrossQ", {"a": Goal}, HER, "CrossQ has no policy"),
         ("DiscreteSAC", {"a": partial(Goal, discrete=True)}, HER, "use 'DQN'"),
     ],
 )

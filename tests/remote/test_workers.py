@@ -32,6 +32,8 @@ from sb3_camrl.suites.batches import OfficialBatch, PoolBatch
 from sb3_camrl.training.ray import crew
 from sb3_camrl.training.ray.actors import Mailbox, WorkerDied
 from tests.control.test_freeze import actions, drifting
+from tests.habits.test_success_rule import RATES
+from tests.habits.test_success_rule import TASKS as SUCCEEDING
 from tests.schedule.corridors import LONG, SHUT, Corridor, build, happened, success
 from tests.toys import Aim, Fixed, Noise, aims, logged, small, stored, weights
 
@@ -92,6 +94,11 @@ def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
     model.save("run.zip")
     assert CAMRL.load("run.zip", n_workers=0).learn(120, reset_num_timesteps=False).num_timesteps == 720
     assert len(actors) == 2
+
+
+@pytest.mark.parametrize("rule", RATES)
+def test_workers_judge_success_by_the_models_rule(rule):
+    assert small("A2C", SUCCEEDING, n_workers=2, success=rule).learn(60).report().success == RATES[rule]
 
 
 def test_tasks_learn_and_export():

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from sb3_camrl import Independent, TaskSet, discover_options
 from sb3_camrl.extensions.options.likelihood import Terms, log_likelihood, posterior
 from sb3_camrl.extensions.options.networks import categorical_log_prob, gaussian_log_prob
+from sb3_camrl.multitask.success import judge_success
 from tests.toys import Aim, Noise, aims, small, weights
 
 BRIEFLY = {"n_episodes": 2, "n_iterations": 2, "net_arch": []}
@@ -136,7 +137,9 @@ def test_the_wrapper_counts_primitive_steps(actions, primitive, own, option):
     with pytest.raises(gym.error.ResetNeeded):
         env.step(primitive)
     env.reset(seed=0)
-    assert env.step(option)[1:] == (1.75, False, False, {"success": True, "primitive_steps": 3})
+    *outcome, info = env.step(option)[1:]
+    assert (*outcome, info["success"], info["primitive_steps"]) == (1.75, False, False, True, 3)
+    assert [judge_success(rule, None, info) for rule in ("any", "last")] == [True, False]
     assert env.step(primitive)[1:] == (1, False, False, {"success": False, "primitive_steps": 1})
     assert inner.last_action == own
     assert env.step(option)[1:] == (1.5, False, True, {"success": False, "primitive_steps": 2})

@@ -61,9 +61,11 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self.primitive_steps += 1
             # A success may last only a moment, and must not be lost in the middle of an option.
             successes |= {key: info[key] for key in ("success", "is_success") if info.get(key)}
-            own_info = {"primitive_steps": step + 1} | ({LAST_SUCCESS_KEY: success_in(info)} if successes else {})
+            own_info = {"primitive_steps": step + 1}
             if option is None or terminated or truncated:
                 break
+        if successes and not success_in(info):
+            own_info[LAST_SUCCESS_KEY] = False
         return self._observation, total, terminated, truncated, info | successes | own_info
 
     def _split(self, action: Any) -> tuple[int | None, Any]:

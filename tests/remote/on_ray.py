@@ -1,8 +1,11 @@
 """What test_ray.py runs on a network of its own: ``local`` or ``cluster``."""
 
+import contextlib
+import io
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,7 +15,7 @@ from loopback import is_isolated
 from ray.cluster_utils import Cluster
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_camrl import CAMRL, ResumeCallback, TaskFault
+from sb3_camrl import CAMRL, ResumeCallback, TaskFault, comparison
 from sb3_camrl.cli.main import COMMANDS
 
 SETTINGS = {"seed": 0, "device": "cpu", "epoch_steps": 20, "learning_starts": 20, "train_freq": 10, "batch_size": 8}
@@ -68,6 +71,33 @@ def local():
     Path("broken").touch()
     with pytest.raises(TaskFault, match="The robot is gone"):
         model.learn(40)
+    a_compared_run_outlives_its_worker()
+
+
+class Fatal(gym.Wrapper):
+    """Ends its process, once."""
+
+    def __init__(self):
+        super().__init__(gym.make("Pendulum-v1", max_episode_steps=10))
+        self.steps, self.mark = 0, Path(os.environ["FOLDER"], "died")
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 70 and not self.mark.exists():
+            while not list(self.mark.parent.glob("out/checkpoints/*/*/checkpoint_50.zip")):  # it is on its way
+                time.sleep(0.05)
+            self.mark.touch()
+            os._exit(9)
+        return super().step(action)
+
+
+def a_compared_run_outlives_its_worker():
+    comparison.write_report = lambda folder: ""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        entries = {"independent": {"algo": "A2C", "epoch_steps": 10}}
+        results = comparison.run_comparison([Fatal], entries, "out", n_timesteps=100, seeds=1, eval_points=2, ray=True)
+    assert (results.steps, results.records["independent", 1]["resumed_at"]) == ([50, 100], [50])
+    assert "independent, seed 1: 51 of 100 steps" in printed.getvalue()
 
 
 def cluster():

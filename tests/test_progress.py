@@ -62,7 +62,7 @@ def test_a_bare_learn_shows_steps_time_left_and_each_tasks_score_and_state(termi
     assert re.fullmatch(r"\[#{15}\.\] 39 of 40 steps, 0:00:\d\d left, [\d,]+ a second", top)
     assert [row.split()[-1] for row in rows] == ["learning", "waiting", "frozen"]
     assert frames[-1][0].startswith("[################] 40 of 40 steps, in 0:0")
-    assert frames[-1][2].split()[:3] == ["a", "40", f"{model.report().mean_return['a']:.2f}"]
+    assert frames[-1][2].split() == ["a", "40", f"{model.report().mean_return['a']:.2f}", "-"]
 
 
 def test_time_left_goes_by_the_steps_of_this_call():
@@ -106,7 +106,7 @@ def test_fifty_tasks_with_any_names_fit_the_screen(terminal):
         model.learn(500)
     assert max(map(len, frames)) < 24 and max(len(line) for frame in frames for line in frame) <= 80
     assert re.search(r"\[red\]caf\? .*'two\\nlines' .*~.*end ", " ".join(frames[-1]))
-    assert frames[-1][-1].startswith("and 31 more: 31 learning, mean return")
+    assert frames[-2][-1].startswith("and 31 more: 31 learning, mean return")
 
 
 @given(st.integers(1, 500), st.integers(3, 60), st.text(min_size=1), st.integers(55, 200))

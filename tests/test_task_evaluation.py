@@ -114,7 +114,9 @@ def test_it_leaves_training_alone_and_its_file_scores_as_it_says(pair):
     watched, plain = (small(algo, cls=cls, normalize_obs=True).learn(180, each) for each in (callback, None))
     assert weights(watched).equal(weights(plain))
     assert [step for step, _ in callback.history] == [51, 102, 150]
-    assert cls.load("best_model.zip").evaluate(2).mean_return == pytest.approx(callback.best_scores.mean_return)
+    best = cls.load("best_model.zip")
+    assert best.evaluate(2).mean_return == pytest.approx(callback.best_scores.mean_return)
+    assert not weights(best).equal(weights(best.learn(120)))
 
 
 @pytest.mark.parametrize("n_envs", [1, 2, 3])
@@ -140,6 +142,18 @@ def test_masks_memory_and_q_networks(algo, task, given_env):
     small(algo, tasks).learn(80, callback)
     assert [list(scores.mean_return) for _, scores in callback.history] == [["a", "b"]] * 2
     assert given_env or CAMRL.load("best_model.zip").evaluate(5) == callback.best_scores
+
+
+def test_a_frozen_task_is_played_again_only_once_its_weights_have_changed():
+    made, other = [], small("A2C", {"a": Aim}, seed=1).get_parameters()
+    model = small("A2C", {"a": lambda: made.append(1) or Aim(), "b": Aim})
+    model.freeze("a")
+    n_made = len(made)
+    swap = ConvertCallback(lambda *_: model.num_timesteps != 40 or not model.set_parameters(other, exact_match=False))
+    model.learn(80, callback := TaskEvalCallback(eval_freq=20, callback_after_eval=swap))
+    first, second, third, fourth = (scores.mean_return["a"] for _, scores in callback.history)
+    assert len(made) - n_made == 2
+    assert first == second != third == fourth == model.evaluate(5).mean_return["a"]
 
 
 def test_it_goes_on_after_a_task_is_added():

@@ -11,9 +11,10 @@ from sb3_camrl.curriculum.messages import Directive
 from sb3_camrl.curriculum.schedule import Schedule
 from sb3_camrl.training.group import Group
 
-MAX_ROWS = 20
+WHILE_LEARNING = ("learning", "pooled", "waiting")
+_MAX_ROWS = 20
 _NAME_WIDTH = 32
-_FIRST_SHOWN = ["set aside", "learning", "pooled", "waiting", "", "resting", "frozen"]
+_FIRST_SHOWN = ["set aside", *WHILE_LEARNING, "", "resting", "frozen"]
 
 
 class TaskRow(NamedTuple):
@@ -55,7 +56,7 @@ def summary(algorithm: str, group: Group, rows: list[TaskRow]) -> str:
     )
 
 
-def table(rows: list[TaskRow], max_lines: int = MAX_ROWS + 2, width: int = 120) -> list[str]:
+def table(rows: list[TaskRow], max_lines: int = _MAX_ROWS + 2, width: int = 120) -> list[str]:
     """Where not all fit, those that need attention are shown, and a last line sums up the others."""
     shown, hidden = rows, []
     if len(rows) >= max_lines:

@@ -15,7 +15,7 @@ from rich.text import Text
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 from stable_baselines3.common.logger import HumanOutputFormat, Logger
 
-from sb3_camrl.algorithm.overview import TaskRow, table
+from sb3_camrl.algorithm.overview import WHILE_LEARNING, TaskRow, table
 
 _SECONDS_A_FRAME = 0.5
 _BAR_WIDTH = 16
@@ -66,6 +66,8 @@ def showing_progress(rows: Callable[[], list[TaskRow]], total: int) -> Iterator[
 
     def frame(ended: bool = False) -> Text:
         now, (width, height) = rows(), console.size
+        if ended:
+            now = [row._replace(state="") if row.state in WHILE_LEARNING else row for row in now]
         top = headline(sum(row.steps for row in now), first, total, time.monotonic() - started, ended)
         text = "\n".join([top, *table(now, height - 3, width)])
         return Text(text.encode(console.encoding, "replace").decode(console.encoding), no_wrap=True, overflow="crop")

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import zlib
 from collections.abc import Mapping
 from operator import itemgetter
 from pathlib import Path
@@ -19,7 +20,7 @@ from sb3_camrl.algorithm.evaluations import play_given_env, play_own_envs
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
-from sb3_camrl.multitask.player import Lane
+from sb3_camrl.multitask.player import Lane, policies_of
 from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
 from sb3_camrl.saving.archive import atomic_writer
@@ -125,6 +126,7 @@ class TaskEvalCallback(EventCallback):
         if self._scored is not model:  # another model's weights may not even fit
             self._start_record(model)
         self._checked_at = model.num_timesteps
+        self._idle: dict[str, tuple[list[int], Lane]] = {}
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(model)
 
@@ -155,13 +157,18 @@ class TaskEvalCallback(EventCallback):
         return all([*verdicts, self._on_event()])
 
     def _play(self) -> list[Lane]:
-        model = self.model
-        if self.eval_env is None:
-            rule = model.settings["success"]
-            return play_own_envs(
-                model, self.n_eval_episodes, self.deterministic, EVALUATION_SEED, rule, model.set_aside
-            )
-        return play_given_env(model, self.eval_env, self._n_episodes, self.deterministic)
+        """A frozen or resting task that has the weights of last time would only play the same episodes again."""
+        model, rule = self.model, self.model.settings["success"]
+        if self.eval_env is not None:
+            return play_given_env(model, self.eval_env, self._n_episodes, self.deterministic)
+        policies = policies_of(model)
+        idle = {task: _checksums(policies[task]) for task in (*model.frozen, *model.resting) if task in policies}
+        lanes = {task: lane for task, (checksums, lane) in self._idle.items() if idle.get(task) == checksums}
+        left_out = {*lanes, *model.set_aside}
+        played = play_own_envs(model, self.n_eval_episodes, self.deterministic, EVALUATION_SEED, rule, left_out)
+        lanes |= {lane.task: lane for lane in played}
+        self._idle = {task: (idle[task], lanes[task]) for task in idle.keys() & lanes.keys()}
+        return [lanes[task] for task in model.task_names if task in lanes]
 
     def _log(self, scores: EvaluationResult, lanes: list[Lane]) -> None:
         labels = dict(zip(self.model.task_names, log_labels(self.model.task_names), strict=True))
@@ -229,6 +236,10 @@ class TaskEvalCallback(EventCallback):
         self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]
         self._best = BestWeights.from_state(state["best"])
         self._write_best([], False)  # RL Zoo gives every start a new folder
+
+
+def _checksums(policy: Any) -> list[int]:
+    return [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in policy.state_dict().values()]
 
 
 def _values(threshold: Threshold) -> list[Any]:

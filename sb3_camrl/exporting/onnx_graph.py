@@ -131,14 +131,15 @@ def _undisturbed() -> Iterator[None]:
         yield
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """A Dict may have a key such as "action", and then ours gives way."""
-    found: list[str] = []
-    for name in names:
-        while name in found:
+def _name_ends(graph: Any, names: list[str]) -> None:
+    """Its inputs and outputs. A Dict's key may be any word, so every name after it gives way."""
+    ends, taken = [*graph.inputs, *graph.outputs], set[str]()
+    inner = [*graph.initializers.values(), *(value for node in graph for value in node.outputs if value not in ends)]
+    for value, name in zip([*ends, *inner], [*names, *(value.name for value in inner)], strict=True):
+        while name in taken:
             name += "_"
-        found.append(name)
-    return found
+        value.name = name
+        taken.add(name)
 
 
 def onnx_bytes(learner: Learner, task_spaces: TaskSpaces, task: str) -> bytes:
@@ -147,13 +148,10 @@ def onnx_bytes(learner: Learner, task_spaces: TaskSpaces, task: str) -> bytes:
         module = _TaskPolicy(learner, task_spaces, task).eval()
         inputs, outputs = module.examples()
         input_names, examples, axes = zip(*inputs, strict=True)
-        names = _distinct([*input_names, *outputs])
         try:
             program: Any = th.onnx.export(
                 module,
                 (list(examples),),
-                input_names=names[: len(inputs)],
-                output_names=names[len(inputs) :],
                 dynamic_shapes=([{axis: "batch"} for axis in axes],),
                 dynamo=True,
                 verbose=False,
@@ -163,7 +161,7 @@ def onnx_bytes(learner: Learner, task_spaces: TaskSpaces, task: str) -> bytes:
                 f"Task {task!r} cannot be exported, since torch's exporter cannot follow its "
                 f"{type(module.policy).__name__}. The cause is shown above. Use save() and predict(task=...)."
             ) from error
-    graph = program.model_proto
-    for node in graph.graph.node:
-        node.ClearField("metadata_props")  # tracebacks, with the paths of this machine
-    return graph.SerializeToString()
+    _name_ends(program.model.graph, [*input_names, *outputs])
+    for node in program.model.graph:
+        node.metadata_props.clear()  # tracebacks, with the paths of this machine
+    return program.model_proto.SerializeToString()

@@ -31,11 +31,12 @@ TUPLES = [
     (spaces.Tuple([spaces.Discrete(n, start=2), spaces.MultiDiscrete([n, 2]), VECTOR]), spaces.MultiDiscrete([3, 4]))
     for n in (3, 4)
 ]
+# With keys that are also names inside the graph.
 DICTS = [
-    (spaces.Dict([("wrist", own), ("camera", IMAGE), ("action", spaces.Discrete(3))]), UNEVEN)
+    (spaces.Dict([("linear", own), ("camera", IMAGE), ("action", spaces.Discrete(3))]), UNEVEN)
     for own in (VECTOR, WIDER)
 ]
-IMAGES = [(IMAGE, spaces.Discrete(4))] * 2
+IMAGES = [(IMAGE, spaces.Discrete(12))] * 2
 CASES = {
     "SAC, a Dict with an image": (CAMRL, "SAC", DICTS),
     "CrossQ, grids and whole numbers": (Independent, "CrossQ", GRIDS),
@@ -59,6 +60,7 @@ def trained(cls, algo, pairs, **settings):
     for policy in [model.model.policy] if cls.method.shared else [each.policy for each in model.models.values()]:
         for weight in (each for name, each in policy.named_parameters() if each.ndim > 1 and "bias" not in name):
             weight.data.normal_(0, 1 / (weight[0].numel() if weight.ndim == 4 else weight.shape[-1]) ** 0.5)
+            weight.data *= 3 if weight.ndim == 4 else 1  # or a CNN's biases would drown its images
     return model
 
 
@@ -72,6 +74,11 @@ def exported(model, task="own"):
 def observations(space, n_rows):
     (space := copy.deepcopy(space)).seed(n_rows)
     rows = [space.sample() for _ in range(n_rows)]
+    if space == IMAGE:  # to a CNN all noise looks alike, so each keeps one colour in one band
+        bands = (np.arange(36)[:, None, None] // 9 == row % 4 for row in range(n_rows))
+        rows = [
+            image * band * (np.arange(3) == row % 3) for row, (image, band) in enumerate(zip(rows, bands, strict=True))
+        ]
     return tuple(map(np.stack, zip(*rows, strict=True))) if isinstance(space, spaces.Tuple) else stack(rows)
 
 
@@ -87,6 +94,7 @@ def feed(batch):
 
 def check_against_predict(model, space):
     session = exported(model)
+    assert [each.name.rstrip("_") for each in session.get_outputs()] == ["action"]
     for n_rows in (1, 50):
         batch = observations(space, n_rows)
         (action,), (expected, _) = session.run(None, feed(batch)), model.predict(batch, task="own", deterministic=True)

@@ -11,6 +11,7 @@ from sb3_camrl.baselines.paco import PaCo
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
+from sb3_camrl.comparison import run_comparison
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.extensions.lyapunov.algorithm import LyapunovAC
 from sb3_camrl.extensions.mirror.mirror import Mirror
@@ -69,4 +70,5 @@ __all__ = [
     "ravens_suite",
     "report",
     "rlbench_suite",
+    "run_comparison",
 ]

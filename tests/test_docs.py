@@ -17,6 +17,7 @@ from sb3_camrl.cli.main import COMMANDS
 from tests.toys import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
+RUN_APART = ("compare.md", "contenders.md")  # the second by tests/compare/test_own_class.py
 
 
 def blocks(name, language):
@@ -39,7 +40,7 @@ def finished_runs(monkeypatch):
     return finished
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python") and name != "compare.md"])
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python") and name not in RUN_APART])
 def test_python_examples(name, finished_runs):
     exec("\n".join(blocks(name, "python")), {"__name__": "example"})
     assert finished_runs

@@ -23,7 +23,7 @@ class EvaluationResult:
 
     def __str__(self) -> str:
         shown = {name: name if name.isprintable() else repr(name) for name in self.mean_return}
-        width = max(len("task"), *map(len, shown.values()))
+        width = max(map(len, ["task", *shown.values()]))
         lines = [f"{'task':<{width}}  {'return':>10}  {'std':>9}  success"]
         for name, rate in self.success_rate.items():
             success = "-" if rate is None else f"{rate:.2f}"

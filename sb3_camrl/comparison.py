@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -67,6 +68,7 @@ def run_comparison(
     :param gym_packages: Modules that register ids, which every run then imports
     """
     import_extra("matplotlib", "report")
+    gym_packages = [gym_packages] if isinstance(gym_packages, str) else gym_packages
     for package in gym_packages:
         importlib.import_module(package)
     folder, task_set, runner = Path(out), TaskSet(tasks), _runner(jobs, ray, gym_packages)
@@ -116,6 +118,8 @@ def _complete(folder: Path, firsts: list[Run], seeds: list[int], runner: Runner)
 
 def _runner(jobs: int | None, ray: bool, gym_packages: Sequence[str]) -> Runner:
     check_flag("ray", ray)
+    if ray and jobs is not None:
+        warnings.warn("jobs has no effect on Ray, which gives each run one of the cluster's CPUs.", stacklevel=3)
     if jobs is None:
         jobs = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     check_count("jobs", jobs)

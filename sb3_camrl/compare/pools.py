@@ -53,7 +53,7 @@ def in_processes(jobs: list[Job], at_once: int) -> Events:
     context: Any = multiprocessing.get_context("spawn")
     if "forkserver" in multiprocessing.get_all_start_methods():  # imports torch once, and not for every run
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])
+        context.set_forkserver_preload([__name__, "torch._dynamo"])  # the first optimizer would import that
     waiting, running = list(jobs), dict[Any, tuple[Run, Any]]()
     try:
         while waiting or running:

@@ -3,6 +3,7 @@
 import platform
 import tempfile
 import warnings
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib import metadata
@@ -142,6 +143,8 @@ def _saved(run: Run, model: Any) -> bytes | None:
 
 
 def _versions() -> dict[str, str]:
-    installed = {(each.name or "").lower().replace("-", "_"): each.version for each in metadata.distributions()}
-    ours = {name: installed[name] for name in _PACKAGES + _SIMULATORS if name in installed}
-    return {"python": platform.python_version()} | ours
+    versions = {"python": platform.python_version()}
+    for name in _PACKAGES + _SIMULATORS:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

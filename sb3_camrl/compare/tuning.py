@@ -43,11 +43,16 @@ class Search:
         study = optuna.create_study(direction="maximize", sampler=sampler)
         before = {number: record for number, record in finished.items() if 0 < number < numbers.start}
         for number, (score, *_) in _scores(before).items():
-            params = {name: before[number]["tuned"][name] for name in self.distributions}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=self.distributions, value=score))
+            study.add_trial(self.as_trial(before[number], score))
         for number in numbers:
             tuned = study.ask(self.distributions).params | self.carried if number else {}
             yield replace(self.trial_0, seed=FIRST_TUNING_SEED + number, tuned=tuned)
+
+    def as_trial(self, record: files.Record, score: float) -> Any:
+        """Optuna refuses settings that its distributions could not have given."""
+        params = {name: value for name, value in record["tuned"].items() if name not in self.carried}
+        trials = import_extra("optuna", "zoo").trial
+        return trials.create_trial(params=params, distributions=self.distributions, value=score)
 
 
 def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
@@ -59,13 +64,23 @@ def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
         distributions = {name: _distribution(name, values) for name, values in _space(run, settings).items()}
     except (ValueError, TypeError) as error:
         raise ValueError(f"Contender {run.contender.name!r}: {error}") from error
-    decays = run.contender.builds_on_ours and "learning_rate" in distributions and settings.get("decay_steps")
+    sets_rate_alone = "learning_rate" in distributions and "decay_steps" not in distributions
+    decays = run.contender.builds_on_ours and sets_rate_alone and settings.get("decay_steps")
     protocol = replace(run.protocol, eval_points=1, eval_episodes=run.protocol.final_episodes, tune=0)
     records = files.read_records(folder / "tuning")
     trial_0 = joining(folder / "tuning", records, replace(run, protocol=protocol, seed=FIRST_TUNING_SEED))
-    untuned = {name: value for name, value in settings.items() if name not in distributions}
-    check_defaults(folder / "tuning", records, trial_0, untuned)
-    return Search(trial_0, distributions, {"decay_steps": decays} if decays else {})
+    check_defaults(
+        folder / "tuning", {trial_0.key: records[trial_0.key]} if trial_0.key in records else {}, run, settings
+    )
+    search = Search(trial_0, distributions, {"decay_steps": decays} if decays else {})
+    for record in (each for each in _finished(records, search, MAX_TRIALS).values() if each["tuned"]):
+        try:
+            search.as_trial(record, 0.0)
+        except ValueError as error:
+            raise ValueError(
+                f"{folder / 'tuning'} has trials of {record['algo']} from another search_space. Use another --out."
+            ) from error
+    return search
 
 
 def _space(run: Run, settings: dict[str, Any]) -> dict[str, Any]:

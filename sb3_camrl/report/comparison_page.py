@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.compare.folder import has_format_1
 from sb3_camrl.report import tables
 from sb3_camrl.report.curriculum_plots import mean_transfer, with_curriculum
 from sb3_camrl.report.drawing import COLOURS
@@ -158,7 +159,7 @@ def _curves(ranking: Ranking, protocol: dict[str, Any]) -> Html:
         )
         for metric in metrics
     ]
-    first_format = any(record["format"] == 1 for record in results.records.values())
+    first_format = has_format_1(results.records)
     uneven = first_format and len(results.steps) > 1 and protocol.get("eval_episodes") != protocol.get("final_episodes")
     return section(
         "Curves and profiles",
@@ -213,13 +214,16 @@ def _appendix(ranking: Ranking, protocol: dict[str, Any]) -> Iterator[Html]:
         "scores, and square brackets hold its 95% interval. Success leaves out tasks that have no success signal.",
         "Parameters are those of actors and critics, without target networks.",
     )
-    episodes = "Runs score each task on {eval_episodes} episodes along the way, and on {final_episodes} at the end."
+    episodes = "Episodes of each task: {eval_episodes} for a curve's point, and {final_episodes} for the final score."
     yield note(
         "Final scores are " + ("those of final.csv." if results.has_own_finals else "the last step of results.csv."),
         episodes.format_map(protocol) if protocol else "",
         f"Each algorithm had {counted(protocol['tune'], 'trial')} of tuning." if protocol.get("tune") else "",
     )
     records = {algo: records_of(results, algo) for algo in results.algos}
+    classes = {algo: runs[0].get("class", algo) for algo, runs in records.items() if runs}
+    if renamed := [f"{algo} is {cls}" for algo, cls in classes.items() if cls != algo]:
+        yield note(f"Classes: {'; '.join(renamed)}.")
     for title, name in (("What the tuning chose", "tuned"), ("Settings", "settings"), ("Versions", "versions")):
         if len(rows := _recorded(records, name)) > 1:
             yield folded(title, table(rows, "words"))

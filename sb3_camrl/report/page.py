@@ -30,7 +30,7 @@ def write_report(
     :param out: The page. By default report.html in the folder, NAME_report.html beside NAME.zip, or else report.html.
     :param metric: What a comparison is ranked by: "success", the default where there is any, or "return"
     :param threshold: The mean over tasks to which a comparison's steps and minutes are counted. By default it is 80% of
-        the way to the best final mean, from no success or from the lowest mean return.
+        the way to the highest curve's end, from no success or from the lowest mean return.
     :return: The page's ``path`` and a ``summary``. Printing it shows both.
     """
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):

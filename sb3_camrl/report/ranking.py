@@ -38,7 +38,7 @@ def counted(count: int, noun: str) -> str:
 class Ranking:
     """Algorithms in the order of their final mean over tasks and seeds. ``results`` has them in that order.
 
-    :param threshold: For the mean over tasks. By default it lies most of the way to the best final mean.
+    :param threshold: For the mean over tasks. By default it lies most of the way to the highest end of a curve.
     """
 
     def __init__(self, results: Results, metric: str | None = None, threshold: float | None = None) -> None:
@@ -62,7 +62,7 @@ class Ranking:
     def _default_threshold(self) -> float:
         """Counted from no success, or from the lowest mean return at any point, and rounded to be easy to read."""
         curves = np.ma.masked_invalid([self.curves(algo).mean(axis=0) for algo in self.means])
-        best = self.means[self.results.algos[0]].value
+        best = float(curves.filled(-np.inf)[:, -1].max())  # not the final score, which is on other episodes
         floor = 0.0 if self.metric == "success" else float(curves.filled(np.inf).min())
         if not 0 < (span := best - floor) < math.inf:
             return 1.0 if self.metric == "success" else best

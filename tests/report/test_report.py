@@ -115,7 +115,7 @@ def test_final_scores_have_a_file_of_their_own_which_must_cover_all_runs(folder)
     write_scores("out/final.csv", rows + [["camrl", seed, TASKS[2], 1000, 7, None] for seed in (1, 2, 6)])
     results = report.load_results(folder)
     assert Ranking(results).means["camrl"].value == 0.25 and results.final("camrl", "return").tolist() == [[7] * 3] * 3
-    assert results.scores("camrl", "return")[0, 0].tolist() == [-500, -1000]
+    assert results.scores("camrl", "return")[0, 0].tolist() == [-500, -1000] and Ranking(results).threshold == 0.52
 
 
 @pytest.mark.parametrize(

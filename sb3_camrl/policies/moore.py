@@ -1,5 +1,7 @@
 """MOORE (Hendawy et al. 2024, arXiv 2311.11385): a mixture of experts whose outputs are made orthonormal."""
 
+from functools import reduce
+
 import torch as th
 from torch import nn
 
@@ -37,8 +39,9 @@ class MooreNetwork(TaskNetwork):
     def forward(self, features: th.Tensor) -> th.Tensor:
         one_hot, state = self.split(features)
         basis = gram_schmidt(self.experts(state.expand(self.n_experts, -1, -1)))
-        mixed = sum(share * each for share, each in zip((one_hot @ self.mixtures).split(1, dim=1), basis, strict=True))
-        return self.head.blend(one_hot, th.tanh(mixed))
+        shares = (one_hot @ self.mixtures).split(1, dim=1)
+        mixed = reduce(th.add, map(th.mul, shares, basis))
+        return self.head.blend(one_hot, mixed.tanh())
 
 
 class MOOREPolicy(MultiTaskPolicy):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,8 +9,9 @@ from minigrid.core.constants import IDX_TO_COLOR
 
 from sb3_camrl import CAMRL, Distral, Independent, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule, TaskSet
 from sb3_camrl.algorithm.hyperparams import hyperparams_file, packaged_entries
+from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.suites import SUITES
-from tests.toys import stored
+from tests.toys import Aim, Noise, small, stored
 
 LARGE = {"MT25-v0": MT25_V3, "MT50-v0": MT50_V3}  # MT10's code and settings, and a minute's work to train
 
@@ -62,6 +65,16 @@ def test_every_baseline_has_settings_for_every_suite_that_it_fits(cls):
         assert model.learn(4 * len(model.task_names)).model._n_updates > 0
     sizes = {"MT10-v0": 10, "MT25-v0": 25, "MT50-v0": 50, "Atari10-v0": 10, "MiniGrid9-v0": 9}
     assert all(entries[suite]["n_envs"] % size == 0 for suite, size in sizes.items() if suite in fitting)
+
+
+@pytest.mark.parametrize("name", ["care", "paco", "moore", "film", "gradnorm", "cagrad"])
+def test_the_settings_of_the_other_baselines_build_for_vectors_and_images(name):
+    assert (entries := packaged_entries(name)).keys() == {*SUITES, "default"}
+    image = partial(Noise, gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), gym.spaces.Discrete(2))
+    for suite, task in (("MT50-v0", Aim), ("Atari-v0", image)):
+        network = {key: entries[suite][key] for key in ("algo", "policy", "policy_kwargs")}
+        model = small(network.pop("algo"), dict.fromkeys("ab", task), ALGORITHMS[name], **network)
+        assert model.learn(50).model._n_updates > 0
 
 
 def play(suite, task, actions, seed=0):

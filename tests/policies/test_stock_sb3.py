@@ -18,12 +18,12 @@ KINDS = ["MultiTask", "MultiHead", "Yolor", "SoftModule", "PCGrad", "Distral"]
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 
 
-def build(algo, kind, tasks, n_stack=None, **settings):
+def build(algo, kind, tasks, n_stack=None, own=None, **settings):
     env = AssignTasks(make_vec_env(TaskSet(tasks).make_env, 3, seed=0))
     env = VecFrameStack(env, n_stack) if n_stack else env
     policy = getattr(policies, kind + ("Policy" if algo is SAC else "ActorCriticPolicy"))
     sizes = {"net_arch": [32, 32], "activation_fn": nn.ReLU} | ({"modules": (2, 2, 16)} if kind == "SoftModule" else {})
-    return algo(policy, env, seed=0, device="cpu", policy_kwargs=sizes, **settings), env
+    return algo(policy, env, seed=0, device="cpu", policy_kwargs=sizes | (own or {}), **settings), env
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -34,11 +34,22 @@ def test_they_learn_opposite_tasks_and_save_and_load(algo, kind):
     model, env = build(algo, kind, tasks, learning_rate=0.01, gamma=0.0, **fast)
     model.learn(900 if algo is SAC else 1800)
     assert evaluate_policy(model, env, 60)[0] > 4  # of 5; ignoring the task gives at most 3.4
+    assert_files_act_alike(model, env)
+
+
+def assert_files_act_alike(model, env):
     model.save("model")
     model.policy.save("policy")
     observations = env.reset()
-    for loaded in (algo.load("model", device="cpu"), type(model.policy).load("policy", device="cpu")):
+    for loaded in (type(model).load("model", device="cpu"), type(model.policy).load("policy", device="cpu")):
         np.testing.assert_array_equal(*(each.predict(observations, deterministic=True)[0] for each in (model, loaded)))
+
+
+@pytest.mark.parametrize(("algo", "kind"), [(SAC, "CARE"), (SAC, "PaCo"), (A2C, "MOORE"), (A2C, "FiLM")])
+def test_a_networks_own_keywords_survive_both_kinds_of_file(algo, kind):
+    own = {"CARE": {"descriptions": np.eye(3)}, "PaCo": {"n_sets": 2}, "MOORE": {"n_experts": 2}, "FiLM": {}}[kind]
+    model, env = build(algo, kind, aims(), own=own | {"gradients": "gradnorm"})
+    assert_files_act_alike(model.learn(105), env)
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ def test_every_baseline_has_settings_for_every_suite_that_it_fits(cls):
 
 @pytest.mark.parametrize("name", ["care", "paco", "moore", "film", "gradnorm", "cagrad"])
 def test_the_settings_of_the_other_baselines_build_for_vectors_and_images(name):
-    assert (entries := packaged_entries(name)).keys() == {*SUITES, "default"}
+    entries = packaged_entries(name)
+    assert entries.keys() == {*SUITES, "default"}
     image = partial(Noise, gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), gym.spaces.Discrete(2))
     for suite, task in (("MT50-v0", Aim), ("Atari-v0", image)):
         network = {key: entries[suite][key] for key in ("algo", "policy", "policy_kwargs")}

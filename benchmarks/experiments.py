@@ -1,27 +1,24 @@
-"""The runs behind the figures for equal shares, apart from those of comparison.py, and how each is made."""
+"""The runs behind the figures for equal shares, apart from those of comparison.py, and how `compare` makes them."""
 
+import copy
 import itertools
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from measure import Every, RandomPolicy, score_task, training_success
 from runs import Run
 from stable_baselines3.common.utils import LinearSchedule
 
-import sb3_camrl
-from sb3_camrl import CAMRL, Independent, TaskSet
+from sb3_camrl import TaskSet, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.suites.minigrid import Level, MiniGridTask
+from sb3_camrl.compare.folder import read_records
 
 MODELS = Path(__file__).parents[1] / "logs" / "benchmarks"
 MINIGRID = ("MiniGridLadder", "MiniGridRemapped", "MiniGridDecoy")
 CURVE_POINTS = 20
 FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
-NEWCOMER = {"Unlock": partial(MiniGridTask, Level("Unlock"))}
 
 STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 STOCK_SAC |= {"target_entropy": "auto"}
@@ -50,16 +47,16 @@ ABLATIONS = {
     "AMRL": {"mode_switch": False, "evaluation_weight": 0, "difficulty_weight": 0, "similarity_weight": 0},
 }
 SHORT_RUN = {"learning_rate": LinearSchedule(1.5e-3, 0.0, 1.0)}  # the YAML's decay is for the whole budget
-VARIANTS = {name: ("CAMRL", SHORT_RUN | settings) for name, settings in ABLATIONS.items()} | {
-    "camrl": ("CAMRL", {}),
-    "independent": ("Independent", {}),
-    "independent, constant rate": ("Independent", {"learning_rate": 1e-3}),
-    "uniform": ("CAMRL", {"use_planner": False, "pull_strength": 0.003}),
-    "camrl A2C": ("CAMRL", A2C),
-    "independent A2C": ("Independent", A2C),
-    "camrl A2C, longer": ("CAMRL", A2C),
-    "independent A2C, longer": ("Independent", A2C),
-    "stale anchors": ("CAMRL", {"fresh_anchors": False}),
+VARIANTS = {name: ("camrl", SHORT_RUN | settings) for name, settings in ABLATIONS.items()} | {
+    "camrl": ("camrl", {}),
+    "independent": ("independent", {}),
+    "independent, constant rate": ("independent", {"learning_rate": 1e-3}),
+    "uniform": ("camrl", {"use_planner": False, "pull_strength": 0.003}),
+    "camrl A2C": ("camrl", A2C),
+    "independent A2C": ("independent", A2C),
+    "camrl A2C, longer": ("camrl", A2C),
+    "independent A2C, longer": ("independent", A2C),
+    "stale anchors": ("camrl", {"fresh_anchors": False}),
 }
 
 
@@ -67,7 +64,7 @@ class Result(NamedTuple):
     """
     :param scores: Each scored task's, at the end
     :param curve: At equal intervals, up to the end
-    :param transfer: B, averaged over the curve's points and flattened
+    :param transfer: B, averaged over training and flattened
     """
 
     scores: list[float]
@@ -94,7 +91,7 @@ EXPERIMENTS = {
     "hills": _runs(["Hills"], PAIR, 240_000, 5),
     "ablations": _runs(MINIGRID[::2], ABLATIONS, 300_000, 3, first_seed=101)
     + _runs(MINIGRID[::2], ["default", "those four together"], 300_000, 2, first_seed=104),
-    "newcomer": _runs(["Unlock"], ["added"], 20_480, 3) + _runs(["Unlock"], ["alone"], 204_800, 3),
+    "newcomer": _runs(MINIGRID[:1], ["camrl"], 800_000, 3),  # the models that newcomer.py adds a task to
     "minigrid9": _runs(["MiniGrid9"], PAIR, 1_350_000, 3) + _runs(["MiniGrid9"], ["random"], 0, 1),
     "mt50": _runs(["MT50"], ["camrl"], 1_000_000, 1) + _runs(["MT50"], ["random"], 0, 1),
     "atari10": _runs(["Atari10"], ["camrl"], 70_000, 1) + _runs(["Atari10"], ["random"], 0, 1),
@@ -113,74 +110,74 @@ class Hill(gym.Wrapper):
         return observation, reward, terminated, truncated, {"success": terminated}
 
 
-def _ladder_settings() -> dict[str, Any]:
-    return suite_defaults("camrl", TaskSet("MiniGridLadder"))
+def ladder_settings() -> dict[str, Any]:
+    settings = suite_defaults("camrl", TaskSet("MiniGridLadder"))
+    return {name: value for name, value in settings.items() if name != "n_timesteps"}
 
 
 def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
     if suite == "Hills":  # written once and never tuned on, with the learner's settings from MiniGrid
         forces = (0.005, 0.004, 0.003, 0.002, 0.0015, 0.001)
         tasks = TaskSet({f"force {force}": partial(Hill, force) for force in forces})
-        return tasks, _ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
+        return tasks, ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
     simulator = {} if suite.startswith(("Pendulum", "Atari")) else {"simulator": "envpool"}
     return TaskSet(suite), simulator | (STOCK_SAC if suite.startswith("MT") else {})
 
 
-def perform(run: Run) -> Result:
-    if run.suite == "Unlock":
-        return _add_newcomer(run) if run.variant == "added" else _train_newcomer_alone(run)
-    tasks, settings = _tasks_and_settings(run.suite)
-    if run.variant == "random":
-        model = RandomPolicy(tasks, run.seed)
-    else:
-        algorithm, changes = VARIANTS[run.variant]
-        model = getattr(sb3_camrl, algorithm)(tasks, seed=run.seed, device="cpu", rest=False, **settings | changes)
-    names = [name for name in tasks.names if not name.endswith("-decoy")]
-    by_return, n_episodes = run.suite.startswith(("Pendulum", "Atari")), FINAL_EPISODES.get(run.suite, 20)
+class RandomActions:
+    def __init__(self, tasks: TaskSet, seed: int, device: str) -> None:
+        self.spaces = copy.deepcopy(tasks.spaces.own_actions)
+        for space in self.spaces.values():
+            space.seed(seed)
 
-    def scores(n_episodes: int) -> list[float]:
-        return [score_task(model, tasks, name, n_episodes, "return" if by_return else "success") for name in names]
+    def learn(self, total_timesteps: int, callback: Any) -> None:
+        callback.add_steps(total_timesteps)  # it would learn nothing from them
 
-    if run.variant == "random":
-        return Result(scores(n_episodes), [], [])
-    if run.suite == "Atari10":  # its episodes are too long to score along the way
-        model.learn(run.steps, log_interval=None)
-        return Result(scores(n_episodes), [], [])
-    interval = run.steps // (12 if by_return else CURVE_POINTS)
-    curve = Every(interval, lambda: np.mean(scores(5)) if by_return else training_success(model, names))
-    transfer = Every(
-        interval, lambda: model.transfer_matrix if run.variant == "camrl" and run.suite in MINIGRID else []
-    )
-    model.learn(run.steps, [curve, transfer], log_interval=None)
-    if run[:3] == ("MiniGridLadder", "camrl", 800_000):
-        model.save(MODELS / f"ladder_{run.seed}")
-    final = [] if run.variant in ABLATIONS else scores(n_episodes)
-    return Result(final, curve.values, np.mean(transfer.values, axis=0).ravel().tolist())
+    def predict(self, observation: Any, task: str, deterministic: bool) -> Any:
+        return self.spaces[task].sample()
 
 
-def _newcomer_curve(model: Any, interval: int) -> Every:
-    return Every(interval, lambda: score_task(model, TaskSet(NEWCOMER), "Unlock", 20, "success"))
+def _evaluation(suite: str, variant: str) -> dict[str, int]:
+    final = FINAL_EPISODES.get(suite, 20)
+    if variant == "random" or suite == "Atari10":  # its episodes are too long to score along the way
+        return {"eval_points": 1, "eval_episodes": final, "final_episodes": final}
+    points, episodes = (12, 5) if suite.startswith("Pendulum") else (CURVE_POINTS, 2)
+    return {"eval_points": points, "eval_episodes": episodes, "final_episodes": final}
 
 
-def _add_newcomer(run: Run) -> Result:
-    """The steps are the newcomer's own. The scores are the probes' steps, then the old tasks' before and after."""
-    if not (MODELS / f"ladder_{run.seed}.zip").exists():
-        perform(Run("MiniGridLadder", "camrl", 800_000, run.seed))
-    model, ladder = CAMRL.load(MODELS / f"ladder_{run.seed}", device="cpu"), TaskSet("MiniGridLadder")
-
-    def old_tasks() -> float:
-        return float(np.mean([score_task(model, ladder, name, 20, "success") for name in ladder.names]))
-
-    before, steps_before = old_tasks(), model.num_timesteps
-    with warnings.catch_warnings(action="ignore"):  # that training moves to the official envs
-        model.add_task("Unlock", NEWCOMER["Unlock"])
-    probe_steps, total = model.num_timesteps - steps_before, run.steps * len(model.task_names)
-    curve = _newcomer_curve(model, total // CURVE_POINTS)
-    model.learn(total, curve, log_interval=None)
-    return Result([probe_steps, before, old_tasks()], curve.values, [])
+def folder_of(results: Path, run: Run) -> Path:
+    return results / f"{run.suite}_{run.steps}"
 
 
-def _train_newcomer_alone(run: Run) -> Result:
-    model = Independent(NEWCOMER, seed=run.seed, device="cpu", **_ladder_settings())
-    model.learn(run.steps, curve := _newcomer_curve(model, run.steps // CURVE_POINTS), log_interval=None)
-    return Result([], curve.values, [])
+def make_runs(results: Path, runs: list[Run], jobs: int) -> None:
+    """Those that are missing."""
+    seeds: dict[Run, list[int]] = {}
+    for run in runs:
+        seeds.setdefault(run._replace(seed=0), []).append(run.seed)
+    for run, own in seeds.items():
+        tasks, settings = _tasks_and_settings(run.suite)
+        if run.variant == "random":
+            entry = {"class": RandomActions}
+        else:
+            algorithm, changes = VARIANTS[run.variant]
+            entry = settings | changes | {"class": algorithm, "rest": False}
+        protocol = {"n_timesteps": max(run.steps, 1)} | _evaluation(run.suite, run.variant)
+        run_comparison(tasks, {run.variant: entry}, folder_of(results, run), seeds=own, jobs=jobs, **protocol)
+
+
+def read_runs(results: Path) -> dict[Run, Result]:
+    runs = [run for own in EXPERIMENTS.values() for run in own]
+    records = {folder: read_records(folder) for folder in {folder_of(results, run) for run in runs}}
+    found = {run: records[folder_of(results, run)].get((run.variant, run.seed)) for run in runs}
+    return {run: _result(run.suite, record) for run, record in found.items() if record}
+
+
+def _result(suite: str, record: dict[str, Any]) -> Result:
+    def scores(point: dict[str, Any]) -> list[float]:
+        values = zip(
+            record["tasks"], point["return" if suite.startswith(("Pendulum", "Atari")) else "success"], strict=True
+        )
+        return [value or 0.0 for task, value in values if not task.endswith("-decoy")]
+
+    transfer = np.mean(record["curriculum"]["transfer"], axis=0).ravel().tolist() if record["curriculum"] else []
+    return Result(scores(record["final"]), [np.mean(scores(point)) for point in record["evaluations"]], transfer)

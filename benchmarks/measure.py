@@ -1,10 +1,8 @@
 """Scoring a model during and after training."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl import TaskSet
@@ -16,24 +14,6 @@ def score_task(model: Any, tasks: TaskSet, name: str, n_episodes: int, metric: s
     """As ``evaluate``, for one task."""
     result = summarise(Player(model, tasks, EVALUATION_SEED).play([Lane(name, name, n_episodes)]))
     return (result.success_rate if metric == "success" else result.mean_return)[name] or 0.0
-
-
-class RandomPolicy:
-    """As much of an algorithm as the player needs."""
-
-    def __init__(self, tasks: TaskSet, seed: int) -> None:
-        self.task_names, self.action_space, self.policy = tasks.names, copy.deepcopy(tasks.action_space), self
-        self.action_space.seed(seed)
-
-    def set_training_mode(self, mode: bool) -> None: ...
-
-    def predict(self, observations: dict[str, np.ndarray], **_: Any) -> tuple[list, None]:
-        return [self.action_space.sample() for _ in observations["task"]], None
-
-
-def training_success(model: Any, names: list[str]) -> float:
-    """The mean over tasks of the success in their latest 20 training episodes, without probes."""
-    return float(np.mean([model.report().success[name] for name in names]))
 
 
 class Every(BaseCallback):

@@ -1,41 +1,56 @@
-"""Make the runs that are missing from results/scores.csv, then print the tables and draw the docs' figures.
+"""Print the tables for equal shares and draw their figures, from the runs on file or from new ones.
 
 For example:
-    python benchmarks/scores.py                     # everything, in about ten core-hours from an empty file
-    python benchmarks/scores.py --seeds 0           # only the tables and figures
-    python benchmarks/scores.py pendulum --jobs 2
+    python benchmarks/scores.py                                  # from results/scores.csv, into the docs
+    python benchmarks/scores.py --results new                    # all runs anew, in about ten core-hours
+    python benchmarks/scores.py pendulum --results new --jobs 2
+
+New runs are made by `compare`, whose curves are of evaluations. Outside the pendulums, those on file are of training
+episodes, so the two are never mixed.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from experiments import EXPERIMENTS, MINIGRID, Result, perform
+import newcomer
+from experiments import EXPERIMENTS, MINIGRID, Result, make_runs, read_runs
 from figures import draw_figures
-from runs import complete
-from tables import TABLES, of, print_table
+from runs import complete, read_results
+from tables import TABLES, Results, of, print_table
 
-RESULTS = Path(__file__).parent / "results" / "scores.csv"
+ON_FILE = Path(__file__).parent / "results" / "scores.csv"
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+
+
+def new_results(folder: Path, experiments: list[str], seeds: int, jobs: int) -> Results:
+    make_runs(folder, [run for name in experiments for run in EXPERIMENTS[name] if run.seed % 100 <= seeds], jobs)
+    added = [run for run in newcomer.RUNS if "newcomer" in experiments and run.seed <= seeds]
+    return read_runs(folder) | complete(folder / "newcomer.csv", Result, added, partial(newcomer.perform, folder), jobs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}; by default all")
+    parser.add_argument("--results", type=Path, help="a folder, in which the missing runs are made")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to make every run again")
     parser.add_argument("--seeds", type=int, default=10, help="make only the first N seeds; 0 only reports")
     options = parser.parse_args()
     if unknown := set(options.experiments) - EXPERIMENTS.keys():
         parser.error(f"unknown experiments {sorted(unknown)}")
-    runs = [run for name in options.experiments or EXPERIMENTS for run in EXPERIMENTS[name]]
-    wanted = [run for run in runs if run.seed % 100 <= options.seeds]
-    results = complete(options.results, Result, wanted, perform, options.jobs)
-    finished = {name for name, runs in EXPERIMENTS.items() if results.keys() >= set(runs)}
+    if options.results:
+        results = new_results(options.results, options.experiments or list(EXPERIMENTS), options.seeds, options.jobs)
+    elif options.experiments:
+        parser.error("name a folder for the new runs with --results")
+    else:
+        results = read_results(ON_FILE, Result)
+    needs = EXPERIMENTS | {"newcomer": newcomer.RUNS}
+    finished = {name for name, runs in needs.items() if results.keys() >= set(runs)}
     for table, needed in TABLES.items():
         if finished >= set(needed):
             print_table(table(results))
     if all(of(results, suite, "camrl") for suite in MINIGRID):
-        draw_figures(results, FIGURES if options.results == RESULTS else options.results.parent)
+        draw_figures(results, options.results or FIGURES)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Whether two Ray workers learn MT10 as well as one process does in comparison.py. It makes only the missing runs.
+"""Whether two Ray workers learn MT10 as well as one process did in results/MT10. It makes only the missing runs.
 
 Ray must not see a network here, so start it as: python tests/remote/loopback.py benchmarks/workers_scores.py
 """
@@ -11,11 +11,13 @@ from comparison import RESULTS
 from experiments import STOCK_SAC
 from tables import difference, print_table, spread
 
+from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.compare import folder
+from sb3_camrl.compare.contenders import Contender
 from sb3_camrl.compare.protocol import Protocol, Run, perform
 from sb3_camrl.report import load_results
 
-POINTS = 3  # of comparison.py's evaluations; the runs with workers end at the last of these
+POINTS = 3  # of that comparison's evaluations; the runs with workers end at the last of these
 
 
 def shortened(whole: Protocol) -> Protocol:
@@ -24,22 +26,20 @@ def shortened(whole: Protocol) -> Protocol:
 
 
 def make_runs(alone: Path, with_workers: Path) -> None:
-    """Each of CAMRL's runs in one process, again with workers."""
-    (with_workers / "runs").mkdir(parents=True, exist_ok=True)
+    """Each of CAMRL's runs in one process, again with workers. `compare` itself gives a run only one core."""
     for (algo, seed), record in folder.read_records(alone).items():
         if algo == "camrl" and (algo, seed) not in folder.read_records(with_workers):
-            protocol = shortened(Protocol(**record["protocol"]))
-            run = Run(
-                protocol, algo, seed, record["hyperparams"] | STOCK_SAC | {"rest": False, "n_workers": 2}, [], "cpu"
-            )
-            folder.store(with_workers, run, perform(run))
+            settings = record["hyperparams"] | STOCK_SAC | {"rest": False, "n_workers": 2}
+            protocol, contender = shortened(Protocol(**record["protocol"])), Contender(algo, algo, CAMRL, settings)
+            run = Run(protocol, TaskSet("MT10"), contender, seed)
+            folder.store(with_workers, run, perform(run, folder.checkpoint_folder(with_workers, run), lambda _: None))
             folder.write_scores(with_workers, folder.read_records(with_workers))
             print(f"Finished seed {seed}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the folder that comparison.py has filled")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="a folder with a comparison MT10 in it")
     results = parser.parse_args().results
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         parser.error("start this through tests/remote/loopback.py")

@@ -73,6 +73,7 @@ class TaskSetEnv(gym.Env):
         self._record: dict[str, Any] | None = None
         self._odds: dict[int | None, np.ndarray | None] = {}
         self._own_handlers: dict[int, Any] = {}
+        self._masks_failed = False
         self.contain_faults(False)
         self.judge_success_by("any")
         self.assign_tasks(first=0, stride=1)

@@ -1,4 +1,4 @@
-"""The entries of a comparison: a name, a class and its settings. What can be checked without building one is."""
+"""The entries of a comparison: a name, a class and its settings, checked as far as that needs no model."""
 
 import hashlib
 import inspect

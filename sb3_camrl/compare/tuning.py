@@ -28,7 +28,7 @@ class Search:
     """One contender's. Trial 0 has its entry as it stands, and the others are Optuna's.
 
     :param distributions: Optuna's, by setting
-    :param carried: Settings that those would otherwise switch off
+    :param carried: Given with every trial, since a rate that is given would end its suite's decay
     """
 
     trial_0: Run

@@ -53,14 +53,19 @@ class Runner:
                 else:
                     files.store(folder, run, event)
                     files.write_scores(folder, files.read_records(folder))
-                    taken, budget = event.facts["steps_taken"], run.protocol.n_timesteps
-                    is_off = abs(taken - budget) > _TOLERATED_SHARE * budget
-                    display.show_end(run, f"finished after {taken:,} steps, not {budget:,}" if is_off else "finished")
+                    display.show_end(run, _outcome(run, event.facts))
         return n_failed
 
     def _events(self, work: Work, folder: Path, runs: list[Run]) -> closing[Events]:
         jobs = [Job(run, pack(work, run, self.gym_packages), files.checkpoint_folder(folder, run)) for run in runs]
         return closing(self.pool(jobs))
+
+
+def _outcome(run: Run, facts: dict[str, Any]) -> str:
+    taken, budget = facts["steps_taken"], run.protocol.n_timesteps
+    missed = f" after {taken:,} steps, not {budget:,}" if abs(taken - budget) > _TOLERATED_SHARE * budget else ""
+    resumed = f" (resumed at {facts['resumed_at'][-1]:,} steps)" if facts["resumed_at"] else ""
+    return f"finished{missed}{resumed}"
 
 
 class Display(Progress):

@@ -94,6 +94,9 @@ class Checkpoints(ResumeCallback):
         super().__init__(folder, min(interval, _MOST_STEPS_BETWEEN_CHECKPOINTS), keep=1)
         self._scorer, self._tell = scorer, tell
 
+    def _announce(self, message: str) -> None:
+        """It would land among the command's bars. The record has the steps at which the run was resumed."""
+
     def _save(self) -> None:
         with self._scorer.paused():
             super()._save()

@@ -34,7 +34,7 @@ def compare(out, **settings):
     return run_comparison({"a": Cut, "b": Aim}, entry, out, n_timesteps=400, seeds=1, eval_points=4, jobs=1)
 
 
-def test_a_killed_run_goes_on_from_its_checkpoint_and_only_with_its_own_settings(no_report):
+def test_a_killed_run_goes_on_from_its_checkpoint_and_only_with_its_own_settings(no_report, capsys):
     whole = compare("whole")
     for settings in ({}, {"gamma": 0.5}):
         Path("cut").write_text("kill")
@@ -42,6 +42,7 @@ def test_a_killed_run_goes_on_from_its_checkpoint_and_only_with_its_own_settings
             compare("out", **settings)
     assert [path.name for path in Path("out/checkpoints").rglob("*.zip")] == ["checkpoint_200.zip"] * 2
     resumed = compare("out")
+    assert "camrl, seed 1 finished (resumed at 200 steps)" in capsys.readouterr().out
     ours, theirs = (each.records["camrl", 1] for each in (resumed, whole))
     assert (ours["resumed_at"], theirs["resumed_at"]) == ([200], [])
     np.testing.assert_array_equal(resumed.scores("camrl", "return"), whole.scores("camrl", "return"))

@@ -1,4 +1,4 @@
-"""Two sparse-reward sets that were written once, for the tables, and that no setting was chosen on."""
+"""Sparse-reward sets, as a user would bring them. The couriers served to tune the curriculum, and the others never."""
 
 from functools import partial
 from typing import Any
@@ -39,7 +39,70 @@ class Courier(gym.Env):
         return self._observe(), float(delivered), delivered, self._time >= 5 * self._size, {"success": delivered}
 
 
+class Dock(gym.Env):
+    """Steer a drifting boat to a berth. Only arriving slowly pays."""
+
+    observation_space = gym.spaces.Box(-1, 1, (4,))
+    action_space = gym.spaces.Box(-1, 1, (2,))
+
+    def __init__(self, distance: float, berth: float) -> None:
+        self._distance, self._berth = distance, berth
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        angle = self.np_random.uniform(0, 2 * np.pi)
+        self._place, self._speed, self._time = self._distance * np.array([np.cos(angle), np.sin(angle)]), np.zeros(2), 0
+        return self._observe(), {}
+
+    def _observe(self) -> np.ndarray:
+        return np.tanh(np.append(self._place, 2 * self._speed)).astype(np.float32)
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self._speed = 0.8 * self._speed + 0.1 * np.clip(action, -1, 1)
+        self._place = self._place + self._speed
+        self._time += 1
+        docked = bool(np.hypot(*self._place) < self._berth and np.hypot(*self._speed) < 0.3)
+        return self._observe(), float(docked), docked, self._time >= 50, {"success": docked}
+
+
+class Sorter(gym.Env):
+    """Put a row of letters into three bins. Only a row without a mistake pays.
+
+    :param custom: Which of the ways to deal the six kinds of letter to the bins is the right one here
+    """
+
+    observation_space = gym.spaces.Box(0, 1, (7,))
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, length: int, custom: int) -> None:
+        self._length, self._bins = length, [(0, 0, 1, 1, 2, 2), (1, 2, 2, 0, 0, 1), (2, 1, 0, 2, 1, 0)][custom]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._left, self._flawless = self._length, True
+        return self._next_letter(), {}
+
+    def _next_letter(self) -> np.ndarray:
+        self._kind = self.np_random.integers(6)
+        return np.append(np.eye(6)[self._kind], self._flawless).astype(np.float32)
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self._flawless &= bool(action == self._bins[self._kind])
+        self._left -= 1
+        done = self._flawless and not self._left
+        return self._next_letter(), float(done), not self._left, False, {"success": done}
+
+
 OWN_SETS = {
+    "Docks": {
+        f"{distance} away": partial(Dock, distance, berth)
+        for distance, berth in ((1, 0.5), (2, 0.45), (3, 0.4), (4.5, 0.35), (6, 0.3), (8, 0.25))
+    },
+    "Sorters": {
+        f"{length} letters, custom {custom}": partial(Sorter, length, custom)
+        for custom, lengths in enumerate([(3, 8, 16), (3, 12), (4, 10)])
+        for length in lengths
+    },
     "Couriers": {f"size {size}": partial(Courier, size) for size in (4, 6, 9, 13, 18, 24)},
     "Turned couriers": {
         f"size {size}, turned {turned}": partial(Courier, size, turned) for turned in (0, 2) for size in (4, 9, 18)

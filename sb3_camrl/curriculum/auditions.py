@@ -6,9 +6,15 @@ import numpy as np
 
 from sb3_camrl.curriculum.standing import Score, Standing
 
-EPISODES = 4
+_FEWEST, _MOST = 4, 16  # episodes
 _SHARE_OF_STEPS = 0.08  # which keeps the T^2 pairs of a large set from taking its budget
+_SHARE_IF_SPARSE = 0.2  # since there a pupil learns next to nothing by itself
 _AT_ONCE = 5
+
+
+def size(pupil: Standing, turn: int) -> int:
+    """Short episodes allow more, for a tenth of a turn."""
+    return min(max(round(turn / 10 / pupil.attempt.episode_length), _FEWEST), _MOST)
 
 
 @dataclass
@@ -17,6 +23,7 @@ class Audition:
     pupil: int
     success: float
     mean_return: float
+    episodes: int = _FEWEST
     used: bool = False
 
     @property
@@ -26,8 +33,9 @@ class Audition:
     def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
-        doubted = self.success * EPISODES / (EPISODES + 1)  # as if one more episode had failed
-        if self.success and doubted >= max(own.success, pupil.attempt.best_success) + 0.15:
+        doubted = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
+        margin = 0.25 if sparse else 0.15  # where nothing shapes a policy, even an unrelated one has luck
+        if self.success and doubted >= max(own.success, pupil.attempt.best_success) + margin:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
         bar = max(5 * (own.mean_return - pupil.floor), 0.03 * (teacher.ceiling - teacher.floor))
@@ -41,14 +49,15 @@ class Auditions:
     steps: int = 0
 
     def next_pairs(
-        self, pupils: list[int], allowed: np.ndarray, promise: np.ndarray, total_steps: int
+        self, pupils: list[int], allowed: np.ndarray, promise: np.ndarray, total_steps: int, sparse: float
     ) -> list[tuple[int, int]]:
         """For the first pupils that have one, the likeliest teacher that they have not tried.
 
         :param allowed: [teacher, pupil]
         :param promise: [teacher, pupil], in [-1, 1]. A teacher's successes on other tasks add to it.
+        :param sparse: The share of the tasks whose rewards are
         """
-        if self.steps > _SHARE_OF_STEPS * total_steps:
+        if self.steps > np.interp(sparse, (0, 1), (_SHARE_OF_STEPS, _SHARE_IF_SPARSE)) * total_steps:
             return []
         untried, hits, tries = allowed.copy(), np.ones(len(allowed)), np.full(len(allowed), 2)
         for each in self.held:

@@ -9,8 +9,8 @@ _FEWEST, _MOST = 10, 40
 
 
 def _size(standing: Standing, turn: int) -> int:
-    """Short episodes allow a stricter exam for a tenth of a turn."""
-    return min(max(round(turn / 10 / standing.attempt.episode_length), _FEWEST), _MOST)
+    """Short episodes allow a stricter exam for a quarter of a turn."""
+    return min(max(round(turn / 4 / standing.attempt.episode_length), _FEWEST), _MOST)
 
 
 def _sitting(roster: Roster, task: int, episodes: int) -> Trial:
@@ -32,7 +32,9 @@ def due_exams(roster: Roster) -> list[Trial]:
     trials = []
     for task in filter(roster.can_succeed, roster.available):
         standing = roster.standings[task]
-        if not standing.resting and (standing.exam or _is_due(standing, roster.turn)):
+        if standing.resting or task in roster.pooling.companions:
+            continue
+        if standing.exam or _is_due(standing, roster.turn):
             exam = standing.exam = standing.exam or Tally()
             size = standing.champion.episodes if standing.champion else _size(standing, roster.turn)
             trials.append(_sitting(roster, task, max(min(size - exam.episodes, max(size * 2 // 5, exam.episodes)), 1)))
@@ -60,6 +62,9 @@ def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
         standing.exam = champion
         roster.revert.append(task)
         roster.note(task, "returns")
+    if not champion:
+        roster.passed.append(task)
+        roster.auditions.forget(task)  # those of a policy that was only ahead
     standing.resting, standing.champion, standing.kept, standing.judged_at = True, None, None, None
 
 
@@ -76,10 +81,8 @@ def left_over(roster: Roster, may_try: bool) -> tuple[list[int], list[Trial]]:
     task = min(
         records, key=lambda at: ((records[at].successes + 1) / (records[at].episodes + 2), standings[at].challenges)
     )
-    standing, size = standings[task], _size(standings[task], roster.turn)
+    size = _size(standings[task], roster.turn)
     if may_try and records[task].episodes < (2 if records[task].failures else 4) * size:
         return [], [_sitting(roster, task, size)]
-    standing.resting, standing.champion, standing.exam = False, records[task], None
-    standing.judged_at, standing.challenges = standing.attempt.steps + roster.turn, standing.challenges + 1
-    roster.keep.append(task)
+    roster.challenge(task, roster.turn)
     return [task], []

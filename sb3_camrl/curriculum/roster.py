@@ -9,7 +9,9 @@ from sb3_camrl.curriculum.events import STATES, Event
 from sb3_camrl.curriculum.messages import Episode, Report
 from sb3_camrl.curriculum.pooling import Pooling
 from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
-from sb3_camrl.curriculum.standing import Standing
+from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
+
+_AHEAD = 0.8  # the success at which others may join a task
 
 
 class Roster:
@@ -20,7 +22,7 @@ class Roster:
     def __init__(self, names: list[str], settings: ScheduleSettings) -> None:
         self.names, self.settings, self.turn = list(names), settings, settings.turn_steps
         self.standings = [Standing() for _ in names]
-        self.pooling, self.auditions = Pooling([0] * len(names), [False] * len(names)), Auditions()
+        self.pooling, self.auditions = Pooling(list(range(len(names)))), Auditions()
         self.events: list[Event] = []
         self.states: dict[str, Event] = {}
         self.thresholds = settings.thresholds(self.names)
@@ -29,6 +31,7 @@ class Roster:
     def open(self, report: Report) -> None:
         self.report, self.available = report, np.flatnonzero(report.mask(report.available)).tolist()
         self.pretrained, self.sparse = report.mask(report.pretrained), report.mask(report.sparse)
+        self.passed: list[int] = []
         self.keep: list[int] = []
         self.revert: list[int] = []
         self.starts: dict[int, int | None] = {}
@@ -46,6 +49,20 @@ class Roster:
         self.events.append(event)
         if event.kind in STATES:
             self.states[event.task] = event
+
+    def go_back(self, task: int) -> None:
+        """To the copy that it has kept."""
+        self.standings[task].kept = None
+        self.standings[task].start_attempt()
+        self.auditions.forget(task)
+        self.revert.append(task)
+
+    def challenge(self, task: int, steps: int) -> None:
+        """A resting task learns on for at least these steps, with its policy kept aside."""
+        standing = self.standings[task]
+        standing.resting, standing.champion, standing.exam = False, standing.exam or Tally(), None
+        standing.judged_at, standing.challenges = standing.attempt.steps + steps, standing.challenges + 1
+        self.keep.append(task)
 
     def _threshold(self, task: int) -> float | None:
         """The user's counts in any case, and that of the env's spec where the env reports no success."""
@@ -68,12 +85,15 @@ class Roster:
         """Without a success signal the return is all that counts, so these must not fall behind their share."""
         return [task for task in self.unsolved() if not (self.standings[task].has_signal and self.can_succeed(task))]
 
+    def may_pool(self) -> np.ndarray:
+        """[teacher, pupil]"""
+        kin = np.array(self.report.kin)
+        able = self.sparse & ~self.pretrained & (kin >= 0) & self.settings.pooling
+        return np.outer(able, able) & (kin[:, None] == kin)
+
     def pools(self) -> list[list[int]]:
-        tasks = [
-            task
-            for task in self.unsolved()
-            if self.settings.pooling and self.sparse[task] and not self.pretrained[task]
-        ]
+        awake = [task for task in self.pooling.companions if self.standings[task].champion and task in self.available]
+        tasks = [task for task in self.unsolved() + awake if not self.pretrained[task]]
         return self.pooling.pools(tasks, self.standings, self.report.kin)
 
     def may_pull(self) -> np.ndarray:
@@ -85,7 +105,12 @@ class Roster:
         return allowed
 
     def teachers(self) -> np.ndarray:
-        """[teacher, pupil]: those that rest or are frozen, for pupils with the same network."""
-        report = self.report
+        """[teacher, pupil]. To adopt a policy, it must be mastered or frozen. To join it, being well ahead will do."""
+        report, circles = self.report, np.array(self.pooling.circles)
         mastered = np.array([each.resting for each in self.standings]) | ~report.mask(report.available)
-        return np.outer(mastered & ~report.mask(report.set_aside), ~self.pretrained) & report.alike
+        attempts = [each.attempt for each in self.standings]
+        ahead = mastered | [each.episodes >= WINDOW and each.score.success >= _AHEAD for each in attempts]
+        ahead[self.pooling.companions] = True
+        allowed = (mastered[:, None] & self.settings.adoption) | (ahead[:, None] & self.may_pool())
+        sound = np.outer(~report.mask(report.set_aside), ~self.pretrained)
+        return allowed & sound & report.alike & (circles[:, None] != circles)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_camrl.curriculum import auditions, exams, order, starts
+from sb3_camrl.curriculum import auditions, exams, membership, order, starts
 from sb3_camrl.curriculum.auditions import Audition, Auditions
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
@@ -33,9 +33,9 @@ class Schedule:
         roster, advice = self.roster, self._advice(report)
         roster.open(report)
         self._take_in(report)
-        if roster.settings.pooling:
-            starts.mend_pools(roster)
+        membership.part(roster)
         starts.mend(roster, roster.pools())
+        membership.settle(roster)
         mates = {task: pool for pool in roster.pools() for task in pool}
         self._trials = (exams.due_exams(roster) or self._due_auditions(mates)) if self._may_try() else []
         learning = self._choose(mates)
@@ -97,7 +97,7 @@ class Schedule:
         roster.auditions.steps += steps
         if tally.episodes or not cut_short:
             score = tally.successes / trial.episodes, tally.score.mean_return
-            roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *score))
+            roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *score, trial.episodes))
 
     def _may_try(self) -> bool:
         return sum(self.roster.report.task_steps.values()) >= self._no_trials_until
@@ -109,21 +109,16 @@ class Schedule:
 
     def _due_auditions(self, mates: dict[int, list[int]]) -> list[Trial]:
         roster, standings = self.roster, self.roster.standings
-        if self.coordinator is None or not roster.settings.adoption or not (allowed := roster.teachers()).any():
+        if self.coordinator is None or not (allowed := roster.teachers()).any():
             return []
-        for task in mates:
-            # A copy of what its own pool has learned helps only one that had success there, and has lost ground.
-            stalled = order.has_stalled(standings[task], order.own_turn(roster, task, mates))
-            foreign = np.array(
-                [roster.pooling.circle(each) != roster.pooling.circle(task) for each in range(len(allowed))]
-            )
-            allowed[:, task] &= foreign if standings[task].attempt.fails else stalled
-        pupils = self._in_order([task for task in roster.unsolved() if standings[task].attempt.episodes], mates)
-        total, trials = sum(roster.report.task_steps.values()), []
-        for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, self.coordinator.promise(), total):
-            needed = 2 * auditions.EPISODES * standings[pupil].attempt.episode_length  # with those under way
+        pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
+        pupils = self._in_order([task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]], mates)
+        total, promise, trials = sum(roster.report.task_steps.values()), self.coordinator.promise(), []
+        for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, promise, total, roster.sparse.mean()):
+            episodes = auditions.size(standings[pupil], roster.turn)
+            needed = 2 * episodes * standings[pupil].attempt.episode_length  # with those under way
             limit = math.ceil(max(roster.turn / 2, min(needed, 1.5 * roster.turn)))
-            trials.append(Trial(roster.names[pupil], roster.names[teacher], auditions.EPISODES, limit))
+            trials.append(Trial(roster.names[pupil], roster.names[teacher], episodes, limit))
         return trials
 
     def _choose(self, mates: dict[int, list[int]]) -> list[int]:
@@ -133,7 +128,7 @@ class Schedule:
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
         chosen = chosen or [task for task in paced if not order.has_stalled(standings[task], roster.turn)]
-        chosen += [task for task in roster.available if standings[task].champion]
+        chosen += [task for task in roster.available if standings[task].champion and task not in mates]
         owed = [task for task in paced if standings[task].owed_steps >= 0]
         if not chosen and not self._trials:
             chosen, trials = exams.left_over(roster, self._may_try())
@@ -143,7 +138,8 @@ class Schedule:
     def _announce(self, learning: list[int], mates: dict[int, list[int]]) -> None:
         """Paced tasks sit out single epochs, and a challenger its exam. Neither is told as waiting."""
         roster = self.roster
-        active = {*learning, *roster.paced(), *(task for task in roster.available if roster.standings[task].champion)}
+        challengers = [task for task in roster.available if roster.standings[task].champion]
+        active = {*learning, *roster.paced(), *(task for task in challengers if task not in mates)}
         for task, standing in enumerate(roster.standings):
             if standing.resting or task not in active:
                 roster.note(task, "rests" if standing.resting else "waits")

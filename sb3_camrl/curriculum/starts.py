@@ -1,29 +1,11 @@
-"""New starts: after a parting, from a teacher, from scratch, or back from an adoption that has harmed."""
+"""New starts: from a teacher, from scratch, or back from an adoption that has harmed."""
 
-from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled, is_scouting
+from sb3_camrl.curriculum import membership
+from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import Tally
 
 _PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
-
-
-def mend_pools(roster: Roster) -> None:
-    """One that parts with nothing to show has been trained against itself, and starts again."""
-    pooling, standings, pools = roster.pooling, roster.standings, roster.pools()
-    pooled = {task for pool in pools for task in pool}
-    for task, standing in enumerate(standings):
-        alone = task not in pooled and not standing.resting and not is_scouting(standing, roster.turn)
-        if alone or roster.pretrained[task]:
-            pooling.keep_apart(task)  # joining would undo what it has learned alone
-    was_pooled = {task for task in pooled if getattr(roster.states.get(roster.names[task]), "kind", "") == "pools"}
-    stalled = {task for task in pooled if has_stalled(standings[task], roster.turn)}
-    leaving = {task for pool in pools for task in pooling.part(pool, standings, stalled)}
-    for task in sorted(leaving | was_pooled.intersection(pooling.note_signs(standings))):
-        if standings[task].is_at_its_floor:
-            _start(roster, task, "parts", None)
-        else:
-            pooling.keep_apart(task)
-            roster.note(task, "parts")
 
 
 def mend(roster: Roster, pools: list[list[int]]) -> None:
@@ -37,6 +19,7 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
             continue
         tried = roster.auditions.unused(task, teachers[:, task])
         tried = [each for each in tried if task not in mates or each.success > 0.5]  # leaving a pool costs more
+        tried = [each for each in tried if each.teacher not in roster.starts]
         if chosen := next(
             (
                 each
@@ -57,6 +40,8 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
         roster.pooling.keep_apart(task)
         if chosen:
             chosen.used = True
+            if roster.may_pool()[chosen.teacher, task]:
+                membership.join(roster, task, chosen.teacher)
 
 
 def _judge_adoption(roster: Roster, task: int, due: int) -> None:
@@ -64,9 +49,8 @@ def _judge_adoption(roster: Roster, task: int, due: int) -> None:
     if standing.attempt.steps >= due:
         standing.judged_at = None
         if standing.kept and standing.attempt.score.falls_short_of(standing.kept):
-            standing.kept = None
-            standing.start_attempt()
-            roster.revert.append(task)
+            roster.pooling.keep_apart(task)
+            roster.go_back(task)
             roster.note(task, "returns")
 
 
@@ -86,5 +70,6 @@ def _start(roster: Roster, task: int, kind: str, teacher: int | None) -> None:
         roster.keep.append(task)
     standing.setbacks += standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
     standing.start_attempt()
+    roster.auditions.forget(task)
     roster.starts[task], standing.sources = teacher, [] if teacher is None else [teacher]
     roster.note(task, kind, [] if teacher is None else [teacher])

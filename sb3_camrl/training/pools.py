@@ -60,7 +60,7 @@ def kinship(learner: Learner) -> tuple | None:
     if has_hook(model) or getattr(model, "prioritized_replay", False) or is_intercepted(model, *optimizers, *modules):
         return None
     groups = [
-        (type(each), group | {"params": len(group["params"]), "lr": 0})
+        (type(each), sorted((group | {"params": len(group["params"]), "lr": 0}).items()))
         for each in optimizers
         for group in each.param_groups
     ]

@@ -1,0 +1,49 @@
+"""How a pool changes: who joins it, who keeps it company, and who parts from it."""
+
+from sb3_camrl.curriculum.roster import Roster
+from sb3_camrl.curriculum.standing import WINDOW
+
+_FALL = 0.5  # in the rate of success, from its best
+
+
+def join(roster: Roster, pupil: int, teacher: int) -> None:
+    pooling = roster.pooling
+    if roster.standings[teacher].resting and not pooling.among(teacher, roster.unsolved()):
+        pooling.appoint(teacher)
+    pooling.join(pupil, teacher)
+
+
+def part(roster: Roster) -> None:
+    """A member whose success has collapsed is at odds with the others, and goes back to its best weights."""
+    for task in (task for pool in roster.pools() for task in pool):
+        standing = roster.standings[task]
+        score, best = standing.attempt.score, standing.champion.score if standing.champion else standing.kept
+        if standing.attempt.episodes < 2 * WINDOW or standing.exam or (standing.judged_at and not standing.champion):
+            continue
+        if best and score.success < best.success - _FALL:
+            roster.pooling.keep_apart(task)
+            roster.note(task, "parts")
+            if not standing.champion:  # which its exam brings back
+                roster.go_back(task)
+        elif not standing.champion and score.success > (best.success if best else 0):
+            standing.kept = score
+            roster.keep.append(task)
+
+
+def settle(roster: Roster) -> None:
+    """Without a mastered task's steady rewards, a pool of hard ones loses what it has learned."""
+    pooling, standings, unsolved = roster.pooling, roster.standings, roster.unsolved()
+    for task in roster.passed:
+        if pooling.among(task, unsolved):
+            pooling.appoint(task)
+    for task in list(pooling.companions):
+        mates = pooling.among(task, unsolved)
+        if not mates or task not in roster.available:
+            pooling.companions.remove(task)
+        elif standings[task].resting and not all(standings[each].exam for each in mates):
+            roster.challenge(task, steps=0)
+    pooled = {task for pool in roster.pools() for task in pool}
+    for task, standing in enumerate(standings):
+        learns = task in pooling.companions or not standing.champion
+        if learns and not (task in pooled or standing.resting or standing.exam):
+            pooling.keep_apart(task)  # to join again would undo what it learns alone

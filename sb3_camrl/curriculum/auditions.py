@@ -10,6 +10,7 @@ _FEWEST, _MOST = 4, 16  # episodes
 _SHARE_OF_STEPS = 0.08  # which keeps the T^2 pairs of a large set from taking its budget
 _SHARE_IF_SPARSE = 0.2  # since there a pupil learns next to nothing by itself
 _AT_ONCE = 5
+_MARGIN, _LUCK = 0.15, 0.21  # rates of success
 
 
 def size(pupil: Standing, turn: int) -> int:
@@ -19,11 +20,14 @@ def size(pupil: Standing, turn: int) -> int:
 
 @dataclass
 class Audition:
+    """:param held_at: The pupil's steps"""
+
     teacher: int
     pupil: int
     success: float
     mean_return: float
-    episodes: int = _FEWEST
+    episodes: int
+    held_at: int
     used: bool = False
 
     @property
@@ -34,13 +38,14 @@ class Audition:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
         doubted = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
-        margin = 0.25 if sparse else 0.15  # where nothing shapes a policy, even an unrelated one has luck
-        if self.success and doubted >= max(own.success, pupil.attempt.best_success) + margin:
+        if sparse:  # there even an unrelated policy has luck, and what a pupil has lost seldom comes back
+            return doubted > max(own.success + _MARGIN, _LUCK)
+        if self.success and doubted >= max(own.success, pupil.attempt.best_success) + _MARGIN:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
         bar = max(5 * (own.mean_return - pupil.floor), 0.03 * (teacher.ceiling - teacher.floor))
         far_ahead = self.mean_return - pupil.floor > bar
-        return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling and not sparse
+        return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling
 
 
 @dataclass
@@ -71,6 +76,14 @@ class Auditions:
         """The best first."""
         own = [each for each in self.held if each.pupil == pupil and teachers[each.teacher] and not each.used]
         return sorted(own, key=lambda each: each.score, reverse=True)
+
+    def reopen(self, pupil: int, steps: int, turn: int) -> None:
+        """So few episodes can miss a good teacher. One that had any success is tried again sooner."""
+        self.held = [
+            each
+            for each in self.held
+            if each.pupil != pupil or each.used or steps < each.held_at + turn * (1 if each.success else 4)
+        ]
 
     def forget(self, teacher: int) -> None:
         self.held = [each for each in self.held if each.teacher != teacher]

@@ -1,7 +1,6 @@
 """How a pool changes: who joins it, who keeps it company, and who parts from it."""
 
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.standing import WINDOW
 
 _FALL = 0.5  # in the rate of success, from its best
 
@@ -17,17 +16,12 @@ def part(roster: Roster) -> None:
     """A member whose success has collapsed is at odds with the others, and goes back to its best weights."""
     for task in (task for pool in roster.pools() for task in pool):
         standing = roster.standings[task]
-        score, best = standing.attempt.score, standing.champion.score if standing.champion else standing.kept
-        if standing.attempt.episodes < 2 * WINDOW or standing.exam or (standing.judged_at and not standing.champion):
-            continue
-        if best and score.success < best.success - _FALL:
+        best = standing.champion.score if standing.champion else standing.kept
+        if best and standing.is_settled and standing.attempt.score.success < best.success - _FALL:
             roster.pooling.keep_apart(task)
             roster.note(task, "parts")
             if not standing.champion:  # which its exam brings back
                 roster.go_back(task)
-        elif not standing.champion and score.success > (best.success if best else 0):
-            standing.kept = score
-            roster.keep.append(task)
 
 
 def settle(roster: Roster) -> None:

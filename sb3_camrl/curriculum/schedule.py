@@ -34,6 +34,7 @@ class Schedule:
         roster.open(report)
         self._take_in(report)
         membership.part(roster)
+        starts.keep_the_best(roster)
         starts.mend(roster, roster.pools())
         membership.settle(roster)
         mates = {task: pool for pool in roster.pools() for task in pool}
@@ -97,7 +98,8 @@ class Schedule:
         roster.auditions.steps += steps
         if tally.episodes or not cut_short:
             score = tally.successes / trial.episodes, tally.score.mean_return
-            roster.auditions.held.append(Audition(roster.names.index(trial.player), task, *score, trial.episodes))
+            teacher, held_at = roster.names.index(trial.player), roster.standings[task].steps
+            roster.auditions.held.append(Audition(teacher, task, *score, trial.episodes, held_at))
 
     def _may_try(self) -> bool:
         return sum(self.roster.report.task_steps.values()) >= self._no_trials_until
@@ -113,6 +115,8 @@ class Schedule:
             return []
         pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
         pupils = self._in_order([task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]], mates)
+        for task in (task for task in pupils if roster.sparse[task] and task not in mates):
+            roster.auditions.reopen(task, standings[task].steps, roster.turn)
         total, promise, trials = sum(roster.report.task_steps.values()), self.coordinator.promise(), []
         for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, promise, total, roster.sparse.mean()):
             episodes = auditions.size(standings[pupil], roster.turn)

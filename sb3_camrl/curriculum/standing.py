@@ -152,11 +152,9 @@ class Standing:
         self.attempt.add(episode.total_reward, success, episode.length)
 
     @property
-    def is_at_its_floor(self) -> bool:
-        return (
-            self.attempt.score.mean_return - self.floor <= 0.1 * (self.ceiling - self.floor)
-            or not self.attempt.episodes
-        )
+    def is_settled(self) -> bool:
+        """Its score can be trusted, and no exam or judgement of an adoption is under way."""
+        return self.attempt.episodes >= 2 * WINDOW and not self.exam and bool(self.champion or self.judged_at is None)
 
     def count_training(self, steps: int) -> None:
         self.attempt.steps += steps

@@ -3,9 +3,19 @@
 from sb3_camrl.curriculum import membership
 from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.standing import Tally
+from sb3_camrl.curriculum.standing import NO_SCORE, Tally
 
 _PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
+
+
+def keep_the_best(roster: Roster) -> None:
+    """With few rewards a policy can unlearn, so such a task keeps a copy of the weights that have served it best."""
+    for task in (task for task in roster.unsolved() if roster.sparse[task] and not roster.pretrained[task]):
+        standing = roster.standings[task]
+        score, best = standing.attempt.score, standing.kept or NO_SCORE
+        if standing.is_settled and score.success and score.success >= best.success:
+            standing.kept = score
+            roster.keep.append(task)
 
 
 def mend(roster: Roster, pools: list[list[int]]) -> None:
@@ -20,14 +30,9 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
         tried = roster.auditions.unused(task, teachers[:, task])
         tried = [each for each in tried if task not in mates or each.success > 0.5]  # leaving a pool costs more
         tried = [each for each in tried if each.teacher not in roster.starts]
-        if chosen := next(
-            (
-                each
-                for each in tried
-                if each.clearly_beats(standing, roster.standings[each.teacher], roster.sparse[task])
-            ),
-            None,
-        ):
+        sparse = roster.sparse[task]
+        better = (each for each in tried if each.clearly_beats(standing, roster.standings[each.teacher], sparse))
+        if chosen := next(better, None):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
             standing.exam = Tally() if chosen.success == 1 else None  # it may have nothing left to learn

@@ -38,6 +38,20 @@ class Corridor(gym.Env):
         return self.observe(), self.pay * done, done, self.time == self.length + self.spare, info
 
 
+class Flaky(Corridor):
+    """Every fourth episode fails whatever the policy does, so that no exam is passed."""
+
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, {"success": info["success"] and self.episodes % 4 > 0}
+
+
 SHORT, LONG = partial(Corridor, 4), partial(Corridor, 24)
 SHUT = partial(Corridor, 4, forward=None)
 LEARNERS = {
@@ -63,6 +77,13 @@ def insist(model, task, action):
     """Make the policy take this action whatever it sees, too firmly for any gradient to change that."""
     with th.no_grad():
         model.models[task].policy.action_net.bias[action] = 50
+
+
+def joined(model):
+    """As if all tasks had joined each other, which takes a teacher and an audition."""
+    circles = model.director.roster.pooling.circles
+    circles[:] = [0] * len(circles)
+    return model
 
 
 def happened(model, kind):

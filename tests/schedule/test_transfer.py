@@ -7,8 +7,8 @@ import pytest
 import torch as th
 
 from sb3_camrl import Independent
-from sb3_camrl.curriculum.pooling import Pooling
-from tests.schedule.corridors import LONG, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, success
+from sb3_camrl.curriculum import membership
+from tests.schedule.corridors import LONG, NO_PULL, SHORT, Corridor, Flaky, build, happened, insist, success
 from tests.toys import Fixed, small, weights
 
 
@@ -97,41 +97,58 @@ def test_learn_ends_with_the_better_of_a_restart_and_what_it_replaced_and_then_g
     assert pieces.events == whole.events and pieces.models["a"].num_timesteps == whole.models["a"].num_timesteps < 4000
 
 
-@pytest.mark.parametrize(("algo", "engine"), [("PPO", "auto"), ("A2C", "sb3"), ("SAC", "auto"), ("DiscreteSAC", "sb3")])
+@pytest.mark.parametrize(("algo", "engine"), [("A2C", "sb3"), ("SAC", "auto"), ("DiscreteSAC", "sb3")])
+def test_a_pupil_joins_its_teacher_which_learns_on_beside_it(algo, engine):
+    tasks = {"long": partial(Flaky, 16), "short": partial(Corridor, 6)}
+    model = build(tasks, algo, engine=engine, adoption=False, turn_steps=200, **NO_PULL).learn(4000)
+    assert set(happened(model, "pools")) == {("long", "short"), ("short", "long")}
+    assert success(model)["long"] > 0.5 and model.models["long"].policy is not model.models["short"].policy
+
+
 @pytest.mark.parametrize("pooling", [True, False])
-def test_tasks_that_agree_learn_as_one(algo, engine, pooling):
-    model = build(
-        {"long": LONG, "short": partial(Corridor, 6)}, algo, engine=engine, pooling=pooling, adoption=False, **NO_PULL
-    )
-    assert (success(model.learn(4000))["long"] > 0.5) == pooling
-    assert (("long", "short") in happened(model, "pools")) == pooling
-    assert model.models["long"].policy is not model.models["short"].policy
+def test_a_mastered_companion_keeps_up_a_policy_that_the_pupil_alone_would_lose(pooling):
+    tasks = {"unpaid": partial(Flaky, 14, pay=0.0), "short": partial(Corridor, 6)}
+    model = build(tasks, pooling=pooling, restarts=False, ent_coef=0.03, **NO_PULL).learn(7000)
+    assert happened(model, "adopts") == [("unpaid", "short")] and model.resting == ["short"]
+    assert (model.report().success["unpaid"] > 0.5) == pooling
+
+
+def test_the_latest_to_be_mastered_takes_over_as_companion():
+    tasks = {"short": partial(Corridor, 6), "long": LONG, "flaky": partial(Flaky, 14)}
+    model = build(tasks, **NO_PULL).learn(6000)
+    states = {event.task: (event.kind, *event.others) for event in model.events}
+    assert states == {"short": ("rests",), "long": ("pools", "flaky"), "flaky": ("pools", "long")}
+    assert model.resting == ["short", "long"]
 
 
 @pytest.mark.parametrize("parting", [True, False])
 def test_tasks_that_conflict_part(parting, monkeypatch):
+    """The teacher's way succeeds on the pupil, whose reward then drives their pool off it."""
     if not parting:
-        monkeypatch.setattr(Pooling, "part", lambda *_: [])
-    tasks = {name: partial(Corridor, 5, int(name[0]), signal=False) for name in ("0a", "0b", "0c", "1a", "1b")}
-    model = build(tasks, adoption=False, turn_steps=150, **NO_PULL).learn(8000)
-    assert sorted(happened(model, "parts")) == [("1a",), ("1b",)] * parting
-    assert (("1a", "1b") in happened(model, "pools")) == parting
-    assert (min(model.evaluate().mean_return.values()) > 0.9) == parting
+        monkeypatch.setattr(membership, "part", lambda _: None)
+    tasks = {"teacher": partial(Corridor, 6, spare=4), "pupil": partial(Flaky, 8, spare=2, pay=-30.0)}
+    model = build(tasks, restarts=False, **NO_PULL).learn(7000)
+    assert ("pupil", "teacher") in happened(model, "pools") and bool(happened(model, "parts")) == parting
+    assert (model.task_steps["teacher"] < 0.7 * model.task_steps["pupil"]) == parting
+    assert success(model)["teacher"] >= 0.9
 
 
 def test_who_stays_out_of_a_pool():
-    class Shaped(Corridor):
+    class Shaped(Flaky):
         def step(self, action):
-            observation, _, *rest = super().step(action)
-            return observation, self.np_random.random(), *rest
+            observation, reward, *rest = super().step(action)
+            return observation, reward + 0.001 * self.np_random.random(), *rest
 
-    tasks = dict.fromkeys(["a", "b", "own gamma", "given"], SHUT) | {
-        "shaped": Shaped,
-        "punished": partial(SHORT, pay=-1),
-    }
-    model = build(tasks, task_kwargs={"own gamma": {"gamma": 0.5}})
-    model.set_parameters({"given": model.get_parameters()["given"]}, exact_match=False)
-    assert set(happened(model.learn(2000), "pools")) == {("a", "b"), ("b", "a")}
+    tasks = {"teacher": partial(Corridor, 6), "shaped": partial(Shaped, 14), "other way": partial(Flaky, 14, 2)}
+    tasks |= dict.fromkeys(["pupil", "own gamma"], partial(Flaky, 14))
+    model = build(tasks, task_kwargs={"own gamma": {"gamma": 0.5}}, restarts=False, **NO_PULL)
+    assert set(happened(model.learn(6000), "pools")) == {("teacher", "pupil"), ("pupil", "teacher")}
+    assert {pupil for pupil, _ in happened(model, "adopts")} == {"shaped", "pupil", "own gamma"}
+
+
+def test_a_new_start_leaves_a_task_fit_to_pool():
+    model = small("PPO", director=Fixed(starts={"b": "a"})).learn(200)
+    assert len(set(model.report().kin)) == 1
 
 
 @pytest.mark.parametrize("engine", ["stacked", "sb3"])

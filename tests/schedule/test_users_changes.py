@@ -11,7 +11,7 @@ from torch import nn
 
 from sb3_camrl import CAMRL
 from sb3_camrl.learners.recovery import optimizer_states
-from tests.schedule.corridors import LONG, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, success
+from tests.schedule.corridors import LONG, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, joined, success
 from tests.toys import small, weights
 
 THREE = dict.fromkeys("abc", SHUT)
@@ -46,7 +46,7 @@ def write_a_weight(policy):
     [swap_a_layer, split_the_optimizer, write_a_weight, lambda policy: policy.action_net.requires_grad_(False)],
 )
 def test_a_model_that_was_changed_by_hand_is_not_pooled(change):
-    model = build(THREE)
+    model = joined(build(THREE))
     change(model.models["b"].policy)
     assert set(happened(model.learn(1200), "pools")) == {("a", "c"), ("c", "a")}
     assert not th.equal(weights(model)[0], weights(model)[1])
@@ -54,7 +54,7 @@ def test_a_model_that_was_changed_by_hand_is_not_pooled(change):
 
 @pytest.mark.parametrize("task", "ab")
 def test_weights_that_a_callback_sets_in_a_pool_stay_with_their_task(task):
-    model, donor = build(THREE, learning_rate=1e-3), build(THREE)
+    model, donor = joined(build(THREE, learning_rate=1e-3)), build(THREE)
     write_a_weight(donor.models[task].policy)
     give = partial(model.set_parameters, {task: donor.get_parameters()[task]}, exact_match=False)
     model.learn(1200, once(lambda: model.num_timesteps > 650, give))
@@ -62,7 +62,7 @@ def test_weights_that_a_callback_sets_in_a_pool_stay_with_their_task(task):
 
 
 def test_a_member_that_is_edited_or_frozen_leaves_its_pool_for_good():
-    model = build(THREE | {"d": SHUT})
+    model = joined(build(THREE | {"d": SHUT}))
 
     def meddle():
         model.models["b"].gamma = 0.5
@@ -77,17 +77,17 @@ def test_a_member_that_is_edited_or_frozen_leaves_its_pool_for_good():
 @pytest.mark.parametrize("algo", ["TQC", "CrossQ", "TD3"])
 def test_other_off_policy_learners_pool(algo):
     model = small(algo, dict.fromkeys("ab", partial(SHUT, box=True)), rest=True, train_freq=20)
-    before = weights(model.learn(240))
+    before = weights(joined(model).learn(240))
     assert happened(model, "pools") and not th.equal(weights(model.learn(80, reset_num_timesteps=False)), before)
     assert th.equal(*weights(model))
 
 
-def test_a_dense_reward_keeps_a_task_out_of_a_pool_even_if_its_episode_never_ends():
+def test_a_dense_reward_is_told_from_a_sparse_one_even_if_its_episode_never_ends():
     class Endless(Corridor):
         def step(self, action):
             return self.observe(), self.np_random.normal(), False, False, {}
 
-    assert not happened(build({"a": SHUT, "endless": Endless}).learn(800), "pools")
+    assert build({"a": SHUT, "endless": Endless}).learn(800).report().sparse == ["a"]
 
 
 @pytest.mark.parametrize("engine", ["stacked", "sb3"])
@@ -100,7 +100,7 @@ def test_a_member_that_diverges_does_not_harm_its_pool(engine):
             return super().observe() * np.float32(2.5) ** max(self.steps - 120, 0)
 
     tasks = {"a": SHUT, "b": SHUT, "wild": partial(Wild, 4, None)}
-    model = build(tasks, "SAC", engine=engine, on_fault="set_aside", restarts=False)
+    model = joined(build(tasks, "SAC", engine=engine, on_fault="set_aside", restarts=False))
     with pytest.warns(UserWarning, match="Task 'wild'"):
         model.learn(1800)
     assert ("wild", "a", "b") in happened(model, "pools") and list(model.set_aside) == ["wild"]

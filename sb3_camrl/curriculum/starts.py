@@ -28,7 +28,8 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
             _judge_adoption(roster, task, standing.judged_at)
             continue
         tried = roster.auditions.unused(task, teachers[:, task])
-        tried = [each for each in tried if task not in mates or each.success > 0.5]  # leaving a pool costs more
+        if task in mates:  # leaving a pool costs more
+            tried = [each for each in tried if each.success > standing.attempt.best_success + 0.15]
         tried = [each for each in tried if each.teacher not in roster.starts]
         sparse = roster.sparse[task]
         better = (each for each in tried if each.clearly_beats(standing, roster.standings[each.teacher], sparse))

@@ -75,7 +75,7 @@ PendulumFamily-v0: &pendulum
 
 PendulumConflict-v0: *pendulum
 
-MiniGridLadder-v0: &minigrid
+MiniGridRemapped-v0: &minigrid
   n_timesteps: 800000
   n_envs: 128
   vec_env_wrapper: sb3_camrl.AssignTasks
@@ -87,10 +87,14 @@ MiniGridLadder-v0: &minigrid
   learning_rate: 0.0015
   decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
-
-MiniGridRemapped-v0: *minigrid
+  rest: true
 
 MiniGridDecoy-v0: *minigrid
+
+MiniGridLadder-v0:
+  <<: *minigrid
+  env_kwargs:
+    max_episode_steps: 640  # in training; evaluation keeps DoorKey-16x16's 2,560
 
 MiniGrid9-v0: &minigrid9
   <<: *minigrid
@@ -98,6 +102,7 @@ MiniGrid9-v0: &minigrid9
   n_envs: 144
   learning_rate: 0.001
   decay_steps: null
+  rest: false
 
 MiniGrid9Families-v0: *minigrid9
 

@@ -62,7 +62,10 @@ EXPERIMENTS = [
     Experiment("MiniGrid9Families", 1_350_000, 5),
     Experiment("PendulumFamily", 7_200, 5),
     Experiment("PendulumConflict", 7_200, 5),
-    *(Experiment(name, 180_000, 5, ("camrl", "control", "mtppo"), ("no rest", "no pooling"), 50) for name in OWN_SETS),
+    *(
+        Experiment(name, 180_000, 5, ("camrl", "control", "mtppo"), ("no rest", "no pooling"), 50)
+        for name in ("Docks", "Sorters")
+    ),
 ]
 ABLATION_SEEDS = 3
 

@@ -34,7 +34,7 @@ from sb3_camrl.training.ray.actors import Mailbox, WorkerDied
 from tests.control.test_freeze import actions, drifting
 from tests.habits.test_success_rule import RATES
 from tests.habits.test_success_rule import TASKS as SUCCEEDING
-from tests.schedule.corridors import LONG, SHUT, Corridor, build, happened, success
+from tests.schedule.corridors import LONG, SHUT, Corridor, Flaky, build, happened, success
 from tests.toys import Aim, Fixed, Noise, aims, logged, small, stored, weights
 
 
@@ -403,10 +403,10 @@ def test_a_task_that_is_frozen_alone_in_its_worker_keeps_acting_the_same():
 
 @pytest.mark.parametrize("algo", ["PPO", "SAC"])
 def test_the_curriculum_pools_examines_and_adopts_across_workers(algo):
-    tasks = {"a": partial(Corridor, 6), "long": LONG, "b": partial(Corridor, 6), "shut": SHUT}
-    model = build(tasks, algo, n_workers=2, turn_steps=150, task_kwargs={"shut": {"gamma": 0.5}}).learn(6500)
+    tasks = {"a": partial(Corridor, 6), "long": LONG, "b": partial(Flaky, 14), "shut": SHUT}
+    model = build(tasks, algo, n_workers=2, turn_steps=120, task_kwargs={"shut": {"gamma": 0.5}}).learn(7000)
     assert set(happened(model, "pools")) == {("a", "b"), ("b", "a")} and ("shut",) in happened(model, "restarts")
-    assert [pupil for pupil, _ in happened(model, "adopts")] == ["long"] and model.resting == ["a", "long", "b"]
+    assert {pupil for pupil, _ in happened(model, "adopts")} == {"long", "b"} and model.resting == ["a", "long"]
     assert success(model)["long"] >= 0.8 and model.models["shut"].num_timesteps < model.task_steps["shut"] - 1000
     if algo == "SAC":
         assert 2 * model.replay_buffer["shut"].size() == model.models["shut"].num_timesteps

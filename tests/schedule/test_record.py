@@ -12,14 +12,23 @@ from sb3_camrl import CAMRL, ResumeCallback
 from sb3_camrl.curriculum.events import Event, spans
 from sb3_camrl.report import plot_timeline
 from sb3_camrl.report.timeline import timeline_text
-from tests.schedule.corridors import SHORT, SHUT, Corridor, Flaky, build, happened, success
+from tests.schedule.corridors import SHORT, SHUT, Corridor, build, happened, success
 from tests.toys import weights
+
+
+class Unlucky(Corridor):
+    """Never mastered, and with no state beyond its episode, which a checkpoint would lack."""
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, {"success": info["success"] and self.np_random.random() < 0.6}
+
 
 TASKS = {
     "$a$": partial(SHORT, spare=2),
     "b": SHORT,
     "long": partial(Corridor, 14, pay=0.0),
-    "flaky": partial(Flaky, 12),
+    "unlucky": partial(Unlucky, 12),
     "shut": SHUT,
 }
 APART = {"long": {"gamma": 0.95}, "shut": {"gamma": 0.8}}

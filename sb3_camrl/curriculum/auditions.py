@@ -13,9 +13,9 @@ _AT_ONCE = 5
 _MARGIN, _LUCK = 0.15, 0.21  # rates of success
 
 
-def size(pupil: Standing, turn: int) -> int:
-    """Short episodes allow more, for a tenth of a turn."""
-    return min(max(round(turn / 10 / pupil.attempt.episode_length), _FEWEST), _MOST)
+def size(pupil: Standing, turn: int, sparse: bool) -> int:
+    """A sparse reward says little in a few episodes. If they are short, it gets more, for a tenth of a turn."""
+    return min(max(round(turn / 10 / pupil.attempt.episode_length), _FEWEST), _MOST) if sparse else _FEWEST
 
 
 @dataclass

@@ -119,7 +119,7 @@ class Schedule:
             roster.auditions.reopen(task, standings[task].steps, roster.turn)
         total, promise, trials = sum(roster.report.task_steps.values()), self.coordinator.promise(), []
         for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, promise, total, roster.sparse.mean()):
-            episodes = auditions.size(standings[pupil], roster.turn)
+            episodes = auditions.size(standings[pupil], roster.turn, roster.sparse[pupil])
             needed = 2 * episodes * standings[pupil].attempt.episode_length  # with those under way
             limit = math.ceil(max(roster.turn / 2, min(needed, 1.5 * roster.turn)))
             trials.append(Trial(roster.names[pupil], roster.names[teacher], episodes, limit))

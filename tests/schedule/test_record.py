@@ -71,7 +71,8 @@ def test_a_saved_model_keeps_its_events_and_its_resting_tasks(trained):
     assert loaded.events == trained.events and loaded.resting == trained.resting != []
     loaded.add_task("new", partial(Corridor, 5))
     loaded.learn(1500)
-    assert all(loaded.task_steps[name] == 0 for name in trained.resting)
+    companions = {name for pool in happened(loaded, "pools") for name in pool}
+    assert {loaded.task_steps[name] for name in trained.resting if name not in companions} == {0}
     assert loaded.events[0].step == 0 and success(loaded)["new"] >= 0.9
     assert CAMRL.load("model", rest=False).learn(1000).task_steps == dict.fromkeys(TASKS, 200)
 

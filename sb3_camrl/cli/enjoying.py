@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
-from sb3_camrl.multitask.vec_env import judge_success_by, wrapped_task_set
+from sb3_camrl.multitask.vec_env import JudgeSuccess, judge_success_by, wrapped_task_set
 from sb3_camrl.suites import SUITES
 
 
@@ -25,7 +25,7 @@ def enjoyed_env(create: Callable[..., VecEnv], asked: dict[str, Any], env_id: st
         keywords["env_kwargs"].pop("max_episode_steps", None)
     env = create(env_id, **keywords)
     task_set = wrapped_task_set(env)
-    return env if task_set is None else ScoresByTask(env, task_set.names)
+    return JudgeSuccess(env) if task_set is None else ScoresByTask(env, task_set.names)
 
 
 class Enjoyment:

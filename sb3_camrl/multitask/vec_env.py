@@ -81,7 +81,30 @@ def share_episodes_equally(env: VecEnv, n_episodes: int) -> int:
     return equal
 
 
-class SingleTask(VecEnvWrapper):
+class JudgeSuccess(VecEnvWrapper):
+    """Writes ``info["is_success"]`` of a plain ``VecEnv`` as a task-set env does, once it has a rule."""
+
+    success_rule: str | None = None
+
+    def __init__(self, venv: VecEnv, *spaces: gym.Space) -> None:
+        super().__init__(venv, *spaces)
+        self._success: list[bool | None] = [None] * venv.num_envs
+
+    def reset(self) -> VecEnvObs:
+        self._success = [None] * self.num_envs
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observation, rewards, dones, infos = self.venv.step_wait()
+        for slot, info in enumerate(infos):
+            success = judge_success(self.success_rule, self._success[slot], info) if self.success_rule else None
+            self._success[slot] = None if dones[slot] else success
+            if success is not None:
+                info["is_success"] = success
+        return observation, rewards, dones, infos
+
+
+class SingleTask(JudgeSuccess):
     """A plain ``VecEnv`` as a set of one task."""
 
     success_rule = "any"
@@ -90,26 +113,20 @@ class SingleTask(VecEnvWrapper):
         super().__init__(venv, task_spaces.env_observation_space(), task_spaces.action)
         self.task_spaces, self.task_set = task_spaces, task_set
         (self._name,) = task_spaces.names
-        self._success: list[bool | None] = [None] * venv.num_envs
 
     def _observe(self, observation: Any, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
         encoded = self.task_spaces.encode(self._name, observation)
         return self.task_spaces.with_task(encoded, np.ones((*batch, 1), np.float32))
 
     def reset(self) -> VecEnvObs:
-        self._success = [None] * self.num_envs
-        return self._observe(self.venv.reset(), (self.num_envs,))
+        return self._observe(super().reset(), (self.num_envs,))
 
     def step_async(self, actions: np.ndarray) -> None:
         self.venv.step_async(self.task_spaces.decode(self._name, actions))
 
     def step_wait(self) -> VecEnvStepReturn:
-        observation, rewards, dones, infos = self.venv.step_wait()
-        for slot, info in enumerate(infos):
-            success = judge_success(self.success_rule, self._success[slot], info)
-            self._success[slot] = None if dones[slot] else success
-            if success is not None:
-                info["is_success"] = success
+        observation, rewards, dones, infos = super().step_wait()
+        for info in infos:
             if "terminal_observation" in info:
                 info["terminal_observation"] = self._observe(info["terminal_observation"], ())
         return self._observe(observation, (self.num_envs,)), rewards, dones, infos
@@ -221,11 +238,20 @@ def tell_envs(env: Any, method: str, *arguments: Any, slots: list[int] | None = 
 
 def judge_success_by(env: VecEnv, rule: str) -> None:
     """Set the rule of whichever part of this env writes ``info["is_success"]``."""
-    judge: Any = env.unwrapped if pooled_tasks(env) else unwrap_vec_wrapper(env, SingleTask)
+    judge: Any = env.unwrapped if pooled_tasks(env) else unwrap_vec_wrapper(env, JudgeSuccess)
     if judge is None:
         tell_envs(env, "judge_success_by", rule)
     else:
         judge.success_rule = rule
+
+
+def moves_training(env: VecEnv, training: VecEnv) -> bool:
+    """Whether the two share an env, as when one object is given as a task and for evaluation."""
+    theirs, ours = (
+        [each.unwrapped, *(slot.unwrapped for slot in getattr(each.unwrapped, "envs", ()))] for each in (env, training)
+    )
+    ours += [slot.current_env().unwrapped for slot in ours if isinstance(slot, TaskSetEnv)]
+    return not {*map(id, theirs)}.isdisjoint(map(id, ours))
 
 
 def first_spec(env: VecEnv) -> Any:

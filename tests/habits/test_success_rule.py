@@ -1,12 +1,15 @@
 """``success="any"`` and ``"last"``, wherever an episode is judged."""
 
 from functools import partial
+from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from sb3_camrl.cli import zoo
 from sb3_camrl.curriculum.messages import Trial
 from tests.toys import Aim, Fixed, logged, small
 
@@ -52,6 +55,16 @@ def test_the_rule_reaches_a_plain_vec_env_and_the_env_of_a_stock_callback(rule):
     model = small("A2C", DummyVecEnv([TASKS["passes"]]), success=rule).learn(10, callback)
     assert model.report().success == {"task": rule == "any"}
     assert set(callback.evaluations_successes[0]) == {rule == "any"}
+
+
+@pytest.mark.parametrize("rule", RATES)
+@pytest.mark.parametrize("make", [TASKS["passes"], TaskSet({"a": TASKS["passes"]}).make_env], ids=["plain", "set"])
+def test_the_rule_governs_enjoy(rule, make, monkeypatch, capsys):
+    monkeypatch.setitem(gym.registry, "Passes-v0", gym.envs.registration.EnvSpec("Passes-v0", lambda **_: make()))
+    Path("mine.yml").write_text(f"Passes-v0: {{algo: A2C, policy: MlpPolicy, n_timesteps: 5, success: {rule}}}")
+    zoo.train(["--env", "Passes-v0", "--conf-file", "mine.yml", "--eval-freq", "0", "--device", "cpu"])
+    zoo.enjoy(["--env", "Passes-v0", "--no-render", "-n", "5", "--device", "cpu"])
+    assert f"Success rate: {RATES[rule]['passes']:.2%}" in capsys.readouterr().out
 
 
 def test_another_rule_is_refused():

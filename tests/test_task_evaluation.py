@@ -1,6 +1,7 @@
 """``TaskEvalCallback``, on tasks whose scores at each evaluation are known beforehand."""
 
 import csv
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback, StopTrainingOnNoModelImprovement
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_camrl import CAMRL, AssignTasks, Independent, MultiTaskPPO, ResumeCallback, TaskEvalCallback, TaskSet
 from sb3_camrl.training.ray import crew
@@ -205,6 +206,34 @@ def test_bad_input_is_refused_before_training(keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         model.learn(30, TaskEvalCallback(**keywords))
     assert model.num_timesteps == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda task, model: task, "the env that trains"),
+        (lambda task, model: model.get_env(), "the env that trains"),
+        (lambda *_: VecNormalize(make_vec_env(Doors)), "no VecNormalize"),
+        (lambda *_: VecFrameStack(make_vec_env(Doors), 2), "the wrappers of training"),
+        (lambda *_: Cue(), "no action_masks"),
+    ],
+)
+def test_an_eval_env_that_would_fail_later_or_mislead_is_refused_at_once(make, message):
+    model = small("MaskablePPO", task := Doors())
+    with pytest.raises(ValueError, match=message):
+        model.learn(30, TaskEvalCallback(make(task, model)))
+    assert model.num_timesteps == 0
+
+
+def test_tasks_that_cannot_be_played_as_they_train_are_told_of_at_once():
+    doubled = make_vec_env(
+        TaskSet(Aim).make_env, wrapper_class=partial(gym.wrappers.TransformReward, func=lambda reward: 2 * reward)
+    )
+    with pytest.warns(UserWarning, match="without the wrappers.*TransformReward"):
+        small("A2C", doubled).learn(5, TaskEvalCallback())
+    (robot := Aim()).link = threading.Lock()
+    with pytest.raises(ValueError, match="'robot' is an env that cannot be copied"):
+        small("A2C", {"robot": robot}).learn(5, TaskEvalCallback())
 
 
 def test_a_stock_model_is_pointed_to_sb3s_callback():

@@ -16,13 +16,12 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.algorithm.best_weights import BestWeights
-from sb3_camrl.algorithm.evaluations import play_given_env, play_own_envs
+from sb3_camrl.algorithm.evaluations import check_eval_env, check_own_envs, play_given_env, play_own_envs
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
 from sb3_camrl.multitask.player import Lane, policies_of
-from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
-from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
+from sb3_camrl.multitask.vec_env import share_episodes_equally
 from sb3_camrl.saving.archive import atomic_writer
 from sb3_camrl.training.episodes import log_labels
 
@@ -115,11 +114,9 @@ class TaskEvalCallback(EventCallback):
         for setting in ("success_threshold", "reward_threshold"):
             check_known(setting, self._by_task(getattr(self, setting)), model.task_names)
         if self.eval_env is None:
-            check_plays_plain_tasks(model, "TaskEvalCallback", "Give it an eval_env with the same wrappers.")
+            check_own_envs(model)
         else:
-            found = getattr(wrapped_task_set(self.eval_env), "names", [])
-            if found != model.task_names and max(len(found), len(model.task_names)) > 1:  # a lone env has no name
-                raise ValueError(f"eval_env must be an env of the tasks {model.task_names}, from TaskSet.make_env.")
+            check_eval_env(model, self.eval_env)
             self._n_episodes = share_episodes_equally(self.eval_env, self.n_eval_episodes * len(model.task_names))
         for folder in filter(None, (self.best_model_save_path, self.log_path)):
             Path(folder).mkdir(parents=True, exist_ok=True)

@@ -185,6 +185,16 @@ def check_plays_plain_tasks(model: Any, action: str, advice: str) -> None:
     trained.check_unwrapped(action, advice)
 
 
+def suits_networks(env: VecEnv, model: Any) -> bool:
+    """Whether a task-set env, or a plain one, has the shapes that the model was built for."""
+    observations, actions = env.observation_space, env.action_space
+    if not env.has_attr("wrapped_task_set") and not pooled_tasks(env):
+        plain = TaskSpaces.unify({"eval_env": observations}, {"eval_env": actions})
+        observations, actions = plain.env_observation_space(), plain.action
+    given, built = (_channels_first(observations), actions), (model.observation_space, model.action_space)
+    return list(map(_shapes, given)) == list(map(_shapes, built))
+
+
 def with_spaces(task_set: TaskSet, task_spaces: TaskSpaces) -> TaskSet:
     copy = TaskSet(task_set)
     copy.spaces = task_spaces

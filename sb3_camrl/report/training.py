@@ -11,7 +11,7 @@ from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.report.results import METRICS, Results, load_results
-from sb3_camrl.saving.archive import read_archive, with_suffix
+from sb3_camrl.saving.archive import read_archive
 from sb3_camrl.saving.migration import from_format_1
 from sb3_camrl.training.episodes import EpisodeLog
 
@@ -72,7 +72,7 @@ def read(source: Source) -> Results | Training:
         raise TypeError(
             f"A report needs a model of sb3_camrl, its file, or a comparison's folder or results, not {source!r}."
         )
-    if not Path(source, "results.csv").is_file() and (Path(source).is_file() or with_suffix(source, ".zip").is_file()):
+    if not Path(source, "results.csv").is_file() and (Path(source).is_file() or Path(f"{Path(source)}.zip").is_file()):
         return _of_file(source)
     if not Path(source).exists():
         raise FileNotFoundError(f"There is no {source}. Name a saved model, or the --out folder of sb3-camrl compare.")

@@ -116,6 +116,11 @@ def test_every_released_model_has_a_page_and_no_pickle_is_opened(monkeypatch, ca
         report.plot_teachers(paths[-1])
 
 
+def test_a_folder_with_no_results_is_told_so():
+    with pytest.raises(FileNotFoundError, match=r"has no results\.csv"):
+        report.write_report(".")
+
+
 @pytest.mark.parametrize(("name", "message"), [("export.zip", "not saved by sb3_camrl"), ("replay.pkl", "no model")])
 def test_other_files_are_refused(name, message):
     with pytest.raises(ValueError, match=message):

@@ -8,6 +8,7 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.training.group import Group
 
 _PARTS_OF_A_MODEL = ("policy", "actor", "critic", "critic_target", "rollout_buffer", "log_ent_coef", "ent_coef_tensor")
+_PARTS_OF_A_Q_LEARNER = ("q_net", "quantile_net", "exploration_rate", "exploration_schedule")
 
 
 def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None] | None = None) -> Any:
@@ -28,7 +29,9 @@ def learners_with(algorithm: Any, setting: str) -> list[Learner]:
 
 def elsewhere(algorithm: Any, name: str) -> str | None:
     """Where to find a part of an SB3 model, if this is the name of one."""
-    if name not in _PARTS_OF_A_MODEL or "_group" not in vars(algorithm):
+    if (group := vars(algorithm).get("_group")) is None:
+        return None
+    if name not in _PARTS_OF_A_MODEL and not (name in _PARTS_OF_A_Q_LEARNER and hasattr(group.learners[0].model, name)):
         return None
     inner = "model" if algorithm.method.shared else "models[task]"
     return f"{name} belongs to the SB3 model inside: use model.{inner}.{name}."

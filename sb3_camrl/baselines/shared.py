@@ -91,7 +91,7 @@ def shared_method(
 def _algo_class(baseline: str, algos: tuple[str, ...], algo: Any, actions: spaces.Space) -> Any:
     if algo is None:
         algo = algos[0] if isinstance(actions, spaces.Box) or "PPO" not in algos else "PPO"
-    name = algo.upper() if isinstance(algo, str) else next((n for n in ALGORITHMS if ALGORITHMS[n] is algo), algo)
+    name = next((name for name, cls in ALGORITHMS.items() if cls is algo or name.lower() == str(algo).lower()), algo)
     check_choice(f"{baseline}'s algo", name, algos)
     if name == "SAC" and not isinstance(actions, spaces.Box):
         advice = "algo='PPO'" if "PPO" in algos else "MultiTaskPPO"

@@ -16,7 +16,13 @@ ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     each.__name__: each
     for each in (SAC, A2C, PPO, DiscreteSAC, TD3, DDPG, TQC, CrossQ, DQN, QRDQN, TRPO, MaskablePPO, RecurrentPPO)
 }
-_REFUSED = {"ARS": "it has no loss to add a penalty to, and plays a whole population of policies. Use 'PPO' or 'SAC'"}
+_REFUSED = {
+    "ARS": "it has no loss to add a penalty to, and plays a whole population of policies. Use 'PPO' or 'SAC'",
+    **dict.fromkeys(
+        ("HER", "HerReplayBuffer"), "it is a buffer. Use 'SAC' or 'DQN' with replay_buffer_class=HerReplayBuffer"
+    ),
+    "ppo_lstm": "that is RL Zoo's name. Use 'RecurrentPPO'",
+}
 _ACTIONS: dict[tuple[type, ...], tuple[type, ...]] = {  # the first that fits counts, and the rest take any
     (DiscreteSAC, DQN, QRDQN): (spaces.Discrete,),
     (OffPolicyAlgorithm,): (spaces.Box,),

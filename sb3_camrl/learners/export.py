@@ -11,7 +11,7 @@ from sb3_contrib import MaskablePPO
 
 from sb3_camrl.learners.inputs import hidden_by, input_weights, own_columns, rebase
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import copy_parameters, q_heads, restore_parameters
+from sb3_camrl.learners.parameters import copy_parameters, q_heads, q_networks, restore_parameters
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import TaskSpaces
@@ -57,6 +57,8 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
     task, model, own_actions = learner.name, learner.model, task_spaces.own_actions[learner.name]
     exported = model_on_own_spaces(learner, task_spaces, "be exported", _ONNX)
     exported.num_timesteps = model.num_timesteps
+    if q_networks(model.policy):
+        exported.exploration_rate = model.exploration_rate
     if learner.settings.spec.options.critic_layer_norm:
         warnings.warn(
             f"The export of task {task!r} acts exactly as the task does. Its critics lose their LayerNorm, which "

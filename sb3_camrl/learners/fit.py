@@ -1,16 +1,18 @@
 """Refusing a learner that does not fit the tasks' spaces, where SB3 would fail obscurely or not at all."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
-from sb3_contrib import CrossQ, MaskablePPO
+from sb3_contrib import CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.her.goal_selection_strategy import KEY_TO_GOAL_STRATEGY
 
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hindsight import GOAL_KEYS, REWARD_METHOD, is_hindsight
 from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.training_tasks import TrainingTasks
@@ -20,6 +22,8 @@ _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
 
 def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) -> None:
     observations, actions, settings = tasks.network_space, tasks.action_space, spec.kwargs
+    if spec.policy in RecurrentPPO.policy_aliases and spec.policy not in spec.algo_class.policy_aliases:
+        raise ValueError(f"policy={spec.policy!r} needs algo='RecurrentPPO', not {spec.algo_class.__name__!r}.")
     flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))
     if not flattens and "features_extractor_class" not in (settings.get("policy_kwargs") or {}):
         for part in observations.values() if isinstance(observations, spaces.Dict) else [observations]:
@@ -54,8 +58,16 @@ def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:
     own: Any = tasks.spaces.own_observations[task]
     if not isinstance(own, spaces.Dict) or not {*GOAL_KEYS} <= own.keys():
         raise ValueError(f"HerReplayBuffer needs a Dict with the keys {GOAL_KEYS}, and task {task!r} observes {own}.")
+    seen, common = (cast(spaces.Dict, each) for each in (tasks.network_space, tasks.spaces.observation))
+    if any(key not in seen.spaces or spaces.flatdim(seen[key]) != spaces.flatdim(common[key]) for key in GOAL_KEYS):
+        raise ValueError(
+            f"The wrappers {tasks.wrappers} change the goals, which HerReplayBuffer must hand to each task's "
+            f"{REWARD_METHOD} as they were. Wrap the tasks instead, and leave {GOAL_KEYS} alone."
+        )
     if spec.kwargs.get("n_steps", 1) > 1:
         raise ValueError(f"Task {task!r} has HerReplayBuffer, for which SB3 has no n-step returns. Set n_steps=1.")
+    if isinstance(strategy := (spec.kwargs.get("replay_buffer_kwargs") or {}).get("goal_selection_strategy"), str):
+        check_choice("goal_selection_strategy", strategy.lower(), list(KEY_TO_GOAL_STRATEGY))
 
 
 def check_methods(specs: dict[str, LearnerSpec], tasks: TrainingTasks) -> None:

@@ -12,9 +12,10 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack
 from torch.nn.utils import parameters_to_vector
 
-from sb3_camrl import TaskFamily, TaskFault, loss_hook
+from sb3_camrl import CAMRL, TaskFamily, TaskFault, TaskSet, discover_options, loss_hook
 from sb3_camrl.curriculum.messages import Directive, Trial
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.parameters import actor_parameters
@@ -74,9 +75,13 @@ def test_q_values_survive_import_and_export_beside_a_task_with_more_actions(algo
     expected = stock.predict(observations, deterministic=True)[0]
     assert len(set(expected)) > 1
     np.testing.assert_array_equal(model.predict(observations, task="narrow", deterministic=True)[0], expected)
+    with pytest.raises(AttributeError, match=r"use model\.models\[task\]\.exploration_rate"):
+        model.exploration_rate = 0.25
+    model.models["narrow"].exploration_rate = 0.25
     with pytest.warns(UserWarning, match="2 surplus actions"):
         model.export("narrow", "narrow.zip")
-    assert th.equal(weights(type(stock).load("narrow.zip")), weights(stock))
+    exported = type(stock).load("narrow.zip")
+    assert th.equal(weights(exported), weights(stock)) and exported.exploration_rate == 0.25
 
 
 # Masks
@@ -339,6 +344,9 @@ class NoReward(Noise):
         ("SAC", {"a": Goal, "b": NoReward}, HER, "compute_reward.*task 'b' lacks"),
         ("SAC", {"a": Goal}, HER | {"n_steps": 3}, "Set n_steps=1"),
         ("SAC", {"a": TaskFamily({"1": Goal, "2": Goal})}, HER, "Make each member a task"),
+        ("SAC", {"a": Goal}, HER | {"replay_buffer_kwargs": {"goal_selection_strategy": "last"}}, "'future', 'final'"),
+        ("SAC", VecFrameStack(make_vec_env(TaskSet(Goal).make_env), 2), HER, "VecFrameStack.*change the goals"),
+        ("PPO", TWO_WAYS, {"policy": "MlpLstmPolicy"}, "needs algo='RecurrentPPO'"),
         ("CrossQ", {"a": Goal}, HER, "CrossQ has no policy"),
         ("DiscreteSAC", {"a": partial(Goal, discrete=True)}, HER, "use 'DQN'"),
     ],
@@ -348,7 +356,17 @@ def test_what_cannot_work_is_refused_at_once(algo, tasks, settings, message):
         small(algo, tasks, **settings)
 
 
+@pytest.mark.parametrize(
+    ("algo", "advice"), [("her", "replay_buffer_class"), (HerReplayBuffer, "'SAC'"), ("ppo_lstm", "'RecurrentPPO'")]
+)
+def test_other_names_are_pointed_to_their_learners(algo, advice):
+    with pytest.raises(ValueError, match=f"algo cannot be .*{advice}"):
+        CAMRL(Goal, algo)
+
+
 def test_what_cannot_work_later_is_refused_too():
+    with pytest.raises(ValueError, match="Options know no action masks"):
+        discover_options(small("MaskablePPO", {"a": Doors}))
     with pytest.raises(ValueError, match="task 'b' lacks"):
         small("SAC", {"a": Goal}, **HER).add_task("b", NoReward)
     with pytest.raises(ValueError, match="action_masks needs algo='MaskablePPO'"):

@@ -17,6 +17,8 @@ from sb3_camrl.extensions.options.likelihood import log_likelihood, posterior
 from sb3_camrl.extensions.options.networks import OptionNetworks
 from sb3_camrl.extensions.options.wrapper import OptionWrapper
 from sb3_camrl.multitask.checks import check_count, check_positive
+from sb3_camrl.multitask.masks import MASKS_METHOD
+from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
@@ -116,6 +118,11 @@ def _checked_task_set(model: Any) -> TaskSet:
     observed = task_set.observation_space
     if any(map(is_image_space, observed.values() if isinstance(observed, spaces.Dict) else [observed])):
         raise ValueError("Options cannot read images, which the model's tasks observe. Wrap the tasks to give vectors.")
+    if takes_masks(model) and (masked := task_set.having(MASKS_METHOD)):
+        raise ValueError(
+            f"Options know no action masks, and would take actions that the tasks {masked} forbid. "
+            "Train with 'PPO' on tasks that accept every action."
+        )
     check_plays_plain_tasks(model, "discover_options", "Put them inside the tasks' functions.")
     return task_set
 

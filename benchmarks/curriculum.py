@@ -48,6 +48,7 @@ class Experiment(NamedTuple):
     variants: tuple[str, ...] = ("camrl", "control")
     ablations: tuple[str, ...] = ()
     episodes: int = 20
+    first_seed: int = 1
 
 
 _OF_THE_LEARNER = tuple(name for name in VARIANTS if name == "stock SAC" or "=" in name)
@@ -58,7 +59,7 @@ EXPERIMENTS = [
     Experiment("MT50", 2_500_000, 2, episodes=10),
     Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "no pooling")),
     Experiment("MiniGridDecoy", 800_000, 10),
-    Experiment("MiniGridRemapped", 800_000, 5),
+    Experiment("MiniGridRemapped", 800_000, 5, first_seed=2),  # seed 1 has served for tuning
     Experiment("MiniGrid9Families", 1_350_000, 5),
     Experiment("PendulumFamily", 7_200, 5),
     Experiment("PendulumConflict", 7_200, 5),
@@ -119,7 +120,7 @@ def perform(run: Run) -> Result:
 
 def table(results: dict[Run, Result]) -> Iterator[list]:
     yield ["Suite", "Steps", "Variant", "Seeds", "Score", "Against `camrl`", "Thousand steps until all rest", "Minutes"]
-    for suite, steps, _, variants, ablations, _ in EXPERIMENTS:
+    for suite, steps, _, variants, ablations, *_ in EXPERIMENTS:
         finals = {}
         for variant in variants + ablations:
             if own := [results[run] for run in sorted(results) if run[:3] == (suite, variant, steps)]:
@@ -153,7 +154,7 @@ def main() -> None:
     if unknown := set(options.suites) - set(suites):
         parser.error(f"unknown suites {sorted(unknown)}")
     wanted = [
-        Run(each.suite, variant, each.steps, seed)
+        Run(each.suite, variant, each.steps, each.first_seed + seed - 1)
         for seed in range(1, options.seeds + 1)
         for each in EXPERIMENTS
         for variant in each.variants * (seed <= each.seeds) + each.ablations * (seed <= ABLATION_SEEDS)

@@ -141,6 +141,7 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
         dropped += option_names(SAC)
     if as_published or "adoption" not in method.own_defaults({}, algo_class):  # Independent reads CAMRL's file
         dropped += ["rest"]
+    dropped += ["rest"] if given.get("schedule") == "sequential" else []  # which asks for the plan's order
     dropped += ["noise_correlation"] if given.get("use_sde") else []
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)

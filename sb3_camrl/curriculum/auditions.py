@@ -34,12 +34,12 @@ class Audition:
     def score(self) -> Score:
         return Score(self.success, self.mean_return)
 
-    def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool) -> bool:
+    def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool, stalled: bool) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
         doubted = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
         if sparse:  # there even an unrelated policy has luck, and what a pupil has lost seldom comes back
-            return doubted > max(own.success + _MARGIN, _LUCK)
+            return doubted > max(own.success + _MARGIN * (not stalled), _LUCK)
         if self.success and doubted >= max(own.success, pupil.attempt.best_success) + _MARGIN:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
@@ -82,7 +82,7 @@ class Auditions:
         self.held = [
             each
             for each in self.held
-            if each.pupil != pupil or each.used or steps < each.held_at + turn * (1 if each.success else 4)
+            if each.pupil != pupil or 0 <= steps - each.held_at < turn * (1 if each.success and not each.used else 8)
         ]
 
     def forget(self, teacher: int) -> None:

@@ -6,8 +6,10 @@ _FALL = 0.5  # in the rate of success, from its best
 
 
 def join(roster: Roster, pupil: int, teacher: int) -> None:
+    """A teacher that rests outside any pool begins a new one, whose weights are then those of its audition."""
     pooling = roster.pooling
-    if roster.standings[teacher].resting and not pooling.among(teacher, roster.unsolved()):
+    if roster.standings[teacher].resting and teacher not in pooling.companions:
+        pooling.keep_apart(teacher)
         pooling.appoint(teacher)
     pooling.join(pupil, teacher)
 

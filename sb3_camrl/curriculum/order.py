@@ -34,6 +34,8 @@ def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[in
         stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
         setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
         success, mean_return = standing.attempt.score
+        if roster.sparse[task] and standing.attempt.fails and standing.attempt.episodes:
+            return setbacks, ranks[task], 0, standing.attempt.episode_length  # short episodes give more chances
         return setbacks, ranks[task], -success, -mean_return
 
     return sorted(tasks, key=place)

@@ -9,9 +9,7 @@ from sb3_camrl.curriculum.events import STATES, Event
 from sb3_camrl.curriculum.messages import Episode, Report
 from sb3_camrl.curriculum.pooling import Pooling
 from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
-from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
-
-_AHEAD = 0.8  # the success at which others may join a task
+from sb3_camrl.curriculum.standing import Standing, Tally
 
 
 class Roster:
@@ -89,6 +87,7 @@ class Roster:
         """[teacher, pupil]"""
         kin = np.array(self.report.kin)
         able = self.sparse & ~self.pretrained & (kin >= 0) & self.settings.pooling
+        able &= ~self.report.mask(self.report.families)  # which are never mastered, and so would hold a companion
         return np.outer(able, able) & (kin[:, None] == kin)
 
     def pools(self) -> list[list[int]]:
@@ -108,8 +107,7 @@ class Roster:
         """[teacher, pupil]. To adopt a policy, it must be mastered or frozen. To join it, being well ahead will do."""
         report, circles = self.report, np.array(self.pooling.circles)
         mastered = np.array([each.resting for each in self.standings]) | ~report.mask(report.available)
-        attempts = [each.attempt for each in self.standings]
-        ahead = mastered | [each.episodes >= WINDOW and each.score.success >= _AHEAD for each in attempts]
+        ahead = mastered | [each.is_ahead for each in self.standings]
         ahead[self.pooling.companions] = True
         allowed = (mastered[:, None] & self.settings.adoption) | (ahead[:, None] & self.may_pool())
         sound = np.outer(~report.mask(report.set_aside), ~self.pretrained)

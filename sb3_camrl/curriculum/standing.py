@@ -13,6 +13,7 @@ WINDOW = 20  # episodes that make a score
 _MEMORY = 100
 _RISE = 0.05  # of the way that the return has come
 _FLAT = 0.02
+_AHEAD = 0.8  # the success at which others may join a task
 
 
 class Score(NamedTuple):
@@ -150,6 +151,10 @@ class Standing:
     def add(self, episode: Episode, success: bool) -> None:
         self.floor, self.ceiling = min(self.floor, episode.total_reward), max(self.ceiling, episode.total_reward)
         self.attempt.add(episode.total_reward, success, episode.length)
+
+    @property
+    def is_ahead(self) -> bool:
+        return not self.champion and self.attempt.episodes >= WINDOW and self.attempt.score.success >= _AHEAD
 
     @property
     def is_settled(self) -> bool:

@@ -19,20 +19,21 @@ def keep_the_best(roster: Roster) -> None:
 
 
 def mend(roster: Roster, pools: list[list[int]]) -> None:
-    teachers, mates = roster.teachers(), {task: pool for pool in pools for task in pool}
-    for task in roster.unsolved():
-        standing = roster.standings[task]
-        if roster.pretrained[task] or standing.exam or not standing.attempt.episodes:
-            continue
-        if standing.judged_at is not None:
-            _judge_adoption(roster, task, standing.judged_at)
-            continue
+    standings, mates = roster.standings, {task: pool for pool in pools for task in pool}
+    tasks = [task for task in roster.unsolved() if not (roster.pretrained[task] or standings[task].exam)]
+    tasks = [task for task in tasks if standings[task].attempt.episodes]
+    free = [task for task in tasks if standings[task].judged_at is None]
+    for task in tasks:  # first, so that nobody starts from a teacher that is about to go back
+        _judge_adoption(roster, task)
+    teachers = roster.teachers()
+    for task in free:
+        standing = standings[task]
         tried = roster.auditions.unused(task, teachers[:, task])
         if task in mates:  # leaving a pool costs more
             tried = [each for each in tried if each.success > standing.attempt.best_success + 0.15]
         tried = [each for each in tried if each.teacher not in roster.starts]
-        sparse = roster.sparse[task]
-        better = (each for each in tried if each.clearly_beats(standing, roster.standings[each.teacher], sparse))
+        sparse, stalled = roster.sparse[task], has_stalled(standing, roster.turn)
+        better = (each for each in tried if each.clearly_beats(standing, standings[each.teacher], sparse, stalled))
         if chosen := next(better, None):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
@@ -50,9 +51,9 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
                 membership.join(roster, task, chosen.teacher)
 
 
-def _judge_adoption(roster: Roster, task: int, due: int) -> None:
+def _judge_adoption(roster: Roster, task: int) -> None:
     standing = roster.standings[task]
-    if standing.attempt.steps >= due:
+    if standing.judged_at is not None and standing.attempt.steps >= standing.judged_at:
         standing.judged_at = None
         if standing.kept and standing.attempt.score.falls_short_of(standing.kept):
             roster.pooling.keep_apart(task)

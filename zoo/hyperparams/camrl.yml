@@ -87,7 +87,6 @@ MiniGridRemapped-v0: &minigrid
   learning_rate: 0.0015
   decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
-  rest: true
 
 MiniGridDecoy-v0: *minigrid
 
@@ -95,6 +94,7 @@ MiniGridLadder-v0:
   <<: *minigrid
   env_kwargs:
     max_episode_steps: 640  # in training; evaluation keeps DoorKey-16x16's 2,560
+  rest: true
 
 MiniGrid9-v0: &minigrid9
   <<: *minigrid
@@ -102,7 +102,6 @@ MiniGrid9-v0: &minigrid9
   n_envs: 144
   learning_rate: 0.001
   decay_steps: null
-  rest: false
 
 MiniGrid9Families-v0: *minigrid9
 

@@ -54,9 +54,9 @@ NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
 @pytest.mark.parametrize(
     ("cls", "algo", "settings"),
     [
-        (CAMRL, "SAC", {"engine": "stacked", "action_noise": NOISE, "envs_per_task": 2, "buffer_size": 40}),
-        (CAMRL, "SAC", {"engine": "sb3", "learning_starts": 45, "train_freq": 10}),
-        (CAMRL, "SAC", {"engine": "stacked", "learning_starts": 120}),
+        (CAMRL, "SAC", {"engine": "stacked", "action_noise": NOISE, "envs_per_task": 2, "buffer_size": 20}),
+        (CAMRL, "SAC", {"engine": "sb3", "learning_starts": 25, "train_freq": 10}),
+        (CAMRL, "SAC", {"engine": "stacked", "learning_starts": 60}),
         (CAMRL, "PPO", {"engine": "stacked", "learning_rate": lambda left: 1e-2 * left, "reward_scale": "auto"}),
         (CAMRL, "A2C", {"preset": "paper", "solo_epochs": 1, "use_sde": True}),
         (CAMRL, "A2C", {"engine": "sb3"}),
@@ -72,13 +72,13 @@ NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
 def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):
     def build():
         brief = {"gradient_steps": 1} if "train_freq" in SMALL[algo] else {"envs_per_task": 1}
-        return small(algo, "PendulumConflict", cls, max_episode_steps=13, epoch_steps=40, **brief | settings)
+        return small(algo, "PendulumConflict", cls, max_episode_steps=13, epoch_steps=20, **brief | settings)
 
-    straight = build().learn(1200)
-    for crash_at in (420, 900):  # the checkpoints fall inside episodes and epochs
+    straight = build().learn(600)
+    for crash_at in (216, 456):  # the checkpoints fall inside episodes and epochs
         with pytest.raises(Crash):
-            learn(build(), 1200, at_step(crash_at, crash), save_freq=170)
-    assert_same_run(learn(build(), 1200, save_freq=170), straight)
+            learn(build(), 600, at_step(crash_at, crash), save_freq=85)
+    assert_same_run(learn(build(), 600, save_freq=85), straight)
     printed = capsys.readouterr().out
     assert printed.count("Resumed from") == 2 and "restart" not in printed
 

@@ -48,7 +48,7 @@ class Experiment(NamedTuple):
     variants: tuple[str, ...] = ("camrl", "control")
     ablations: tuple[str, ...] = ()
     episodes: int = 20
-    first_seed: int = 1
+    first_seed: int = 1  # where it is 2, seed 1 has served for tuning
 
 
 _OF_THE_LEARNER = tuple(name for name in VARIANTS if name == "stock SAC" or "=" in name)
@@ -57,9 +57,9 @@ EXPERIMENTS = [
     Experiment("MT10", 1_000_000, 3),
     Experiment("Pushes", 300_000, 5, ablations=("no order", "no adoption")),
     Experiment("MT50", 2_500_000, 2, episodes=10),
-    Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "no pooling")),
+    Experiment("MiniGridLadder", 800_000, 10, ablations=("no rest", "no adoption", "no pooling"), first_seed=2),
     Experiment("MiniGridDecoy", 800_000, 10),
-    Experiment("MiniGridRemapped", 800_000, 5, first_seed=2),  # seed 1 has served for tuning
+    Experiment("MiniGridRemapped", 800_000, 5, first_seed=2),
     Experiment("MiniGrid9Families", 1_350_000, 5),
     Experiment("PendulumFamily", 7_200, 5),
     Experiment("PendulumConflict", 7_200, 5),

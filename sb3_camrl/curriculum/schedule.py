@@ -157,11 +157,8 @@ class Schedule:
 
     def behind_their_copies(self) -> list[int]:
         """The tasks whose best policy is not the one that is learning."""
-        return [
-            task
-            for task, each in enumerate(self.roster.standings)
-            if each.champion or (each.kept and each.attempt.score.falls_short_of(each.kept))
-        ]
+        companions = self.roster.pooling.companions
+        return [task for task, each in enumerate(self.roster.standings) if each.is_behind(task in companions)]
 
     def forget(self, task: int) -> None:
         """The user has given the task its policy, which its episodes so far say nothing about."""

@@ -13,6 +13,7 @@ WINDOW = 20  # episodes that make a score
 _MEMORY = 100
 _RISE = 0.05  # of the way that the return has come
 _FLAT = 0.02
+_LUCK = 0.25  # by which the best of many windows lies above the true rate of success
 _AHEAD = 0.8  # the success at which others may join a task
 
 
@@ -146,6 +147,7 @@ class Standing:
     champion: Tally | None = None
     challenges: int = 0
     kept: Score | None = None
+    kept_this_attempt: bool = False
     judged_at: int | None = None
 
     def add(self, episode: Episode, success: bool) -> None:
@@ -161,6 +163,16 @@ class Standing:
         """Its score can be trusted, and no exam or judgement of an adoption is under way."""
         return self.attempt.episodes >= 2 * WINDOW and not self.exam and bool(self.champion or self.judged_at is None)
 
+    def is_behind(self, is_companion: bool) -> bool:
+        """Whether the copy that it has kept is better than the policy that is learning."""
+        attempt = self.attempt
+        if self.champion:
+            flawless = is_companion and attempt.episodes >= _MEMORY and all(attempt.successes)
+            return not flawless or attempt.score.falls_short_of(self.champion.score)
+        if self.kept and self.kept_this_attempt:
+            return attempt.score.success < self.kept.success - _LUCK
+        return bool(self.kept and attempt.score.falls_short_of(self.kept))
+
     def count_training(self, steps: int) -> None:
         self.attempt.steps += steps
         self.fruitless_steps += steps * self.attempt.fails
@@ -168,7 +180,7 @@ class Standing:
 
     def start_attempt(self) -> None:
         self.attempt = Attempt(lengths=self.attempt.lengths)  # which size an exam that comes at once
-        self.exam, self.next_exam, self.judged_at = None, 0, None
+        self.exam, self.next_exam, self.judged_at, self.kept_this_attempt = None, 0, None, False
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Standing":

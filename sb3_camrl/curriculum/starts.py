@@ -14,7 +14,7 @@ def keep_the_best(roster: Roster) -> None:
         standing = roster.standings[task]
         score, best = standing.attempt.score, standing.kept or NO_SCORE
         if standing.is_settled and score.success and score.success >= best.success:
-            standing.kept = score
+            standing.kept, standing.kept_this_attempt = score, True
             roster.keep.append(task)
 
 

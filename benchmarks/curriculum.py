@@ -106,6 +106,8 @@ def perform(run: Run) -> Result:
     else:
         tasks = metaworld_suite(FAMILY) if run.suite == "Pushes" else TaskSet(run.suite)
         settings = {"simulator": "envpool"} if tasks.make_pooled_env else {}
+    if run.suite == "MiniGridLadder":  # or the exams and auditions of its longest level take the budget
+        settings["max_episode_steps"] = 640
     model, started = VARIANTS[run.variant](tasks, seed=run.seed, device="cpu", **settings), time.process_time()
     model.learn(run.steps, log_interval=None)
     minutes = (time.process_time() - started) / 60

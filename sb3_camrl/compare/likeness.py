@@ -82,10 +82,7 @@ def _check_same(folder: Path, contender: str, stored: dict[str, Any], asked: dic
 def _earlier_defaults(record: Record) -> dict[str, Any]:
     """A record from before ``rest`` was also from before SAC's options, and the YAML that goes with them."""
     settings = record["settings"]
-    if record["format"] > 1:
+    if record["format"] > 1 or "rest" in settings or "shared_init" not in settings:
         return record.get("earlier", {})
-    limit = _among(settings, "max_episode_steps")
-    if "rest" in settings or "shared_init" not in settings:
-        return limit | record.get("earlier", {})
     sac = vars(SacOptions()) | {"target_entropy": settings["target_entropy"]} if settings["algo"] == "SAC" else {}
-    return {"rest": False, "decay_steps": settings.get("decay_steps")} | limit | sac
+    return {"rest": False, "decay_steps": settings.get("decay_steps")} | sac

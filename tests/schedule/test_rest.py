@@ -155,7 +155,7 @@ def test_who_rests_by_default():
     tasks = metaworld_suite(["reach-v3"])
     assert CAMRL(tasks).settings["rest"] and not Independent(tasks).settings["rest"]
     assert not CAMRL(tasks, preset="paper").settings["rest"] and not CAMRL(tasks, director=Fixed()).settings["rest"]
-    assert CAMRL("MiniGridLadder").settings["rest"] and not CAMRL(tasks, schedule="sequential").settings["rest"]
+    assert not CAMRL(tasks, schedule="sequential").settings["rest"]
     assert not small().settings["rest"] and not CAMRL("PendulumFamily").settings["rest"]
     assert small().settings["mode_switch"] and small(rest=True, switch_decay=5.0).settings["mode_switch"]
     assert not small(rest=True).settings["mode_switch"]

@@ -75,7 +75,7 @@ PendulumFamily-v0: &pendulum
 
 PendulumConflict-v0: *pendulum
 
-MiniGridRemapped-v0: &minigrid
+MiniGridLadder-v0: &minigrid
   n_timesteps: 800000
   n_envs: 128
   vec_env_wrapper: sb3_camrl.AssignTasks
@@ -88,13 +88,9 @@ MiniGridRemapped-v0: &minigrid
   decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
   ent_coef: 0.01
 
-MiniGridDecoy-v0: *minigrid
+MiniGridRemapped-v0: *minigrid
 
-MiniGridLadder-v0:
-  <<: *minigrid
-  env_kwargs:
-    max_episode_steps: 640  # in training; evaluation keeps DoorKey-16x16's 2,560
-  rest: true
+MiniGridDecoy-v0: *minigrid
 
 MiniGrid9-v0: &minigrid9
   <<: *minigrid

@@ -53,7 +53,7 @@ PendulumFamily-v0: &pendulum
 
 PendulumConflict-v0: *pendulum
 
-MiniGridRemapped-v0: &minigrid
+MiniGridLadder-v0: &minigrid
   n_timesteps: 800000
   n_envs: 128
   vec_env_wrapper: sb3_camrl.AssignTasks
@@ -65,10 +65,7 @@ MiniGridRemapped-v0: &minigrid
   learning_rate: 0.001
   ent_coef: 0.01
 
-MiniGridLadder-v0:
-  <<: *minigrid
-  env_kwargs:
-    max_episode_steps: 640  # in training; evaluation keeps DoorKey-16x16's 2,560
+MiniGridRemapped-v0: *minigrid
 
 MiniGridDecoy-v0:
   <<: *minigrid

@@ -1,0 +1,32 @@
+"""Which of its two policies a task ends a call of ``learn`` with."""
+
+import pytest
+
+from sb3_camrl.curriculum.standing import Score, Standing, Tally
+
+
+def standing(successes, pay=1.0, **fields):
+    result = Standing(**fields)
+    for success in successes:
+        result.attempt.add(pay * success, success, 10)
+    return result
+
+
+@pytest.mark.parametrize(("wins", "this_attempt", "behind"), [(14, True, False), (10, True, True), (14, False, True)])
+def test_the_best_of_many_windows_must_lead_by_more_than_luck(wins, this_attempt, behind):
+    own = standing([True] * wins + [False] * (20 - wins), kept=Score(0.85, 0.85), kept_this_attempt=this_attempt)
+    assert own.is_behind(False) == behind
+
+
+@pytest.mark.parametrize(
+    ("successes", "pay", "is_companion", "behind"),
+    [
+        ([True] * 100, 1.0, True, False),
+        ([True] * 100, 0.5, True, True),
+        ([True] * 100, 1.0, False, True),
+        ([True] * 30, 1.0, True, True),
+        ([False] + [True] * 99, 1.0, True, True),
+    ],
+)
+def test_only_a_flawless_companion_replaces_its_champion_without_an_exam(successes, pay, is_companion, behind):
+    assert standing(successes, pay, champion=Tally(10, 10, 9.0)).is_behind(is_companion) == behind

@@ -123,3 +123,15 @@ def test_missions_on_envpool_name_one_colour_and_one_object():
     missions = CAMRL("MiniGrid9", simulator="envpool", seed=0).get_env().reset()["obs"][4::9, -9:]
     assert (missions[:, :6].sum(axis=1) == 1).all() and (missions[:, 6:8].sum(axis=1) == 1).all()
     assert len(np.unique(missions, axis=0)) > 3
+
+
+@pytest.mark.parametrize("rule", ["any", "last"])
+def test_a_hand_that_reaches_the_goal_and_leaves_succeeds_only_if_any_step_counts(rule):
+    settings = {"simulator": "envpool", "envs_per_task": 1, "max_episode_steps": 90, "success": rule, "seed": 0}
+    env = CAMRL(metaworld_suite(["reach-v3"]), **settings).learn(1).get_env()
+    observations = env.reset()
+    for step in range(90):
+        state = observations["obs"][0]
+        move = 10 * (state[-3:] - state[:3]) if step < 60 else [0, -1, 0]
+        observations, _, dones, infos = env.step(np.append(move, 0).clip(-1, 1)[None].astype(np.float32))
+    assert dones[0] and infos[0]["is_success"] == (rule == "any")

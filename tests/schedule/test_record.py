@@ -41,7 +41,7 @@ class Killed(Exception):
 @pytest.mark.parametrize(("algo", "more"), [("PPO", {}), ("SAC", {"normalize_obs": True, "noise_correlation": 0.5})])
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(algo, more):
     def make():
-        return build(TASKS, algo, task_kwargs=APART, turn_steps=100, **more)
+        return build(TASKS, algo, task_kwargs=APART, turn_steps=100, tasks_at_once=2, **more)
 
     whole = make().learn(7000)
     assert {event.kind for event in whole.events} >= {"pools", "rests", "adopts", "restarts", "waits"}

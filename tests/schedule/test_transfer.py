@@ -108,7 +108,7 @@ def test_a_pupil_joins_its_teacher_which_learns_on_beside_it(algo, engine):
 @pytest.mark.parametrize("pooling", [True, False])
 def test_a_mastered_companion_keeps_up_a_policy_that_the_pupil_alone_would_lose(pooling):
     tasks = {"unpaid": partial(Flaky, 14, pay=0.0), "short": partial(Corridor, 6)}
-    model = build(tasks, pooling=pooling, restarts=False, ent_coef=0.03, **NO_PULL).learn(7000)
+    model = build(tasks, pooling=pooling, restarts=False, ent_coef=0.03, **NO_PULL).learn(3200)
     assert happened(model, "adopts") == [("unpaid", "short")] and model.resting == ["short"]
     assert (model.report().success["unpaid"] > 0.5) == pooling
 

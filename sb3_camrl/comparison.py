@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sb3_camrl.algorithm.extending import plain_id
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.compare import folder as files
 from sb3_camrl.compare.contenders import Entries, read_contenders
@@ -128,7 +129,7 @@ def _runner(jobs: int | None, ray: bool, gym_packages: Sequence[str]) -> Runner:
 
 def _env(given: Tasks, tasks: TaskSet) -> list[str]:
     """What the tasks are called in records, and in the report's title."""
-    if isinstance(given, str) and given.lower().removesuffix("-v0") != str(tasks.suite).lower().removesuffix("-v0"):
+    if isinstance(given, str) and plain_id(given) != plain_id(str(tasks.suite)):
         return [given]
     return [tasks.suite] if tasks.suite else tasks.names
 

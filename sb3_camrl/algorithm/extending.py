@@ -36,7 +36,7 @@ def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
         if not isinstance(settings, dict):
             raise ValueError(f"{file}: {key} must hold its settings, indented beneath it, not {settings!r}.")
         for pattern in map(str.strip, str(key).split("|")):
-            matches = [env_id for env_id in whole if fnmatchcase(_plain(env_id), _plain(pattern))]
+            matches = [env_id for env_id in whole if fnmatchcase(plain_id(env_id), plain_id(pattern))]
             if not matches and pattern not in gym.registry:
                 raise ValueError(f"{file}: {pattern} matches no env id.{nearest(pattern, whole)}")
             whole |= {env_id: whole.get(env_id, whole["default"]) | settings for env_id in matches or [pattern]}
@@ -49,5 +49,5 @@ def _packaged(name: str) -> dict[str, Any]:
     return extended(yaml.safe_load(path.read_bytes()), path)
 
 
-def _plain(env_id: str) -> str:
+def plain_id(env_id: str) -> str:
     return env_id.lower().removesuffix("-v0")

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import yaml
 
-from sb3_camrl.algorithm.extending import extended
+from sb3_camrl.algorithm.extending import extended, plain_id
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.suites import SUITES
 
@@ -27,7 +27,7 @@ NumberLoader.add_implicit_resolver(
 
 def same_id(first: object, second: str) -> bool:
     """Whatever the letter case, and with or without a suite's "-v0"."""
-    return str(first).lower().removesuffix("-v0") == second.lower().removesuffix("-v0")
+    return plain_id(str(first)) == plain_id(second)
 
 
 def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> Any:

@@ -125,7 +125,7 @@ def _imported(path: str) -> Any:
 
 
 def check_methods(cls: type, settings: Iterable[str]) -> None:
-    """That a user's class can be called as docs/compare.md says, with settings of these names."""
+    """That a user's class can be called as docs/contenders.md says, with settings of these names."""
     calls: dict[str, tuple[list[str], list[str]]] = {
         "__init__": (["tasks"], ["seed", "device", *sorted(settings)]),
         "learn": (["total_timesteps", "callback"], []),

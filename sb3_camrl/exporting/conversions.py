@@ -9,16 +9,12 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from torch import nn
 
 from sb3_camrl.multitask.normalization import Standardizer
-from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces
+from sb3_camrl.multitask.spaces import TaskSpaces, by_key
 
 
 def tensor_type(space: Any) -> th.dtype:
     """Floats are the networks' float32. All else keeps its type."""
     return th.float32 if space.dtype.kind == "f" else th.from_numpy(np.zeros(0, space.dtype)).dtype
-
-
-def by_key(space: spaces.Space) -> dict[str, Any]:
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {OBS_KEY: space}
 
 
 def parts_of(space: Any) -> list[Any]:

@@ -17,13 +17,13 @@ from stable_baselines3.common.torch_layers import create_mlp
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from sb3_camrl.exporting.conversions import Decoder, Encoder, by_key, parts_of, tensor_type
+from sb3_camrl.exporting.conversions import Decoder, Encoder, parts_of, tensor_type
 from sb3_camrl.exporting.folding import fold, write_layers
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.masks import mask_size
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY, TaskSpaces
+from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY, TaskSpaces, by_key
 from sb3_camrl.policies.distral import TaskColumns
 
 _EXAMPLE_ROWS = 2  # with 1, the exporter would take the size of the batch for fixed

@@ -76,8 +76,8 @@ class TaskSpaces:
     def entries(self) -> dict[tuple[str, str], np.ndarray]:
         """By task and key: which entries of the flattened common observation are the task's own, and not padding."""
         found: dict[tuple[str, str], np.ndarray] = {}
-        for key, common in _parts(self.observation).items():
-            own = [_parts(space)[key] for space in self.own_observations.values()]
+        for key, common in by_key(self.observation).items():
+            own = [by_key(space)[key] for space in self.own_observations.values()]
             if self.aligned and not all(space == common for space in own):
                 masks = _lined_up(own)
             else:
@@ -97,7 +97,7 @@ class TaskSpaces:
     def env_observation_space(self, common: spaces.Space | None = None) -> spaces.Dict:
         """The common space (or a wrapper's version of it) with the one-hot task id beside it."""
         common = self.observation if common is None else common
-        return spaces.Dict({**_parts(common), TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
+        return spaces.Dict({**by_key(common), TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
 
     def with_task(self, observation: Observation, one_hot: np.ndarray) -> dict[str, np.ndarray]:
         parts = observation if isinstance(observation, dict) else {OBS_KEY: observation}
@@ -122,7 +122,7 @@ class TaskSpaces:
 
     def own_part(self, task: str, key: str, batch: np.ndarray) -> np.ndarray:
         """Undo ``encode`` for a batch of one key of a Dict. A Discrete is a column, as in SB3's buffers."""
-        own, common = _parts(self.own_observations[task])[key], _parts(self.observation)[key]
+        own, common = by_key(self.own_observations[task])[key], by_key(self.observation)[key]
         if type(own) is type(common) and own.shape == common.shape:
             return batch.astype(own.dtype, copy=False)
         rows = batch.reshape(len(batch), -1)[:, self.entries[task, key]]
@@ -221,7 +221,7 @@ def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, _lined_up(list(by_task.values()))[0].shape, np.float32)
 
 
-def _parts(space: spaces.Space) -> Mapping[str, spaces.Space]:
+def by_key(space: spaces.Space) -> Mapping[str, Any]:
     return space.spaces if isinstance(space, spaces.Dict) else {OBS_KEY: space}
 
 

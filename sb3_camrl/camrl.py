@@ -65,18 +65,71 @@ def _preset(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
 class CAMRL(MultiTaskAlgorithm):
     """Curriculum-based asymmetric multi-task reinforcement learning (Huang et al. 2023, arXiv 2211.03352).
 
-    Each task has its own SB3 model. Once an epoch the coordinator may plan an order of the tasks and a matrix B
-    of how much each gives to each other, and a loss hook pulls every model's weights toward its teachers'.
+    Each task has its own SB3 model. A coordinator plans a matrix B of how much each task gives to each other, and a
+    penalty in every model's loss pulls its weights toward its teachers'.
 
-    :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, or a ``TaskSet``.
-        A task is a Gymnasium id, a function that returns an env, or an env.
-    :param algo: The name of any of SB3's and sb3-contrib's algorithms but ARS, "DiscreteSAC", or a subclass of one.
-        The default is SAC for Box actions and A2C for the others.
-    :param preset: "default", or "paper" for the method as published.
-    :param priors: One difficulty rank per task, or a matrix of expected transfer, as a mapping, an array or
-        the path of an ``.npy`` file.
-    :param settings: ``task_kwargs``, ``director``, any other setting in docs/reference.md or docs/method.md, or any
-        keyword of the SB3 class.
+    ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``help("sb3_camrl.Independent")``
+    lists the settings of the run, the learner and the curriculum, such as ``normalize_obs`` and ``rest``. Those of
+    transfer follow here, with the symbols of docs/method.md. Any that you give overrides the preset.
+
+    :param preset: "default", or "paper" for the method as published, which also sets ``shared_init=False``. With SAC on
+        Box actions it brings the paper's learner too: hidden sizes 128, 64, 32 and 16, batch 1280, learning rate 3e-4,
+        gamma 0.99, tau 0.005, 4,000 steps of warm-up, and 200 steps followed by 200 updates. A suite's normalisation,
+        reward scale and initial temperature stay.
+    :param priors: What you know of the tasks, as a mapping, an array or the path of an ``.npy`` file. Difficulty ranks,
+        ``{task: rank}``, set the curriculum's order and replace L_j in the l3 term; 1 is the easiest, and ties and gaps
+        are allowed. A matrix of expected transfer, ``{source: {target: value}}``, replaces the probes: it is the l2
+        term's key and, divided by its largest entry, the caps.
+    :param adoption: With ``rest=True``, a task may start from the weights of a teacher that plays it well. Default
+        True.
+    :param pooling: With ``rest=True``, a teacher and a pupil with sparse rewards may learn as one. Joining such a pool
+        is an adoption too, so turn off both to have none. Default True.
+
+    The pull:
+
+    :param pull_strength: lambda, or "auto" for l1 / 10. Default 0.03, paper "auto".
+    :param pull_critic: Pull the critic too. "auto" does so only for on-policy learners. Default True, paper False.
+    :param anchor: Pull toward the sources' "mean", or toward their "sum" weighted by B. Default "mean", paper "sum".
+    :param fresh_anchors: In lockstep, take the anchors before every round of updates and not once an epoch, since older
+        ones hold a fast learner back. Default True, paper False.
+    :param schedule: In "lockstep" all anchors are taken at one time. With "sequential" the tasks update in the plan's
+        order, each toward its freshly updated sources. Default "lockstep", paper "sequential".
+    :param solo_epochs: Epochs without transfer after the warm-up. Default 1, paper 10.
+    :param probe_share: The share of a task's steps that other tasks' policies play. Default 0.05, paper 0.1.
+
+    The mode switch:
+
+    :param mode_switch: If false, every epoch is a curriculum epoch. Default True.
+    :param hold_plan: Keep pulling between curriculum epochs, so that the switch only decides when to plan. Default
+        True, paper False.
+    :param switch_decay: a, which may be infinite. Default 1000.
+    :param switch_loss_scale: b. If it is infinite, its term is removed. Default 0.025.
+    :param switch_outlier_stds: c. Default 2.
+
+    The planner:
+
+    :param use_planner: If false, each task is pulled equally toward all others, without probes. Default True.
+    :param teach_all: A task teaches every other. If false, it teaches only those placed after it, and the l1 term has
+        placed sources and unplaced targets. Default True, paper False.
+    :param feasible_set: "box" or "simplex". Default "box".
+    :param radius: Of that set. Default 1, paper 0.05.
+    :param evidence_caps: Limit each entry of B by what the probes have shown. Default True, paper False.
+    :param frank_wolfe_steps: For each row of B. Default 10.
+    :param difficulty: L_t is 1 - mastery with "performance". With "policy_loss" it is the latest policy loss, which in
+        A2C and PPO hovers around 0 on any task. Default "performance", paper "policy_loss".
+    :param scale_terms: Divide the l1 term by T and by the mean squared norm of the weights, and each R by T^3. Default
+        True, paper False.
+    :param giving_cost: mu1. Default 0.01.
+    :param receiving_gain: mu2. Default 0.01.
+    :param rank_sharpness: d. Default 10, paper 200.
+    :param evaluation_weight: A factor on l2, where 0 removes the term. Default 1.
+    :param difficulty_weight: The same for l3. Default 1.
+    :param similarity_weight: The same for l4. Default 1.
+    :param variance_floor: eps. Default 0.01.
+
+    With ``rest=True`` the default preset has ``mode_switch=False`` and the three weights at 0, unless you set
+    ``hold_plan``, ``rank_sharpness`` or one of the switch's settings. It then plans once in as many steps as an epoch
+    of all tasks has. With a ``director`` of your own, only the settings of the pull apply, less ``solo_epochs``.
     """
 
     zoo_name = "camrl"
@@ -145,7 +198,11 @@ class CAMRL(MultiTaskAlgorithm):
     ) -> dict[str, float]:
         """Add a task that starts as a copy of the model that plays it best, with that model as its teacher in B.
 
-        :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
+        It has its own warm-up and schedules. All tasks then train on from new episodes, on the official simulators.
+
+        :param name: The new task's
+        :param task: A Gymnasium id, a function that returns an env, or an env. Its observations may be no wider than
+            the networks', and it must leave the common action space as it is.
         :param n_probe_episodes: Episodes that each existing policy plays on it. They count in ``num_timesteps``.
         :param task_kwargs: Its own settings. Only models with the same network as its own are tried.
         :return: The mean return of each policy that was tried

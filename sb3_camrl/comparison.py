@@ -49,22 +49,31 @@ def run_comparison(
 ) -> Results:
     """Train every contender on every seed under one protocol, write the report, and return the results.
 
-    Runs that the folder holds are not made again, and those that were cut short go on. If a run fails, the others
-    finish, and then a ``RuntimeError`` is raised.
+    Runs that the folder holds are not made again. Those that were cut short go on from a checkpoint, which is written
+    at each evaluation, at least every 100,000 steps, and at Ctrl-C. A class of your own has no checkpoints, nor has a
+    subclass that overrides ``learn``. If a run fails, the others finish, and then a ``RuntimeError`` is raised. A run's
+    last round is finished, and the command says if that misses the budget by more than a tenth.
 
     :param tasks: A ``TaskSet``, or whatever that takes
-    :param contenders: Names of our algorithms, or a mapping from any names to entries. An entry is a class, or a dict
-        of settings whose "class" is a class, "module:Class" or one of our names, by default the entry's own.
-    :param out: The comparison's folder
+    :param contenders: Names of our algorithms, or a mapping from any names of up to 50 characters to entries. An entry
+        is a class, or a dict of settings whose "class" is a class, "module:Class" or one of our names, by default the
+        entry's own. A class of your own does not get ``success`` and ``max_episode_steps``, which are applied for it.
+        Its optional ``save(path)`` writes the run's zip, and its optional ``parameters()`` gives the tensors or arrays
+        that the report counts.
+    :param out: The comparison's folder. It holds one protocol, and for each name one class, one set of settings and one
+        version of its defaults. Anything else is refused.
     :param n_timesteps: Of each run, summed over tasks. Only a suite has a default.
     :param seeds: How many, counted from 1, or the seeds themselves. They must be below 10,000.
-    :param hyperparams: Settings for every entry that does not give them itself
-    :param tune: Optuna trials for each contender, on other seeds, before the runs that are reported
+    :param hyperparams: Settings for every entry that does not give them itself. ``n_workers`` is refused.
+    :param tune: Optuna trials for each contender, beside one of its entry as it stands. A trial is a whole run, on a
+        seed from 10,000 up and on evaluation episodes of its own, and one that fails has had its turn. The best final
+        success wins, and then the best return. What an entry sets is not searched.
     :param eval_points: Points of a learning curve
     :param eval_episodes: Of each task, at every point
-    :param final_episodes: Of each task, for the final score
+    :param final_episodes: Of each task, for the final score. Meta-World's protocol has 50.
     :param jobs: Runs at a time on this machine. By default one for each core.
-    :param ray: Make the runs on the cluster that ``RAY_ADDRESS`` names, or on a local Ray.
+    :param ray: Make the runs on the cluster that ``RAY_ADDRESS`` names, or on a local Ray. It needs no shared disk, and
+        a run whose node is lost goes on elsewhere. Ctrl-C writes no further checkpoint there.
     :param device: Of every model
     :param gym_packages: Modules that register ids, which every run then imports
     """

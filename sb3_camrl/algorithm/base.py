@@ -77,19 +77,7 @@ class Candidate(NamedTuple):
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
-    """
-    :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, or a ``TaskSet``.
-        A task is a Gymnasium id, a function that returns an env, or an env.
-    :param algo: The SB3 learner, by name or class.
-    :param algo_kwargs: The learner's keywords. They may also be given at the top level.
-    :param task_kwargs: By task, any of the learner's keywords, ``policy``, ``reward_scale`` or ``decay_steps``.
-    :param director: A curriculum of your own: an object whose ``direct(report)`` returns a ``Directive``.
-    :param envs_per_task: Parallel envs of each task.
-    :param policy: The SB3 policy, by name or class.
-    :param env: The same as ``tasks``, under the name that RL Zoo uses.
-    :param verbose: As in SB3. If it is not given, ``learn`` shows its progress on a terminal, and is quiet elsewhere.
-    :param settings: Any other setting in docs/reference.md, or any keyword of the learner.
-    """
+    """The base of every multi-task model."""
 
     zoo_name: ClassVar[str]
     """Its ``--algo`` in RL Zoo, the name of its YAML, and what its files are marked with."""
@@ -112,6 +100,24 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         tensorboard_log: str | None = None,
         **settings: Any,
     ) -> None:
+        """Build the model. A suite's name makes its entry in zoo/hyperparams the defaults.
+
+        :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, a ``TaskSet`` or a
+            ``VecEnv``. A task is a Gymnasium id, a function that returns an env, or an env.
+        :param algo: The SB3 learner, by name or class. By default SAC for Box actions, and else A2C, or PPO where all
+            tasks share a network.
+        :param algo_kwargs: The learner's keywords. They may also be given at the top level.
+        :param task_kwargs: By task, any of the learner's keywords, ``policy``, ``reward_scale`` or ``decay_steps``.
+        :param director: A curriculum of your own: an object whose ``direct(report)`` returns a ``Directive``.
+        :param envs_per_task: Parallel envs of each task, by default 1.
+        :param policy: The SB3 policy, by name or class. The default suits the observations.
+        :param env: The same as ``tasks``, under the name that RL Zoo uses.
+        :param seed: As in SB3.
+        :param verbose: As in SB3. If it is not given, ``learn`` shows its progress where a terminal is free for it.
+        :param device: As in SB3.
+        :param tensorboard_log: As in SB3.
+        :param settings: Any keyword of the learner, and the settings that the class's docstring lists or leads to.
+        """
         refuse_policy_first(tasks, type(self).__name__)
         direction.check_director(director)
         if director is not None:
@@ -255,6 +261,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     _current_progress_remaining = from_group(lambda group: group.budget.share_left)
 
     def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the global generators, the envs and training.
+
+        :param seed: None changes nothing.
+        """
         super().set_random_seed(seed)
         if seed is not None:
             self._env_seed = seed
@@ -264,6 +274,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @property
     def task_names(self) -> list[str]:
+        """The tasks' names, in the order that all arrays have."""
         return self._tasks.spaces.names
 
     @property
@@ -337,20 +348,31 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """The map, as it is now, from observations in the common space to the inputs of ``models[task]``.
 
         Its ``statistics`` hold the mean and the std of each key that it changes. Ask again once the model has learned.
+
+        :param task: Its name
         """
         return self._acting_for(task).standardizer
 
     def freeze(self, task: str) -> None:
-        """The task takes no more steps and no updates, acts exactly as it does now, and still teaches."""
+        """The task takes no more steps and no updates, acts exactly as it does now, and still teaches.
+
+        :param task: Its name. It stays frozen in saved files. If a callback freezes the last task, ``learn`` ends.
+        """
         self._learner(task, "freeze").freeze()
 
     def unfreeze(self, task: str) -> None:
-        """Let a frozen task learn on from where it is."""
+        """Let a frozen task learn on from where it is.
+
+        :param task: Its name
+        """
         self._learner(task, "unfreeze").unfreeze()
 
     def import_model(self, task: str, model: Any, vec_normalize: VecNormalize | File | None = None) -> None:
         """Make a stock SB3 model the task's own. It acts as it did, and learns on unless it is frozen.
 
+        Its optimizers start afresh. Off-policy it warms up with random actions, unless ``learning_starts`` is 0.
+
+        :param task: Its name. The critic is taken as it is, so the task needs the model's ``reward_scale``.
         :param model: The model, or its file. It must be on the task's own spaces, and have the task's network.
         :param vec_normalize: The ``VecNormalize`` that it was trained behind, or its file. By default the model's own.
         """
@@ -371,8 +393,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._note_given_policies(self._group.copies.written_to())
 
     def export(self, task: str, path: File) -> None:
-        """Save one task's policy, on that task's own spaces, in a file that needs nothing of this package.
+        """Save one task's policy, on that task's own spaces. ``help("sb3_camrl.exporting")`` describes the files.
 
+        :param task: Its name
         :param path: If it ends in ".onnx", an ONNX graph of the deterministic ``predict``. Else a stock SB3 file.
         """
         learner = self._acting_for(task)
@@ -385,6 +408,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     ) -> dict[str, float]:
         """Give one more task a model of its own, which the next ``learn`` trains beside the others.
 
+        :param name: The new task's
         :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
         :param task_kwargs: Its own settings
         :return: Nothing but an empty dict, since without transfer no policy is tried on it
@@ -452,7 +476,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return self.env
 
     def set_env(self, env: Tasks | VecEnv, force_reset: bool = True) -> None:
-        """Train on other envs of the same tasks: a ``VecEnv`` with as many slots, or whatever ``tasks`` takes."""
+        """Train on other envs of the same tasks.
+
+        :param env: A ``VecEnv`` with as many envs as the model has, or whatever ``tasks`` takes
+        :param force_reset: As in SB3
+        """
         tasks, n_slots = self._tasks.with_tasks(env), len(self._group.slots.tasks)
         if tasks.given_env is not None and tasks.given_env.num_envs != n_slots:
             raise ValueError(
@@ -474,10 +502,14 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """Train, as SB3's ``learn`` does.
+        """Train, as SB3's ``learn`` does. The last round of steps is finished, even if it passes the budget.
 
-        :param total_timesteps: Steps summed over all tasks, probes included. The default is ``n_timesteps``.
+        :param total_timesteps: Summed over tasks, with probes, exams and auditions. The default is ``n_timesteps``.
+        :param callback: As in SB3. Each call of its ``on_step`` stands for ``n_envs`` steps.
         :param log_interval: Epochs between two writes of the log, or None for no writes.
+        :param tb_log_name: As in SB3, and by default the class's name.
+        :param reset_num_timesteps: Count from 0 again, for the model and for each task's warm-up and schedules.
+        :param progress_bar: As in SB3.
         """
         if total_timesteps is None:
             per_task = 20_000 if self._group.learners[0].off_policy else 100_000
@@ -586,11 +618,14 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         task: str | None = None,
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """The action for an observation, or for a batch.
+        """The action for an observation, and the next state of a recurrent policy.
 
-        :param task: With a name, the observation and the action are that task's own. Without, they are the
-            task-set env's, whose observation says which task it is. A set of one task needs no name.
-        :param state: For RecurrentPPO, what the last call gave. ``episode_start`` says in which rows to clear it.
+        :param observation: One, or a batch.
+        :param state: For RecurrentPPO, what the last call gave.
+        :param episode_start: For RecurrentPPO, the rows in which to clear the state.
+        :param deterministic: As in SB3.
+        :param task: With a name, the observation and the action are that task's own. Without, they are the task-set
+            env's, whose observation says which task it is. A set of one task needs no name.
         :param action_masks: For MaskablePPO, the env's ``action_masks()``. Without, any of the task's is allowed.
         """
         asked = task, deterministic, state, episode_start, action_masks
@@ -611,6 +646,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param n_eval_episodes: Episodes per task.
         :param deterministic: By default true for continuous actions and for DQN. Other discrete ones are sampled, since
             a greedy policy can loop for ever in a grid.
+        :param seed: Of the episodes.
         :param success: Whether success at "any" step counts, or only at the "last". By default the model's setting.
         """
         run = self._settings.run if success is None else replace(self._settings.run, success=success)
@@ -639,9 +675,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
     ) -> None:
-        """Take what ``get_parameters`` gave, or the same from a saved file.
+        """Replace the models' weights and optimizer states.
 
+        :param load_path_or_dict: What ``get_parameters`` gave, or a saved file.
         :param exact_match: If false, some tasks or tensors may be missing.
+        :param device: Accepted as in SB3. The weights go to the model's own device.
         """
         given, learners = load_path_or_dict, {learner.name: learner for learner in self._group.learners}
         if not isinstance(given, dict):
@@ -663,12 +701,19 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return None if None in buffers.values() else buffers
 
     def save_replay_buffer(self, path: File) -> None:
-        """Write the filled part of every replay buffer to one file."""
+        """Write the filled part of every replay buffer to one file.
+
+        :param path: The file
+        """
         self._fetch(with_replay=True)
         write_archive(path, Archive({"replay": replay_state(self._models())}, {}), _REPLAY_SUFFIX)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
-        """:param truncate_last_traj: Accepted as in SB3. An unfinished episode is always marked as cut off."""
+        """Fill every replay buffer from a file.
+
+        :param path: What ``save_replay_buffer`` wrote
+        :param truncate_last_traj: Accepted as in SB3. An unfinished episode is always marked as cut off.
+        """
         restore_replay(path, read_archive(path, _REPLAY_SUFFIX).state.get("replay"), self._models())
         if not self._in_learn:
             self._last_obs = None
@@ -742,6 +787,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write one zip file. An existing one is replaced only once the new one is complete.
 
+        :param path: The file
         :param exclude: Settings or attributes to leave out, or "env" for the tasks
         :param include: "replay_buffer", or attributes. Your own are saved anyway if they are plain data.
         """
@@ -767,9 +813,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     ) -> Self:
         """Read a file that ``save`` wrote. Like SB3's files it can run code, so load only what you trust.
 
-        :param tasks: The same tasks in the same order, where they could not be stored. ``env`` does the same.
+        :param path: The file, or a checkpoint.
+        :param env: The same as ``tasks``.
+        :param device: As in SB3.
         :param custom_objects: Settings to use in place of stored ones, which are then not unpickled.
+        :param print_system_info: As in SB3.
         :param force_reset: A loaded model always starts new episodes, so False gives a warning.
+        :param tasks: Tasks with the same names, order and spaces, where the model's could not be stored.
         :param kwargs: Settings to change. Tasks keep what they have in ``task_kwargs``, unless that changes too.
         """
         check_keywords(tasks, env, force_reset)

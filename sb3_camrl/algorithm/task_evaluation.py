@@ -31,17 +31,23 @@ Threshold = float | Mapping[str, float] | None
 class TaskEvalCallback(EventCallback):
     """Scores each task during ``learn``, logs each, and keeps the weights with which each has scored best.
 
-    A task's best has the highest success rate and, among those, the highest mean return.
+    A task's best has the highest success rate and, among those, the highest mean return. ``history`` lists ``(step,
+    EvaluationResult)``, and ``model.set_parameters(callback.best_parameters)`` brings back the weights that scored
+    ``best_scores``. Checkpoints keep all three.
 
-    :param eval_env: An env of the whole task set. By default the tasks are played as ``evaluate`` plays them.
+    Where all tasks share a network, they vote on the best: with their gain in success rate or, if they report none,
+    with their gain in return as a share of their own range so far. The latter also breaks ties.
+
+    :param eval_env: An env of the whole task set, with training's wrappers. By default the tasks that are not set aside
+        are played as ``evaluate`` plays them.
     :param n_eval_episodes: Episodes per task
     :param eval_freq: Steps summed over all tasks, as in ``learn``
     :param success_threshold: A success rate, for all tasks or as ``{task: rate}``. Training stops at the first
         evaluation in which every task reaches the thresholds that it has.
     :param reward_threshold: The same for the mean return
-    :param best_model_save_path: A folder for ``best_model.zip``, in which each task has its own best weights. Where
-        all share a network, that file has the best for all together, and ``best_model_<task>.zip`` a task's own.
-    :param log_path: A folder for ``evaluations.npz``
+    :param best_model_save_path: A folder for ``best_model.zip``, in which each task has its own best weights. Where all
+        share a network, that file has the best for all together, and ``best_model_<task>.zip`` a task's own.
+    :param log_path: A folder for SB3's ``evaluations.npz``. Its ``tasks`` gives each episode's place in ``task_names``.
     :param deterministic: By default as in ``evaluate``
     :param callback_on_new_best: Called when ``best_parameters`` has changed
     :param callback_after_eval: Called after every evaluation

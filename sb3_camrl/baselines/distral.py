@@ -53,11 +53,23 @@ def _own_defaults(off_policy: bool) -> dict[str, Any]:
 
 
 class Distral(SharedAlgorithm):
-    """Distral (Teh et al. 2017, arXiv 1707.04175). See docs/baselines/distral.md.
+    """Distral (Teh et al. 2017, arXiv 1707.04175): each task's policy pi_i stays near a distilled one, pi_0.
 
-    :param c_kl: The price of straying from the distilled policy, in units of the reward
-    :param c_ent: The reward for entropy
-    :param two_columns: Add the distilled policy's logits to each task's. For Discrete actions only.
+    SAC has the term for that in the actor's loss and in the critics' target, with ``n_steps`` above 1 at the last step
+    only. Its temperature is fixed at c_kl + c_ent. PPO and A2C add the term to the rollout's rewards, and log -log pi_0
+    as ``train/distillation_loss``. A feature extractor is shared by all policies. ``help(MultiTaskSAC)`` lists the
+    other settings.
+
+    The paper trains with A3C and soft Q-learning, on discrete actions. For Box actions pi_0 is a Gaussian here, and
+    under SAC it is fitted to fresh actions of the task policies on replayed states.
+
+    :param c_kl: The price of straying from pi_0, per step and in units of the scaled reward. By default 0.05 for SAC,
+        and else 0.005.
+    :param c_ent: The reward for entropy, with the same default. The paper's alpha of 0.5 is ``c_ent = c_kl``, and its 1
+        is ``c_ent = 0``.
+    :param two_columns: For Discrete actions only, make a task's logits alpha h_0 + beta f_i. h_0 are the distilled
+        logits, alpha is c_kl / (c_kl + c_ent) and beta is 1 / (c_kl + c_ent). A task's column gives beta f_i directly,
+        since a beta of 100 or more would otherwise multiply its learning rate.
     """
 
     zoo_name = "distral"

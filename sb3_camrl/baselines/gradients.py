@@ -4,9 +4,13 @@ from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 
 
 class CAGrad(SharedAlgorithm):
-    """CAGrad (Liu et al. 2021, arXiv 2110.14048), on any shared ``policy``. See docs/baselines/gradients.md.
+    """CAGrad (Liu et al. 2021, arXiv 2110.14048): the step near the mean that helps the least helped task most.
 
-    :param gradients_kwargs: ``c``
+    The step lies within c |g0| of the mean gradient g0, and is divided by 1 + c^2. SciPy solves for it, where the
+    authors approximate it. Parameters that belong to one task get the mean. ``help(MultiTaskSAC)`` lists the other
+    settings.
+
+    :param gradients_kwargs: ``c`` is 0.5, and 0 gives the mean.
     """
 
     zoo_name = "cagrad"
@@ -14,9 +18,13 @@ class CAGrad(SharedAlgorithm):
 
 
 class GradNorm(SharedAlgorithm):
-    """GradNorm (Chen et al. 2018, arXiv 1711.02257), on any shared ``policy``. See docs/baselines/gradients.md.
+    """GradNorm (Chen et al. 2018, arXiv 1711.02257): learned weights on the tasks' losses, which sum to T.
 
-    :param gradients_kwargs: ``alpha`` and ``learning_rate``
+    They move until each task's gradient in the last shared layer has the mean norm times r^alpha. r is the task's
+    critic loss over that loss's mean in the first 100 updates, divided by the tasks' mean of the same. SAC's actor,
+    whose loss can be negative, has weights of its own and r = 1. ``help(MultiTaskSAC)`` lists the other settings.
+
+    :param gradients_kwargs: ``alpha`` is 0.12, and ``learning_rate``, Adam's for the weights, is 0.001.
     """
 
     zoo_name = "gradnorm"

@@ -4,6 +4,90 @@ from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 
 
 class Independent(MultiTaskAlgorithm):
-    """CAMRL's per-task training with no transfer and no probes. It takes the same arguments, less the method's."""
+    """One SB3 model per task, trained side by side with no transfer. It is CAMRL's control.
+
+    ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``CAMRL`` takes all the settings
+    that follow too, and the baselines with one network take the first three groups. The defaults are for your own
+    tasks. A suite's name brings those of its entry in camrl.yml, and choosing another ``algo`` than the entry's drops
+    the entry's SB3 keywords.
+
+    The run:
+
+    :param n_timesteps: The budget of ``learn()``. By default 20,000 steps a task off-policy, and else 100,000.
+    :param max_episode_steps: A further time limit for training. A suite is still evaluated at its official length. A
+        task whose episodes never end has no score and so never teaches: ``learn`` warns of it after 10,000 steps, and
+        ``evaluate`` gives up after 200,000.
+    :param success: An episode succeeds if ``info["success"]`` or ``info["is_success"]`` is true at "any" step, the
+        default, or at its "last". The value may be a bool or a number, and NaN counts as none.
+    :param epoch_steps: An epoch is the fewest rounds (``train_freq`` or ``n_steps``) that give each task this many
+        steps. The log is written and the director is asked after each. Default 200.
+    :param simulator: "official", the default, or "envpool" for a Meta-World or MiniGrid suite.
+    :param on_fault: "raise", the default, or "set_aside" to train on without a task that raises or gives NaN. Either
+        way the faulty step is not learned from. After numbers that are not finite or too large to square in float32,
+        the wild steps before them are blanked in the buffer, the optimizers start afresh, and the shared std is put
+        back if it grew a thousandfold. Weights or optimizer states that are not finite go back to a copy at most 10
+        epochs old; in a shared network, a task whose numbers have passed a million is blamed. In a pool, this is done
+        for all members. A task stays aside after a resume, and gets another chance when ``learn`` starts afresh. A
+        fault of the last task left still raises. With a ``SubprocVecEnv``, monitor files show NaN for a task that is
+        aside.
+    :param stats_window_size: The episodes per task behind the logged means. Default 20.
+
+    Learning:
+
+    :param normalize_obs: Standardise float vectors with one mean and std (at least 0.02) over all tasks. Use it in
+        place of ``VecNormalize``, which is refused because a weight has to mean the same in every task. Default False.
+    :param reward_scale: A factor on the rewards for learning, while logs and scores stay unscaled. "auto" is, for each
+        task, one over the std of its discounted return, clipped at 10, and "sign" keeps only a reward's sign. Without
+        it, a warning names two tasks whose returns are over 300 times apart. Default 1.0.
+    :param decay_steps: The learning rate falls linearly to a tenth over this many of a task's own steps, and stays
+        there. A ``learning_rate`` of your own ends a suite's decay. Default None.
+    :param terminal_on_life_loss: For learning only, an episode also ends where ``info["life_lost"]`` is true. Default
+        False.
+
+    Changes to SAC, which Meta-World's suites turn on. With none of them SAC is SB3's own. The first two are from BRC
+    (Nauman et al. 2025), and the third from TD3:
+
+    :param critic_layer_norm: LayerNorm, with no gain or bias, before each activation of the critics. A stock SB3 file
+        of such a model acts the same, but its critics lose it. Default False.
+    :param mean_target: The TD target has the mean of the target critics. The actor's loss keeps the minimum. Default
+        False.
+    :param policy_delay: The actor and the temperature move at one in so many updates. Default 1.
+    :param noise_correlation: c in the exploration noise ``e <- c e + sqrt(1 - c^2) N(0, 1)``, which the warm-up has
+        too. It does not go with ``use_sde``. Default 0.0.
+
+    One model per task:
+
+    :param shared_init: All tasks start from the same weights. Default True.
+    :param engine: "stacked" updates all tasks in batched products, and "sb3" calls each model's ``train()``. The
+        default, "auto", takes the first wherever it gives the same result.
+    :param n_workers: How many Ray actors share the tasks. Default 0, which trains in this process.
+
+    The curriculum, whose rules are in ``help("sb3_camrl.curriculum.schedule_settings")``:
+
+    :param rest: Let mastered tasks rest, and spend the steps on a few others at a time. The settings below are refused
+        without it. Default False, but True for CAMRL on Meta-World unless you give ``preset="paper"``,
+        ``schedule="sequential"`` or a ``director``.
+    :param tasks_at_once: How many learn at a time, in each worker if there are any. More make a step faster, and leave
+        fewer teachers. By default a fifth of the tasks, rounded up.
+    :param turn_steps: The steps that a task learns for before the order is looked at again. Patience is counted in
+        turns, so raise it if a task needs over 50,000 steps to show any rise. By default 6,000 off-policy, and else
+        10,000.
+    :param reward_threshold: A return that counts as success: one number, or ``{task: number}``. By default that of the
+        env's spec, where the env reports no success.
+    :param restarts: A task that is stuck starts again. Default True.
+
+    The learner's keywords go to every task's model. ``learning_starts``, ``buffer_size``, ``batch_size``,
+    ``train_freq`` and ``n_steps`` count per task, and ``train_freq`` must count steps. A schedule's progress is the
+    task's own steps, out of those that it will have if the rest of the budget is shared equally among the tasks that
+    learn. Tasks that learn together keep pace, even if their ``n_steps`` or ``train_freq`` differ.
+
+    These keywords can be read and set as on an SB3 model, in a callback too: ``model.gamma = 0.95`` changes every task,
+    and ``model.models[name].gamma = 0.95`` one. The change counts from the next update, and is saved. What SB3 reads
+    only while it builds a model, such as ``policy_kwargs``, is refused. ``model.chronicle`` holds the training curves
+    for ``report.write_report``.
+
+    ``help("sb3_camrl.learners")`` has notes on each ``algo``, and ``help("sb3_camrl.cli.zoo")`` the spellings of RL Zoo
+    that work as keywords.
+    """
 
     zoo_name = "independent"

@@ -4,14 +4,37 @@ from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 
 
 class MultiTaskSAC(SharedAlgorithm):
-    """SAC with one temperature per task and an equal share of every batch. See docs/baselines/multi-task.md."""
+    """One SAC network for all tasks, with one temperature per task and an equal share of every batch.
+
+    ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. It takes the settings of the run, of
+    learning and of SAC that ``help(Independent)`` lists, and these:
+
+    :param policy: A name or class from ``sb3_camrl.policies``, in either form. "MlpPolicy" and its like mean the
+        default, "MultiTaskPolicy".
+    :param gradients: How the tasks' gradients are combined: by default their mean, or "pcgrad", "cagrad" or "gradnorm".
+        SAC's actor and critics are combined apart, and its temperatures not at all. A rule does not go with Distral's
+        policy, or with batch normalisation.
+    :param gradients_kwargs: That rule's settings
+    :param sampler: "mastering_rate", "by_value" or "staged". The tasks' shares of a batch then follow it, and it is
+        saved with the model. ``simulator="envpool"``, ``on_fault="set_aside"`` and ``reward_scale="auto"`` need each
+        env to keep its task, and are refused with a sampler.
+    :param sampler_kwargs: That sampler's settings, which ``help(SampleTasks)`` lists
+    :param max_grad_norm: SAC takes it too, for the actor and the critics. By default it does not clip.
+
+    ``batch_size``, ``buffer_size`` and ``learning_starts`` count per task. ``model.policy`` is the policy, and
+    ``model.model`` the SB3 model that holds it. ``get_parameters()`` and ``replay_buffer`` have the one key "shared".
+    If the shared weights stop being finite, training stops whatever ``on_fault`` says.
+    """
 
     zoo_name = "mtsac"
     method = shared_method("MultiTaskSAC", algos=("SAC",))
 
 
 class MultiTaskPPO(SharedAlgorithm):
-    """PPO, or A2C, with advantages normalised per task. See docs/baselines/multi-task.md."""
+    """One PPO network for all tasks, or A2C with ``algo="A2C"``. Advantages are normalised per task.
+
+    ``help(MultiTaskSAC)`` lists its settings.
+    """
 
     zoo_name = "mtppo"
     method = shared_method("MultiTaskPPO", algos=("PPO", "A2C"))

@@ -51,9 +51,13 @@ def _own_defaults(off_policy: bool) -> dict[str, Any]:
 
 
 class PaCo(SharedAlgorithm):
-    """PaCo (Sun et al. 2022, arXiv 2210.11653). See docs/baselines/networks.md.
+    """PaCo (Sun et al. 2022, arXiv 2210.11653): each task's parameters are its own mixture of shared sets.
 
-    :param loss_limit: SAC leaves a task with a larger critic loss out of that update, and resets its mixture.
+    They are sum_k w_k Phi_k, with free weights w per task. ``help(MultiTaskSAC)`` lists the other settings.
+
+    :param policy_kwargs: There are ``n_sets`` (5), each for an MLP of the sizes ``net_arch``.
+    :param loss_limit: SAC leaves a task with a larger critic loss, on scaled rewards, out of that update, and its w
+        becomes a random mean of the other tasks'. ``train/masked`` logs how often. It is 3000, or None for no limit.
     """
 
     zoo_name = "paco"

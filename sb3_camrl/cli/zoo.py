@@ -1,4 +1,41 @@
-"""RL Zoo's own ``train`` and ``enjoy``, taught our algorithms and given defaults that suit task sets."""
+"""RL Zoo's own ``train`` and ``enjoy``, taught our algorithms and given defaults that suit task sets.
+
+Every flag is passed on to rl_zoo3. By default ``--algo`` is camrl, ``--conf-file`` is our YAML, and ``enjoy`` looks in
+logs. Choosing ``algo`` or ``preset`` changes the other defaults as it does in Python. ``envs_per_task`` and
+``max_episode_steps`` set the zoo's ``n_envs`` and ``env_kwargs``. The flag ``--env-kwargs`` replaces all of the YAML's
+``env_kwargs``, its time limit too. Monitor files include probe episodes.
+
+Evaluation is by ``TaskEvalCallback``. ``--eval-episodes`` is raised until each of the T tasks gets the same number, and
+so is ``n_eval_episodes`` of an ``EvalCallback`` in Python. That is the next multiple of T or, without ``AssignTasks``,
+of T times the number of evaluation envs. Evaluation has training's ``env_kwargs``, but a suite is scored at its
+official length, by ``enjoy`` too, unless ``--eval-env-kwargs`` or ``enjoy``'s ``--env-kwargs`` sets a limit. ``enjoy``
+stops after ``-n`` steps, and ends with each task's scores and their mean.
+
+``-optimize`` searches the learning rate, gamma, a few settings of the YAML's ``algo`` (SAC, PPO or A2C), and CAMRL's
+``pull_strength`` and ``probe_share`` or Distral's ``c_kl`` and ``c_ent``. A trial's score is the mean return over
+tasks.
+
+With ``--checkpoint-freq``, checkpoints go to logs/ALGO/checkpoints/ENV_SEED, or to ``--checkpoint-dir``. Without
+``--seed``, SEED is -1 and a restart takes the seed from the checkpoint. Each restart gets a new folder for its logs and
+models, and the best model so far is copied there.
+
+A YAML file may write numbers as 1e-3, have Windows line ends or a byte-order mark, and name a suite in any letter case.
+An entry that looks like a misspelt suite is an error, even if the file has a ``default``. RL Zoo's own files work too,
+with their ``atari`` and ``default`` entries. Without ``algo``, the learner is the one that the file is named after, as
+in td3.yml, or else the only one that has all the entry's keywords. An entry with ``noise_type`` in a file of another
+name must say ``algo``. Otherwise the default learner trains, and its name is printed.
+
+An entry can also be pasted as Python keywords:
+
+- ``learning_rate="lin_7.3e-4"`` is a linear schedule to 0, and so for ``clip_range`` and ``clip_range_vf``.
+- Text for ``policy_kwargs``, ``replay_buffer_class`` or ``replay_buffer_kwargs`` is run as Python, with ``nn``, ``th``,
+  ``np`` and ``RMSpropTFLike``. ``policy="my_module.MyPolicy"`` is that class.
+- ``n_envs`` is shared out among the tasks, and ``noise_type`` and ``noise_std`` become ``action_noise``.
+- ``normalize=True``, or a dict of ``norm_obs`` and ``norm_reward``, means ``normalize_obs=True`` and
+  ``reward_scale="auto"``, in a YAML file too.
+- ``env_wrapper``, ``vec_env_wrapper``, ``frame_stack``, ``env_kwargs``, ``monitor_kwargs`` and ``callback`` are for
+  YAML only. The error says what to write in Python.
+"""
 
 import argparse
 import importlib

@@ -8,9 +8,12 @@ STATES = {"learns": "learning", "pools": "pooled", "waits": "waiting", "rests": 
 
 
 class Event(NamedTuple):
-    """
+    """One entry of ``model.events``. That list starts anew when ``learn`` counts from 0.
+
     :param step: ``num_timesteps`` at the time
-    :param kind: "learns", "pools", "waits" or "rests"; or "adopts", "restarts", "returns" or "parts"
+    :param task: The name of the task that it concerns
+    :param kind: "learns", "pools", "waits" or "rests", which last until the next of these; or "adopts", "restarts",
+        "returns" (to its earlier weights) or "parts" (from a pool)
     :param others: Those that it pools with, or the teacher that it starts from
     """
 

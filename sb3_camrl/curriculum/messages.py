@@ -85,12 +85,18 @@ class Report:
 class Directive:
     """What the tasks do in the next epoch. Pairs are ``{(source, target): number}``, or an array with those axes.
 
-    :param learning: The tasks that step and update, by default all. Frozen ones and those set aside are left out.
+    A director's ``direct(report)`` returns one when ``learn`` starts, unless it resumes, and after each epoch. The
+    director is pickled with the model, and a resumed run puts its attributes back. In ``Independent``, its tasks must
+    never pull, pool with, play for or start from each other.
+
+    :param learning: The tasks that step and update, by default all. Frozen ones and those set aside are left out. The
+        others cost nothing, and their episodes wait where they are.
     :param transfer: B: how hard the target's weights are pulled toward the source's. 1 is the full strength.
     :param probes: The odds that the source's policy plays the target's next probe
     :param pull_strength: One for every task, by name or as an array, in place of the setting of that name
     :param pools: Lists of tasks that learn as one: all feed the first one's learner, and get its weights
-    :param trials: If there are any, at most one a task, the epoch plays only these
+    :param trials: A list of ``(task, player, episodes, max_steps)``, with at most one a task. If there are any, the
+        epoch plays only these, as ``evaluate`` would, and reports their episodes with ``on_trial`` set.
     :param revert: Tasks that go back to their copies. This and the next two happen at once, in this order.
     :param keep: Tasks of whose policies a copy is kept
     :param starts: Tasks that start again, each from a teacher or, with None, from scratch

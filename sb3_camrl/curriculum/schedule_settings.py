@@ -1,4 +1,52 @@
-"""The settings of the curriculum that spends the budget."""
+"""The settings of the curriculum that spends the budget, and its exact rules. docs/curriculum.md has the terms.
+
+Rest. A task is examined once it has had 20 episodes, of which at most 3 failed among the latest. The exam has 10
+episodes or, if they are short, up to 40, and allows no failure. A ``TaskFamily`` never rests, since its episodes are
+only of the members that its sampler has come to. Steps that no unsolved task needs go to the resting task with the
+weakest record. Its policy plays more episodes on trial, and is then kept aside while the task learns on for a turn. The
+new policy takes its place only if it does better on as many episodes, by success and then by return.
+
+Order. Each new policy first learns for half a turn. After that, the tasks with the fewest setbacks go first, then the
+easiest by the priors, and then the nearest to mastery. Among tasks with sparse rewards and no success yet, short
+episodes go first. A setback is a restart, four turns without a rise, or eight without success. A task has risen if the
+mean return of its latest 20 episodes beats its best by a twentieth of the way from its lowest episode, or their success
+by 0.1.
+
+Adoption. An audition has four episodes. The likeliest pairs go first, by the matrix of priors or else the probes, and
+by how often the teacher has succeeded elsewhere. Auditions take about 8% of the steps at most, or 20% if all rewards
+are sparse. The pupil adopts the teacher's weights if the teacher's success, counted with one more failure, is 0.15
+above the pupil's best rate. A pupil with a shaped reward and next to no success also does if the teacher earns five
+times as much above its lowest return. It gets fresh optimizers, an empty buffer and a new clock. Off-policy it warms up
+with the teacher's policy, which holds still for 500 updates while the critics adjust. From then on only that teacher
+pulls it. If it is worse than before after two turns, it returns to its own weights.
+
+Restarts. A task without success starts again once it has not risen for eight turns, or for two if its return is flat,
+as in a trap. If it starts from scratch, it is not pulled. During ``learn``, callbacks see the policy that is learning.
+When ``learn`` ends, a task that is behind a policy that was replaced, or with sparse rewards well behind its best, gets
+that one back, and the next call goes on with the one that was learning. A policy that you import, set or freeze is
+never replaced in that way.
+
+Pools. A reward is sparse if it changes on fewer than 15% of the task's first steps.
+
+- The teacher need not rest yet: a success of 0.8 on its own task will do. Its audition has up to 16 episodes if they
+  are short. Its success there must pass 0.21, and must pass the pupil's present one by 0.15, or at all if the pupil has
+  stalled. A pupil that is still alone tries its teachers again every few turns.
+- While any member is unsolved, the latest to be mastered stays in the pool, since its steady rewards keep the policy
+  sound. The policy that passed its exam is kept aside. It is replaced only by one that beats it in an exam or, when
+  ``learn`` ends, by the pool's if that has succeeded 100 times in a row with no lower return.
+- A member whose success falls 0.5 below its best, two turns or more after joining, leaves and returns to its best
+  weights. One also leaves for a teacher from outside that beats its best.
+- Off-policy, a batch has ``batch_size`` rows of each member. PPO's minibatch is shared out among them, with at least 32
+  rows each, and advantages are normalised by task. A pool gets no pulls and no probes.
+- Tasks stay apart if their ``task_kwargs`` or their workers differ, or if they have a hook, prioritised replay, memory,
+  other layers or optimizers, or an imported or frozen policy. So do families, and tasks with neither a success signal
+  nor a threshold.
+
+Tasks without a success signal keep pace with an equal share of the steps, and are never taken to be stuck. Steps that
+others free go first to unsolved tasks with a signal, and then to those without one that still rise. One that has risen
+and then stood still for four turns keeps half a share until it rises again. A task with only a ``reward_threshold``
+keeps pace too, and can also rest, teach and restart.
+"""
 
 import math
 from collections.abc import Container, Mapping
@@ -14,7 +62,7 @@ TRANSFERS = ("adoption", "pooling")  # CAMRL's alone
 
 @dataclass(frozen=True)
 class ScheduleSettings:
-    """docs/curriculum.md explains each one."""
+    """``help(Independent)`` and ``help(CAMRL)`` explain each one."""
 
     rest: bool = False
     tasks_at_once: int | None = None

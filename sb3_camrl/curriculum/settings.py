@@ -17,7 +17,7 @@ _MAY_BE_INFINITE = ("switch_decay", "switch_loss_scale")
 
 @dataclass(frozen=True)
 class TransferSettings:
-    """The defaults are ``preset="default"``. docs/method.md explains each one."""
+    """The defaults are ``preset="default"``. ``help(CAMRL)`` explains each one."""
 
     schedule: str = "lockstep"
     pull_strength: float | str = 0.03

@@ -17,10 +17,12 @@ def loss_hook(model: BaseAlgorithm, penalty: Callable[[], th.Tensor], part: str 
     """Inside the block, each update of ``model`` follows the gradient of ``loss + penalty()``.
 
     SB3 calls ``zero_grad``, ``backward``, clips and steps. The hook back-propagates the penalty right after
-    ``zero_grad``, so it is clipped with the loss, which an optimizer's step hook would come too late for.
-    TRPO's actor has no loss, so there the penalty is taken off the surrogate objective.
-    Hooks nest, and nothing stays on the model afterwards.
+    ``zero_grad``, so it is clipped with the loss, which an optimizer's step hook would come too late for. A2C and PPO
+    clip actor and critic together, so there a large penalty shrinks the value function's gradient. TRPO's actor has no
+    loss, so there the penalty is taken off the surrogate objective. Hooks nest, and nothing stays on the model
+    afterwards.
 
+    :param model: A stock SB3 model. A hook on one of ``CAMRL.models`` moves that task to the "sb3" engine.
     :param penalty: Returns a scalar computed from the model's parameters. It is called for every gradient step.
     :param part: Whose loss: "actor" or "critic". In A2C, PPO and DQN they are the same.
     """

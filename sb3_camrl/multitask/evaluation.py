@@ -14,6 +14,8 @@ EVALUATION_SEED = 1_000_003
 class EvaluationResult:
     """Scores by task name. Printing it gives a table.
 
+    :param mean_return: The mean over a task's episodes
+    :param std_return: Their standard deviation
     :param success_rate: The share of episodes that succeeded; None where a task has no success signal.
     """
 

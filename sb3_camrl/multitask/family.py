@@ -17,9 +17,11 @@ MEMBER_KEY = "family_member"
 class TaskFamily:
     """One task made of several. In training a sampler picks each episode's member; elsewhere they take turns.
 
+    All of a family's envs share one sampler, which ignores probes and is saved with the model.
+
     :param tasks: The members, in any form that ``TaskSet`` takes. The policy is not told which one it plays.
     :param sampler: "mastering_rate" or "staged"
-    :param settings: That sampler's, as in docs/samplers.md
+    :param settings: That sampler's, which ``help(SampleTasks)`` lists
     """
 
     __module__ = "sb3_camrl"  # saved models name this class, and only the package's own exports are stable

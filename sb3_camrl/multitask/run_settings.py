@@ -8,7 +8,7 @@ from sb3_camrl.multitask.success import SUCCESS_RULES
 
 @dataclass(frozen=True)
 class RunSettings:
-    """docs/reference.md explains each one."""
+    """``help(Independent)`` explains each one."""
 
     envs_per_task: int = 1
     max_episode_steps: int | None = None

@@ -73,6 +73,13 @@ class StagedSampler(Sampler):
 class MasteringRateSampler(Sampler):
     """Willems et al. 2020 (arXiv 2008.06456): tasks whose prerequisites are mastered, and that are not yet.
 
+    M is a task's mean return, scaled between its lowest and highest. beta is the absolute slope of its returns, over
+    the largest among the tasks. Where a missing factor is 1, its attention is
+
+        (min M of its ancestors)^6 * (beta / 2 + (1 - M) / 2) * (1 - min M of its successors)
+
+    It hands 0.2 of that to its predecessors and 0.05 to its successors, in equal parts.
+
     :param prerequisites: Each task's direct ones. By default each task needs the one before it.
     :param lowest: An estimate of a beginner's return, which widens if the mean return falls below it
     :param highest: The same for a master's
@@ -124,6 +131,9 @@ class MasteringRateSampler(Sampler):
 
 class ValueSampler(Sampler):
     """ALLSTEPS (Xie et al. 2020, arXiv 2005.04323): by the critic's value at each task's latest start states.
+
+    With v the mean value over the largest absolute one, the odds are softmax(-10 v) for the hardest and softmax(-10 |v
+    - 0.85|) for the edge. Tasks that have never been started come first.
 
     :param focus: "hardest", or "edge" for tasks a little harder than the easiest
     """

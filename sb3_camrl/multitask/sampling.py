@@ -71,10 +71,19 @@ def state_values(policy: Any, observations: dict[str, np.ndarray]) -> np.ndarray
 
 
 class SampleTasks(BaseCallback):
-    """A callback that chooses which task each env of a stock SB3 model plays next.
+    """A callback that chooses which task each env of a stock PPO, A2C or SAC model plays next.
+
+    The odds are renewed between rollouts. The sampler's state lasts as long as the callback object.
 
     :param sampler: "mastering_rate", "by_value" or "staged"
-    :param settings: That sampler's, as in docs/samplers.md
+    :param settings: That sampler's, from those below. ``lowest``, ``highest`` and ``threshold`` are one number, or a
+        mapping with one for each task.
+    :param window: How many of each task's latest episodes count, by default 10
+    :param prerequisites: For "mastering_rate", ``{task: [tasks]}``. By default each task needs the one before it.
+    :param lowest: For "mastering_rate", a first estimate of a beginner's return, by default 0
+    :param highest: The same for a master's, by default 0.5
+    :param focus: For "by_value", the "edge" of the policy's ability, which is the default, or the "hardest" tasks
+    :param threshold: For "staged", the mean return over a full window that unlocks the next task
     """
 
     family = None

@@ -27,8 +27,33 @@ MAX_TASKS = 512
 class TaskSet:
     """Tasks with names, in a fixed order, and with one observation and action space for all.
 
-    :param tasks: A suite's name, one task, a list of tasks, or a mapping from names to tasks.
-        A task is a Gymnasium id, a function that returns an env, or an env.
+    Spaces that all tasks share stay as they are, except that float observations become float32. Otherwise:
+
+    - Observations are padded with zeros: grids axis by axis, a Dict key by key, and a Tuple or MultiDiscrete part by
+      part. Other mixtures are flattened first.
+    - Dict observations need the same keys in all tasks, and each image the same shape, as uint8. A Dict inside a Dict
+      must be flattened first.
+    - For Box actions the networks act in [-1, 1], as wide as the widest task. Each task gets its first entries,
+      rescaled to its bounds, which must be finite. Whole-number actions are treated so too, and rounded.
+    - For Discrete actions the networks have the largest number, and action ``a`` is ``a mod n`` in a task with ``n``.
+    - MultiDiscrete and MultiBinary actions must be the same in all tasks, and need an on-policy learner.
+
+    An env object given as a task is the one that trains, and evaluation and further envs use deep copies. Copies of
+    MuJoCo, Box2D and Atari envs forget changes made after their constructor, so pass a function for those. An object
+    that cannot be copied or pickled trains only with ``envs_per_task=1``, cannot be evaluated, and is left out by
+    ``save``. A plain ``VecEnv`` is one task, and is refused if ``gym.make`` gave its envs different arguments.
+
+    An isolated task is sent to its process by cloudpickle. That process gets your environment variables and registered
+    Gymnasium ids, and a reset with a seed also seeds its global generators, which are unseeded while the env is made.
+    An env that draws only from ``self.np_random`` trains to the same weights as without isolation. Tasks stay isolated
+    in evaluation, on Ray workers and after ``load``, and so are added tasks and a family's members. A process ends,
+    with any that its simulator started, when its env is closed or dropped or your program ends; on Linux even if that
+    is killed. It outlasts Ctrl-C and SIGTERM, so that a run can save its checkpoint. A model keeps its envs until
+    ``model.get_env().close()``. A built-in suite still makes each task once in your process to read its spaces, but
+    Ravens and RLBench do not. In RL Zoo, ``isolate`` and ``timeout`` are ``env_kwargs``.
+
+    :param tasks: A suite's name, one task, a list of tasks, or a mapping from names to tasks. A task is a Gymnasium id,
+        a function that returns an env, or an env. A name is any text that is not empty.
     :param isolate: Run each env in a process of its own. Tasks that are isolated already stay so.
     :param timeout: The seconds that an isolated env may take to be made, to reset or to step; 60 by default
     """
@@ -84,6 +109,7 @@ class TaskSet:
 
     @property
     def names(self) -> list[str]:
+        """The tasks' names, in their order."""
         return list(self.sources)
 
     @property
@@ -103,7 +129,11 @@ class TaskSet:
         return self.spaces.action
 
     def make_task(self, name: str, render_mode: str | None = None) -> gym.Env:
-        """A new env of one task, with that task's own spaces."""
+        """A new env of one task, with that task's own spaces.
+
+        :param name: The task's
+        :param render_mode: As in Gymnasium. The task must be an id, or a function that takes it.
+        """
         if name not in self.sources:
             self.spaces.index(name)
         return make_env(name, self.sources[name], render_mode)
@@ -111,7 +141,10 @@ class TaskSet:
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """A new env that plays the tasks in turn, one per episode.
 
-        Wrap a ``VecEnv`` of several in ``AssignTasks`` before evaluating on it, or all slots start on the first task.
+        It observes ``Dict(obs=..., task=<one-hot>)``, and a Dict task's own keys stand beside ``task``. Wrap a
+        ``VecEnv`` of several in ``AssignTasks`` before evaluating on it, or all slots start on the first task.
+
+        :param render_mode: As in Gymnasium
         """
         return TaskSetEnv(self, render_mode)
 

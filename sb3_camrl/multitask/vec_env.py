@@ -46,7 +46,15 @@ def assign_tasks(env: VecEnv, backwards: bool = False) -> None:
 class AssignTasks(VecEnvWrapper):
     """RL Zoo's ``vec_env_wrapper``: slot ``i`` of ``n`` plays tasks ``i``, ``i + n``, ... (mod T).
 
-    With ``n`` a multiple of T each slot keeps one task, and a single slot walks through all of them.
+    With ``n`` a multiple of T each slot keeps one task, as training needs. A single slot walks through all of them.
+
+    Training keeps your own wrappers of such a ``VecEnv`` in the loop, and they see zeros from an env that is idle.
+    ``evaluate``, ``export`` and a loaded model's new envs cannot repeat them. They warn of that or, if the wrappers
+    change the spaces, refuse. Use SB3's ``evaluate_policy`` behind the same wrappers, or wrap the tasks instead.
+
+    :param venv: A ``VecEnv`` of envs from ``TaskSet.make_env``
+    :param observation_space: As in SB3's ``VecEnvWrapper``
+    :param action_space: As in SB3's ``VecEnvWrapper``
     """
 
     _backwards = False

@@ -1,5 +1,10 @@
 """SB3 policies for a task-set env: one for SAC, and an actor-critic form for PPO and A2C, of each kind.
 
+They take the keywords of SB3's ``SACPolicy`` and ``ActorCriticPolicy``. A ``features_extractor_class`` gets the
+observation without the task's id. The actor and each critic are separate networks. The policies also train, save and
+load under stock SB3. There SAC has one temperature for all tasks, and neither a gradient rule nor Distral's loss is
+applied. In a loop of your own, give a policy ``gradients`` and call its ``optimizer_step``.
+
 SB3's saved files name these classes by their modules, so the modules keep their names.
 """
 

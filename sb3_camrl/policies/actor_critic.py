@@ -79,18 +79,26 @@ class MultiTaskActorCriticPolicy(TaskPolicy, ActorCriticPolicy):
 
 
 class MultiHeadActorCriticPolicy(MultiTaskActorCriticPolicy):
+    """``MultiHeadPolicy`` for PPO and A2C."""
+
     network_class = MultiHeadMlp
 
 
 class YolorActorCriticPolicy(MultiTaskActorCriticPolicy):
+    """``YolorPolicy`` for PPO and A2C."""
+
     network_class = YolorMlp
 
 
 class PCGradActorCriticPolicy(MultiTaskActorCriticPolicy):
+    """``PCGradPolicy`` for PPO and A2C."""
+
     own_defaults: ClassVar[dict[str, Any]] = {"project_gradients": True}
 
 
 class SoftModuleActorCriticPolicy(MultiTaskActorCriticPolicy):
+    """``SoftModulePolicy`` for PPO and A2C, with the same parameters."""
+
     network_class = SoftModuleNetwork
 
 

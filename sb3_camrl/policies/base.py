@@ -81,7 +81,12 @@ class TaskPolicy(BasePolicy):
         return RuleStep(network, network.optimizer, self.gradient_rules["actor" if network is self else part])
 
     def optimizer_step(self, losses: th.Tensor, part: str = "actor", max_grad_norm: float | None = None) -> None:
-        """Step on one loss per task, along their gradients as ``gradients`` combines them."""
+        """Step on one loss per task, along their gradients as ``gradients`` combines them.
+
+        :param losses: One for each task
+        :param part: "actor", or "critic" for SAC's critics
+        :param max_grad_norm: Where the combined gradient is clipped
+        """
         self.begin_step(part).take(losses, max_grad_norm, errors=losses if part == "critic" else None)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:

@@ -60,7 +60,11 @@ class MultiHeadPolicy(MultiTaskPolicy):
 
 
 class YolorPolicy(MultiTaskPolicy):
-    """Shared networks, whose output layer each task shifts and scales with learned vectors."""
+    """Shared networks, whose output layer each task shifts and scales with learned vectors.
+
+    It computes m_t * head(trunk(state) + a_t), with vectors per task that start at N(1, 0.02^2) and N(0, 0.02^2). The
+    head is the last hidden layer and the output layer.
+    """
 
     network_class = YolorMlp
 

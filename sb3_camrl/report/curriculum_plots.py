@@ -99,7 +99,11 @@ def plot_transfer(results: Source, algo: str = "camrl") -> "Figure":
 
 
 def plot_teachers(results: Source, algo: str = "camrl") -> "Figure":
-    """Who taught whom over time: each task's column of B, stacked. The parameters are those of ``plot_transfer``."""
+    """Who taught whom over time: each task's column of B, stacked.
+
+    :param results: A comparison's results or folder, or a model of CAMRL or its file
+    :param algo: Of a comparison, the algorithm to show
+    """
     tasks, history, end = teaching(read(results), algo)
     steps, transfer = history["step"], history["transfer"]
     if len(steps) == 1:  # a band needs a width
@@ -125,7 +129,11 @@ def plot_teachers(results: Source, algo: str = "camrl") -> "Figure":
 
 
 def plot_mode_switch(results: Source, algo: str = "camrl") -> "Figure":
-    """The switch's indicator, and the share of curriculum epochs. The parameters are those of ``plot_transfer``."""
+    """The switch's indicator, and the share of curriculum epochs.
+
+    :param results: A comparison's results or folder, or a model of CAMRL or its file
+    :param algo: Of a comparison, the algorithm to show
+    """
     _, history, end = teaching(read(results), algo)
     labels = {"indicator": "indicator", "mode": "curriculum epochs"}
     lines = [Line(label, history["step"], history[name][None]) for name, label in labels.items()]

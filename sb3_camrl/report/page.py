@@ -26,6 +26,11 @@ def write_report(
 ) -> Written:
     """Write the page of a comparison or of one model. A comparison's tables.md and tables.tex go beside it.
 
+    A comparison is ranked by the final mean over tasks and seeds, and returns are not rescaled. tables.tex needs
+    booktabs. A model's page has each task's training curves of at most 100 points, who taught whom, and the timeline.
+    It opens no pickle and makes no env. Teachers need CAMRL and the timeline ``rest=True``, a file of format 1 has only
+    its last B, and the page says what is missing.
+
     :param source: A comparison's folder or results, or a model or its file
     :param out: The page. By default report.html in the folder, NAME_report.html beside NAME.zip, or else report.html.
     :param metric: What a comparison is ranked by: "success", the default where there is any, or "return"

@@ -109,7 +109,16 @@ def minutes(results: Results, algo: str) -> np.ndarray | None:
 def load_results(folder: str | os.PathLike) -> Results:
     """Read what ``sb3-camrl compare`` wrote. ``results.csv`` alone is enough for the scores against steps.
 
+    You may edit that file first: sort it, add titles, empty rows or columns, delete whole runs, tasks or steps, or join
+    files. Save it as UTF-8, with commas between cells and points in numbers. Anything else, such as semicolons or two
+    different scores for one evaluation, is an error that names the line. ``compare`` writes the file anew from runs/.
+
+    Final scores come from ``final.csv`` if it has all runs and tasks of ``results.csv`` at its last step, and otherwise
+    from that step. In a folder with records of format 1, every curve's last point is the final score.
+
     :param folder: The command's ``--out``
+    :return: The ``algos``, ``seeds``, ``tasks`` and ``steps``; ``scores(algo, metric)`` as an array of (seeds, tasks,
+        steps); and ``final(algo, metric)``
     """
     path = Path(folder, "results.csv")
     if not path.is_file():

@@ -128,7 +128,11 @@ def plot_curves(results: Source, metric: str | None = None, against: str = "step
 
 
 def plot_task_curves(results: Source, metric: str | None = None) -> "Figure":
-    """A panel for each task. The parameters are those of ``plot_curves``."""
+    """A panel for each task, with its score during training.
+
+    :param results: A comparison's results or folder, or a model or its file
+    :param metric: "success", the default where there is any, or "return"
+    """
     charts = task_charts(run := read(results), _metric_of(run, metric))
     n_columns, n_rows = min(len(charts), _PANELS_IN_A_ROW), math.ceil(len(charts) / _PANELS_IN_A_ROW)
     figure = new_figure(2.8 * n_columns + 1.6, 2.3 * n_rows)

@@ -51,12 +51,30 @@ def newest_checkpoint(folder: Path, algorithm: str) -> Checkpoint | None:
 class ResumeCallback(BaseCallback):
     """Writes full checkpoints, and starts ``learn`` from the newest good one in the folder if there is any.
 
-    A checkpoint is written between two rounds: every ``save_freq`` steps, when training ends, and after Ctrl-C or
-    SIGTERM, which then take their usual course. A second signal does not wait.
+    A checkpoint is a saved model, which ``load`` opens. It also has the filled part of the replay buffers, the episodes
+    in progress, all random generators, and the stock callbacks' counters and evaluations. It is written between two
+    rounds: every ``save_freq`` steps, when training ends, and after Ctrl-C or SIGTERM, which then raise
+    ``KeyboardInterrupt`` or ``SystemExit(143)``. A second signal does not wait.
 
-    :param folder: The folder of this one call of ``learn``
+    - On a full disk the previous checkpoint stays whole. A periodic save then warns, and other saves raise.
+    - A damaged checkpoint is renamed ``.damaged`` with a warning. If none is good, that is an error.
+    - If the folder is another run's, an error names what differs. The budget, ``engine``, ``n_workers``, ``on_fault``
+      and logging may differ. Schedules and other objects are not compared.
+    - If another callback stops training, the last checkpoint falls inside a round. A rerun trains on from there, says
+      so, and is not exact.
+    - Resuming briefly needs memory for the filled part of the buffers twice.
+
+    To put the envs back, each episode in progress is played again from its random state with its recorded actions, and
+    its return and last observation are compared with the saved ones. Those steps are not counted. State that this
+    cannot see, such as a count of episodes inside your env, is lost without notice. The episodes restart instead on
+    envpool, with workers, with a ``VecEnv`` of plain envs, behind your own wrappers outside the tasks, and past 10,000
+    steps. A callback that samples actions on envs of its own, as ``EvalCallback(deterministic=False)`` does and
+    ``TaskEvalCallback`` does not, also makes a resumed run differ.
+
+    :param folder: The folder of this one call of ``learn``, in one process
     :param save_freq: Steps summed over all tasks, as in ``learn``
     :param keep: How many checkpoints to keep
+    :param verbose: 1 says what is written and restored
     """
 
     def __init__(self, folder: str | os.PathLike, save_freq: int = 100_000, keep: int = 2, verbose: int = 0) -> None:

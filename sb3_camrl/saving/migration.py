@@ -1,4 +1,9 @@
-"""From format 1, in which all tasks had one clock, to format 2."""
+"""From format 1, in which all tasks had one clock, to format 2.
+
+Format 1 did not count steps by task, so its tasks get equal shares. Its runs go on with ``rest=False`` and stock SAC,
+and its models keep their padding at the end of observations. With ``fresh_anchors=False`` on the stacked engine, its
+checkpoints take the current epoch's anchors anew.
+"""
 
 from typing import Any
 

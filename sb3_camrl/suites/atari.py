@@ -61,5 +61,14 @@ def games(tasks: Sequence[str] = ("Pong", "Breakout"), render_mode: str | None =
 
 
 def atari_suite(tasks: Sequence[str]) -> TaskSet:
-    """Any Atari games, such as ``["Pong", "Breakout"]``, with the preprocessing and the settings of ``Atari10``."""
+    """Any Atari games, with the preprocessing and the settings of ``Atari10``.
+
+    The games are NoFrameskip-v4 with all 18 actions, under SB3's ``AtariWrapper``: up to 30 no-ops, a frame skip of 4,
+    and 84 x 84 in grey. Four frames are stacked. Episodes are whole games, and logs and evaluation show their true
+    scores. Only the learner sees clipped rewards and lost lives, through ``reward_scale="sign"`` and
+    ``terminal_on_life_loss=True``.
+
+    :param tasks: Names such as ``["Pong", "Breakout"]``. The paper's ten are YarsRevenge, Jamesbond, FishingDerby,
+        Venture, DoubleDunk, Kangaroo, IceHockey, ChopperCommand, Krull and Robotank.
+    """
     return TaskSet(games(tasks))

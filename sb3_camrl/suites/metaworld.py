@@ -1,4 +1,18 @@
-"""Meta-World v3."""
+"""Meta-World v3.
+
+envpool ported Meta-World 3.0.0. These tasks, without their "-v3", differ from 3.1:
+
+- In one number of the observation, by 0.2 to 3.8: hammer (where things are placed), lever-pull (the lever's
+  orientation) and window-close (the handle, at the first step).
+- In the return of random moves, by 3% to 67%: button-press-topdown-wall, disassemble, door-close, door-lock,
+  pick-place, push-back, soccer, sweep and sweep-into.
+- In the return of Meta-World's expert, by 2% to 46%: bin-picking, box-close, dial-turn (its success too), faucet-close,
+  handle-press, peg-unplug-side, pick-out-of-hole, plate-slide-back, plate-slide-side, shelf-place (its placing too),
+  stick-pull and stick-push.
+
+The gaps are medians over up to five pairs of episodes from the same start, at 150 and 500 steps. An expert's gap counts
+only if it is twice what rounding alone causes on the official simulator.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +29,6 @@ from sb3_camrl.suites.suite import chosen_names, suite_env
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.
 GOAL_SEED = 0
-# envpool ported Meta-World 3.0.0. These differ from 3.1; docs/suites.md says how.
 _PORTS_THAT_DIFFER = {
     "bin-picking-v3",
     "box-close-v3",
@@ -124,9 +137,13 @@ def subset(
 
 
 def metaworld_suite(tasks: str | Sequence[str], rewards: str = "v2") -> TaskSet:
-    """Meta-World tasks, such as ``["reach-v3", "push-v3"]``, or "MT10", "MT25" or "MT50".
+    """Any of Meta-World's tasks, with float32 observations.
 
-    :param rewards: "v2", or "v1" for those of the CAMRL paper
+    Each episode draws one of the 50 goals that Meta-World's seed 0 gives the task. On envpool it draws a fresh goal
+    from the same ranges.
+
+    :param tasks: Names such as ``["reach-v3", "push-v3"]``, or "MT10", "MT25" or "MT50"
+    :param rewards: "v2", or "v1" for those of the CAMRL paper, which envpool lacks
     """
     if not isinstance(tasks, str):
         return TaskSet(subset(tasks, rewards))

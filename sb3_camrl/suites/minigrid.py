@@ -1,4 +1,18 @@
-"""MiniGrid, seen as a flat one-hot of each visible cell's object type and state, and in some suites its colour."""
+"""The MiniGrid suites.
+
+- MiniGridLadder has DoorKey-5x5, -6x6, -8x8 and -16x16, LavaGapS5 and S7, and LavaCrossingS9N1 and S9N3.
+- MiniGridRemapped has DoorKey-5x5 and -8x8 and LavaGapS5 and S7, and the same with action a executed as (a + 3) mod 7.
+- MiniGridDecoy has those four, and four copies with the reward negated and no success signal.
+- MiniGrid9 has the paper's DistShift1, DoorKey-16x16, Dynamic-Obstacles-16x16, Empty-16x16, Fetch-8x8-N3,
+  KeyCorridorS3R3, LavaCrossingS9N3, LavaGapS7 and MemoryS17Random. The paper does not say which DistShift, Fetch and
+  KeyCorridor levels it used.
+- MiniGrid9Families makes each of those a family with easier levels of our choice, sampled by mastering rate.
+
+The observation is a flat one-hot of each visible cell's object type and state. The two MiniGrid9 suites add each cell's
+colour, and which colours and objects the mission names, as Fetch needs. Dynamic-Obstacles has three actions, which the
+seven are mapped onto. Success is a final reward above 0. No policy has memory, so on Memory half the episodes is the
+most to expect.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache, partial

@@ -100,7 +100,13 @@ def rlbench_suite(
 ) -> TaskSet:
     """Not run on the simulator. The CAMRL paper's ten RLBench tasks, or any others, each env in its own process.
 
-    :param observation: "state", or "vision" for four cameras beside it
+    An action is seven joint increments and the gripper's position, rescaled to [-1, 1]. Success is a reward above 0,
+    since an episode can also terminate by failing. An env's timeout is 300 s.
+
+    :param tasks: Any of RLBench's names. In the default, take_umbrella_out_of_umbrella_stand is our reading of the
+        paper's "Pick Up Umbrella".
+    :param observation: "state" is the robot's readings in the order of their names and then the task's state, padded
+        with zeros. "vision" is a Dict of RLBench's four cameras, and that vector as "state".
     :param time_limit: The steps of an episode, which RLBench itself does not limit
     """
     return TaskSet(make_suite(tasks, observation, time_limit))

@@ -34,11 +34,17 @@ def _descend(optimizer: th.optim.Optimizer, loss: th.Tensor) -> None:
 
 
 class LyapunovAC(SAC):
-    """Lyapunov actor-critic (Han et al. 2020, arXiv 2004.14288). Other keywords are as in SB3's ``SAC``.
+    """Lyapunov actor-critic (Han et al. 2020, arXiv 2004.14288), for holding a system at a goal.
 
-    The cost is minus the reward, so a reward above 0 is refused.
+    The cost is minus the reward, so a reward above 0 is refused. The multiplier lambda stays between 0.001 and 1. The
+    log has it as ``train/lyapunov_multiplier``, the mean decrease D as ``train/lyapunov_decrease``, and the share of
+    sampled steps whose term of D is above 0 as ``train/lyapunov_violations``.
 
+    :param policy: As in SB3's ``SAC``. There is one critic, and with ``n_critics`` above 1 the highest counts.
+    :param env: An env with Box actions, or its id
     :param alpha3: The critic must fall by this share of a step's cost, on average. From 0 to below 1.
+    :param kwargs: Those of SB3's ``SAC``, with its defaults. ``ent_coef`` is beta. Unlike in the paper, actor and
+        critic share ``learning_rate``, and lambda learns at a tenth of it.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -85,6 +91,11 @@ class LyapunovAC(SAC):
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *args, **kwargs)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """Update the critic, the actor and the multipliers from replay.
+
+        :param gradient_steps: How many times
+        :param batch_size: Of each update
+        """
         # Others fill the buffer too, and a sample could miss a rare reward or hide it in an n-step sum.
         _check_costs(self.replay_buffer.rewards[: self.replay_buffer.size()])
         self.policy.set_training_mode(True)

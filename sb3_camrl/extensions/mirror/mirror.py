@@ -23,7 +23,13 @@ Entries: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
 class Mirror:
     """Maps M_s of observations and M_a of actions that leave a task's dynamics and rewards as they are.
 
-    Entry ``i`` of a mirror image is ``signs[i] * x[permutation[i]]``, in the task's own spaces, flattened.
+    Entry ``i`` of a mirror image is ``signs[i] * x[permutation[i]]``, in the task's own spaces, flattened. Padding,
+    rescaled actions, ``normalize_obs`` and ``VecNormalize`` are allowed for.
+
+    ``DiscreteSAC`` takes only the loss, and DQN and QRDQN only replay. TRPO, MaskablePPO, RecurrentPPO and networks
+    that all tasks share take neither. Replay is saved with the model, and the loss is not. An export keeps mirrored
+    replay, so where this package is missing, load it with ``custom_objects={"replay_buffer_class": None,
+    "replay_buffer_kwargs": {}}``.
 
     :param obs_signs: 1 or -1 for each entry, by default all 1. For Dict observations, a dict of those by key.
     :param action_signs: The same for Box actions.
@@ -54,7 +60,8 @@ class Mirror:
     ) -> None:
         """Play random steps and their mirror images, and raise ``ValueError``, naming the entry, if they disagree.
 
-        It warns of entries that are too random to judge, and raises ``RuntimeError`` if all are.
+        It warns of entries that are too random to judge, and raises ``RuntimeError`` if all are. It cannot reach into
+        an isolated env, so check a task before isolating it.
 
         :param task: A Gymnasium id, a function that returns an env, or an env, of which a copy is played.
         :param place: ``place(env, observation)`` puts the env into the state behind an observation. By default the

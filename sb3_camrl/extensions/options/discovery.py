@@ -42,8 +42,9 @@ class Options:
     def wrap(self, env: gym.Env, max_steps: int = 20, gamma: float = 1.0) -> OptionWrapper:
         """Add the options to an env's actions.
 
-        ``Discrete(n)`` becomes ``Discrete(n + k)``. A Box is flattened and gains k entries from -1 to 1, of which
-        the highest starts its option if it is above 0.5.
+        ``Discrete(n)`` becomes ``Discrete(n + k)``. A Box is flattened and gains k entries from -1 to 1, of which the
+        highest starts its option if it is above 0.5. Options draw from a generator of their own, which
+        ``reset(seed=...)`` sets and a checkpoint does not hold, so a resumed run is not exact.
 
         :param env: It needs the action space of one of the model's tasks, and observations of that task's shape.
         :param max_steps: An option is stopped after this many steps.
@@ -74,16 +75,20 @@ def discover_options(
 ) -> Options:
     """Fit options to episodes of a model's tasks, by DDO (Fox et al. 2017, arXiv 1703.08294).
 
-    The model, its envs and the global random numbers are left as they were.
+    The tasks share the options, and each has its own chooser. Recording plays the plain tasks, without wrappers of the
+    training env and without the model's ``max_episode_steps``. The model, its envs and the global random numbers are
+    left as they were.
 
     :param model: A trained multi-task model, such as ``CAMRL``, with Discrete or Box actions.
     :param n_options: How many options all tasks share.
     :param n_episodes: Episodes to record per task, on new envs.
     :param max_episode_steps: Recording cuts an episode off here.
-    :param n_iterations: Steps of Adam on the likelihood, each on up to 32 episodes.
+    :param n_iterations: Steps of Adam on the likelihood, each on up to 32 episodes. 100 steps that imitate clusters of
+        actions come before them.
     :param learning_rate: Adam's.
     :param net_arch: The hidden layers of the options' network, and of the choosers'.
     :param seed: Of the episodes and of the fit.
+    :return: The options, which can be pickled. Their ``wrap(env)`` adds them to an env's actions.
     """
     check_count("n_options", n_options)
     check_count("n_episodes", n_episodes)

@@ -25,12 +25,39 @@ def soft_values(log_probs: th.Tensor, q_values: th.Tensor, temperature: th.Tenso
 
 
 class DiscreteSAC(SAC):
-    """Discrete SAC (Christodoulou 2019, arXiv 1910.07207). Other keywords are as in SB3's ``SAC``.
+    """SAC for Discrete actions (Christodoulou 2019, arXiv 1910.07207), with defaults for small problems.
 
-    :param target_entropy_ratio: A learned temperature steers the entropy to this share of log(number of actions).
-    :param prioritized_replay: Draw transitions in proportion to ``|TD error| ** priority_exponent``.
-    :param importance_exponent: Of the weights that undo that bias. It rises to 1 over the run.
-    :param stacked_frames: Observations are stacks of frames along their first axis, so store each frame once.
+    It takes no gSDE, action noise, HER or other buffer class. Unlike in the paper, the actor's loss reuses the Q-values
+    from before the critics' step, which saves a pass through them.
+
+    :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
+    :param env: An env with Discrete actions, or its id
+    :param learning_rate: Of the actor, the critics and the temperature, or a schedule
+    :param buffer_size: The steps that replay holds
+    :param learning_starts: Steps of random actions before the first update
+    :param batch_size: Of an update
+    :param tau: The share by which the target critics move toward the critics
+    :param gamma: The discount
+    :param train_freq: Steps between two rounds of updates
+    :param gradient_steps: Updates in a round
+    :param n_steps: Of the returns, for Dict observations too. They have no entropy terms, as in SB3's SAC, and are not
+        corrected for being off-policy. 1 is the paper's method.
+    :param ent_coef: The temperature, or "auto" to learn it, or "auto_0.1" to learn it from 0.1
+    :param target_entropy_ratio: A learned temperature steers the entropy to this share of log(number of actions). At
+        the paper's 0.98 the temperature can grow without bound.
+    :param target_update_interval: Updates between two moves of the target critics
+    :param prioritized_replay: Draw transitions by their TD error. A draw takes time in proportion to the buffer's size.
+    :param priority_exponent: The odds of a draw are ``|TD error|`` to this power.
+    :param importance_exponent: Of the weights that undo that bias in the critics' loss. It rises to 1 over the run.
+    :param stacked_frames: Observations are stacks of frames along their first axis, so store each frame once. There is
+        2% of room for episodes' first frames, so with episodes under 50 steps replay holds somewhat fewer steps.
+    :param stats_window_size: The episodes behind the logged means
+    :param tensorboard_log: A folder for TensorBoard
+    :param policy_kwargs: As for SB3's SAC, and ``dueling=True`` for Q = V + A - mean A in each critic. The default is
+        fused Adam and two hidden layers of 128, or none behind ``NatureCNN``.
+    :param verbose: As in SB3
+    :param seed: As in SB3
+    :param device: As in SB3
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -112,6 +139,11 @@ class DiscreteSAC(SAC):
         return [*super()._excluded_save_params(), "replay_buffer_class", "replay_buffer_kwargs"]
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """Update the critics, the actor and the temperature from replay.
+
+        :param gradient_steps: How many times
+        :param batch_size: Of each update
+        """
         self.policy.set_training_mode(True)
         optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]
         self._update_learning_rate([optimizer for optimizer in optimizers if optimizer is not None])

@@ -36,7 +36,22 @@ def ravens_suite(
 ) -> TaskSet:
     """The CAMRL paper's ten Ravens tasks, or some of them, with each env in a process of its own.
 
-    :param checkout: The path of a clone of https://github.com/google-research/ravens
-    :param observation: "poses" of the objects, or a small "image" from above
+    An action is six numbers in [-1, 1]: x, y and yaw of the pick, then of the place. In sweeping-piles they are the
+    ends of a push, and yaw has no effect. The height is that of the surface at x and y.
+    ``env.get_wrapper_attr("expert_action")()`` gives the action of Ravens' scripted expert, or None if it gives up.
+
+    The reward is Ravens' own gain in progress, which sums to 1, and success is a return above 0.99. An episode is
+    truncated at Ravens' limit of 3 to 30 steps, and terminates without success if the arm gets stuck. Ravens gives up
+    on a motion after 5 s by the clock. Here the limit counts physics steps, so a busy machine plays the same episode.
+    Objects get 10 simulated seconds to come to rest, kits use Ravens' training shapes, and an env's timeout is 300 s.
+
+    Give SAC a ``buffer_size``, since its default would take 45 GB for the poses of all ten tasks.
+
+    :param checkout: The path of a clone of https://github.com/google-research/ravens, whose package on PyPI lacks the
+        assets. A saved model holds this path. If the clone has moved, use ``load(path, tasks=ravens_suite(...))``.
+    :param tasks: Their names, by default all ten
+    :param observation: "poses" is eleven numbers an object: x, y, z, the yaw's cosine and sine, and the size and colour
+        of its first shape. Fixed objects come first, and absent ones are zeros. "image" is the workspace from above, 48
+        x 96 in RGB at about 1 cm a pixel.
     """
     return TaskSet(make_suite(checkout, tasks, observation))

@@ -1,4 +1,5 @@
 PYTHON ?= python3
+BUILT := setup.py sb3_camrl/training/stacked/kernels.c
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -19,10 +20,10 @@ test: .venv/.test
 	$(INSTALL) torch==2.13.0
 	touch $@
 
-.venv/.demo: .venv/.torch setup.py
+.venv/.demo: .venv/.torch $(BUILT)
 	$(INSTALL) --editable '.[minigrid]'
 	touch $@
 
-.venv/.test: .venv/.torch setup.py
+.venv/.test: .venv/.torch $(BUILT)
 	$(INSTALL) --editable '.[dev,fast]'
 	touch $@

@@ -1,6 +1,8 @@
+import platform
+import sys
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 
 METAWORLD = ["metaworld>=3.1,<4"]
 ATARI = ["ale-py>=0.12", "opencv-python-headless"]
@@ -24,6 +26,20 @@ CHECKS = [
     "setuptools>=70.1",
 ]
 
+# One build for each level of vector instructions that torch may report. Without a compiler, torch does their work.
+X86 = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma", "-mprefer-vector-width=512"]}
+KERNELS = [
+    Extension(
+        f"sb3_camrl.training.stacked._kernels_{level}",
+        ["sb3_camrl/training/stacked/kernels.c"],
+        extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-fopenmp", *flags],
+        extra_link_args=["-fopenmp"],
+        py_limited_api=True,  # they use nothing of Python's
+        optional=True,
+    )
+    for level, flags in (X86 if (sys.platform, platform.machine()) == ("linux", "x86_64") else {}).items()
+]
+
 setup(
     name="sb3_camrl",
     version="0.1.0",
@@ -35,6 +51,8 @@ setup(
     packages=[*find_packages(include=["sb3_camrl*"]), "sb3_camrl.hyperparams"],
     package_dir={"sb3_camrl.hyperparams": "zoo/hyperparams"},
     package_data={"sb3_camrl": ["py.typed"], "sb3_camrl.hyperparams": ["*.yml"]},
+    ext_modules=KERNELS,
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "stable-baselines3>=2.9,<3",
         "sb3-contrib>=2.9,<3",

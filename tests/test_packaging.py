@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.learners.test_kernels import CAN_BUILD
 from tests.toys import ROOT
 
 
@@ -19,7 +20,7 @@ def run(*command, **kwargs):
 def test_an_installed_copy_trains_outside_the_checkout(route, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("sb3_camrl", "zoo"):
-        shutil.copytree(ROOT / folder, source / folder)
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.so"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     if route == "wheel":
@@ -37,3 +38,4 @@ def test_an_installed_copy_trains_outside_the_checkout(route, tmp_path):
     assert str(site / "sb3_camrl" / "hyperparams" / "camrl.yml") in printed
     assert Path("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").is_file()
     assert (site / "sb3_camrl" / "py.typed").is_file()
+    assert len(list(site.rglob("_kernels_*.so"))) == (2 if CAN_BUILD else 0)

@@ -14,7 +14,8 @@ from sb3_camrl.learners.losses import a2c_terms, clip_ranges, ppo_terms
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters, parameters_of
 from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches, rows_of_each
 from sb3_camrl.training.stacked.base import StackedEngine
-from sb3_camrl.training.stacked.mlp import StackedMlp, layer_sizes
+from sb3_camrl.training.stacked.compiled import fastest_mlp
+from sb3_camrl.training.stacked.mlp import layer_sizes, n_parameters
 from sb3_camrl.training.stacked.storage import TrainedStack
 
 _LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
@@ -68,9 +69,9 @@ class StackedActorCritic(StackedEngine):
         end = sum(parameter.numel() for parameter in actor_parameters(self.models[0]))
         actor_sizes = layer_sizes(policy.mlp_extractor.policy_net, policy.action_net)
         critic_sizes = layer_sizes(policy.mlp_extractor.value_net, policy.value_net)
-        self._actor = StackedMlp(stack.weights, stack.gradients, actor_sizes, policy.activation_fn)
-        self._critic = StackedMlp(stack.weights[:, end:], stack.gradients[:, end:], critic_sizes, policy.activation_fn)
-        self._log_std_columns = slice(self._actor.n_parameters, end)
+        self._actor = fastest_mlp(stack.weights, stack.gradients, actor_sizes, policy.activation_fn)
+        self._critic = fastest_mlp(stack.weights[:, end:], stack.gradients[:, end:], critic_sizes, policy.activation_fn)
+        self._log_std_columns = slice(n_parameters(actor_sizes), end)
         self._log_std = (
             stack.weights[:, None, self._log_std_columns] if isinstance(policy.action_space, spaces.Box) else None
         )

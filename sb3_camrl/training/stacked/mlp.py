@@ -34,6 +34,10 @@ def layer_sizes(*modules: nn.Module) -> list[int]:
     return [layers[0].in_features, *(layer.out_features for layer in layers)]
 
 
+def n_parameters(sizes: list[int]) -> int:
+    return sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
+
+
 def _layer_views(rows: th.Tensor, sizes: list[int]) -> list[tuple[th.Tensor, th.Tensor]]:
     """Each layer's weight (N, out, in) and bias (N, 1, out), from rows laid out in that order."""
     views, start = [], 0
@@ -87,7 +91,6 @@ class StackedMlp:
         activation: Any,
         layer_norm: bool = False,
     ) -> None:
-        self.n_parameters = sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
         self._layers = _layer_views(weights, sizes)
         self._gradients = [] if gradients is None else _layer_views(gradients, sizes)
         self._products = [_product_buffer(weights, *weight.shape[1:]) for weight, _ in self._gradients]
@@ -136,8 +139,8 @@ class StackedMlp:
             if layer:
                 gradient = self._propagate(gradient, layer)
 
-    def input_gradient(self, gradient: th.Tensor, columns: slice) -> th.Tensor:
-        """The gradient at a few columns of the last pass's input. The weights' gradients are left alone."""
+    def input_gradient(self, gradient: th.Tensor, n_columns: int) -> th.Tensor:
+        """The gradient at the last few columns of that pass's input. The weights' gradients are left alone."""
         for layer in range(len(self._layers) - 1, 0, -1):
             gradient = self._propagate(gradient, layer)
-        return th.bmm(self._layers[0][0][:, :, columns].mT, gradient.mT).mT
+        return th.bmm(self._layers[0][0][:, :, -n_columns:].mT, gradient.mT).mT

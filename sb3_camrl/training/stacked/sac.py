@@ -11,7 +11,8 @@ from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.stacked.base import StackedEngine
-from sb3_camrl.training.stacked.mlp import StackedMlp, layer_sizes
+from sb3_camrl.training.stacked.compiled import Mlp, fastest_mlp
+from sb3_camrl.training.stacked.mlp import layer_sizes
 from sb3_camrl.training.stacked.replay import ReplayBatch, StackedReplay
 from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
 
@@ -75,7 +76,7 @@ class StackedSac(StackedEngine):
 
         activation = first.policy.activation_fn
         *trunk_sizes, self._action_size = layer_sizes(first.actor.latent_pi, first.actor.mu)
-        self._actor = StackedMlp(
+        self._actor = fastest_mlp(
             self._actors.weights, self._actors.gradients, [*trunk_sizes, 2 * self._action_size], activation
         )
         # Each of a task's critics is one network of the batch.
@@ -83,8 +84,10 @@ class StackedSac(StackedEngine):
         by_critic, sizes = (len(models) * self._n_critics, -1), layer_sizes(first.critic.q_networks[0])
         self._options = self.learners[0].settings.spec.options
         form = sizes, activation, self._options.critic_layer_norm
-        self._critic = StackedMlp(self._critics.weights.view(by_critic), self._critics.gradients.view(by_critic), *form)
-        self._target = StackedMlp(self._targets.weights.view(by_critic), None, *form)
+        self._critic = fastest_mlp(
+            self._critics.weights.view(by_critic), self._critics.gradients.view(by_critic), *form
+        )
+        self._target = fastest_mlp(self._targets.weights.view(by_critic), None, *form)
         self._critic_inputs = th.empty(len(models), self._n_critics, self._batch_size, sizes[0], device=self.device)
 
     @th.inference_mode()
@@ -139,7 +142,7 @@ class StackedSac(StackedEngine):
             actor_loss *= actor_loss.new_tensor(self._acting)
         return th.stack([temperature.flatten(), critic_loss, actor_loss])
 
-    def _q_values(self, critic: StackedMlp, observations: th.Tensor | None, actions: th.Tensor) -> th.Tensor:
+    def _q_values(self, critic: Mlp, observations: th.Tensor | None, actions: th.Tensor) -> th.Tensor:
         """(T, critics, batch, 1). Without observations, those of the last call stay."""
         if observations is not None:
             self._critic_inputs[..., : -self._action_size] = observations[:, None]
@@ -174,7 +177,7 @@ class StackedSac(StackedEngine):
         lowest = q_values.amin(dim=1, keepdim=True)
         is_lowest = (q_values == lowest).float()
         at_q_values = is_lowest / is_lowest.sum(dim=1, keepdim=True).mul_(-batch_size)
-        at_actions = self._critic.input_gradient(at_q_values.flatten(0, 1), slice(-self._action_size, None))
+        at_actions = self._critic.input_gradient(at_q_values.flatten(0, 1), self._action_size)
         at_actions = at_actions.mT.unflatten(0, (-1, self._n_critics)).sum(dim=1).mT
         self._actor.backward(sample.head_gradient(at_actions, temperature / batch_size))
         self._actors.step(self._acting)

@@ -25,6 +25,7 @@ import numpy as np
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.batches import PooledTask
+from sb3_camrl.suites.metaworld_quick import draw_goals, env_class
 from sb3_camrl.suites.suite import chosen_names, suite_env
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.
@@ -59,16 +60,15 @@ _PORTS_THAT_DIFFER = {
 
 @cache
 def _goals(name: str) -> list[Any]:
-    return import_extra("metaworld", "metaworld").MT1(name, seed=GOAL_SEED).train_tasks
+    return draw_goals(name, GOAL_SEED)
 
 
 class MetaWorldTask(gym.Wrapper):
     """One task, with a goal drawn at each reset. Unlike Meta-World's own envs it obeys ``reset(seed=...)``."""
 
     def __init__(self, name: str, rewards: str = "v2", render_mode: str | None = None) -> None:
-        env_class = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS[name]
         camera = "corner" if render_mode == "rgb_array" else None  # from the default one, the arm hides its work
-        self._simulator = env_class(render_mode=render_mode, camera_name=camera, reward_function_version=rewards)
+        self._simulator = env_class(name)(render_mode=render_mode, camera_name=camera, reward_function_version=rewards)
         super().__init__(self._simulator)
         self._name = name
         # The declared bounds of the goal are [0, 0], which real observations leave.

@@ -24,6 +24,7 @@ import numpy as np
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.suites.batches import PooledTask
+from sb3_camrl.suites.minigrid_view import speed_up_view
 from sb3_camrl.suites.suite import suite_env
 
 VIEW_CELLS = 7 * 7
@@ -94,6 +95,7 @@ class MiniGridTask(gym.Wrapper):
     def __init__(self, level: Level, render_mode: str | None = None) -> None:
         import_extra("minigrid", "minigrid")
         super().__init__(gym.make(level.gym_id, render_mode=render_mode, disable_env_checker=True))
+        speed_up_view(self.unwrapped)
         self._level = level
         size = VIEW_CELLS * _CELL_CODES.shape[1] + level.mission * (VIEW_CELLS * len(COLOURS) + len(MISSION_WORDS))
         self.observation_space = gym.spaces.Box(0, 1, (size,), np.float32)
@@ -103,7 +105,8 @@ class MiniGridTask(gym.Wrapper):
         return self._level.observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(self._level.act(action))
+        own_action = self._level.act(np.asarray(action).item())  # a NumPy number is slow to compare with an enum
+        observation, reward, terminated, truncated, info = self.env.step(own_action)
         reward, success = self._level.score(reward, info)
         if success is not None:
             info["success"] = success

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import gymnasium as gym
@@ -36,6 +37,15 @@ def suite_env(
             task_set.make_pooled_env = partial(PooledEnv, dict(zip(tasks, pooled, strict=True)))
         _task_sets[key] = task_set
     return _task_sets[key].make_env(render_mode)
+
+
+@cache
+def has_release(package: str, release: str) -> bool:
+    """:param release: Such as "3.1", which includes its patches"""
+    try:
+        return f"{version(package)}.".startswith(f"{release}.")
+    except PackageNotFoundError:  # a checkout on the path
+        return False
 
 
 def chosen_names(what: str, chosen: Any, known: Iterable[str]) -> list[str]:

@@ -5,16 +5,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.policies import BasePolicy
 
 from sb3_camrl import AssignTasks, Independent
 from sb3_camrl.cli import zoo
 from sb3_camrl.multitask.vec_env import share_episodes_equally
 from tests.eval_sets import paying
+from tests.toys import aims, small
 
 ENTRY = {"n_timesteps": 20, "n_envs": 10, "policy": "MlpPolicy", "n_steps": 2, "policy_kwargs": {"net_arch": []}}
 ASSIGNED = {"vec_env_wrapper": "sb3_camrl.AssignTasks"}
@@ -91,3 +94,25 @@ def test_enjoy_plays_meta_worlds_500_steps(capsys):
     zoo.train(["--env", "MetaWorld-v0", "-n", "4", "--eval-freq", "-1"])
     zoo.enjoy(["--env", "MetaWorld-v0", "--no-render", "-n", "500"])
     assert "Mean episode length: 500.00" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("algo", "actions", "deterministic"),
+    [
+        ("SAC", spaces.Box(-2, 3, (1,)), True),
+        ("PPO", spaces.Box(-0.001, 1, (1,)), True),
+        ("PPO", spaces.Discrete(3, start=1), True),
+        ("A2C", spaces.Discrete(3), False),
+    ],
+)
+def test_a_plain_policy_scores_without_predict_exactly_as_with_it(monkeypatch, algo, actions, deterministic):
+    model = small(algo, aims(actions=actions), normalize_obs=True).learn(100)
+    with monkeypatch.context() as patch:
+        patch.delattr(BasePolicy, "predict")
+        quick = model.evaluate(10, deterministic)
+    calls = []
+    for each in model.models.values():
+        head = each.actor.mu if algo == "SAC" else each.policy.action_net
+        head.register_forward_hook(lambda *_: calls.append(1))
+    assert model.evaluate(10, deterministic) == quick
+    assert len(calls) == 10 * 5 * len(model.task_names)

@@ -30,6 +30,7 @@ from sb3_camrl.algorithm.log import describe_engines, record_group, record_pace,
 from sb3_camrl.algorithm.overview import TaskRow, summary, task_rows
 from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
+from sb3_camrl.algorithm.shortcuts import shortcut_for
 from sb3_camrl.algorithm.starting import resume_episodes, start_afresh
 from sb3_camrl.algorithm.takeover import changed_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
@@ -47,6 +48,7 @@ from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, su
 from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
 from sb3_camrl.multitask.one_task import check_one_task
+from sb3_camrl.multitask.player import Shortcut
 from sb3_camrl.multitask.randomness import private_randomness, random_state
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import Observation
@@ -633,6 +635,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _act(self, tasks: np.ndarray, observation: Observation, deterministic: bool) -> np.ndarray:
         return act_by_task(self._group.learners, tasks, observation, deterministic)
+
+    def _shortcut(self, task: str, deterministic: bool) -> Shortcut | None:
+        """None where a ``predict`` of the user's has to be asked."""
+        plain = getattr(self.predict, "__func__", None) is MultiTaskAlgorithm.predict
+        return shortcut_for(self._acting_for(task), deterministic) if plain else None
 
     def evaluate(
         self,

@@ -34,7 +34,7 @@ def play_own_envs(
     official, limit = model.task_set.suite_tasks, model.settings["max_episode_steps"]
     names = [name for name in model.task_names if name not in without]
     lanes = [Lane(name, name, n_episodes, None if name in official else limit, success) for name in names]
-    return Player(model, model.task_set, seed, deterministic).play(lanes)
+    return Player(model, model.task_set, seed, deterministic, model._shortcut).play(lanes)  # noqa: SLF001
 
 
 def check_own_envs(model: Any) -> None:

@@ -23,6 +23,9 @@ from sb3_camrl.multitask.task_set import TaskSet
 ENDLESS_STEPS = 200_000
 _MAX_OPEN_ENVS = 64
 
+Shortcut = Callable[[Any, th.Generator], Any]
+"""From one observation in the common space to the action that ``predict`` would give, or None to leave it to that."""
+
 
 def policies_of(model: Any) -> dict[str, Any]:
     """By task, for any of our algorithms."""
@@ -102,14 +105,23 @@ class Player:
     :param model: Any of our algorithms. Its random numbers and training envs are left as they were.
     :param task_set: The model's tasks, or those and more
     :param deterministic: By default as ``plays_greedily`` says
+    :param find_shortcut: From a task's name and whether it plays deterministically
     """
 
-    def __init__(self, model: Any, task_set: TaskSet, seed: int, deterministic: bool | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        task_set: TaskSet,
+        seed: int,
+        deterministic: bool | None = None,
+        find_shortcut: Callable[[str, bool], Shortcut | None] = lambda task, deterministic: None,
+    ) -> None:
         self._model, self._task_set, self._seed = model, task_set, seed
         self._one_hots = dict(zip(model.task_names, np.eye(len(model.task_names), dtype=np.float32), strict=True))
         self._networks, self._masked = policies_of(model), takes_masks(model)
         self._greedy = plays_greedily(self._networks[model.task_names[0]]) if deterministic is None else deterministic
-        self._generators: dict[Any, th.Tensor] = {}
+        self._generators: dict[Any, th.Generator] = {}
+        self._shortcuts = {name: find_shortcut(name, self._greedy) for name in model.task_names}
 
     def play(self, lanes: list[Lane]) -> list[Lane]:
         for _ in self.watch(lanes):
@@ -121,16 +133,19 @@ class Player:
         networks, waiting = list(dict.fromkeys(self._networks[lane.player] for lane in lanes)), list(lanes)
         with private_randomness(self._seed), _held_in_eval_mode(networks):
             # A stream for each network, so that one task's score does not depend on how the others play.
-            self._generators = dict.fromkeys(networks, th.get_rng_state())
+            self._generators = {network: th.Generator().set_state(th.get_rng_state()) for network in networks}
+            # With no batch to gain, one env at a time stays in the cache. A user's envs may share a random generator.
+            suite_tasks = self._task_set.suite_tasks
+            alone = len(networks) == len(lanes) and all(lane.task in suite_tasks for lane in lanes)
             while waiting:
                 with ExitStack() as opened:
-                    games = self._open(waiting, render_mode, opened)
+                    games = self._open(waiting, alone, render_mode, opened)
                     yield from self._play_together(games)
 
-    def _open(self, waiting: list[Lane], render_mode: str | None, opened: ExitStack) -> list[_Game]:
+    def _open(self, waiting: list[Lane], alone: bool, render_mode: str | None, opened: ExitStack) -> list[_Game]:
         """Takes lanes off the list. One whose function hands out an env that is already in play stays on it."""
         games: dict[int, _Game] = {}
-        for lane in waiting[:_MAX_OPEN_ENVS]:
+        for lane in waiting[: 1 if alone else _MAX_OPEN_ENVS]:
             env = self._task_set.make_task(lane.task, render_mode)
             if id(env.unwrapped) not in games:
                 games[id(env.unwrapped)] = _Game(lane, opened.enter_context(closing(env)), self._seed)
@@ -154,19 +169,22 @@ class Player:
                         raise
                     yield game.env
 
-    def _actions(self, network: Any, games: list[_Game]) -> np.ndarray:
-        spaces = self._task_set.spaces
+    def _actions(self, network: Any, games: list[_Game]) -> Any:
+        spaces, generator, first = self._task_set.spaces, self._generators[network], games[0]
+        shortcut = self._shortcuts[first.lane.player] if len(games) == 1 else None
+        if shortcut and (action := shortcut(spaces.encode(first.lane.task, first.observation), generator)) is not None:
+            return [action]
         rows = [
             spaces.with_task(spaces.encode(game.lane.task, game.observation), self._one_hots[game.lane.player])
             for game in games
         ]
         if not self._greedy:
-            th.set_rng_state(self._generators[network])
+            th.set_rng_state(generator.get_state())
         actions, state = self._model.predict(stack(rows), deterministic=self._greedy, **self._cues(games))
         for row, game in enumerate(games if state else ()):
             game.memory = [part[:, row] for part in state]
         if not self._greedy:
-            self._generators[network] = th.get_rng_state()
+            generator.set_state(th.get_rng_state())
         return actions
 
     def _cues(self, games: list[_Game]) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """Multi-task reinforcement learning for Stable-Baselines3. Importing it registers the suites with Gymnasium."""
 
-from sb3_camrl import policies, report
+import importlib as _importlib
+import typing as _typing
+
+from sb3_camrl import policies
 from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.gradients import CAGrad, GradNorm
@@ -11,7 +14,6 @@ from sb3_camrl.baselines.paco import PaCo
 from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
-from sb3_camrl.comparison import run_comparison
 from sb3_camrl.curriculum.messages import Directive, Report
 from sb3_camrl.extensions.lyapunov.algorithm import LyapunovAC
 from sb3_camrl.extensions.mirror.mirror import Mirror
@@ -31,6 +33,23 @@ from sb3_camrl.suites.metaworld import metaworld_suite
 from sb3_camrl.suites.ravens.suite import ravens_suite
 from sb3_camrl.suites.rlbench import rlbench_suite
 from sb3_camrl.training.faults import TaskFault
+
+if _typing.TYPE_CHECKING:
+    from sb3_camrl import report
+    from sb3_camrl.comparison import run_comparison
+else:
+
+    def __getattr__(name: str) -> _typing.Any:
+        """Reports and comparisons are loaded on first use, since their statistics are slow to import."""
+        if name == "report":
+            return _importlib.import_module("sb3_camrl.report")
+        if name == "run_comparison":
+            return _importlib.import_module("sb3_camrl.comparison").run_comparison
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 register_suites()
 keep_released_paths()

@@ -1,5 +1,6 @@
 """Gives runs to a pool, shows how far they are, and keeps each as it ends."""
 
+import json
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ class Runner:
     def make(self, folder: Path, runs: list[Run]) -> int:
         """Returns how many failed."""
         (folder / "runs").mkdir(parents=True, exist_ok=True)
-        n_failed = 0
+        n_failed, records = 0, files.read_records(folder)
         with Display(len(runs)) as display, self._events(perform, folder, runs) as events:
             for run, event in events:
                 if isinstance(event, int):
@@ -52,13 +53,21 @@ class Runner:
                     n_failed += 1
                 else:
                     files.store(folder, run, event)
-                    files.write_scores(folder, files.read_records(folder))
+                    files.write_scores(folder, records := _with_record(records, folder, run))
                     display.show_end(run, _outcome(run, event.facts))
         return n_failed
 
     def _events(self, work: Work, folder: Path, runs: list[Run]) -> closing[Events]:
         jobs = [Job(run, pack(work, run, self.gym_packages), files.checkpoint_folder(folder, run)) for run in runs]
         return closing(self.pool(jobs))
+
+
+def _with_record(records: files.Records, folder: Path, run: Run) -> files.Records:
+    """What ``read_records`` gives, now that this run has been stored."""
+    if files.has_format_1(records):  # which changes how the others are read
+        return files.read_records(folder)
+    record = json.loads(files.run_file(folder, run, ".json").read_text(encoding="utf-8"))
+    return dict(sorted((records | {run.key: record}).items()))
 
 
 def _outcome(run: Run, facts: dict[str, Any]) -> str:

@@ -94,7 +94,8 @@ class Coordinator:
         evaluation = self.evidence.evaluation() if expected is None else expected
         hardness = self.priors if self.priors is not None and self.priors.ndim == 1 else losses
         assert report.actor_gram is not None and report.last_layer_gram is not None
-        statistics = TaskStatistics(losses, report.actor_gram, evaluation, hardness, cosines(report.last_layer_gram))
+        similarity = cosines(report.last_layer_gram())
+        statistics = TaskStatistics(losses, report.actor_gram(), evaluation, hardness, similarity)
         return make_plan(self.plan.transfer, statistics, caps * allowed, self._term_history, self.settings)
 
     def promise(self) -> np.ndarray:

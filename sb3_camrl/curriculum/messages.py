@@ -1,6 +1,6 @@
 """All that passes between the tasks and their director: a report after each epoch, and a directive for the next."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -69,8 +69,8 @@ class Report:
     cut_short: bool = False
     episodes: list[Episode] = field(default_factory=list)
     policy_losses: np.ndarray | None = None
-    actor_gram: np.ndarray | None = None
-    last_layer_gram: np.ndarray | None = None
+    actor_gram: Callable[[], np.ndarray] | None = None
+    last_layer_gram: Callable[[], np.ndarray] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -199,6 +199,7 @@ def _array(where: str, values: Any, shape: tuple[int, ...]) -> np.ndarray | None
     array = np.array(values, float)
     if array.shape != shape:
         raise ValueError(f"A directive's {where} must have the shape {shape}, not {array.shape}.")
-    if (wrong := array[~np.isfinite(array) | (array < 0)]).size:
+    if not (array.min() >= 0 and array.max() < np.inf):
+        wrong = array[~np.isfinite(array) | (array < 0)]
         raise ValueError(f"A directive's {where} must hold finite numbers of at least 0, not {wrong[0]}.")
     return array

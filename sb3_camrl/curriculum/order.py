@@ -1,6 +1,7 @@
 """Who gets the steps: a few tasks at a time, so that some finish early and can teach."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -46,13 +47,14 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
 
     :param turns: By task, its steps at the end of its turn
     """
-    homes, standings = roster.report.homes, roster.standings
-    turns = {task: end for task, end in turns.items() if task in queue and standings[task].steps < end}
+    homes, standings, queued = roster.report.homes, roster.standings, set(queue)
+    turns = {task: end for task, end in turns.items() if task in queued and standings[task].steps < end}
+    residents, taken = Counter(homes), Counter(homes[task] for task in turns)
     for task in queue:
-        places = roster.settings.tasks_at_once or math.ceil(homes.count(homes[task]) / 5)
-        taken = sum(homes[each] == homes[task] for each in turns)
-        if taken < places and turns.keys().isdisjoint(mates.get(task, [task])):
+        places = roster.settings.tasks_at_once or math.ceil(residents[homes[task]] / 5)
+        if taken[homes[task]] < places and turns.keys().isdisjoint(mates.get(task, [task])):
             turns[task] = standings[task].steps + own_turn(roster, task, mates)
+            taken[homes[task]] += 1
     return turns
 
 

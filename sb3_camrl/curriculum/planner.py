@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_camrl.curriculum.frank_wolfe import FeasibleSet, frank_wolfe
 from sb3_camrl.curriculum.history import History
-from sb3_camrl.curriculum.objective import Objective, TaskStatistics
+from sb3_camrl.curriculum.objective import Objective, Residuals, TaskStatistics
 from sb3_camrl.curriculum.settings import TransferSettings
 
 
@@ -48,18 +48,17 @@ def make_plan(
     terms = np.column_stack([objective.giving_terms(transfer), np.zeros(n_tasks), objective.ranking_terms(transfer)])
     unplaced = np.ones(n_tasks, bool)
     order, gaps, explaining_weights = [], [], np.zeros(n_tasks)
+    residuals = Residuals(statistics.gram, transfer * settings.teach_all, unplaced)
     while unplaced.any():
-        if settings.teach_all:
-            residuals = objective.residuals(transfer, np.ones(n_tasks, bool))
-        else:
-            residuals = objective.residuals(transfer * ~unplaced[:, None], unplaced)
-        terms[:, 1] = objective.explaining_terms(transfer, residuals)
+        terms[:, 1] = objective.explaining_terms(residuals, None if settings.teach_all else transfer)
         term_history.add(terms[unplaced])
         weights = automatic_weights(term_history, settings)
         task = np.flatnonzero(unplaced)[np.argmin(terms[unplaced] @ weights)]
         gradient = objective.gradient(task, residuals, weights)
         transfer[task], gap = frank_wolfe(gradient, transfer[task], feasible[task], settings.frank_wolfe_steps)
         unplaced[task], explaining_weights[task] = False, weights[1]
+        residuals.set_row(task, transfer[task])
+        residuals.targets[task] = settings.teach_all
         order.append(task)
         gaps.append(gap)
     return Plan(np.array(order), transfer, explaining_weights, float(np.mean(gaps)))

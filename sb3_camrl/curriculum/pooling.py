@@ -16,6 +16,10 @@ class Pooling:
     circles: list[int]
     companions: list[int] = field(default_factory=list)
 
+    @property
+    def all_apart(self) -> bool:
+        return len(set(self.circles)) == len(self.circles)
+
     def add_task(self) -> None:
         self.circles.append(max(self.circles) + 1)
 

@@ -28,6 +28,7 @@ class Roster:
 
     def open(self, report: Report) -> None:
         self.report, self.available = report, np.flatnonzero(report.mask(report.available)).tolist()
+        self.total_steps = sum(report.task_steps.values())
         self.pretrained, self.sparse = report.mask(report.pretrained), report.mask(report.sparse)
         self.passed: list[int] = []
         self.keep: list[int] = []
@@ -39,7 +40,7 @@ class Roster:
 
     def note(self, task: int, kind: str, others: Iterable[int] = ()) -> None:
         """A state that the task is in already is no event."""
-        event = Event(sum(self.report.task_steps.values()), self.names[task], kind, tuple(self.named(others)))
+        event = Event(self.total_steps, self.names[task], kind, tuple(self.named(others)))
         if kind not in STATES or self.states.get(event.task, ())[1:] != event[1:]:
             self.add_event(event)
 
@@ -88,9 +89,11 @@ class Roster:
         kin = np.array(self.report.kin)
         able = self.sparse & ~self.pretrained & (kin >= 0) & self.settings.pooling
         able &= ~self.report.mask(self.report.families)  # which are never mastered, and so would hold a companion
-        return np.outer(able, able) & (kin[:, None] == kin)
+        return np.outer(able, able) & (kin[:, None] == kin) if able.any() else np.zeros((len(kin),) * 2, bool)
 
     def pools(self) -> list[list[int]]:
+        if self.pooling.all_apart:
+            return []
         awake = [task for task in self.pooling.companions if self.standings[task].champion and task in self.available]
         tasks = [task for task in self.unsolved() + awake if not self.pretrained[task]]
         return self.pooling.pools(tasks, self.standings, self.report.kin)
@@ -100,7 +103,8 @@ class Roster:
         allowed = np.ones((len(self.names),) * 2, bool)
         for task, standing in enumerate(self.standings):
             if standing.sources is not None:
-                allowed[:, task] = np.isin(np.arange(len(allowed)), standing.sources)
+                allowed[:, task] = False
+                allowed[standing.sources, task] = True
         return allowed
 
     def teachers(self) -> np.ndarray:

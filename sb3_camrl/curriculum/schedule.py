@@ -46,7 +46,7 @@ class Schedule:
         alone, names = np.array([task not in mates for task in range(len(roster.names))]), roster.names
         return replace(
             advice,
-            learning=roster.named(learning),
+            learning=self._in_plans_order(roster.named(learning), advice),
             transfer=None if advice.transfer is None else advice.transfer * alone * roster.may_pull(),
             probes=None if advice.probes is None else advice.probes * alone,
             pools=[roster.named(pool) for task, pool in mates.items() if task == pool[0] and task in learning],
@@ -91,7 +91,7 @@ class Schedule:
     def _judge(self, task: int, trial: Trial, tally: Tally, steps: int) -> None:
         roster, cut_short = self.roster, self.roster.report.cut_short
         if cut_short and tally.episodes < trial.episodes:  # or short calls of learn could go on nothing but this
-            self._no_trials_until = max(self._no_trials_until, sum(roster.report.task_steps.values())) + 3 * steps
+            self._no_trials_until = max(self._no_trials_until, roster.total_steps) + 3 * steps
         if trial.player == trial.task:
             exams.grade(roster, task, tally, tally.episodes if cut_short else trial.episodes)
             return
@@ -102,7 +102,7 @@ class Schedule:
             roster.auditions.held.append(Audition(teacher, task, *score, trial.episodes, held_at))
 
     def _may_try(self) -> bool:
-        return sum(self.roster.report.task_steps.values()) >= self._no_trials_until
+        return self.roster.total_steps >= self._no_trials_until
 
     def _in_order(self, tasks: list[int], mates: dict[int, list[int]]) -> list[int]:
         priors = None if self.coordinator is None else self.coordinator.priors
@@ -117,7 +117,7 @@ class Schedule:
         pupils = self._in_order([task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]], mates)
         for task in (task for task in pupils if roster.sparse[task] and task not in mates):
             roster.auditions.reopen(task, standings[task].steps, roster.turn)
-        total, promise, trials = sum(roster.report.task_steps.values()), self.coordinator.promise(), []
+        total, promise, trials = roster.total_steps, self.coordinator.promise(), []
         for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, promise, total, roster.sparse.mean()):
             episodes = auditions.size(standings[pupil], roster.turn, roster.sparse[pupil])
             needed = 2 * episodes * standings[pupil].attempt.episode_length  # with those under way
@@ -138,6 +138,13 @@ class Schedule:
             chosen, trials = exams.left_over(roster, self._may_try())
             chosen, self._trials = chosen if chosen or trials else paced, [] if owed else trials
         return sorted({mate for task in chosen + owed for mate in mates.get(task, [task])})
+
+    def _in_plans_order(self, learning: list[str], advice: Directive) -> list[str]:
+        """Only ``schedule="sequential"`` updates the tasks in the directive's order."""
+        if self.coordinator is None or self.coordinator.settings.schedule != "sequential" or advice.learning is None:
+            return learning
+        chosen = set(learning)
+        return [name for name in advice.learning if name in chosen]
 
     def _announce(self, learning: list[int], mates: dict[int, list[int]]) -> None:
         """Paced tasks sit out single epochs, and a challenger its exam. Neither is told as waiting."""

@@ -24,10 +24,11 @@ from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines, Planner
 from sb3_camrl.training.episodes import EpisodeLog
 from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
-from sb3_camrl.training.pools import Pools, kinship
+from sb3_camrl.training.pools import Pools
 from sb3_camrl.training.probes import ProbeSchedule
 from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
 from sb3_camrl.training.slots import Slots
+from sb3_camrl.training.survey import Survey
 from sb3_camrl.training.trials import play_trials
 
 _POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss", "loss")  # the last is a Q-network's
@@ -60,7 +61,7 @@ class Group:
         self.normalizer, self.budget = first.pooled, Budget(n_tasks)
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
         self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, self.steps_taken)
-        self.anchors = Anchors(learners, transfer)
+        self.anchors, self._survey = Anchors(learners, transfer), Survey(learners)
         self.copies, self.pools, self.homes = Copies(learners), Pools(learners), [0] * n_tasks
         self.context = EngineContext(learners, self.guard, self.anchors, self.pools)
         self.engines = Engines(self.context, planner)
@@ -116,9 +117,11 @@ class Group:
 
     def move(self, directive: Directive) -> list[int]:
         """Do what happens at once. Returns the tasks whose weights it has changed."""
-        self.pools.given, kin = set(), dict(zip(self.names, self._kin(), strict=True)) if directive.pools else {}
+        self.pools.given = set()
+        if directive.pools:
+            self._survey.renew()
         for pool in (each for each in directive.pools if len(each) > 1):
-            if len({kin[name] for name in pool}) > 1 or kin[pool[0]] < 0:
+            if set(self._kin(list(map(self.names.index, pool)))) != {0}:
                 raise ValueError(
                     f"The tasks {pool} cannot learn as one. They need the same settings, layers and worker, and "
                     "no hook, prioritised replay or recurrent policy."
@@ -163,6 +166,7 @@ class Group:
         finally:
             self.guard.drop_snapshots()
             self.pools.set([])
+            self._survey.release()
             vars(self).pop("_observer", None)  # or the model would keep the callbacks, and could not be copied
 
     def start_episodes(self) -> None:
@@ -177,6 +181,7 @@ class Group:
             self.learners[index].prepare()
             slot = int(np.argmax(self.slots.tasks == index))
             self.learners[index].use_rewards(GoalRewards(self.slots.env, slot, self._spaces, self.names[index]))
+        self._survey.hold()
         self.guard.check_weights(self.own_learners)
         self.guard.take_snapshots(self.own_learners)
         self.slots.begin()
@@ -222,13 +227,17 @@ class Group:
     def learning(self, directive: Directive) -> list[int]:
         """The tasks that learn under this directive, in its order."""
         places, available = {name: task for task, name in enumerate(self.names)}, self.available()
-        return [places[name] for name in directive.as_arrays(self.names)["learning"] if available[places[name]]]
+        named = Directive(directive.learning).as_arrays(self.names)["learning"]  # which spares checking the pairs
+        return [places[name] for name in named if available[places[name]]]
 
     def follow(self, directive: Directive) -> tuple[list[int], Pulls | None]:
         """Put to sleep those who do not learn, and set the probes. Returns the tasks that do learn, and their pulls."""
-        for learner in self.learners:
-            learner.take_edits()
-        fields, learning = directive.as_arrays(self.names), self.learning(directive)
+        fields = directive.as_arrays(self.names)
+        named = set(fields["learning"])
+        pools = [list(map(self.names.index, pool)) for pool in fields["pools"]]
+        asked = {index for index, name in zip(self.learner_of.tolist(), self.names, strict=True) if name in named}
+        self._survey.renew(asked, pooled={task for pool in pools for task in pool})
+        learning = self.learning(directive)
         if not learning:
             frozen = [learner.name for learner in self.learners if learner.frozen]
             raise ValueError(
@@ -237,13 +246,14 @@ class Group:
             )
         for index in set(range(len(self.learners))) - set(self.learner_of[learning].tolist()):
             self.learners[index].sleep()
-        self._set_pools(fields["pools"], learning)
+        self._set_pools(pools, set(learning).intersection(self.here))
         allowed = np.outer(self.guard.active, np.isin(np.arange(len(self.names)), learning))
         self.probes.set_odds(None if fields["probes"] is None else fields["probes"] * allowed)
         if fields["transfer"] is None:
             return learning, None
         transfer, strength = fields["transfer"] * allowed, fields["pull_strength"]
-        for source, target in np.argwhere((transfer > 0) & ~self._alike())[:1]:
+        if (unlike := (transfer > 0) & ~self._alike()).any():
+            source, target = np.argwhere(unlike)[0]
             raise ValueError(
                 f"Task {self.names[target]!r} cannot be pulled toward {self.names[source]!r}, whose network has other "
                 "shapes. A directive must leave that pair out."
@@ -251,25 +261,21 @@ class Group:
         strength = np.where(allowed.any(axis=0), self.anchors.transfer.strength if strength is None else strength, 0)
         return learning, make_pulls(transfer, strength, self.anchors.transfer.anchor)
 
-    def _set_pools(self, named: list[list[str]], learning: list[int]) -> None:
+    def _set_pools(self, asked: list[list[int]], learning: set[int]) -> None:
         """Without the members that a callback has changed since the directive was given."""
-        pools = [
-            [task for task in map(self.names.index, pool) if task in learning and task in self.here] for pool in named
-        ]
-        kin = self._kin() if pools else []
-        self.pools.set([task for task in pool if kin[task] == kin[pool[0]] >= 0] for pool in pools)
+        pools = ([task for task in pool if task in learning] for pool in asked)
+        kins = ((pool, self._kin(pool)) for pool in pools)
+        self.pools.set([task for at, task in enumerate(pool) if kin[at] == kin[0] >= 0] for pool, kin in kins)
 
-    def _kin(self) -> list[int]:
-        forms = [kinship(each) if each.can_pool and not each.shared else None for each in self.learners]
-        kinds: dict[tuple, int] = {}
-        by_task = zip((forms[index] for index in self.learner_of), self.homes, strict=True)
-        return [-1 if form is None else kinds.setdefault((form, home), len(kinds)) for form, home in by_task]
+    def _kin(self, tasks: Sequence[int]) -> list[int]:
+        return self._survey.kin(self.learner_of[tasks].tolist(), [self.homes[task] for task in tasks])
 
     def _line_up(self, directive: Directive) -> Lineup:
         earlier_pools = self.pools.by_lead
         learning, pulls = self.follow(directive)
-        elsewhere = sorted(set(range(len(self.names))) - set(self.here))
-        awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in self.here]].tolist()))
+        here = set(self.here)
+        elsewhere = sorted(set(range(len(self.names))) - here)
+        awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in here]].tolist()))
         for index in awake:
             self.learners[index].wake()
         if self.pools.by_lead != earlier_pools:
@@ -279,12 +285,11 @@ class Group:
         self.anchors.set_pulls(pulls, awake, order=awake)
         self.engines.arrange(sorted(awake))
         steps = max(self.learners[index].round_steps for index in self.learner_of[learning])
-        learning_elsewhere = [task for task in learning if task not in self.here]
+        learning_elsewhere = [task for task in learning if task not in here]
         return Lineup(sorted(awake), learning_elsewhere, steps, int(self.available().sum()))
 
     def _alike(self) -> np.ndarray:
-        kinds: dict[tuple, int] = {}
-        kind = np.array([kinds.setdefault(each.layout, len(kinds)) for each in self.learners])[self.learner_of]
+        kind = self._survey.layouts()[self.learner_of]
         return kind[:, None] == kind
 
     def end_epoch(self, awake: list[int]) -> Report:
@@ -297,15 +302,18 @@ class Group:
         losses = next((metrics[name] for name in _POLICY_LOSSES if name in metrics), unknown).copy()
         findings: dict[str, Any] = {"epoch_ended": True, "episodes": episodes, "policy_losses": losses}
         if self.anchors.transfer.measures_weights and not np.isnan(losses).all():
-            last_layers = [last_actor_layer(each.model).weight.detach().flatten() for each in self.learners]
-            findings["actor_gram"] = gram_matrix([each.pooled_weights("actor") for each in self.learners])
-            findings["last_layer_gram"] = gram_matrix(last_layers)
+            findings |= {"actor_gram": self._actor_gram, "last_layer_gram": self._last_layer_gram}
         return self.report(**findings)
+
+    def _actor_gram(self) -> np.ndarray:
+        return gram_matrix([each.pooled_weights("actor") for each in self.learners])
+
+    def _last_layer_gram(self) -> np.ndarray:
+        return gram_matrix([last_actor_layer(each.model).weight.detach().flatten() for each in self.learners])
 
     def report(self, **findings: Any) -> Report:
         """:param findings: Those of an epoch that has ended"""
-        for learner in self.learners:
-            learner.take_edits()
+        self._survey.renew()
         by_task: Any = self.budget.task_steps.tolist(), self.episodes.mean_returns(), self.episodes.success_rates()
         task_steps, mean_return, success = (dict(zip(self.names, each, strict=True)) for each in by_task)
         available = [name for name, can in zip(self.names, self.available(), strict=True) if can]
@@ -313,7 +321,8 @@ class Group:
         families = [self.names[task] for task in self.slots.samplers.by_family if task is not None]
         sparse = [learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared]
         standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
-        return Report(*standing, self._alike(), self._kin(), list(self.homes), families, sparse, **findings)
+        kin = self._kin(range(len(self.names)))
+        return Report(*standing, self._alike(), kin, list(self.homes), families, sparse, **findings)
 
     def state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters, as JSON values and arrays."""

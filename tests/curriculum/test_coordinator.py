@@ -25,7 +25,7 @@ def direct(planner, losses, gram=None, last_layer_gram=None):
     """After an epoch, or without losses at the start of learn."""
     names = list("abcde"[: len(planner.plan.order)])
     blank, alike = dict.fromkeys(names, 0), np.ones((len(names), len(names)), bool)
-    findings = {"policy_losses": losses, "actor_gram": gram, "last_layer_gram": last_layer_gram}
+    findings = {"policy_losses": losses, "actor_gram": lambda: gram, "last_layer_gram": lambda: last_layer_gram}
     return planner.direct(Report(blank, blank, blank, names, [], [], alike, epoch_ended=True, **findings))
 
 

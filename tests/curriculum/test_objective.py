@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_camrl.curriculum.history import History
-from sb3_camrl.curriculum.objective import Objective, TaskStatistics
+from sb3_camrl.curriculum.objective import Objective, Residuals, TaskStatistics
 from sb3_camrl.curriculum.planner import make_plan
-from sb3_camrl.curriculum.ranking import descending_ranks, ranking_losses
+from sb3_camrl.curriculum.ranking import MAX_LEVELS, descending_ranks, ranking_gradients, ranking_losses
 from sb3_camrl.curriculum.settings import PRESETS
 
 
@@ -56,16 +56,16 @@ def test_terms_and_their_gradients_match_autograd(preset, seed, n):
     t, *placed = rng.permutation(n)[: rng.integers(1, n + 1)]
     unplaced = ~np.isin(np.arange(n), placed)
     objective = Objective(stats, settings)
-    if settings.teach_all:
-        residuals = objective.residuals(transfer, np.ones(n, bool))
-    else:
-        residuals = objective.residuals(transfer * ~unplaced[:, None], unplaced)
+    counted = np.ones(n, bool) if settings.teach_all else ~unplaced
+    residuals = Residuals(stats.gram, rng.random((n, n)) * counted[:, None], unplaced | settings.teach_all)
+    for source in np.flatnonzero(counted):
+        residuals.set_row(source, transfer[source])
 
     def literal(row):
         return literal_terms(t, row, transfer, placed, weights, stats, settings)
 
-    terms = objective.giving_terms(transfer), objective.explaining_terms(transfer, residuals)
-    ours = np.column_stack([*terms, objective.ranking_terms(transfer)])[t]
+    explaining = objective.explaining_terms(residuals, None if settings.teach_all else transfer)
+    ours = np.column_stack([objective.giving_terms(transfer), explaining, objective.ranking_terms(transfer)])[t]
     np.testing.assert_allclose(ours, literal(th.tensor(transfer[t])), atol=1e-9)
     row = transfer[t] * rng.random(n)
     gradients = [objective.gradient(t, residuals, only)(row) for only in np.eye(5)]
@@ -97,6 +97,22 @@ def test_a_paper_epoch_follows_the_published_steps():
 
 def test_ranks_share_ties_and_leave_out_untried_tasks():
     assert descending_ranks(np.array([3.0, np.nan, 9.0, 3.0])).tolist() == [2.5, 0, 1, 2.5]
+
+
+@pytest.mark.parametrize(("n_values", "tolerance"), [(9, 1e-9), (10**6, 0.03)])
+def test_a_long_rows_ranking_is_exact_for_a_few_values_and_close_for_many(n_values, tolerance):
+    rng, n = np.random.default_rng(0), 4 * MAX_LEVELS
+    row = rng.integers(n_values, size=n) / n_values
+    ranks = descending_ranks(np.where(rng.random((3, n)) < 0.3, np.nan, rng.random((3, n))))
+
+    def literal(b):
+        included = th.tensor(ranks > 0).double()
+        soft = 0.5 + included @ (0.5 + 0.5 * th.tanh(10 * (b[:, None] - b)))
+        return (included * (th.tensor(ranks) - soft) ** 2).sum(dim=1)
+
+    np.testing.assert_allclose(ranking_losses(row, ranks, 10), literal(th.tensor(row)), rtol=tolerance / 10)
+    expected = th.autograd.functional.jacobian(literal, th.tensor(row)).numpy()
+    assert np.linalg.norm(ranking_gradients(row, ranks, 10) - expected) < tolerance * np.linalg.norm(expected)
 
 
 def test_ranking_loss_worked_example():

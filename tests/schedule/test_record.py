@@ -13,7 +13,7 @@ from sb3_camrl.curriculum.events import Event, spans
 from sb3_camrl.report import plot_timeline
 from sb3_camrl.report.timeline import timeline_text
 from tests.schedule.corridors import SHORT, SHUT, Corridor, build, happened, success
-from tests.toys import weights
+from tests.toys import group_of, weights
 
 
 class Unlucky(Corridor):
@@ -84,6 +84,21 @@ def test_a_policy_from_the_user_ends_a_rest_and_a_trained_model_is_never_pooled(
     assert "b" in trained.resting and "b" not in model.resting
     build(TASKS, rest=False).learn(500).save("plain")
     assert not happened(CAMRL.load("plain", rest=True).learn(1000), "pools")
+
+
+def test_a_sequential_schedule_updates_those_who_learn_in_the_plans_order():
+    model, seen = build(TASKS, task_kwargs=APART, schedule="sequential", tasks_at_once=3, pooling=False), set()
+
+    def note(*_):
+        anchors = group_of(model).anchors
+        if anchors.pulls is not None:
+            planned = [task for task in model.director.coordinator.plan.order if task in anchors.order]
+            seen.add((tuple(anchors.order), tuple(planned)))
+        return True
+
+    model.learn(2500, ConvertCallback(note))
+    assert all(order == planned for order, planned in seen)
+    assert any(len(order) < len(TASKS) and list(order) != sorted(order) for order, _ in seen)
 
 
 def test_the_timeline_has_a_row_for_each_task(trained):

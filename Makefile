@@ -3,7 +3,7 @@ BUILT := setup.py sb3_camrl/training/stacked/kernels.c
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test
+.PHONY: demo test test-learning
 
 demo: .venv/.demo
 	$(BIN)/sb3-camrl demo
@@ -13,6 +13,9 @@ test: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-learning: .venv/.test
+	$(BIN)/pytest -q -n 2 --dist worksteal benchmarks/learning
 
 # torch goes in first, so that no other package pulls in a different build of it.
 .venv/.torch: constraints.txt

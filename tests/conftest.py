@@ -1,10 +1,14 @@
+import gc
 import multiprocessing.util
 import os
 import tempfile
+from functools import cache
 
 import pytest
 import torch as th
 from hypothesis import settings
+
+from sb3_camrl.suites.metaworld import _goals
 
 # Test workers share the cores, and so do the processes that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -12,6 +16,16 @@ th.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+_first_goal = cache(_goals.__wrapped__)
+
+
+def pytest_collection_finish():
+    """Or the garbage collector walks through all of torch and the simulators' modules, again and again."""
+    import torch._dynamo  # noqa: F401 (the first optimizer would import it)
+
+    gc.freeze()
+    gc.set_threshold(5000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -27,3 +41,10 @@ def own_temp_directory(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def one_goal(monkeypatch):
+    """For each Meta-World task. Drawing all 50 takes over a second a task."""
+    monkeypatch.setattr("metaworld._N_GOALS", 1)
+    monkeypatch.setattr("sb3_camrl.suites.metaworld._goals", _first_goal)

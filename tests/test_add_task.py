@@ -9,13 +9,19 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_camrl import CAMRL, Independent, TaskFault
-from tests.test_learning import FAST
 from tests.toys import ALGOS, Aim, aims, small, weights
+
+FAST = {
+    "SAC": (1800, {"train_freq": 1, "batch_size": 64, "ent_coef": 0.02}),
+    "A2C": (6000, {"n_steps": 5}),
+    "PPO": (3600, {"n_steps": 10, "batch_size": 40, "n_epochs": 4}),
+}
 
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_the_newcomer_starts_from_the_best_and_the_others_keep_what_they_have(algo):
     steps, fast = FAST[algo]
+    fast = fast | {"envs_per_task": 4, "gamma": 0.0}
     small(algo, learning_rate=0.01, epoch_steps=40, normalize_obs=True, **fast).learn(steps).save("model")
     model = CAMRL.load("model", device="cpu")
     old_weights, old_transfer, old_steps = weights(model), model.transfer_matrix, model.num_timesteps
@@ -38,12 +44,12 @@ def test_the_newcomer_starts_from_the_best_and_the_others_keep_what_they_have(al
     ],
 )
 def test_replay_and_settings_carry_over(cls, settings):
-    model = small("SAC", cls=cls, **settings).learn(300)
+    model = small("SAC", cls=cls, **settings).learn(120)
     model.add_task("smaller", partial(Aim, size=1))
     model.save_replay_buffer("replay")
     model.load_replay_buffer("replay")
-    model.learn(200, reset_num_timesteps=False).save("model")
-    assert [buffer.pos for buffer in model.replay_buffer.values()] == [150, 150, 150, 50]
+    model.learn(120, reset_num_timesteps=False).save("model")
+    assert [buffer.pos for buffer in model.replay_buffer.values()] == [70, 70, 70, 30]
     assert cls.load("model").predict(np.zeros(1), task="smaller")[0].shape == (1,)
 
 
@@ -69,11 +75,11 @@ def test_a_suite_with_an_added_task_is_still_stored_by_name():
     ],
 )
 def test_a_task_that_cannot_join_changes_nothing(name, task, error, message):
-    model = small("A2C").learn(120)
+    model = small("A2C").learn(60)
     with pytest.raises(error, match=message):
         model.add_task(name, task)
     assert model.task_names == list(aims())
-    assert th.equal(weights(model.learn(120, reset_num_timesteps=False)), weights(small("A2C").learn(240)))
+    assert th.equal(weights(model.learn(60, reset_num_timesteps=False)), weights(small("A2C").learn(120)))
 
 
 def test_not_during_learn():

@@ -72,7 +72,7 @@ def test_default_stands_in_for_a_missing_entry():
 
 
 @pytest.mark.parametrize("route", ["yaml", "flags"])
-def test_a_choice_of_tasks_reaches_the_evaluation_env(route):
+def test_a_choice_of_tasks_reaches_the_evaluation_env(route, one_goal):
     tasks = ["door-open-v3", "reach-v3", "push-v3"]
     entry = f"{{policy: MlpPolicy, n_timesteps: 6, n_envs: 3, env_kwargs: {{tasks: {tasks}, rewards: v1}}}}"
     Path("mine.yml").write_text(f"MetaWorld-v0: {entry}")

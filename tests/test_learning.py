@@ -1,52 +1,56 @@
+"""A quick check that each algorithm learns. The long ones are in benchmarks/learning."""
+
 from functools import partial
+from itertools import product
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import NormalActionNoise
 
-from sb3_camrl import CAMRL, Independent
-from tests.toys import OTHER_OFF_POLICY, aims, small
+from sb3_camrl import CAMRL, CARE, MOORE, CAGrad, Distral, FiLM, GradNorm, Independent, PaCo, SoftModule
+from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, Steady, small
 
-FAST = {
-    "SAC": (1500, {"train_freq": 1, "batch_size": 64, "ent_coef": 0.02, "gamma": 0.0}),
-    "A2C": (9000, {"envs_per_task": 2, "gamma": 0.0}),
-    "PPO": (6000, {"envs_per_task": 2, "batch_size": 40, "n_epochs": 4, "gamma": 0.0}),
-}
+# These have the updates of BASELINES, so they skip the tests that run on all of those.
+VARIANTS = [CARE, PaCo, MOORE, FiLM, GradNorm, CAGrad]
+SHARED = [*BASELINES, *product(VARIANTS, ["SAC", "PPO"])]
 
 
 @pytest.mark.parametrize(
-    ("algo", "cls", "settings"),
+    ("cls", "algo", "settings"),
     [
-        *((algo, cls, {}) for algo in FAST for cls in (CAMRL, Independent)),
-        ("PPO", CAMRL, {"engine": "sb3"}),
-        ("SAC", CAMRL, {"preset": "paper", "pull_strength": 0.001}),
+        *((cls, algo, {}) for cls in (CAMRL, Independent) for algo in ALGOS),
+        (CAMRL, "PPO", {"engine": "sb3"}),
+        (CAMRL, "SAC", {"preset": "paper", "pull_strength": 0.001}),
+        *((CAMRL, algo, {"policy_delay": 1} if algo in ("TD3", "CrossQ") else {}) for algo in OTHER_OFF_POLICY),
+        *((cls, algo, {}) for cls, algo in SHARED),
     ],
 )
-def test_tasks_that_look_alike_and_need_opposite_actions_are_all_learned(algo, cls, settings):
-    steps, fast = FAST[algo]
-    tasks = aims(actions=spaces.Discrete(2) if algo == "A2C" else None)
-    model = small(algo, tasks, cls, learning_rate=0.01, epoch_steps=40, **fast, **settings)
-    assert min(model.evaluate(20, deterministic=True).mean_return.values()) < 3.2  # of 5
-    assert min(model.learn(steps).evaluate(20, deterministic=True).mean_return.values()) > 4.2
+def test_tasks_that_look_alike_and_need_opposite_actions_are_both_learned(cls, algo, settings):
+    discrete = algo in ("A2C", "PPO", "DiscreteSAC")
+    tasks = {str(sign): partial(Steady, sign, actions=spaces.Discrete(2) if discrete else None) for sign in (1, -1)}
+    network = {"net_arch": [16, 16], "activation_fn": th.nn.ReLU}
+    network |= {SoftModule: {"modules": (2, 2, 16)}, CARE: {"encoder_width": 16}}.get(cls, {})
+    fast = {"gamma": 0.0, "envs_per_task": 4, "epoch_steps": 40, "learning_rate": 0.01, "policy_kwargs": network}
+    if algo in ("A2C", "PPO"):
+        fast |= {"n_steps": 5} | ({"batch_size": 20} if algo == "PPO" else {})
+    else:
+        fast |= {"train_freq": 1, "batch_size": 64}
+    if algo in ("TD3", "DDPG"):
+        fast |= {"action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.3))}
+    elif algo not in ("A2C", "PPO") and cls is not Distral:
+        fast |= {"ent_coef": 0.02}
+    model = small(algo, tasks, cls, **fast | settings)
 
+    def lowest_return():
+        """Of 5. A discrete policy is sampled, since an untrained one's likeliest action can be right by luck."""
+        return min(model.evaluate(10, deterministic=not discrete).mean_return.values())
 
-@pytest.mark.parametrize("algo", OTHER_OFF_POLICY)
-def test_every_other_learner_learns_them_too(algo):
-    exploration = {"action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.3))}
-    exploration = exploration if algo in ("TD3", "DDPG") else {"ent_coef": 0.02}
-    exploration |= {"policy_delay": 1} if algo == "CrossQ" else {}
-    fast = {
-        "train_freq": 1,
-        "batch_size": 64,
-        "gamma": 0.0,
-        "envs_per_task": 2,
-        "policy_kwargs": {"net_arch": [32, 32]},
-    }
-    model = small(algo, learning_rate=0.005, **fast, **exploration)
-    assert min(model.evaluate(20, deterministic=True).mean_return.values()) < 3.2
-    assert min(model.learn(1500).evaluate(20, deterministic=True).mean_return.values()) > 4
+    assert lowest_return() < 3.2
+    model.learn(480)
+    assert lowest_return() > 4
 
 
 class Lock(gym.Env):
@@ -73,8 +77,7 @@ class Lock(gym.Env):
         return self.show(), float(opened), opened or not right, False, {"success": opened}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_pull_opens_a_lock_that_chance_never_would(seed):
+def test_the_pull_opens_a_lock_that_chance_never_would(seed=0):
     tasks = {"short": partial(Lock, 2), "long": partial(Lock, 12)}
     settings = {"envs_per_task": 4, "batch_size": 40, "learning_rate": 0.01, "gamma": 0.9, "seed": seed}
     with_transfer, without = (

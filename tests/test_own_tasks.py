@@ -120,7 +120,7 @@ def test_rewards_a_thousand_times_apart_get_advice_that_works():
     tasks = {"cents": Aim, "grand": lambda: gym.wrappers.TransformReward(Aim(-1), lambda reward: 1000 * reward)}
     with pytest.warns(UserWarning, match="'grand' are .* times those of 'cents'.*reward_scale='auto'"):
         small("PPO", tasks).learn(40)
-    fast = {"envs_per_task": 2, "batch_size": 40, "n_epochs": 4, "gamma": 0.0, "learning_rate": 0.01}
+    fast = {"envs_per_task": 4, "n_steps": 10, "batch_size": 40, "n_epochs": 4, "gamma": 0.0, "learning_rate": 0.01}
     with warnings.catch_warnings(action="error", category=UserWarning):
         scores = small("PPO", tasks, reward_scale="auto", **fast).learn(4000).evaluate(20).mean_return
     assert scores["cents"] > 4.2 and scores["grand"] > 4200

@@ -83,8 +83,8 @@ def test_no_improvement_stops_training(model):
 
 def test_log_every_n_timesteps(model):
     model.set_logger(configure("log", ["csv"]))
-    model.learn(300, callbacks.LogEveryNTimesteps(90), log_interval=None)
-    assert [row["time/total_timesteps"] for row in logged_rows()] == ["90", "180", "270"]
+    model.learn(150, callbacks.LogEveryNTimesteps(45), log_interval=None)
+    assert [row["time/total_timesteps"] for row in logged_rows()] == ["45", "90", "135"]
 
 
 def test_the_log_reaches_stdout_csv_and_tensorboard_whatever_the_tasks_are_called(capsys):
@@ -95,7 +95,7 @@ def test_the_log_reaches_stdout_csv_and_tensorboard_whatever_the_tasks_are_calle
     names = ["ALE/Pong-v5", 'a,"b"\n', "größe 1.5", "x" * 50 + "1", "x" * 50 + "2"]
     model = small("PPO", {"wins": Succeeding} | dict.fromkeys(names, Aim))
     model.set_logger(configure("log", ["stdout", "csv", "tensorboard"]))
-    model.learn(1200)
+    model.learn(600)
     last = logged_rows()[-1]
     assert None not in last and sum(key.startswith("return/") for key in last) == 6
     assert float(last["success/wins"]) == 1 and "success/größe 1.5" not in last
@@ -122,7 +122,7 @@ def test_set_env_moves_training_to_the_new_env(model):
 
 def test_set_parameters_takes_a_dict_or_a_file(model):
     start, parameters = weights(model), model.get_parameters()
-    model.learn(240).save("trained")
+    model.learn(90).save("trained")
     trained = weights(model)
     model.set_parameters(parameters)
     assert th.equal(weights(model), start)
@@ -132,14 +132,14 @@ def test_set_parameters_takes_a_dict_or_a_file(model):
 
 def test_a_seed_fixes_the_run(model):
     algo = model.settings["algo"]
-    first, again, other = (weights(small(algo, cls=type(model), seed=seed).learn(180)) for seed in (0, 0, 1))
+    first, again, other = (weights(small(algo, cls=type(model), seed=seed).learn(120)) for seed in (0, 0, 1))
     assert th.equal(first, again) and not th.equal(first, other)
 
 
 def test_evaluating_does_not_change_the_run():
-    plain = small("PPO").learn(300)
+    plain = small("PPO").learn(120)
     model = small("PPO")
-    model.learn(300, lambda *_: bool(model.evaluate(1, deterministic=False)))
+    model.learn(120, lambda *_: bool(model.evaluate(1, deterministic=False)))
     assert th.equal(weights(model), weights(plain))
 
 

@@ -1,7 +1,7 @@
 """The real RL Zoo, through our launchers."""
 
 import csv
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
@@ -40,15 +40,13 @@ def test_train_resume_and_enjoy(algo, capsys):
     assert (resumed.num_timesteps, inner(resumed)._n_updates) == (240, 2 + 2)
     assert "Loading replay buffer" in capsys.readouterr().out
 
-    zoo.enjoy(
-        ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "200", "--exp-id", "1", "--load-best"]
-    )
+    zoo.enjoy(["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "40", "--exp-id", "1", "--load-best"])
     assert "1 Episodes" in capsys.readouterr().out
 
 
 def test_the_zoo_and_python_give_the_same_run():
-    zoo.train(["-n", "600", "--eval-freq", "-1", *QUICK])
-    ours = CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10, gradient_steps=1).learn(600)
+    zoo.train(["-n", "300", "--eval-freq", "-1", *QUICK])
+    ours = CAMRL("PendulumFamily", seed=1, learning_starts=20, train_freq=10, gradient_steps=1).learn(300)
     assert th.equal(weights(CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip")), weights(ours))
 
 
@@ -65,8 +63,8 @@ def test_the_zoo_and_python_give_the_same_run():
     ],
 )
 def test_optimize_and_train_with_the_best_trial(algo, searched):
-    quick = QUICK if algo != "mtppo" else [*QUICK[:5], "n_envs:6", "n_steps:50"]
-    common = ["--algo", algo, "-n", "300", "--storage", "study.log", "--study-name", "s", *quick]
+    quick = QUICK if algo != "mtppo" else [*QUICK[:5], "n_envs:6", "n_steps:30"]
+    common = ["--algo", algo, "-n", "180", "--storage", "study.log", "--study-name", "s", *quick]
     search = ["-optimize", "--n-trials", "2", "--n-evaluations", "1", "--no-optim-plots"]
     zoo.train([*search, "--env-kwargs", "max_episode_steps:10", "--eval-env-kwargs", "max_episode_steps:10", *common])
     (report,) = Path("logs", algo).glob("report_*.csv")
@@ -112,10 +110,11 @@ def test_envpool_keeps_the_monitor_files():
     assert len(load_results("logs/camrl/MiniGridDecoy-v0_1")) > 16
 
 
-def test_the_launchers_run_mt10():
+def test_the_launchers_run_mt10(one_goal, monkeypatch, capsys):
     def launch(script, *arguments):
-        command = [sys.executable, ROOT / "zoo" / script, "--algo", "camrl", "--env", "MT10-v0", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        monkeypatch.setattr(sys, "argv", [script, "--algo", "camrl", "--env", "MT10-v0", *arguments])
+        runpy.run_path(str(ROOT / "zoo" / script), run_name="__main__")
+        return capsys.readouterr().out
 
     brief = ["-params", "learning_starts:4", "max_episode_steps:5", "envs_per_task:1"]
     log = launch("train.py", "-n", "100", "--eval-freq", "-1", *brief)

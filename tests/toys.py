@@ -64,6 +64,14 @@ class Aim(gym.Env):
         return self.observe(), reward, False, self.time == self.length, {}
 
 
+class Steady(Aim):
+    """The first observed number is always 0.6, so the best action is learned in a few updates."""
+
+    def observe(self):
+        super().observe()[0] = 0.6
+        return self.state
+
+
 class Noise(gym.Env):
     """Any spaces, and episodes that end both ways."""
 
@@ -105,7 +113,11 @@ def weights(model):
 def stored(model):
     """All that a saved file says of training, besides the weights."""
     model.save(stream := io.BytesIO())
-    entries = zipfile.ZipFile(stream)
+    return stored_in(stream)
+
+
+def stored_in(file):
+    entries = zipfile.ZipFile(file)
 
     def array(entry):
         return np.load(entries.open(entry[":array:"])) if entry.keys() == {":array:"} else entry

@@ -62,8 +62,7 @@ class AgreeOnTheRight(Aim):
         return observation, float(action == wanted), *rest
 
 
-@pytest.mark.parametrize("two_columns", [False, True])
-def test_the_distilled_policy_approaches_what_the_tasks_have_in_common(two_columns):
+def test_the_distilled_policy_approaches_what_the_tasks_have_in_common(two_columns=True):
     tasks = {str(sign): partial(AgreeOnTheRight, sign, actions=spaces.Discrete(2)) for sign in (1, -1)}
     fast = {"envs_per_task": 4, "batch_size": 40, "learning_rate": 0.02, "gamma": 0.0, "two_columns": two_columns}
     model = small("PPO", tasks, Distral, **fast).learn(6000)

@@ -1,5 +1,4 @@
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pytest
@@ -9,15 +8,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_camrl import (
-    CARE,
-    MOORE,
-    CAGrad,
     Distral,
-    FiLM,
-    GradNorm,
     MultiTaskPPO,
     MultiTaskSAC,
-    PaCo,
     PCGrad,
     SoftModule,
     TaskFault,
@@ -26,23 +19,6 @@ from sb3_camrl import (
 )
 from tests.learners.test_faults import Faulty
 from tests.toys import BASELINES, Aim, Noise, aims, group_of, small, weights
-
-# These have the updates of BASELINES, so they skip the tests that run on all of those.
-VARIANTS = [CARE, PaCo, MOORE, FiLM, GradNorm, CAGrad]
-
-
-@pytest.mark.parametrize(("cls", "algo"), [*BASELINES, *product(VARIANTS, ["SAC", "PPO"])])
-def test_tasks_that_look_alike_and_need_opposite_actions_are_all_learned(cls, algo):
-    """benchmarks/defaults.py does this on the default settings, which takes minutes."""
-    fast = {"SAC": {"train_freq": 1}, "PPO": {"batch_size": 20, "n_epochs": 4}, "A2C": {"learning_rate": 0.003}}[algo]
-    fast |= {"ent_coef": 0.02} if algo == "SAC" and cls is not Distral else {}
-    sizes = {"net_arch": [32, 32], "activation_fn": th.nn.ReLU}
-    sizes |= {SoftModule: {"modules": (2, 2, 16)}, CARE: {"encoder_width": 16}}.get(cls, {})
-    tasks = aims(actions=None if algo == "SAC" else spaces.Discrete(2))
-    model = small(algo, tasks, cls, gamma=0.0, envs_per_task=2, policy_kwargs=sizes, **{"learning_rate": 0.01} | fast)
-    assert min(model.evaluate(20, deterministic=True).mean_return.values()) < 3.2  # of 5
-    model.learn({"SAC": 1500, "PPO": 2400, "A2C": 6000}[algo] * (0.6 if cls in VARIANTS else 1))
-    assert min(model.evaluate(20, deterministic=True).mean_return.values()) > 4.1
 
 
 @pytest.mark.parametrize("cls", [Distral, PCGrad, SoftModule])
@@ -54,7 +30,7 @@ def test_the_learner_follows_the_actions(cls):
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])
 def test_the_projection_combines_with_any_shared_network(algo, policy):
     plain = MultiTaskSAC if algo == "SAC" else MultiTaskPPO
-    projected, averaged = (small(algo, cls=cls, policy=policy).learn(150) for cls in (PCGrad, plain))
+    projected, averaged = (small(algo, cls=cls, policy=policy).learn(90) for cls in (PCGrad, plain))
     assert type(projected.policy) is type(averaged.policy) and not th.allclose(weights(projected), weights(averaged))
     projected.save("model")
     assert PCGrad.load("model").policy.own_settings["gradients"] == "pcgrad"
@@ -96,7 +72,7 @@ def test_a_faulty_task_stops_training_or_is_set_aside(cls, algo):
     with pytest.raises(TaskFault, match="'bad' gave a non-finite"):
         small(algo, tasks, cls).learn(300)
     with pytest.warns(UserWarning, match="set aside"):
-        model = small(algo, tasks, cls, on_fault="set_aside", normalize_obs=True).learn(300)
+        model = small(algo, tasks, cls, on_fault="set_aside", normalize_obs=True).learn(160)
     assert list(model.set_aside) == ["bad"] and weights(model).isfinite().all()
     assert all(per_task[1] == 0 for name, per_task in group_of(model).context.metrics.items() if name.endswith("loss"))
 

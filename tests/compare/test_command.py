@@ -14,7 +14,7 @@ from sb3_camrl.compare.protocol import Protocol, Run, rehearse
 from sb3_camrl.multitask.task_set import TaskSet
 from tests.toys import ROOT
 
-TOYS = "--env Troubled-v0 Plain-v0 --gym-packages tests.compare.troubled -n 400 --eval-points 2 --out out"
+TOYS = "--env Troubled-v0 Plain-v0 --gym-packages tests.compare.troubled -n 120 --eval-points 2 --out out"
 SMALL = "-params algo:A2C epoch_steps:5 policy_kwargs:{'net_arch':[4]}"
 
 
@@ -36,7 +36,7 @@ def test_a_comparison_records_what_its_models_score(no_report, in_this_process):
     assert (len(rows()), len(rows("final"))) == (2 * 2 * 2 * 2, 2 * 2 * 2)
     for name, n_episodes in [("results", 5), ("final", 20)]:
         scores = CAMRL.load("out/runs/camrl_2.zip").evaluate(n_episodes)
-        last = [row for row in rows(name) if (row["algo"], row["seed"], row["step"]) == ("camrl", "2", "400")]
+        last = [row for row in rows(name) if (row["algo"], row["seed"], row["step"]) == ("camrl", "2", "120")]
         assert {row["task"]: float(row["return"]) for row in last} == scores.mean_return
         assert [row["success"] for row in last] == [str(scores.success_rate["Troubled-v0"]), ""]
     camrl = record("camrl_2")
@@ -49,7 +49,7 @@ def test_a_comparison_records_what_its_models_score(no_report, in_this_process):
 
 
 def test_a_record_tells_when_each_task_first_rested(no_report, in_this_process):
-    compare("rest:True --algos camrl --seeds 1 --env Easy-v0 Plain-v0 -n 2000")
+    compare("rest:True --algos camrl --seeds 1 --env Easy-v0 Plain-v0 -n 800")
     camrl = record("camrl_1")
     rests = [step for step, task, kind, _ in camrl["events"] if (task, kind) == ("Easy-v0", "rests")]
     assert camrl["rested_at"] == [rests[0], None]
@@ -84,7 +84,7 @@ def test_bad_input_changes_nothing(no_report, in_this_process, capsys):
         ("--tune 1e9", "at most 10,000"),
         ("--contenders nowhere.yml", "nowhere.yml"),
         ("-params gamma", "NAME:VALUE"),
-        ("--algos mtppo -n 500", "n_timesteps=400, not 500"),
+        ("--algos mtppo -n 500", "n_timesteps=120, not 500"),
         ("--algos independent -params gamma:0.5", "hyperparams="),
         ("--out out/results.csv", "results.csv"),
     ]:
@@ -164,10 +164,11 @@ def test_a_released_folder_keeps_its_protocol_and_its_defaults(no_report, in_thi
         assert message in capsys.readouterr().err
 
 
-def test_a_registered_choice_of_a_suites_tasks_is_kept(no_report, in_this_process, monkeypatch):
+def test_a_registered_choice_of_a_suites_tasks_is_kept(no_report, in_this_process, monkeypatch, one_goal):
     spec = gym.envs.registration.EnvSpec("Chosen-v0", metaworld_suite(["reach-v3"]).make_env)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    compare("--env Chosen-v0 --algos camrl --seeds 1 -n 2 --eval-points 1 --eval-episodes 1 --final-episodes 1")
+    brief = "--seeds 1 -n 2 --eval-points 1 --eval-episodes 1 --final-episodes 1"
+    compare(f"max_episode_steps:5 --env Chosen-v0 --algos camrl {brief}")
     assert (record("camrl_1")["protocol"]["env"], record("camrl_1")["tasks"]) == (["Chosen-v0"], ["reach-v3"])
 
 

@@ -30,7 +30,7 @@ def test_only_those_who_are_named_step_and_update_and_each_on_its_own_clock(algo
 def test_a_task_that_waits_acts_as_it_did():
     model = small("SAC", {"a": Aim, "b": drifting}, director=OneByOne(), normalize_obs=True).learn(100)
     acted = actions(model)
-    assert np.array_equal(actions(model.learn(200, reset_num_timesteps=False)), acted)
+    assert np.array_equal(actions(model.learn(60, reset_num_timesteps=False)), acted)
 
 
 def test_reports_tell_each_tasks_scores():
@@ -50,18 +50,18 @@ def test_a_directors_state_is_saved_and_resumed(algo):
     def build():
         return small(algo, director=TakingTurns(), normalize_obs=True, epoch_steps=40)
 
-    straight = build().learn(400)
+    straight = build().learn(240)
     build().learn(140, ResumeCallback("run"))  # within an epoch
     resumed = build()
     director = resumed.director
-    resumed.learn(400, ResumeCallback("run")).save("model")
+    resumed.learn(240, ResumeCallback("run")).save("model")
     assert th.equal(weights(resumed), weights(straight))
     np.testing.assert_equal(stored(resumed), stored(straight))
-    assert director.turn == CAMRL.load("model").director.turn == straight.director.turn == 11
+    assert director.turn == CAMRL.load("model").director.turn == straight.director.turn == 7
     assert CAMRL.load("model", director=Fixed(learning=["c"])).learn(40).task_steps == {"a": 0, "b": 0, "c": 40}
     assert CAMRL.load("model", director=None).learn(120).task_steps == dict.fromkeys("abc", 40)
     with pytest.raises(ValueError, match="director='TakingTurns', not None"):
-        small(algo, normalize_obs=True, epoch_steps=40).learn(400, ResumeCallback("run"))
+        small(algo, normalize_obs=True, epoch_steps=40).learn(240, ResumeCallback("run"))
 
 
 def test_a_director_that_cannot_be_pickled_does_not_lose_the_model():

@@ -30,14 +30,14 @@ def actions(model, task="a"):
 @pytest.mark.parametrize(("algo", "engine"), LEARNERS)
 def test_a_frozen_task_costs_nothing_and_acts_the_same_until_it_learns_on(algo, engine):
     env = Aim()
-    model = small(algo, {"a": env, "b": drifting}, engine=engine, normalize_obs=True, reward_scale="auto").learn(120)
+    model = small(algo, {"a": env, "b": drifting}, engine=engine, normalize_obs=True, reward_scale="auto").learn(80)
     model.freeze("a")
     before, acted, own_state = weights(model), actions(model), stored(model)["group"]["learners"][0]
-    model.learn(200, reset_num_timesteps=False).save("model")
-    assert model.task_steps == {"a": 60, "b": 260} and env.steps_taken == 60
+    model.learn(60, reset_num_timesteps=False).save("model")
+    assert model.task_steps == {"a": 40, "b": 100} and env.steps_taken == 40
     assert (weights(model) != before).any(dim=1).tolist() == [False, True]
     np.testing.assert_equal(stored(model)["group"]["learners"][0], own_state)
-    loaded = CAMRL.load("model", device="cpu").learn(40)
+    loaded = CAMRL.load("model", device="cpu").learn(20)
     assert loaded.frozen == ["a"] and np.array_equal(actions(model), acted) and np.array_equal(actions(loaded), acted)
     if algo != "CrossQ":
         model.export("a", "a.zip")
@@ -46,7 +46,7 @@ def test_a_frozen_task_costs_nothing_and_acts_the_same_until_it_learns_on(algo, 
         )
     loaded.unfreeze("a")
     loaded.learn(2, lambda *_: np.testing.assert_allclose(actions(loaded), acted, atol=1e-5))  # which stops it
-    assert loaded.frozen == [] and loaded.learn(120).task_steps == {"a": 60, "b": 60}
+    assert loaded.frozen == [] and loaded.learn(80).task_steps == {"a": 40, "b": 40}
     assert not np.allclose(actions(loaded), acted, atol=1e-5)
 
 
@@ -63,7 +63,7 @@ def test_a_pull_makes_the_pupil_act_as_its_teacher_whatever_statistics_each_read
     model.freeze("a")
     assert np.abs(actions(model, "a") - actions(model, "b")).max() > 0.1
     director.fields = {"transfer": {("a", "b"): 1}}
-    model.learn(100, reset_num_timesteps=False)
+    model.learn(30, reset_num_timesteps=False)
     np.testing.assert_allclose(actions(model, "b"), actions(model, "a"), atol=0.02)
 
 
@@ -84,9 +84,9 @@ def test_a_task_frozen_in_mid_round_stops_at_once_and_stays_so_through_a_resume(
         freeze = callbacks.ConvertCallback(lambda *_: model.num_timesteps != 141 or not model.freeze("b"))
         return model.learn(steps, [freeze, *more])
 
-    straight = run(600)
-    run(300, ResumeCallback("run"))
-    resumed = run(600, ResumeCallback("run"))
+    straight = run(300)
+    run(200, ResumeCallback("run"))
+    resumed = run(300, ResumeCallback("run"))
     assert resumed.frozen == ["b"] and resumed.task_steps["b"] == 47 and th.equal(weights(resumed), weights(straight))
 
 
@@ -94,7 +94,7 @@ def test_a_task_frozen_in_mid_round_stops_at_once_and_stays_so_through_a_resume(
 def test_torchs_way_to_freeze_works_too(algo):
     model = small(algo, use_planner=False)
     model.models["a"].policy.requires_grad_(False)
-    model.learn(200).save("model")
+    model.learn(80).save("model")
     loaded = CAMRL.load("model")
     assert loaded.frozen == ["a"] and loaded.task_steps["a"] == 0
     loaded.unfreeze("a")
@@ -107,7 +107,7 @@ def test_a_frozen_actor_stays_while_its_critic_learns():
     model.save("model")
     inner = (model := CAMRL.load("model", device="cpu")).models["a"]
     before = inner.actor.mu.bias.clone(), inner.critic.qf0[0].bias.clone()
-    model.learn(300)
+    model.learn(120)
     assert th.equal(inner.actor.mu.bias, before[0]) and not th.equal(inner.critic.qf0[0].bias, before[1])
 
 

@@ -29,7 +29,7 @@ def test_each_task_learns_its_own_values(engine):
 
     own = {"b": {"gamma": 0.75}, "c": {"reward_scale": 0.5}}
     fast = {"gamma": 0.5, "learning_rate": 0.02, "tau": 0.5, "ent_coef": 0.0, "train_freq": 1}
-    model = small("SAC", dict.fromkeys("abc", Paid), Independent, task_kwargs=own, engine=engine, **fast).learn(450)
+    model = small("SAC", dict.fromkeys("abc", Paid), Independent, task_kwargs=own, engine=engine, **fast).learn(300)
     values = [each.critic(th.zeros(1, 2), th.zeros(1, 1))[0].item() for each in model.models.values()]
     assert values == pytest.approx([2, 4, 1], abs=0.15)
 
@@ -61,16 +61,16 @@ def test_a_run_of_unlike_tasks_saves_and_resumes_exactly(algo):
         own = {"a": {"policy_kwargs": {"net_arch": [5]}, "reward_scale": "auto"}, "c": length}
         return small(algo, task_kwargs=own, probe_share=0.2, evidence_caps=False, normalize_obs=True)
 
-    straight = build().learn(700)
+    straight = build().learn(420)
     assert straight.transfer_matrix[1:, 1:].any() and not straight.transfer_matrix[0].any()
-    build().learn(350, ResumeCallback("run"))
-    resumed = build().learn(700, ResumeCallback("run"))
+    build().learn(210, ResumeCallback("run"))
+    resumed = build().learn(420, ResumeCallback("run"))
     resumed.save("model")
     for model in (resumed, CAMRL.load("model", device="cpu")):
         assert all(map(th.equal, policy_weights(model), policy_weights(straight)))
         np.testing.assert_equal(stored(model), stored(straight))
     with pytest.raises(ValueError, match="task_kwargs="):
-        small(algo, probe_share=0.2, evidence_caps=False, normalize_obs=True).learn(700, ResumeCallback("run"))
+        small(algo, probe_share=0.2, evidence_caps=False, normalize_obs=True).learn(420, ResumeCallback("run"))
 
 
 def test_load_changes_the_common_setting_and_single_tasks():
@@ -136,7 +136,7 @@ def test_an_edit_of_a_model_is_the_same_as_its_task_kwargs_and_is_saved(algo, ed
     loaded = CAMRL.load("model", device="cpu")
     for model in (edited, loaded, built):
         model.set_random_seed(1)
-        model.learn(240)
+        model.learn(120)
     assert th.equal(weights(edited), weights(built)) and th.equal(weights(loaded), weights(built))
     assert [CAMRL.load("model", **change).models["b"].gamma for change in ({}, {"gamma": 0.7})] == [0.5, 0.7]
 

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from stable_baselines3 import A2C, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from sb3_camrl import CAMRL, CARE, MOORE, Distral, Independent, PaCo, SoftModule
 from sb3_camrl.multitask.spaces import stack
@@ -51,6 +52,14 @@ CASES = {
     "PaCo": (PaCo, "SAC", PADDED),
     "MOORE": (MOORE, "PPO", FEWER),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_table_of_operators():
+    """torch would build the same one for each export, which takes as long as the rest."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
+        yield
 
 
 def trained(cls, algo, pairs, **settings):

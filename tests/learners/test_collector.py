@@ -39,9 +39,9 @@ from tests.toys import ALGOS, SMALL, Aim, Fixed, logged, small, weights
 def test_one_task_reproduces_stock_learn(cls, algo, env_id, n_envs, extra):
     make = partial(gym.make, env_id, max_episode_steps=17)
     settings = SMALL[algo] | extra | {"seed": 3, "device": "cpu", "learning_rate": LinearSchedule(1e-3, 0, 1)}
-    ours = cls(make, algo, envs_per_task=n_envs, engine="sb3", policy_kwargs={"net_arch": [8]}, **settings).learn(120)
+    ours = cls(make, algo, envs_per_task=n_envs, engine="sb3", policy_kwargs={"net_arch": [8]}, **settings).learn(80)
     stock_class = ALGORITHMS[algo]
-    stock = stock_class("MlpPolicy", make_vec_env(make, n_envs), policy_kwargs={"net_arch": [8]}, **settings).learn(120)
+    stock = stock_class("MlpPolicy", make_vec_env(make, n_envs), policy_kwargs={"net_arch": [8]}, **settings).learn(80)
     # Values at a time limit come from one batch here and from single rows in SB3, which can round differently.
     tolerance = 1e-6 if algo in ("A2C", "PPO") and n_envs > 1 else 0
     th.testing.assert_close(weights(ours)[0], weights(stock), rtol=0, atol=tolerance)
@@ -50,16 +50,16 @@ def test_one_task_reproduces_stock_learn(cls, algo, env_id, n_envs, extra):
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
 @pytest.mark.parametrize("algo", ALGOS)
 def test_camrl_without_pulls_and_probes_is_independent(algo, engine):
-    transfer_off = small(algo, engine=engine, pull_strength=0, probe_share=0).learn(600)
-    independent = small(algo, cls=Independent, engine=engine).learn(600)
+    transfer_off = small(algo, engine=engine, pull_strength=0, probe_share=0).learn(180)
+    independent = small(algo, cls=Independent, engine=engine).learn(180)
     assert th.equal(weights(transfer_off), weights(independent))
-    assert not th.equal(weights(small(algo, engine=engine, probe_share=0).learn(600)), weights(independent))
+    assert not th.equal(weights(small(algo, engine=engine, probe_share=0).learn(180)), weights(independent))
 
 
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
 @pytest.mark.parametrize("algo", ALGOS)
 def test_one_seed_gives_one_run(algo, engine):
-    first, again, other = (small(algo, engine=engine, seed=seed).learn(600) for seed in (1, 1, 2))
+    first, again, other = (small(algo, engine=engine, seed=seed).learn(180) for seed in (1, 1, 2))
     assert th.equal(weights(first), weights(again)) and np.array_equal(first.transfer_matrix, again.transfer_matrix)
     assert not th.equal(weights(first), weights(other))
 
@@ -90,7 +90,7 @@ def test_probes_are_played_by_the_source_and_kept_from_the_targets_statistics(en
         seen.update(zip(local["tasks"], local["probing"], local["actions"], strict=True))
         return True
 
-    model.learn(1600, watch)
+    model.learn(800, watch)
     assert seen == {(0, False, 0), (0, True, 2), (1, True, 0), (1, False, 2)}
     evidence = model.director.evidence
     assert evidence.own_return[1] == 0 < evidence.leads()[0, 1]
@@ -107,7 +107,7 @@ def test_on_policy_learners_do_not_learn_from_probes(algo, engine):
             local["rewards"][local["probing"]] += poison
             return True
 
-        return model.learn(1200, spoil)
+        return model.learn(720, spoil)
 
     clean, poisoned = run(0), run(1000)
     assert logged(clean)["curriculum/probe_steps"] > 100
@@ -130,7 +130,7 @@ def test_anchors_are_fresh_only_in_the_sequential_schedule(schedule):
 @pytest.mark.parametrize("engine", ["sb3", "stacked"])
 def test_fresh_anchors_follow_the_sources_within_an_epoch(engine):
     def run(**settings):
-        return weights(small("A2C", engine=engine, use_planner=False, mode_switch=False, **settings).learn(600))
+        return weights(small("A2C", engine=engine, use_planner=False, mode_switch=False, **settings).learn(240))
 
     # An epoch of one round has fresh anchors anyway. Two such epochs pass before the longer ones' first pull.
     every_round = run(epoch_steps=10, solo_epochs=2, fresh_anchors=False)

@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, PCGrad, ResumeCallback, TaskFault, TaskSet
-from tests.toys import ALGOS, Aim, group_of, small, stored, weights
+from tests.toys import ALGOS, Aim, group_of, small, stored, stored_in, weights
 
 FAULTS = [
     "reward",
@@ -27,7 +27,7 @@ RUNS = [(algo, {"engine": engine}) for algo in ALGOS for engine in ("stacked", "
 
 
 class Faulty(Aim):
-    """Breaks around its hundredth step, which ends an episode."""
+    """Breaks around its fortieth step, which ends an episode and the second epoch."""
 
     def __init__(self, fault, **kwargs):
         super().__init__(**kwargs)
@@ -35,20 +35,20 @@ class Faulty(Aim):
 
     def reset(self, **kwargs):
         observation, info = super().reset(**kwargs)
-        if (self.steps_taken == 100 and self.fault == "reset") or self.fault == "dead":
+        if (self.steps_taken == 40 and self.fault == "reset") or self.fault == "dead":
             raise OSError("the simulator is gone")
         return observation * np.nan if (self.steps_taken, self.fault) == (
-            100,
+            40,
             "first observation",
         ) else observation, info
 
     def step(self, action):
         observation, reward, *rest = super().step(action)
-        now = self.steps_taken == (100 if self.fault == "last observation" else 99)
+        now = self.steps_taken == (40 if self.fault == "last observation" else 39)
         if now and self.fault == "step":
             raise OSError("the simulator is gone")
-        if self.fault == "divergence" and self.steps_taken > 92:
-            observation = np.full_like(observation, 1000.0 ** (self.steps_taken - 92))
+        if self.fault == "divergence" and self.steps_taken > 32:
+            observation = np.full_like(observation, 1000.0 ** (self.steps_taken - 32))
         if now and self.fault in ("observation", "last observation", "huge observation"):
             observation = observation + np.float32(1e30 if "huge" in self.fault else np.nan)
         return observation, np.inf if now and self.fault == "reward" else reward, *rest
@@ -59,7 +59,7 @@ def build(algo, fault, **settings):
     model = small(algo, tasks, normalize_obs=True, reward_scale="auto", probe_share=0.3, **settings)
 
     def poison(*_):
-        if fault == "weights" and model.num_timesteps == 297:
+        if fault == "weights" and model.num_timesteps == 117:
             for parameter in model.models["bad"].policy.parameters():
                 parameter.data.fill_(np.nan)
         return True
@@ -68,14 +68,14 @@ def build(algo, fault, **settings):
 
 
 def assert_sound(model):
-    state = stored(model)["group"]
+    model.save("after")
+    state = stored_in("after.zip")["group"]
     mean, std = state["normalizer"]["obs"]["mean"], np.sqrt(state["normalizer"]["obs"]["var"])
     assert (
         weights(model).isfinite().all()
         and np.isfinite([each["reward_scaler"]["var"] for each in state["learners"]]).all()
     )
     assert np.abs(mean).max() < 0.2 and 0.5 < std.min() <= std.max() <= 1  # of noise on [-1, 1], or as at the start
-    model.save("after")
     assert th.equal(weights(type(model).load("after", device="cpu")), weights(model))
 
 
@@ -84,7 +84,7 @@ def assert_sound(model):
 def test_by_default_training_stops_and_names_the_task_and_step(algo, settings, fault):
     model, poison = build(algo, fault, **settings)
     cause = "(?s:.*)the simulator is gone" if fault in ("step", "reset") else ""
-    with pytest.raises(TaskFault, match=rf"^Task 'bad' .* at step (297|300)\.{cause}"):
+    with pytest.raises(TaskFault, match=rf"^Task 'bad' .* at step (117|120)\.{cause}"):
         model.learn(900, poison)
     assert_sound(model)
 
@@ -94,14 +94,14 @@ def test_by_default_training_stops_and_names_the_task_and_step(algo, settings, f
 def test_a_task_can_be_set_aside_while_the_others_go_on(algo, settings, fault):
     model, poison = build(algo, fault, on_fault="set_aside", **settings)
     with pytest.warns(UserWarning, match="(?s)Task 'bad'.*set aside"):
-        model.learn(360, poison)
+        model.learn(180, poison)
     before, own_state, steps = weights(model), stored(model)["group"]["learners"][1], model.task_steps["bad"]
-    model.learn(360, reset_num_timesteps=False)
+    model.learn(120, reset_num_timesteps=False)
     np.testing.assert_equal(stored(model)["group"]["learners"][1], own_state)  # its clock, and its reward scale
-    assert model.task_steps["bad"] == steps <= 100 and model.num_timesteps >= 720
+    assert model.task_steps["bad"] == steps <= 40 and model.num_timesteps >= 300
     assert list(model.set_aside) == ["bad"]
     assert (weights(model) != before).any(dim=1).tolist() == [True, False, True]
-    assert model.get_env().envs[1].unwrapped.current_env().steps_taken <= 100
+    assert model.get_env().envs[1].unwrapped.current_env().steps_taken <= 40
     assert len(model.get_env().envs[1].rewards) <= 5  # Monitor has not been fed blanks
     pulls = group_of(model).anchors.pulls
     assert (pulls is None or not pulls.mixing[1].any()) and not group_of(model).probes.odds[1].any()
@@ -110,7 +110,7 @@ def test_a_task_can_be_set_aside_while_the_others_go_on(algo, settings, fault):
 
 @pytest.mark.parametrize(("algo", "settings"), RUNS)
 def test_weights_that_break_in_an_update_reach_no_other_task(algo, settings):
-    model = small(algo, use_planner=False, **settings).learn(300)
+    model = small(algo, use_planner=False, **settings).learn(120)
 
     def poison_the_optimizer(*_):
         policy = model.models["a"].policy
@@ -121,7 +121,7 @@ def test_weights_that_break_in_an_update_reach_no_other_task(algo, settings):
     with pytest.raises(TaskFault, match="'a' got non-finite weights"):
         model.learn(300, poison_the_optimizer, reset_num_timesteps=False)
     assert weights(model).isfinite().all()
-    assert weights(model.learn(120, reset_num_timesteps=False)).isfinite().all()
+    assert weights(model.learn(60, reset_num_timesteps=False)).isfinite().all()
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*set aside")
@@ -141,8 +141,8 @@ def test_a_subprocess_survives_its_task_and_a_resumed_run_remembers():
         finally:
             env.close()
 
-    assert "at step 198" in run(240, "step").set_aside["bad"]
-    assert "at step 198" in run(280, "dead").set_aside["bad"]
+    assert "at step 78" in run(120, "step").set_aside["bad"]
+    assert "at step 78" in run(160, "dead").set_aside["bad"]
 
 
 class Growing(Aim):

@@ -74,7 +74,7 @@ def test_the_pull_reaches_the_convolutional_layers(algo):
     sizes = {"policy_kwargs": {"features_extractor_kwargs": {"features_dim": 8}}, "learning_rate": 1e-3}
 
     def gaps(strength):
-        model = small(algo, tasks, shared_init=False, use_planner=False, pull_strength=strength, **sizes).learn(240)
+        model = small(algo, tasks, shared_init=False, use_planner=False, pull_strength=strength, **sizes).learn(160)
         first, second = (dict(each.policy.named_parameters()) for each in model.models.values())
         kernels = [name for name, each in first.items() if each.ndim == 4 and "target" not in name]
         return th.stack([(first[name] - second[name]).norm() for name in kernels])

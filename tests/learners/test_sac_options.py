@@ -62,9 +62,11 @@ def test_sac_learns_with_all_of_them(cls):
         "gamma": 0.1,
         "ent_coef": 0.01,
         "train_freq": 1,
+        "envs_per_task": 4,
+        "batch_size": 64,
         "policy_kwargs": {"net_arch": [16, 16]},
     }
-    assert min(small("SAC", tasks, cls, **ALL | settings).learn(800).evaluate().mean_return.values()) > 4
+    assert min(small("SAC", tasks, cls, **ALL | settings).learn(1200).evaluate().mean_return.values()) > 4
 
 
 def test_an_export_is_a_stock_file_that_acts_the_same_and_a_saved_model_keeps_them():
@@ -81,7 +83,7 @@ def test_an_export_is_a_stock_file_that_acts_the_same_and_a_saved_model_keeps_th
         small().set_parameters("model")
 
 
-def test_the_suites_options_are_for_the_default_sac_alone():
+def test_the_suites_options_are_for_the_default_sac_alone(one_goal):
     assert CAMRL("MetaWorld").settings.items() >= ALL.items()
     assert CAMRL("MetaWorld", preset="paper").settings["policy_delay"] == 1
 

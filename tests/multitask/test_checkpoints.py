@@ -71,32 +71,33 @@ NOISE = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))
 )
 def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):
     def build():
-        brief = {"gradient_steps": 1} if "train_freq" in SMALL[algo] else {"envs_per_task": 1}
-        return small(algo, "PendulumConflict", cls, max_episode_steps=13, epoch_steps=20, **brief | settings)
+        brief = {"envs_per_task": 1} | ({"gradient_steps": 1} if "train_freq" in SMALL[algo] else {})
+        tasks = TaskSet("PendulumConflict").part(["g8", "g12", "g10-reversed"])
+        return small(algo, tasks, cls, max_episode_steps=13, epoch_steps=20, **brief | settings)
 
-    straight = build().learn(600)
-    for crash_at in (216, 456):  # the checkpoints fall inside episodes and epochs
+    straight = build().learn(240)
+    for crash_at in (126, 222):  # the checkpoints fall inside episodes and epochs
         with pytest.raises(Crash):
-            learn(build(), 600, at_step(crash_at, crash), save_freq=85)
-    assert_same_run(learn(build(), 600, save_freq=85), straight)
+            learn(build(), 240, at_step(crash_at, crash), save_freq=65)
+    assert_same_run(learn(build(), 240, save_freq=65), straight)
     printed = capsys.readouterr().out
     assert printed.count("Resumed from") == 2 and "restart" not in printed
 
 
 @pytest.mark.parametrize(
-    ("suite", "settings"),
+    ("suite", "steps", "settings"),
     [
-        ("MiniGridDecoy", {"envs_per_task": 1, "n_steps": 40, "batch_size": 40}),
-        ("MetaWorld", {"learning_starts": 10, "max_episode_steps": 30, "train_freq": 10}),
+        ("MiniGridDecoy", 240, {"n_steps": 15, "batch_size": 15}),
+        ("MetaWorld", 80, {"learning_starts": 10, "max_episode_steps": 30, "train_freq": 10, "gradient_steps": 2}),
     ],
 )
-def test_the_real_simulators_resume_exactly_too(suite, settings):
+def test_the_real_simulators_resume_exactly_too(suite, steps, settings, one_goal):
     def build():
         tasks = metaworld_suite(["reach-v3", "push-v3"]) if suite == "MetaWorld" else suite
-        return CAMRL(tasks, seed=0, device="cpu", **settings)
+        return CAMRL(tasks, seed=0, device="cpu", envs_per_task=1, **settings)
 
-    learn(build(), 400)
-    assert_same_run(learn(build(), 900), build().learn(900))
+    learn(build(), steps)
+    assert_same_run(learn(build(), 2 * steps), build().learn(2 * steps))
 
 
 def test_an_env_that_cannot_be_restored_restarts_its_episodes_and_says_so(capsys):
@@ -115,11 +116,11 @@ def test_an_env_that_cannot_be_restored_restarts_its_episodes_and_says_so(capsys
 @pytest.mark.parametrize(("number", "exception"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
 def test_a_signal_writes_a_checkpoint_and_exits(number, exception):
     handler = signal.getsignal(number)
-    send = at_step(261, lambda: signal.raise_signal(number))
+    send = at_step(81, lambda: signal.raise_signal(number))
     with pytest.raises(exception):
-        learn(small("PPO"), 600, send)
-    assert os.listdir("run") == ["checkpoint_300.zip"] and signal.getsignal(number) == handler
-    assert_same_run(learn(small("PPO"), 600), small("PPO").learn(600))
+        learn(small("PPO"), 240, send)
+    assert os.listdir("run") == ["checkpoint_120.zip"] and signal.getsignal(number) == handler
+    assert_same_run(learn(small("PPO"), 240), small("PPO").learn(240))
 
 
 def test_other_callbacks_keep_their_rhythm():
@@ -129,16 +130,16 @@ def test_other_callbacks_keep_their_rhythm():
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_but_never_to_a_fresh_start():
-    learn(small("A2C"), 600, save_freq=120)
-    assert sorted(os.listdir("run")) == ["checkpoint_480.zip", "checkpoint_600.zip"]
-    os.truncate("run/checkpoint_600.zip", 5000)
-    with pytest.warns(UserWarning, match="checkpoint_600.zip is damaged"):
-        assert_same_run(learn(small("A2C"), 600), small("A2C").learn(600))
-    assert CAMRL.load("run/checkpoint_600.zip").num_timesteps == 600
-    for name in ("480", "600"):
+    learn(small("A2C"), 180, save_freq=60)
+    assert sorted(os.listdir("run")) == ["checkpoint_120.zip", "checkpoint_180.zip"]
+    os.truncate("run/checkpoint_180.zip", 5000)
+    with pytest.warns(UserWarning, match="checkpoint_180.zip is damaged"):
+        assert_same_run(learn(small("A2C"), 180), small("A2C").learn(180))
+    assert CAMRL.load("run/checkpoint_180.zip").num_timesteps == 180
+    for name in ("120", "180"):
         os.truncate(f"run/checkpoint_{name}.zip", 5000)
-    with pytest.raises(ValueError, match=r"checkpoint_600\.zip is damaged"):
-        learn(small("A2C"), 600)
+    with pytest.raises(ValueError, match=r"checkpoint_180\.zip is damaged"):
+        learn(small("A2C"), 180)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,9 @@ def test_another_runs_folder_is_refused_and_left_alone(changes, message):
 
 def test_a_run_keeps_the_defaults_that_it_began_with_but_no_choice_that_was_dropped(monkeypatch):
     def build(**settings):
-        return CAMRL("PendulumFamily", seed=0, device="cpu", learning_starts=10, train_freq=20, **settings)
+        return CAMRL(
+            "PendulumFamily", seed=0, device="cpu", learning_starts=10, train_freq=20, gradient_steps=2, **settings
+        )
 
     with monkeypatch.context() as old_release:
         old_release.setitem(PRESETS, "default", TransferSettings(probe_share=0.3, fresh_anchors=False))
@@ -179,11 +182,11 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole_and_the_run_going():
     fill = at_step(150, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1])))
     try:
         with pytest.warns(UserWarning, match="No checkpoint could be written"), pytest.raises(Crash):
-            learn(small("SAC"), 600, fill, at_step(450, crash), save_freq=120)
+            learn(small("SAC"), 300, fill, at_step(270, crash), save_freq=120)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert os.listdir("run") == ["checkpoint_120.zip"]
-    assert_same_run(learn(small("SAC"), 600), small("SAC").learn(600))
+    assert_same_run(learn(small("SAC"), 300), small("SAC").learn(300))
 
 
 def test_task_names_stay_text():

@@ -14,7 +14,7 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
-from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, small, stored, weights
+from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, small, stored, stored_in, weights
 
 
 @pytest.mark.parametrize(
@@ -23,13 +23,13 @@ from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, smal
 )
 def test_everything_comes_back_and_trains_on(algo, cls):
     model = small(algo, cls=cls, normalize_obs=True, reward_scale="auto", learning_rate=lambda _: np.float64(1e-3))
-    model.learn(600).save("lam0.5")
+    model.learn(180).save("lam0.5")
     loaded = cls.load("lam0.5", device="cpu")
     assert os.listdir() == ["lam0.5.zip"]
     assert th.equal(weights(loaded), weights(model))
-    np.testing.assert_equal(stored(loaded), stored(model))
+    np.testing.assert_equal(stored(loaded), stored_in("lam0.5.zip"))
     assert loaded.evaluate(2) == model.evaluate(2)
-    assert loaded.learn(120, reset_num_timesteps=False).num_timesteps == 720
+    assert loaded.learn(120, reset_num_timesteps=False).num_timesteps == 300
 
 
 def test_load_changes_settings_and_takes_streams_and_any_number_of_envs():

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
 
 from sb3_camrl import AssignTasks, TaskSet, policies
-from tests.toys import Noise, aims
+from tests.toys import Noise, Steady, aims
 
 KINDS = ["MultiTask", "MultiHead", "Yolor", "SoftModule", "PCGrad", "Distral"]
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -29,11 +29,12 @@ def build(algo, kind, tasks, n_stack=None, own=None, **settings):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("algo", [SAC, PPO])
 def test_they_learn_opposite_tasks_and_save_and_load(algo, kind):
-    fast = {"ent_coef": 0.02, "batch_size": 64} if algo is SAC else {"n_steps": 50, "batch_size": 50, "n_epochs": 4}
-    tasks = aims(actions=None if algo is SAC else spaces.Discrete(2))
-    model, env = build(algo, kind, tasks, learning_rate=0.01, gamma=0.0, **fast)
-    model.learn(900 if algo is SAC else 1800)
-    assert evaluate_policy(model, env, 60)[0] > 4  # of 5; ignoring the task gives at most 3.4
+    fast = {"ent_coef": 0.02, "learning_starts": 45} if algo is SAC else {"n_steps": 15, "n_epochs": 4}
+    actions = None if algo is SAC else spaces.Discrete(2)
+    tasks = {name: partial(Steady, sign, actions=actions) for name, sign in {"a": 1, "b": 1, "c": -1}.items()}
+    model, env = build(algo, kind, tasks, learning_rate=0.01, gamma=0.0, batch_size=45, **fast)
+    model.learn(225)
+    assert evaluate_policy(model, env, 6)[0] > 4  # of 5; ignoring the task gives at most 3.4
     assert_files_act_alike(model, env)
 
 

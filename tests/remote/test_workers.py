@@ -78,21 +78,21 @@ class At(BaseCallback):
 def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
     model = small(algo, n_workers=2, envs_per_task=2, probe_share=0.3, reward_scale="auto", normalize_obs=True)
     before = weights(model)
-    model.learn(600)
+    model.learn(240)
     workers = [actor.mailbox.worker.group for actor in actors]
     assert [worker.here for worker in workers] == [[0, 2], [1]]
     trained, state = [worker.learners[task] for worker in workers for task in worker.here], stored(model)["group"]
     assert all(actor.closed for actor in actors)
     assert th.equal(weights(model)[[0, 2, 1]], th.stack([weights(each.model) for each in trained]))
     assert (weights(model) != before).any(dim=1).all()
-    assert model.num_timesteps == 600
-    assert 0 < state["probe_steps"] < 0.4 * 600
-    assert state["normalizer"]["obs"]["count"] == pytest.approx(600, abs=0.01)
+    assert model.num_timesteps == 240
+    assert 0 < state["probe_steps"] < 0.4 * 240
+    assert state["normalizer"]["obs"]["count"] == pytest.approx(240, abs=0.01)
     np.testing.assert_equal([state["learners"][task] for task in (0, 2, 1)], [each.state() for each in trained])
     if model.replay_buffer:
-        assert [buffer.size() for buffer in model.replay_buffer.values()] == [100] * 3
+        assert [buffer.size() for buffer in model.replay_buffer.values()] == [40] * 3
     model.save("run.zip")
-    assert CAMRL.load("run.zip", n_workers=0).learn(120, reset_num_timesteps=False).num_timesteps == 720
+    assert CAMRL.load("run.zip", n_workers=0).learn(120, reset_num_timesteps=False).num_timesteps == 360
     assert len(actors) == 2
 
 
@@ -102,7 +102,8 @@ def test_workers_judge_success_by_the_models_rule(rule):
 
 
 def test_tasks_learn_and_export():
-    model = small(n_workers=3, learning_rate=0.01, train_freq=2, batch_size=32, gamma=0.0, ent_coef=0.01).learn(1500)
+    fast = {"envs_per_task": 4, "learning_rate": 0.01, "train_freq": 1, "batch_size": 64, "gamma": 0.0}
+    model = small(n_workers=3, ent_coef=0.01, **fast).learn(1800)
     assert min(model.evaluate(5).mean_return.values()) > 4  # of 5, where acting at random gives 1.7
     model.export("c", "c.zip")
     assert SAC.load("c.zip").predict(np.array([0.8, 0]), deterministic=True)[0] < -0.5
@@ -163,7 +164,7 @@ def test_a_probe_is_played_by_its_source_from_another_worker(algo):
         head.weight.data.zero_()
         head.bias.data.fill_(np.arctanh(level) if algo == "SAC" else level)
         (each.actor.log_std.bias if algo == "SAC" else each.policy.log_std).data.fill_(-15)
-    episodes = model.learn(1800).director.episodes()
+    episodes = model.learn(720).director.episodes()
     assert len({(each.task, each.player) for each in episodes}) == 9
     assert [each.total_reward / 5 for each in episodes] == pytest.approx([levels[e.player] for e in episodes], abs=1e-3)
 
@@ -330,7 +331,7 @@ def test_each_worker_pools_its_own_tasks(actors):
     assert pooled == [model.task_names[::2], model.task_names[1::2]]
 
 
-def test_a_worker_may_have_tasks_of_both_simulators(actors, capsys):
+def test_a_worker_may_have_tasks_of_both_simulators(actors, capsys, one_goal):
     pytest.importorskip("envpool")
     tasks = metaworld_suite(["reach-v3", "dial-turn-v3", "door-lock-v3"])
     model = CAMRL(tasks, simulator="envpool", n_workers=2, max_episode_steps=4, seed=0).learn(48)
@@ -401,8 +402,7 @@ def test_a_task_that_is_frozen_alone_in_its_worker_keeps_acting_the_same():
     assert np.array_equal(actions(model, "b"), acted[0])
 
 
-@pytest.mark.parametrize("algo", ["PPO", "SAC"])
-def test_the_curriculum_pools_examines_and_adopts_across_workers(algo):
+def test_the_curriculum_pools_examines_and_adopts_across_workers(algo="SAC"):
     tasks = {"a": partial(Corridor, 6), "long": LONG, "b": partial(Flaky, 14), "shut": SHUT}
     model = build(tasks, algo, n_workers=2, turn_steps=120, task_kwargs={"shut": {"gamma": 0.5}}).learn(7000)
     assert set(happened(model, "pools")) == {("a", "b"), ("b", "a")} and ("shut",) in happened(model, "restarts")

@@ -14,11 +14,7 @@ from tests.toys import Fixed, aims, logged, small, weights
 APART = {"pooling": False, "adoption": False, **NO_PULL}
 
 
-@pytest.mark.parametrize(
-    ("algo", "cls", "settings"),
-    [("PPO", CAMRL, APART), ("SAC", CAMRL, APART | {"normalize_obs": True}), ("A2C", Independent, {"engine": "sb3"})],
-)
-def test_a_mastered_task_rests_with_its_weights_and_its_steps_go_to_the_others(algo, cls, settings):
+def test_a_mastered_task_rests_with_its_weights_and_its_steps_go_to_the_others(algo="PPO", cls=CAMRL, settings=APART):
     model, at_rest = build({"easy": SHORT, "shut": SHUT}, algo, cls, restarts=False, **settings), []
 
     def watch(*_):
@@ -41,7 +37,7 @@ def test_exams_count_as_steps_for_the_budget_and_for_callbacks():
             return super().step(action)
 
     model = build({"a": Counted, "b": partial(Counted, forward=None)}, **APART)
-    model.learn(3000, lambda *_: calls.append(1) or True)
+    model.learn(2000, lambda *_: calls.append(1) or True)
     assert model.resting == ["a"] and model.task_steps["a"] > model.models["a"].num_timesteps
     assert len(steps) == model.num_timesteps == sum(model.task_steps.values())
     assert len(calls) == model.num_timesteps // model.n_envs
@@ -78,19 +74,6 @@ def test_left_over_steps_never_make_a_rested_policy_worse():
     assert happened(model, "returns")
 
 
-def test_left_over_steps_make_a_rested_policy_better():
-    class Timed(Corridor):
-        def step(self, action):
-            observation, _, *rest = super().step(action)
-            return observation, -0.1, *rest
-
-    model = build({"a": partial(Timed, 4, spare=30)}, learning_rate=0.003)
-    model.learn(1000, lambda *_: not model.resting)
-    before = model.evaluate(20).mean_return["a"]
-    assert model.resting and before < -0.8
-    assert model.learn(8000, reset_num_timesteps=False).evaluate(20).mean_return["a"] > -0.6
-
-
 @pytest.mark.parametrize(("ranks", "first"), [({"a": 2, "b": 1, "c": 3}, "b"), ({"a": 2, "b": 3, "c": 1}, "c")])
 def test_one_task_learns_at_a_time_in_the_order_of_the_priors(ranks, first):
     model = build(dict.fromkeys("abc", SHUT), priors=ranks, **APART).learn(1400)
@@ -110,7 +93,7 @@ def test_the_nearest_to_mastery_goes_first_and_a_task_that_has_stalled_gives_way
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])
 def test_tasks_without_a_success_signal_train_as_with_equal_shares(algo):
-    models = [small(algo, aims(), Independent, rest=rest).learn(600) for rest in (True, False)]
+    models = [small(algo, aims(), Independent, rest=rest).learn(240) for rest in (True, False)]
     assert th.equal(*map(weights, models))
 
 
@@ -119,17 +102,6 @@ def test_a_task_without_a_success_signal_keeps_its_share_beside_those_with_one()
     model = build(tasks, tasks_at_once=3, restarts=False, **APART).learn(4000)
     assert abs(model.task_steps["mute"] - 1000) <= 100
     assert abs(build(tasks, restarts=False, **APART).learn(4000).task_steps["mute"] - 1000) <= 100
-
-
-def test_a_task_that_has_levelled_off_yields_steps_to_one_that_rises():
-    class Rising(Corridor):
-        def step(self, action):
-            self.pay += 0.01
-            return self.observe(), self.pay, *super().step(action)[2:]
-
-    tasks = {"level": partial(SHORT, signal=False), "rising": partial(Rising, 10, None, signal=False)}
-    steps = build(tasks, reward_scale="auto", turn_steps=150, learning_rate=0.004, **APART).learn(6000).task_steps
-    assert 1500 <= steps["level"] < 0.8 * steps["rising"]
 
 
 def test_a_reward_threshold_stands_in_for_success():

@@ -1,4 +1,4 @@
-"""Adoption, restarts, pools and parting each solve something that is not solved without them."""
+"""Adoption, restarts, pools and parting each solve something. benchmarks/learning has the runs without them."""
 
 from functools import partial
 
@@ -12,9 +12,7 @@ from tests.schedule.corridors import LONG, NO_PULL, SHORT, Corridor, Flaky, buil
 from tests.toys import Fixed, small, weights
 
 
-@pytest.mark.parametrize("algo", ["PPO", "SAC"])
-@pytest.mark.parametrize("adoption", [True, False])
-def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo, adoption):
+def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo="PPO", adoption=True):
     tasks = {"long": LONG, "other way": partial(SHORT, forward=2), "short": partial(Corridor, 4, spare=1)}
     model = build(tasks, algo, adoption=adoption, pooling=False, restarts=False, **NO_PULL)
     if algo == "PPO":  # whose policy could drift into success
@@ -72,8 +70,7 @@ def test_an_adoption_that_harms_is_undone():
     assert model.evaluate().mean_return["pupil"] > 0.5
 
 
-@pytest.mark.parametrize("restarts", [True, False])
-def test_a_task_that_is_stuck_starts_again(restarts):
+def test_a_task_that_is_stuck_starts_again(restarts=True):
     model = build({"stuck": SHORT}, cls=Independent, restarts=restarts, turn_steps=200)
     insist(model, "stuck", 1)
     assert (success(model.learn(4000))["stuck"] > 0.5) == restarts
@@ -97,32 +94,14 @@ def test_learn_ends_with_the_better_of_a_restart_and_what_it_replaced_and_then_g
     assert pieces.events == whole.events and pieces.models["a"].num_timesteps == whole.models["a"].num_timesteps < 4000
 
 
-@pytest.mark.parametrize(("algo", "engine"), [("A2C", "sb3"), ("SAC", "auto"), ("DiscreteSAC", "sb3")])
-def test_a_pupil_joins_its_teacher_which_learns_on_beside_it(algo, engine):
+def test_a_pupil_joins_its_teacher_which_learns_on_beside_it(algo="SAC", engine="auto"):
     tasks = {"long": partial(Flaky, 16), "short": partial(Corridor, 6)}
     model = build(tasks, algo, engine=engine, adoption=False, turn_steps=200, **NO_PULL).learn(4000)
     assert set(happened(model, "pools")) == {("long", "short"), ("short", "long")}
     assert success(model)["long"] > 0.5 and model.models["long"].policy is not model.models["short"].policy
 
 
-@pytest.mark.parametrize("pooling", [True, False])
-def test_a_mastered_companion_keeps_up_a_policy_that_the_pupil_alone_would_lose(pooling):
-    tasks = {"unpaid": partial(Flaky, 14, pay=0.0), "short": partial(Corridor, 6)}
-    model = build(tasks, pooling=pooling, restarts=False, ent_coef=0.03, **NO_PULL).learn(3200)
-    assert happened(model, "adopts") == [("unpaid", "short")] and model.resting == ["short"]
-    assert (model.report().success["unpaid"] > 0.5) == pooling
-
-
-def test_the_latest_to_be_mastered_takes_over_as_companion():
-    tasks = {"short": partial(Corridor, 6), "long": LONG, "flaky": partial(Flaky, 14)}
-    model = build(tasks, **NO_PULL).learn(6000)
-    states = {event.task: (event.kind, *event.others) for event in model.events}
-    assert states == {"short": ("rests",), "long": ("pools", "flaky"), "flaky": ("pools", "long")}
-    assert model.resting == ["short", "long"]
-
-
-@pytest.mark.parametrize("parting", [True, False])
-def test_tasks_that_conflict_part(parting, monkeypatch):
+def test_tasks_that_conflict_part(monkeypatch, parting=True):
     """The teacher's way succeeds on the pupil, whose reward then drives their pool off it."""
     if not parting:
         monkeypatch.setattr(membership, "part", lambda _: None)

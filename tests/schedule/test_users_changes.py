@@ -48,7 +48,7 @@ def write_a_weight(policy):
 def test_a_model_that_was_changed_by_hand_is_not_pooled(change):
     model = joined(build(THREE))
     change(model.models["b"].policy)
-    assert set(happened(model.learn(1200), "pools")) == {("a", "c"), ("c", "a")}
+    assert set(happened(model.learn(900), "pools")) == {("a", "c"), ("c", "a")}
     assert not th.equal(weights(model)[0], weights(model)[1])
 
 

@@ -61,7 +61,7 @@ def test_a_task_is_the_official_env_step_for_step_and_obeys_its_seed():
 
 
 @pytest.mark.parametrize("rewards", ["v1", "v2"])
-def test_a_subset_has_the_chosen_rewards_also_after_loading(rewards):
+def test_a_subset_has_the_chosen_rewards_also_after_loading(rewards, one_goal):
     CAMRL(metaworld_suite(["door-open-v3"], rewards), max_episode_steps=5).save("model")
     ours = CAMRL.load("model").task_set.make_task("door-open-v3")
     ours.reset(seed=0)
@@ -69,7 +69,7 @@ def test_a_subset_has_the_chosen_rewards_also_after_loading(rewards):
     assert (ours.step(np.zeros(4, np.float32))[1] < 0) == (rewards == "v1")  # v1 starts at minus the distance
 
 
-def test_a_checkpoint_does_not_resume_under_other_rewards():
+def test_a_checkpoint_does_not_resume_under_other_rewards(one_goal):
     CAMRL(metaworld_suite(["reach-v3"])).learn(4, ResumeCallback("run"))
     with pytest.raises(ValueError, match="rewards=None, not 'v1'"):
         CAMRL(metaworld_suite(["reach-v3"], "v1")).learn(8, ResumeCallback("run"))

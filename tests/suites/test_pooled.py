@@ -54,7 +54,7 @@ def test_a_mixed_set_trains_by_turns_and_the_log_names_the_official_tasks(verbos
     assert capsys.readouterr().out.count("Training door-lock-v3 on the official simulator") == 1
 
 
-def test_a_rest_changes_no_episode_and_costs_no_step():
+def test_a_rest_changes_no_episode_and_costs_no_step(one_goal):
     def door_lock_and_reach(rests):
         model = CAMRL(metaworld_suite(MIXED), simulator="envpool", seed=0, envs_per_task=2, max_episode_steps=4)
         env, seen, actions = model.get_env(), [[], []], np.full((6, 4), 0.5, np.float32)
@@ -126,7 +126,7 @@ def test_missions_on_envpool_name_one_colour_and_one_object():
 
 
 @pytest.mark.parametrize("rule", ["any", "last"])
-def test_a_hand_that_reaches_the_goal_and_leaves_succeeds_only_if_any_step_counts(rule):
+def test_a_hand_that_reaches_the_goal_and_leaves_succeeds_only_if_any_step_counts(rule, one_goal):
     settings = {"simulator": "envpool", "envs_per_task": 1, "max_episode_steps": 90, "success": rule, "seed": 0}
     env = CAMRL(metaworld_suite(["reach-v3"]), **settings).learn(1).get_env()
     observations = env.reset()

@@ -51,7 +51,7 @@ def test_a_subclass_with_a_name_of_its_own_has_its_parents_settings(parent):
 
 
 @pytest.mark.parametrize("cls", [MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule])
-def test_every_baseline_has_settings_for_every_suite_that_it_fits(cls):
+def test_every_baseline_has_settings_for_every_suite_that_it_fits(cls, one_goal):
     entries = packaged_entries(cls.zoo_name)
     fitting = {suite for suite in SUITES if cls is not MultiTaskSAC or not suite.startswith(("MiniGrid", "Atari"))}
     assert entries.keys() == {*fitting, "default"}

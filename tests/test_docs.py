@@ -1,23 +1,28 @@
-"""The docs' examples run, on a small budget, and the docs name what exists."""
+"""The docs' examples run, on a small budget, the docs name what exists, and help() describes all that is public."""
 
 import inspect
 import os
+import pydoc
 import re
 import shlex
+from ast import literal_eval
 from pathlib import Path
 
 import pytest
-from stable_baselines3 import SAC
+import stable_baselines3
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import sb3_camrl
 from sb3_camrl import CAMRL
 from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.curriculum.settings import PRESETS
 from tests.toys import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
 RUN_APART = ("compare.md", "contenders.md")  # the second by tests/compare/test_own_class.py
+PUBLIC = {name: getattr(module, name) for module in (sb3_camrl, sb3_camrl.report) for name in module.__all__}
+MODELS = [each for each in PUBLIC.values() if inspect.isclass(each) and issubclass(each, CAMRL.__base__)]
 
 
 def blocks(name, language):
@@ -65,16 +70,92 @@ def test_compare_examples(monkeypatch):
     assert Path("curves.pdf").is_file()
 
 
+def test_the_quick_start_and_own_tasks_open_with_the_same_example():
+    assert blocks("quickstart.md", "python")[0] == blocks("own-tasks.md", "python")[0]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
-    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", PAGES[name].read_text())
-    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[name].read_text()):
+        target = PAGES[name].parent / path if path else PAGES[name]
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
-def test_every_public_name_and_setting_is_documented():
-    text = PAGES["reference.md"].read_text() + PAGES["method.md"].read_text()
-    model = CAMRL("Pendulum-v1")
-    settings = model.settings.keys() - inspect.signature(SAC).parameters.keys()
-    names = [*sb3_camrl.__all__, *settings - {"preset", "priors"}]
-    assert [name for name in names if f"`{name}`" not in text] == []
-    assert [name for name in sb3_camrl.report.__all__ if f"`{name}(" not in PAGES["compare.md"].read_text()] == []
+def test_the_docs_name_every_public_name():
+    assert [name for name in sb3_camrl.__all__ if f"`{name}`" not in PAGES["reference.md"].read_text()] == []
+    assert [name for name in sb3_camrl.report.__all__ if f"`{name}`" not in PAGES["compare.md"].read_text()] == []
+
+
+def shown(thing):
+    """The docstring that help() shows, with the constructor's for a class."""
+    return pydoc.getdoc(thing) + ("\n" + pydoc.getdoc(thing.__init__) if inspect.isclass(thing) else "")
+
+
+def described(text):
+    """By name, what each ``:param`` says."""
+    entries = re.findall(r"^:param (\w+): (.*(?:\n    .*)*)", text, re.MULTILINE)
+    return {name: " ".join(words.split()) for name, words in entries}
+
+
+def undescribed(thing):
+    if not callable(thing) or thing is sb3_camrl.TaskFault:  # an exception has no signature
+        return []
+    names = [name for name in inspect.signature(thing).parameters if name != "self" and not name.startswith("_")]
+    return [name for name in names if name not in described(shown(thing))]
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_describes_each_public_name_and_its_parameters(name):
+    assert PUBLIC[name].__doc__
+    assert undescribed(PUBLIC[name]) == []
+
+
+@pytest.mark.parametrize("cls", [*MODELS, sb3_camrl.DiscreteSAC, sb3_camrl.LyapunovAC, sb3_camrl.Mirror])
+def test_help_describes_each_public_method_and_its_parameters(cls):
+    ours = (base for base in cls.__mro__ if base.__module__.startswith("sb3_camrl"))
+    members = {name: getattr(cls, name) for base in ours for name in vars(base) if not name.startswith("_")}
+    members.pop("num_timesteps", None)  # an attribute in SB3, and a property only here
+    routines = {name: each for name, each in members.items() if inspect.isroutine(each) or isinstance(each, property)}
+    assert routines
+    assert [name for name, each in routines.items() if not shown(each)] == []
+    assert {name: missing for name, each in routines.items() if (missing := undescribed(each))} == {}
+
+
+def help_topics(text):
+    """What each ``help(...)`` in a text would show."""
+    names = re.findall(r'\bhelp\("?([\w.]+)"?\)', text)
+    return {name: pydoc.locate(name if name.startswith("sb3_camrl") else f"sb3_camrl.{name}") for name in names}
+
+
+@pytest.mark.parametrize("cls", MODELS)
+def test_help_shows_every_setting_or_leads_to_it(cls):
+    """In one step for CAMRL. The baselines with one network lead to MultiTaskSAC first."""
+    texts = [shown(cls)]
+    if sb3_camrl.MultiTaskSAC in help_topics(texts[0]).values():
+        texts.append(shown(sb3_camrl.MultiTaskSAC))
+    texts += map(shown, help_topics("\n".join(texts)).values())
+    settings = cls("Pendulum-v1", policy_kwargs={"net_arch": [8]}).settings
+    stock = inspect.signature(getattr(stable_baselines3, settings["algo"])).parameters.keys() - {"stats_window_size"}
+    assert settings.keys() - stock - described("\n".join(texts)).keys() == set()
+
+
+def test_help_gives_the_values_of_both_presets():
+    entries = described(shown(CAMRL))
+    for name, value in vars(PRESETS["default"]).items():
+        default, paper = re.search(r"Default (\S+?)(?:, paper (\S+))?\.$", entries[name]).groups()
+        assert (literal_eval(default), literal_eval(paper or default)) == (value, getattr(PRESETS["paper"], name)), name
+
+
+def test_pointers_to_help_and_to_the_docs_lead_somewhere():
+    sources = [*ROOT.glob("sb3_camrl/**/*.py"), *ROOT.glob("zoo/hyperparams/*.yml")]
+    text = "\n".join(path.read_text() for path in [*PAGES.values(), *sources])
+    topics, pages = help_topics(text), re.findall(r"\b(docs/[\w/-]+\.md)(?:#([\w-]+))?", text)
+    assert topics and pages
+    assert [name for name, topic in topics.items() if topic is None or not pydoc.getdoc(topic)] == []
+    assert [(page, anchor) for page, anchor in pages if anchor not in {"", *anchors(ROOT / page)}] == []

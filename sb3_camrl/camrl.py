@@ -82,8 +82,8 @@ class CAMRL(MultiTaskAlgorithm):
         term's key and, divided by its largest entry, the caps.
     :param adoption: With ``rest=True``, a task may start from the weights of a teacher that plays it well. Default
         True.
-    :param pooling: With ``rest=True``, a teacher and a pupil with sparse rewards may learn as one. Joining such a pool
-        is an adoption too, so turn off both to have none. Default True.
+    :param pooling: With ``rest=True``, a teacher and a pupil with sparse rewards may learn as one. A task that joins
+        such a pool takes its weights even with ``adoption=False``. Default True.
 
     The pull:
 

@@ -14,14 +14,14 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import sb3_camrl
-from sb3_camrl import CAMRL
+from sb3_camrl import CAMRL, policies, report
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.curriculum.settings import PRESETS
 from tests.toys import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
 RUN_APART = ("compare.md", "contenders.md")  # the second by tests/compare/test_own_class.py
-PUBLIC = {name: getattr(module, name) for module in (sb3_camrl, sb3_camrl.report) for name in module.__all__}
+PUBLIC = {name: getattr(module, name) for module in (sb3_camrl, policies, report) for name in module.__all__}
 MODELS = [each for each in PUBLIC.values() if inspect.isclass(each) and issubclass(each, CAMRL.__base__)]
 
 
@@ -89,7 +89,7 @@ def test_links_lead_somewhere(name):
 
 def test_the_docs_name_every_public_name():
     assert [name for name in sb3_camrl.__all__ if f"`{name}`" not in PAGES["reference.md"].read_text()] == []
-    assert [name for name in sb3_camrl.report.__all__ if f"`{name}`" not in PAGES["compare.md"].read_text()] == []
+    assert [name for name in report.__all__ if f"`{name}`" not in PAGES["compare.md"].read_text()] == []
 
 
 def shown(thing):

@@ -103,7 +103,10 @@ class SoftModuleActorCriticPolicy(MultiTaskActorCriticPolicy):
 
 
 class DistralActorCriticPolicy(MultiTaskActorCriticPolicy):
-    """:param distilled_share: alpha in the two-column form's logits, alpha h_0 + beta f_i; 0 is the one-column form"""
+    """``DistralPolicy`` for PPO and A2C.
+
+    :param distilled_share: alpha in the two-column form's logits, alpha h_0 + beta f_i; 0 is the one-column form
+    """
 
     network_class = TaskColumns
     own_defaults: ClassVar[dict[str, Any]] = {"distilled_share": 0.0}

@@ -23,12 +23,7 @@ def _keywords(network_class: Any) -> dict[str, Any]:
 
 
 class TaskPolicy(BasePolicy):
-    """Comes before SB3's policy class among the bases, and takes that class's keywords.
-
-    :param gradients: How ``optimizer_step`` combines the tasks' gradients: "mean", "pcgrad", "cagrad" or "gradnorm"
-    :param gradients_kwargs: That rule's settings
-    :param project_gradients: The same as ``gradients="pcgrad"``
-    """
+    """Comes before SB3's policy class among the bases."""
 
     network_class: ClassVar[Any] = ConditionedMlp
     own_defaults: ClassVar[dict[str, Any]] = {}
@@ -36,6 +31,15 @@ class TaskPolicy(BasePolicy):
     share_features_extractor: bool
 
     def __init__(self, *args: Any, project_gradients: bool | None = None, **kwargs: Any) -> None:
+        """Build the networks.
+
+        :param args: The spaces and the learning rate's schedule, as for SB3's policies
+        :param gradients: How ``optimizer_step`` combines the tasks' gradients: "mean", "pcgrad", "cagrad" or "gradnorm"
+        :param gradients_kwargs: That rule's settings
+        :param project_gradients: The same as ``gradients="pcgrad"``
+        :param kwargs: Those in the class's docstring, and those of SB3's ``SACPolicy`` or ``ActorCriticPolicy`` except
+            ``use_sde``
+        """
         if kwargs.get("use_sde"):
             raise ValueError(f"{type(self).__name__} does not support use_sde.")
         own: dict[str, Any] = {"project_gradients": False, "gradients": None, "gradients_kwargs": None}

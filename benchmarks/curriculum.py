@@ -18,8 +18,8 @@ import numpy as np
 from experiments import MODELS, STOCK_SAC
 from measure import score_task
 from own_sets import OWN_SETS
+from printing import difference, print_table, spread
 from runs import Run, complete
-from tables import difference, print_table, spread
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, TaskSet, metaworld_suite
 from sb3_camrl.multitask.checks import import_extra

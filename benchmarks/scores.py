@@ -16,8 +16,9 @@ from pathlib import Path
 import newcomer
 from experiments import EXPERIMENTS, MINIGRID, Result, make_runs, read_runs
 from figures import draw_figures
+from printing import print_table
 from runs import complete, read_results
-from tables import TABLES, Results, of, print_table
+from tables import TABLES, Results, of
 
 ON_FILE = Path(__file__).parent / "results" / "scores.csv"
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"

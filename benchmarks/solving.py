@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from measure import Every, score_task
+from printing import print_table, spread
 from runs import Run, complete
 from stable_baselines3.common.callbacks import ConvertCallback
-from tables import print_table, spread
 
 from sb3_camrl import CAMRL, Independent, TaskSet
 

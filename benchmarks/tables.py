@@ -1,11 +1,11 @@
 """The tables of docs/results.md, as Markdown."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from experiments import ABLATIONS, MINIGRID, Result, Run
-from scipy.stats import ttest_ind
+from printing import difference, spread
 
 from sb3_camrl import TaskSet
 
@@ -29,29 +29,6 @@ def steps_to_reach(goal: float, run: Run, result: Result) -> float:
     """The first point of the curve at or above the goal; infinite if there is none."""
     reached = np.flatnonzero(np.array(result.curve) >= goal)
     return (reached[0] + 1) * run.steps / len(result.curve) if len(reached) else np.inf
-
-
-def _digits(*values: float) -> str:
-    return ",.2f" if max(map(abs, values)) < 10 else ",.0f"
-
-
-def spread(values: Iterable[float]) -> str:
-    if not (values := list(values)):
-        return "not run"
-    form = _digits(*values)
-    if len(values) == 1:
-        return f"{values[0]:{form}}"
-    return f"{np.mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def difference(ours: Iterable[float], theirs: Iterable[float]) -> str:
-    """With Welch's 95% interval."""
-    ours, theirs = list(ours), list(theirs)
-    if min(len(ours), len(theirs)) < 2:
-        return ""
-    low, high = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    form = "+" + _digits(low, high)
-    return f"{(low + high) / 2:{form}} [{low:{form}}, {high:{form}}]"
 
 
 def against_independent(results: Results) -> Iterator[list]:
@@ -122,11 +99,6 @@ def by_task(suite: str, results: Results) -> Iterator[list]:
         yield [name, *(spread(each[:, task]) for each in scores.values())]
     if suite != "Atari10":  # games' scores have no common scale
         yield ["**mean**", *(spread(each.mean(axis=1)) for each in scores.values())]
-
-
-def print_table(rows: Iterable[list]) -> None:
-    header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
-    print("", header, "|---" * header.count(" |") + "|", *body, sep="\n")
 
 
 # Each table, and the experiments that must be complete for it. The others say how many seeds they have.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from comparison import RESULTS
 from experiments import STOCK_SAC
-from tables import difference, print_table, spread
+from printing import difference, print_table, spread
 
 from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.compare import folder

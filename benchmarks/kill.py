@@ -4,7 +4,7 @@
 
 Every second kill waits until a checkpoint is being written. After each, every checkpoint in the folder must load and
 none may be older than before. Then saves run out of room at random points, one for every five kills. At the end
-the weights must equal those of a run that was never stopped.
+the weights and the events must equal those of a run that was never stopped.
 """
 
 import argparse
@@ -20,15 +20,11 @@ from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import torch as th
+from eventful import build, check_events
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_camrl import CAMRL, ResumeCallback
 from sb3_camrl.saving.archive import PARTIAL_FILES
-
-
-def build(engine: str) -> CAMRL:
-    settings = {"learning_starts": 20, "train_freq": 5, "epoch_steps": 40, "max_episode_steps": 30}
-    return CAMRL("PendulumConflict", seed=0, device="cpu", engine=engine, **settings)
 
 
 def train_until_killed(engine: str, folder: Path, stepping: Event) -> None:
@@ -98,8 +94,10 @@ def main() -> None:
         total = newest + 600
         resumed = build(options.engine).learn(total, ResumeCallback(folder))
         restarts = (folder / "log.txt").read_text().count("restart")
-    if not newest or restarts or not th.equal(all_weights(resumed), all_weights(build(options.engine).learn(total))):
+    whole = build(options.engine).learn(total)
+    if not newest or restarts or resumed.events != whole.events or not th.equal(*map(all_weights, (resumed, whole))):
         raise SystemExit(f"The killed run (at step {newest}, {restarts} restarts) is not the uninterrupted one.")
+    check_events(resumed)
     print(f"{options.kills} kills, {in_saves} of them inside a save, and {options.kills // 5} failed saves.")
     print(f"After {total:,} steps the weights are bit-identical.")
 

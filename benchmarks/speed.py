@@ -1,6 +1,6 @@
 """Stock SB3, SBX and sb3_camrl side by side, on the suites' own settings.
 
-    python benchmarks/speed.py [mt10] [cores] [tasks] [minigrid] [update] [planning] [--repeats 5]
+    python benchmarks/speed.py [mt10] [tasks] [minigrid] [update] [planning] [--repeats 5]
     python benchmarks/speed.py --against CHECKOUT    # all of them, and this code against that of another commit
 
 Needs Linux, the extras metaworld, minigrid and fast, and the package sbx-rl.
@@ -32,9 +32,12 @@ def mt10(repeats: int) -> None:
         "CAMRL, stock SAC, all ten at once": partial(camrl_suite, "MT10", rest=False, **_STOCK_SAC),
         "CAMRL, all ten at once": partial(camrl_suite, "MT10", rest=False),
         "CAMRL, envpool": partial(camrl_suite, "MT10", simulator="envpool"),
+        "CAMRL, envpool, two cores": partial(camrl_suite, "MT10", simulator="envpool"),
+        "CAMRL, two cores": partial(camrl_suite, "MT10"),
         "CAMRL": partial(camrl_suite, "MT10"),
     }
-    seconds = race("MT10", "step", contenders, repeats)
+    on_two_cores = tuple(name for name in contenders if name.endswith("two cores"))
+    seconds = race("MT10", "step", contenders, repeats, on_two_cores=on_two_cores)
     _minutes({"camrl": seconds["CAMRL"], "sb3": seconds["SB3"], "sbx": min(seconds["SBX"], seconds["SBX, blocks"])})
 
 
@@ -52,12 +55,6 @@ def _minutes(seconds_a_step: dict[str, float]) -> None:
         own = minutes(variant, stops)
         rows.append([variant, stops, spread(own), f"{statistics.mean(own) / statistics.mean(ours):.1f}"])
     print_table(rows)
-
-
-def cores(repeats: int) -> None:
-    for simulator in ("official", "envpool"):
-        contenders = dict.fromkeys(("One core", "Two cores"), partial(camrl_suite, "MT10", simulator=simulator))
-        race(f"MT10, {simulator}", "step", contenders, repeats, on_two_cores=("Two cores",))
 
 
 def tasks(repeats: int) -> None:
@@ -109,7 +106,7 @@ def against(checkout: str, repeats: int) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (mt10, cores, tasks, minigrid, update, planning)}
+    sections = {section.__name__: section for section in (mt10, tasks, minigrid, update, planning)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}, against; by default all")
     parser.add_argument("--repeats", type=int, default=5)

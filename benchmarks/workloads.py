@@ -144,7 +144,10 @@ def _learning(model: CAMRL, steps: int) -> Workload:
 def camrl_suite(suite: str, **changes: Any) -> Workload:
     off_policy = suite_settings(suite)["algo"] == "SAC"
     model = CAMRL(suite, seed=0, device="cpu", **({"learning_starts": WARM_UP} if off_policy else {}) | changes)
-    return _learning(model, 3000 if off_policy else 16384)
+    work = _learning(model, 3000 if off_policy else 16384)
+    while getattr(model, "settings", {}).get("rest") and not any(event.kind == "waits" for event in model.events):
+        work()  # at first every task learns, and for the rest of the run few do
+    return work
 
 
 def _pendulums(n_tasks: int, **changes: Any) -> CAMRL:

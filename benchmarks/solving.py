@@ -12,15 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from measure import Every, score_task
+from measure import Every
 from printing import print_table, spread
 from runs import Run, complete
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_camrl import CAMRL, Independent, TaskSet
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 
 RESULTS = Path(__file__).parent / "results" / "solving.csv"
-GOAL, MAX_STEPS, INTERVAL, EPISODES = 0.8, 1_000_000, 20_000, 10
+GOAL, EPISODES = 0.8, 10
+FIRST_CHECK, INTERVAL, MAX_STEPS = 100_000, 20_000, 1_000_000
 # All unsolved tasks get equal shares, and a solved one stops.
 _LOOP = partial(Independent, rest=True, tasks_at_once=512, restarts=False, mean_target=False, noise_correlation=0.0)
 VARIANTS: dict[str, Any] = {
@@ -45,27 +47,43 @@ class Result(NamedTuple):
         return np.mean(self.scores) >= GOAL - 1e-9
 
 
+def _outcomes(model: Any, tasks: TaskSet, name: str, skip: int) -> Iterator[bool]:
+    """Of the episodes that ``evaluate`` would play, after the first ``skip``. Each stops at its first success."""
+    with tasks.make_task(name) as env:
+        for episode in range(EPISODES):
+            observation, _ = env.reset(seed=None if episode else EVALUATION_SEED)
+            success, over = False, episode < skip
+            while not (success or over):
+                observation, _, _, over, info = env.step(model.predict(observation, task=name, deterministic=True)[0])
+                success = bool(info["success"])
+            if episode >= skip:
+                yield success
+
+
 def perform(run: Run) -> Result:
     tasks = TaskSet(run.suite)
     model = VARIANTS[run.variant](tasks, seed=run.seed, device="cpu", simulator="envpool")
-    scores, scored_at = dict.fromkeys(tasks.names, 0.0), dict.fromkeys(tasks.names, 0)
+    played, played_at = {name: [False] for name in tasks.names}, dict.fromkeys(tasks.names, -1)
+    allowed_failures = round((1 - GOAL) * EPISODES * len(tasks))
 
     def check(to_the_end: bool = False) -> bool:
         """Scoring is dear, so it takes the worst tasks first, skips unchanged ones, and stops once the goal is lost."""
-        lost = 0.0
-        for name in sorted(scores, key=scores.get):
-            if scored_at[name] != model.task_steps[name]:
-                scores[name] = score_task(model, tasks, name, EPISODES, "success")
-                scored_at[name] = model.task_steps[name]
-            lost += (1 - scores[name]) / len(scores)
-            if lost > 1 - GOAL + 1e-9 and not to_the_end:
-                return False
-        return True
+        failures = 0
+        for name in sorted(played, key=lambda name: np.mean(played[name])):
+            if played_at[name] != model.task_steps[name]:
+                played[name], played_at[name] = [], model.task_steps[name]
+            failures += played[name].count(False)
+            for success in _outcomes(model, tasks, name, len(played[name])) if len(played[name]) < EPISODES else ():
+                played[name].append(success)
+                failures += not success
+                if failures > allowed_failures and not to_the_end:
+                    return False
+        return failures <= allowed_failures
 
-    checks = Every(INTERVAL, check)
+    checks = Every(INTERVAL, lambda: model.num_timesteps >= FIRST_CHECK and check())
     model.learn(run.steps, [checks, ConvertCallback(lambda *_: not any(checks.values))], log_interval=None)
     check(to_the_end=True)
-    return Result([model.task_steps[name] for name in tasks.names], list(scores.values()))
+    return Result([model.task_steps[name] for name in tasks.names], [np.mean(each) for each in played.values()])
 
 
 def table(results: dict[Run, Result]) -> Iterator[list]:

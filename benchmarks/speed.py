@@ -58,7 +58,10 @@ def _minutes(seconds_a_step: dict[str, float]) -> None:
 
 
 def tasks(repeats: int) -> None:
-    contenders = {f"{count} learn": partial(camrl_pendulums, count) for count in (2, 100, 10)}
+    contenders = {
+        f"{n_tasks - n_frozen} of {n_tasks} learn": partial(camrl_pendulums, n_tasks, n_frozen)
+        for n_tasks, n_frozen in ((10, 8), (100, 0), (10, 0))
+    }
     race("Pendulums, MT10's settings", "step", contenders, repeats)
 
 

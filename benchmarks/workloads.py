@@ -5,6 +5,7 @@
 
 import importlib
 import inspect
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -156,16 +157,21 @@ def _pendulums(n_tasks: int, **changes: Any) -> CAMRL:
     return CAMRL(tasks, seed=0, device="cpu", **suite_settings("MT10") | changes)
 
 
-def camrl_pendulums(n_tasks: int) -> Workload:
-    return _learning(_pendulums(n_tasks, rest=False), max(3000, 100 * n_tasks))
+def camrl_pendulums(n_tasks: int, n_frozen: int = 0) -> Workload:
+    """A frozen task teaches and takes no steps, as one that rests."""
+    model = _pendulums(n_tasks, rest=False)
+    work = _learning(model, max(3000, 100 * n_tasks))
+    for name in model.task_names[:n_frozen]:
+        model.freeze(name)
+    return work
 
 
 def evaluation(suite: str, n_episodes: int, **settings: Any) -> Workload:
     """Of untrained policies, whose episodes are the longest."""
-    model = CAMRL(suite, seed=0, device="cpu", **settings)
+    model, seeds = CAMRL(suite, seed=0, device="cpu", **settings), itertools.count()
 
     def work() -> int:
-        model.evaluate(n_episodes)
+        model.evaluate(n_episodes, seed=next(seeds))
         return n_episodes * len(model.task_names)
 
     return work

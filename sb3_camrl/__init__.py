@@ -41,8 +41,8 @@ else:
 
     def __getattr__(name: str) -> _typing.Any:
         """Reports and comparisons are loaded on first use, since their statistics are slow to import."""
-        if name == "report":
-            return _importlib.import_module("sb3_camrl.report")
+        if name in ("report", "registry"):
+            return _importlib.import_module(f"sb3_camrl.{name}")
         if name == "run_comparison":
             return _importlib.import_module("sb3_camrl.comparison").run_comparison
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -45,6 +45,6 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def one_goal(monkeypatch):
-    """For each Meta-World task. Drawing all 50 takes over a second a task."""
-    monkeypatch.setattr("metaworld._N_GOALS", 1)
+    """For each Meta-World task. Drawing all 50 is much of a short test."""
+    monkeypatch.setattr("sb3_camrl.suites.metaworld_quick._N_GOALS", 1)
     monkeypatch.setattr("sb3_camrl.suites.metaworld._goals", _first_goal)

@@ -2,6 +2,7 @@
 
 import csv
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -108,6 +109,11 @@ def test_envpool_keeps_the_monitor_files():
     pytest.importorskip("envpool")
     zoo.train(["--env", "MiniGridDecoy-v0", "-n", "8192", "--eval-freq", "-1", "--hyperparams", "simulator:'envpool'"])
     assert len(load_results("logs/camrl/MiniGridDecoy-v0_1")) > 16
+
+
+def test_a_launcher_starts_in_a_fresh_interpreter():
+    subprocess.run([sys.executable, ROOT / "zoo" / "train.py", "-n", "60", "--eval-freq", "-1", *QUICK], check=True)
+    assert CAMRL.load("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").num_timesteps == 60
 
 
 def test_the_launchers_run_mt10(one_goal, monkeypatch, capsys):

@@ -550,6 +550,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             callback.on_training_end()
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that a callback makes is not learning."""
+        return vars(self) | {"_in_learn": False, "_driver": None}
+
     def _ready_env(self) -> VecEnv:
         self.env = self.env or self._training_env(self._tasks)
         self._tasks.check_trainable()

@@ -55,6 +55,8 @@ class Runner:
                     files.store(folder, run, event)
                     files.write_scores(folder, records := _with_record(records, folder, run))
                     display.show_end(run, _outcome(run, event.facts))
+        if n_failed < len(runs):
+            files.write_scores(folder, files.read_records(folder))  # with the runs of any other command
         return n_failed
 
     def _events(self, work: Work, folder: Path, runs: list[Run]) -> closing[Events]:

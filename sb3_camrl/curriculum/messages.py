@@ -50,7 +50,7 @@ class Report:
     :param cut_short: Its trials were stopped by the budget or by a callback
     :param episodes: Those that ended in the epoch, probes included
     :param policy_losses: Each task's latest, or NaN if it has not been updated
-    :param actor_gram: The inner products of the actors' weights, for CAMRL's own director
+    :param actor_gram: A function that gives the inner products of the actors' weights, for CAMRL's own director
     :param last_layer_gram: The same for the actors' last layers
     """
 

@@ -1,6 +1,7 @@
 """How all tasks stand, and the moves that the schedule's rules have asked for since the last report."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,8 @@ class Roster:
         self.spec_thresholds: Mapping[str, float] = {}
 
     def open(self, report: Report) -> None:
-        self.report, self.available = report, np.flatnonzero(report.mask(report.available)).tolist()
+        self.report = replace(report, actor_gram=None, last_layer_gram=None)  # which would keep all the models
+        self.available = np.flatnonzero(report.mask(report.available)).tolist()
         self.total_steps = sum(report.task_steps.values())
         self.pretrained, self.sparse = report.mask(report.pretrained), report.mask(report.sparse)
         self.passed: list[int] = []

@@ -32,6 +32,8 @@ def speed_up_view(level: Any) -> None:
 
 
 def _observation(level: Any) -> dict[str, Any]:
+    if level.agent_view_size != _SIZE:
+        return type(level).gen_obs(level)
     grid, (x, y) = level.grid, level.agent_pos
     cells = _cells_in_view(grid.width, grid.height, int(x), int(y), level.agent_dir)(grid.grid + _BEYOND_THE_GRID)
     codes = tuple([_EMPTY if cell is None else cell.encode() for cell in cells])

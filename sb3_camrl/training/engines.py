@@ -42,6 +42,10 @@ class Engines:
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that a callback makes has no engines yet, since its models' weights are no views of their stacks."""
+        return vars(self) | {"_running": [], "_engine_of": np.full_like(self._engine_of, -1)}
+
     @property
     def name(self) -> str:
         return "sb3" if any(plan.name == "sb3" for plan in self.plans) else self.plans[0].name

@@ -167,7 +167,11 @@ class Group:
             self.guard.drop_snapshots()
             self.pools.set([])
             self._survey.release()
-            vars(self).pop("_observer", None)  # or the model would keep the callbacks, and could not be copied
+            vars(self).pop("_observer", None)  # or the model would keep the callbacks
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the callbacks, one of which may be making the copy."""
+        return {name: value for name, value in vars(self).items() if name != "_observer"}
 
     def start_episodes(self) -> None:
         for index in self.own_learners:

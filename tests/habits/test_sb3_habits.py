@@ -137,6 +137,32 @@ def test_a_model_can_be_copied_and_pickled(cls):
         assert not th.equal(weights(twin.learn(30, reset_num_timesteps=False)), weights(model))
 
 
+@pytest.mark.parametrize(
+    ("algo", "settings"), [("SAC", {"rest": True}), ("A2C", {}), ("PPO", {"engine": "sb3"}), ("SAC", {"cls": PCGrad})]
+)
+def test_a_callback_can_copy_the_model_and_the_copy_learns_on_by_itself(algo, settings):
+    model, copies = small(algo, **settings), []
+
+    def copy_once(*_):
+        if not copies and model.num_timesteps > 130:
+            copies.append((copy.deepcopy(model), weights(model)))
+        return True
+
+    final = weights(model.learn(240, copy_once))
+    ((twin, at_the_time),) = copies
+    assert th.equal(weights(twin), at_the_time) and not th.equal(at_the_time, final)
+    assert not th.equal(weights(twin.learn(120, reset_num_timesteps=False)), at_the_time)
+    assert th.equal(weights(model), final) and th.equal(final, weights(small(algo, **settings).learn(240)))
+
+
+def test_the_curriculums_director_keeps_no_weights():
+    sizes = [
+        len(pickle.dumps(small("A2C", rest=True, policy_kwargs={"net_arch": [width]}).learn(180).director))
+        for width in (4, 400)
+    ]
+    assert sizes[1] < 1.1 * sizes[0]
+
+
 def test_a_buffer_that_shares_its_arrays_ends_its_last_episode_at_a_reset():
     shared = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
     model = small("SAC", {"a": partial(Aim, length=7)}, **shared).learn(5).learn(5)

@@ -94,7 +94,7 @@ def test_a_resumed_run_is_bit_identical(cls, algo, settings, capsys):
 def test_the_real_simulators_resume_exactly_too(suite, steps, settings, one_goal):
     def build():
         tasks = metaworld_suite(["reach-v3", "push-v3"]) if suite == "MetaWorld" else suite
-        return CAMRL(tasks, seed=0, device="cpu", envs_per_task=1, **settings)
+        return CAMRL(tasks, seed=0, device="cpu", envs_per_task=1, epoch_steps=20, **settings)
 
     learn(build(), steps)
     assert_same_run(learn(build(), 2 * steps), build().learn(2 * steps))

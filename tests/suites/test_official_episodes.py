@@ -41,6 +41,7 @@ def test_metaworlds_goals_are_those_of_its_benchmark():
 def test_minigrid_shows_what_the_stock_env_does(name):
     ours, stock = MiniGridTask(Level(name)).env, gym.make(Level(name).gym_id)
     for seed in range(4):
+        ours.unwrapped.agent_view_size = stock.unwrapped.agent_view_size = 5 if seed == 3 else 7
         np.testing.assert_equal(ours.reset(seed=seed), stock.reset(seed=seed))
         for action in np.random.default_rng(seed).choice([0, 1, 2, 2, 3, 3, 4, 5, 5], 150).tolist():
             np.testing.assert_equal(ours.step(action), expected := stock.step(action))

@@ -53,7 +53,7 @@ def race(
     checkouts: tuple[str, ...] = (),
     on_two_cores: tuple[str, ...] = (),
 ) -> dict[str, float]:
-    """Print each contender's time per unit, also as a multiple of the last one's. Returns the seconds per unit.
+    """Print each contender's mean time per unit, also as a multiple of the last one's. Returns the seconds per unit.
 
     :param checkouts: The contenders whose name is the folder to import sb3_camrl from
     """
@@ -67,7 +67,7 @@ def race(
         child_end.close()
         pipes[name].recv()
     turns = [{name: _ask(pipe, True) for name, pipe in pipes.items()} for _ in range(repeats)]
-    seconds, last = {name: statistics.median(turn[name] for turn in turns) for name in pipes}, list(pipes)[-1]
+    seconds, last = {name: statistics.mean(turn[name] for turn in turns) for name in pipes}, list(pipes)[-1]
     rows = [[title, f"ms per {unit}", "Per second", "Time over the last row's", "Peak MB"]]
     for name, pipe in pipes.items():
         ratios = [turn[name] / turn[last] for turn in turns]

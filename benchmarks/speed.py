@@ -24,6 +24,12 @@ _STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 
 
 
 def mt10(repeats: int) -> None:
+    import solving  # not at the top, where another checkout would have to import it too
+
+    solves = {variant: [] for variant in solving.VARIANTS}
+    for run, result in read_results(solving.RESULTS, solving.Result).items():
+        solves[run.variant].append(result)
+    steps = round(statistics.mean(each.steps() for each in solves["camrl"]))
     contenders = {
         "SB3": partial(peer_suite, "stable_baselines3", "MT10"),
         "SBX": partial(peer_suite, "sbx", "MT10"),
@@ -31,6 +37,7 @@ def mt10(repeats: int) -> None:
         "The simulator alone": partial(workloads.simulator_alone, "MT10"),
         "CAMRL, stock SAC, all ten at once": partial(camrl_suite, "MT10", rest=False, **_STOCK_SAC),
         "CAMRL, all ten at once": partial(camrl_suite, "MT10", rest=False),
+        "CAMRL, a whole run": partial(workloads.camrl_run, "MT10", steps, repeats),
         "CAMRL, envpool": partial(camrl_suite, "MT10", simulator="envpool"),
         "CAMRL, envpool, two cores": partial(camrl_suite, "MT10", simulator="envpool"),
         "CAMRL, two cores": partial(camrl_suite, "MT10"),
@@ -38,22 +45,22 @@ def mt10(repeats: int) -> None:
     }
     on_two_cores = tuple(name for name in contenders if name.endswith("two cores"))
     seconds = race("MT10", "step", contenders, repeats, on_two_cores=on_two_cores)
-    _minutes({"camrl": seconds["CAMRL"], "sb3": seconds["SB3"], "sbx": min(seconds["SBX"], seconds["SBX, blocks"])})
+    sbx = min(seconds["SBX"], seconds["SBX, blocks"])
+    _print_minutes(solves, {"camrl": seconds["CAMRL, a whole run"], "sb3": seconds["SB3"], "sbx": sbx})
 
 
-def _minutes(seconds_a_step: dict[str, float]) -> None:
-    import solving  # not at the top, where another checkout would have to import it too
+def _print_minutes(solves: dict[str, list], seconds_a_step: dict[str, float]) -> None:
+    """A run that did not reach the goal counts with its whole budget, so its row is a lower bound."""
 
-    results = read_results(solving.RESULTS, solving.Result)
+    def minutes(variant: str, early_stopping: bool) -> list[float]:
+        return [each.steps(early_stopping) * seconds_a_step[variant] / 60 for each in solves[variant]]
 
-    def minutes(variant: str, early_stopping: bool = True) -> list[float]:
-        steps = [result.steps(early_stopping) for run, result in results.items() if run.variant == variant]
-        return [each * seconds_a_step[variant] / 60 for each in steps]
-
-    rows, ours = [[f"MT10 to {solving.GOAL}", "Solved tasks stop", "Minutes", "Over CAMRL's"]], minutes("camrl")
+    rows = [["To 0.8", "Solved tasks stop", "Runs that get there", "Minutes", "Over CAMRL's"]]
     for variant, stops in (("camrl", True), ("sb3", False), ("sb3", True), ("sbx", False), ("sbx", True)):
-        own = minutes(variant, stops)
-        rows.append([variant, stops, spread(own), f"{statistics.mean(own) / statistics.mean(ours):.1f}"])
+        if own := minutes(variant, stops):
+            ratio = statistics.mean(own) / statistics.mean(minutes("camrl", True))
+            solved = f"{sum(each.solved for each in solves[variant])} of {len(own)}"
+            rows.append([variant, stops, solved, spread(own), f"{ratio:.1f}"])
     print_table(rows)
 
 
@@ -88,7 +95,7 @@ def update(repeats: int) -> None:
 
 def planning(repeats: int) -> None:
     """Once, whatever the repeats, since one epoch of so many tasks takes minutes."""
-    allowed, rows = os.sched_getaffinity(0), [["500 pendulums", "Seconds an epoch", "Planning", "Share"]]
+    allowed, rows = os.sched_getaffinity(0), [["500 pendulums", "Seconds", "Planning", "Share"]]
     use_cores(1)
     for rest in (False, True):
         planned, whole = workloads.planning_seconds(500, rest)

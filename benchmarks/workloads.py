@@ -151,9 +151,32 @@ def camrl_suite(suite: str, **changes: Any) -> Workload:
     return work
 
 
-def _pendulums(n_tasks: int, **changes: Any) -> CAMRL:
+def camrl_run(suite: str, steps: int, n_slices: int) -> Workload:
+    """A run from its first step, with no setting changed. It has no warm-up, so the first call does nothing."""
+    model, sizes = CAMRL(suite, seed=1, device="cpu"), iter([0] + n_slices * [steps // n_slices])
+
+    def work() -> int:
+        before = model.num_timesteps
+        if size := next(sizes):
+            model.learn(size, reset_num_timesteps=False, log_interval=None)
+        return model.num_timesteps - before
+
+    return work
+
+
+class Unsolved(gym.Wrapper):
+    """A pendulum with a success signal, without which the curriculum would give all tasks equal shares."""
+
+    def __init__(self, gravity: float) -> None:
+        super().__init__(make_pendulum(gravity))
+
+    def step(self, action: Any) -> Any:
+        return *self.env.step(action)[:4], {"success": False}
+
+
+def _pendulums(n_tasks: int, make: Callable = make_pendulum, **changes: Any) -> CAMRL:
     """A simulator that costs next to nothing leaves our own overhead most visible."""
-    tasks = {f"{gravity:.3f}": partial(make_pendulum, gravity) for gravity in np.linspace(6, 12, n_tasks)}
+    tasks = {f"{gravity:.3f}": partial(make, gravity) for gravity in np.linspace(6, 12, n_tasks)}
     return CAMRL(tasks, seed=0, device="cpu", **suite_settings("MT10") | changes)
 
 
@@ -178,15 +201,20 @@ def evaluation(suite: str, n_episodes: int, **settings: Any) -> Workload:
 
 
 def planning_seconds(n_tasks: int, rest: bool) -> tuple[float, float]:
-    """Of the epoch after the warm-up: those for statistics, order, Frank-Wolfe, anchors and engines, and all."""
-    model, spent, marks = _pendulums(n_tasks, rest=rest, learning_starts=196, mode_switch=False), [], []
+    """Those for statistics, order, Frank-Wolfe, anchors and engines, and all, while each task takes about 200 steps.
+
+    The clock starts after the warm-up and, with ``rest``, once only some tasks learn. Short turns bring that on early.
+    """
+    curriculum = {"make": Unsolved, "turn_steps": 400} if rest else {}
+    model = _pendulums(n_tasks, rest=rest, learning_starts=196, mode_switch=False, **curriculum)
+    spent, marks, n_epochs = [], [], 5 if rest else 1
 
     def timed(method: Callable, name: str) -> Callable:
         def wrapper(*arguments: Any) -> Any:
             start = time.perf_counter()
             result = method(*arguments)
             spent.append(time.perf_counter() - start)
-            if name == "_line_up":
+            if name == "_line_up" and (len(result.awake) < n_tasks if rest else model.num_timesteps):
                 marks.append(np.array([sum(spent), time.perf_counter()]))
             return result
 
@@ -196,5 +224,5 @@ def planning_seconds(n_tasks: int, rest: bool) -> tuple[float, float]:
     with ExitStack() as patches:
         for owner, name in ((group, "end_epoch"), (group, "_line_up"), (type(model.director), "direct")):
             patches.enter_context(patch.object(owner, name, timed(getattr(owner, name), name)))
-        model.learn(10**9, lambda *_: len(marks) < 3, log_interval=None)
-    return tuple(marks[2] - marks[1])
+        model.learn(10**9, lambda *_: len(marks) <= n_epochs, log_interval=None)
+    return tuple(marks[-1] - marks[0])

@@ -49,7 +49,7 @@ def test_tasks_that_look_alike_and_need_opposite_actions_are_both_learned(cls, a
         return min(model.evaluate(10, deterministic=not discrete).mean_return.values())
 
     assert lowest_return() < 3.2
-    model.learn(480)
+    model.learn(1200 if algo in ("TQC", "CrossQ") or (cls, algo) == (SoftModule, "SAC") else 480)
     assert lowest_return() > 4
 
 

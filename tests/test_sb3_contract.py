@@ -83,8 +83,8 @@ def test_no_improvement_stops_training(model):
 
 def test_log_every_n_timesteps(model):
     model.set_logger(configure("log", ["csv"]))
-    model.learn(150, callbacks.LogEveryNTimesteps(45), log_interval=None)
-    assert [row["time/total_timesteps"] for row in logged_rows()] == ["45", "90", "135"]
+    model.learn(180, callbacks.LogEveryNTimesteps(54), log_interval=None)
+    assert [row["time/total_timesteps"] for row in logged_rows()] == ["54", "108", "162"]
 
 
 def test_the_log_reaches_stdout_csv_and_tensorboard_whatever_the_tasks_are_called(capsys):

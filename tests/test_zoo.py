@@ -41,7 +41,9 @@ def test_train_resume_and_enjoy(algo, capsys):
     assert (resumed.num_timesteps, inner(resumed)._n_updates) == (240, 2 + 2)
     assert "Loading replay buffer" in capsys.readouterr().out
 
-    zoo.enjoy(["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "40", "--exp-id", "1", "--load-best"])
+    zoo.enjoy(
+        ["--algo", algo, "--env", "PendulumFamily-v0", "--no-render", "-n", "200", "--exp-id", "1", "--load-best"]
+    )
     assert "1 Episodes" in capsys.readouterr().out
 
 

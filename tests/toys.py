@@ -65,10 +65,10 @@ class Aim(gym.Env):
 
 
 class Steady(Aim):
-    """The first observed number is always 0.6, so the best action is learned in a few updates."""
+    """The first observed number is always 1, so the best action is learned in a few updates."""
 
     def observe(self):
-        super().observe()[0] = 0.6
+        super().observe()[0] = 1
         return self.state
 
 

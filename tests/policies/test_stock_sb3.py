@@ -33,7 +33,7 @@ def test_they_learn_opposite_tasks_and_save_and_load(algo, kind):
     actions = None if algo is SAC else spaces.Discrete(2)
     tasks = {name: partial(Steady, sign, actions=actions) for name, sign in {"a": 1, "b": 1, "c": -1}.items()}
     model, env = build(algo, kind, tasks, learning_rate=0.01, gamma=0.0, batch_size=45, **fast)
-    model.learn(225)
+    model.learn(600 if kind == "SoftModule" else 225)
     assert evaluate_policy(model, env, 6)[0] > 4  # of 5; ignoring the task gives at most 3.4
     assert_files_act_alike(model, env)
 

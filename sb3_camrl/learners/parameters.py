@@ -48,6 +48,12 @@ def optimizers_of(model: Any) -> list[th.optim.Optimizer]:
     return [each for each in saved if isinstance(each, th.optim.Optimizer)]
 
 
+def optimizer_options(model: Any) -> str:
+    """The same for models whose optimizers differ at most in their rate. Sorted, since loading reorders the keys."""
+    groups = [(type(each), group) for each in optimizers_of(model) for group in each.param_groups]
+    return repr([(kind, sorted((group | {"params": len(group["params"]), "lr": 0}).items())) for kind, group in groups])
+
+
 def is_intercepted(*parts: Any) -> bool:
     """Whether any of these models, modules or optimizers has a hook or a patched method of the user's."""
     found = (each for part in parts for each in map(vars(part).get, _INTERCEPTS) if each)

@@ -62,6 +62,7 @@ class ResumeCallback(BaseCallback):
       and logging may differ. Schedules and other objects are not compared.
     - If another callback stops training, the last checkpoint falls inside a round. A rerun trains on from there, says
       so, and is not exact.
+    - While tasks are idle, callbacks get steps in batches of ``n_envs``. One that is not yet full is not saved.
     - Resuming briefly needs memory for the filled part of the buffers twice.
 
     To put the envs back, each episode in progress is played again from its random state with its recorded actions, and

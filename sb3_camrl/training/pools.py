@@ -7,7 +7,7 @@ import torch as th
 
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import is_intercepted, optimizers_of
+from sb3_camrl.learners.parameters import is_intercepted, optimizer_options, optimizers_of
 from sb3_camrl.learners.weights import tensors_of
 
 
@@ -59,11 +59,6 @@ def kinship(learner: Learner) -> tuple | None:
     modules = list(model.policy.modules())
     if has_hook(model) or getattr(model, "prioritized_replay", False) or is_intercepted(model, *optimizers, *modules):
         return None
-    groups = [
-        (type(each), sorted((group | {"params": len(group["params"]), "lr": 0}).items()))
-        for each in optimizers
-        for group in each.param_groups
-    ]
     buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
     trained = tuple(each.requires_grad for each in model.policy.parameters())
-    return repr((learner.settings.spec, groups)), tuple(map(type, modules)), trained, type(buffer)
+    return repr(learner.settings.spec), optimizer_options(model), tuple(map(type, modules)), trained, type(buffer)

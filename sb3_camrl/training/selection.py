@@ -18,7 +18,7 @@ from torch import nn
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import is_intercepted, optimizers_of
+from sb3_camrl.learners.parameters import is_intercepted, optimizer_options, optimizers_of
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.mlp import ACTIVATIONS
@@ -65,13 +65,12 @@ def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: l
 def _form(learner: Learner) -> Hashable:
     """All that the learners of a stack must have in common."""
     model, reward_scale = learner.model, learner.reward_scaler.reward_scale
-    options = [(type(each), each.param_groups[0] | {"params": None, "lr": None}) for each in optimizers_of(model)]
     return (
         learner.layout,
         tuple(getattr(model, name, None) for name in _SHARED_SETTINGS),
         model.policy.activation_fn,
         replace(learner.settings.spec.options, noise_correlation=0),
-        repr(options),
+        optimizer_options(model),
         getattr(model, "clip_range_vf", None) is None,
         float(getattr(model, "ent_coef_tensor", 0)),
         isinstance(reward_scale, str) and reward_scale,

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common.callbacks import ConvertCallback
 
-from sb3_camrl import CAMRL, ResumeCallback
+from sb3_camrl import CAMRL, Directive, ResumeCallback
 from sb3_camrl.curriculum.events import Event, spans
 from sb3_camrl.report import plot_timeline
 from sb3_camrl.report.timeline import timeline_text
@@ -58,6 +58,17 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(algo, more
     resumed = make().learn(7000, ResumeCallback("run", 4000))
     assert resumed.events == whole.events and resumed.task_steps == whole.task_steps
     assert th.equal(weights(resumed), weights(whole))
+
+
+@pytest.mark.parametrize("algo", ["PPO", "SAC"])
+@pytest.mark.parametrize("change", [{"starts": {"a": "b"}}, {"starts": {"a": None}}, {"revert": ["a"]}])
+def test_a_task_with_new_weights_stays_in_the_others_stack(algo, change):
+    """A stack of its own would cost time, and draw other random numbers than a resumed run does."""
+    group = group_of(build({"a": SHORT, "b": SHORT}, algo, rest=False).learn(200))
+    group.move(Directive(keep=["a"]))
+    group.move(Directive(**change))
+    group.engines.plan([0, 1])
+    assert [plan.members for plan in group.engines.plans] == [(0, 1)]
 
 
 @pytest.fixture(scope="module")

@@ -107,7 +107,8 @@ def planning(repeats: int) -> None:
 def against(checkout: str, repeats: int) -> None:
     """Each on its own defaults."""
     for title, unit, workload in (
-        ("evaluate, MT10", "episode", partial(workloads.evaluation, "MT10", 2)),
+        ("evaluate, MT10", "episode", partial(workloads.evaluation, "MT10", 10)),
+        ("evaluate, MT10, two episodes a task", "episode", partial(workloads.evaluation, "MT10", 2)),
         ("evaluate, MiniGrid", "episode", partial(workloads.evaluation, "MiniGridLadder", 10, simulator="envpool")),
         ("learn, MT10", "step", partial(camrl_suite, "MT10")),
         ("learn, MiniGridLadder", "step", partial(camrl_suite, "MiniGridLadder", simulator="envpool")),

@@ -9,6 +9,8 @@ import numpy as np
 
 from sb3_camrl import CAMRL
 
+EVENTFUL_STEPS = 6000  # a restart comes last, after about 4,000
+
 
 class Row(gym.Env):
     """Row to the far bank in time. Only pulling forward moves the boat, and only arriving pays.

@@ -20,7 +20,7 @@ from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import torch as th
-from eventful import build, check_events
+from eventful import EVENTFUL_STEPS, build, check_events
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_camrl import CAMRL, ResumeCallback
@@ -91,7 +91,7 @@ def main() -> None:
         for _ in range(options.kills // 5):
             size = (folder / f"checkpoint_{newest}.zip").stat().st_size
             fail_to_save(options.engine, folder, rng.randrange(size), newest + 30)
-        total = newest + 600
+        total = max(newest + 600, EVENTFUL_STEPS)  # a slow machine gets less far between kills
         resumed = build(options.engine).learn(total, ResumeCallback(folder))
         restarts = (folder / "log.txt").read_text().count("restart")
     whole = build(options.engine).learn(total)

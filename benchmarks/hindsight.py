@@ -18,7 +18,7 @@ from sb3_camrl import CAMRL
 
 # These were fixed before a single trial, on seed 100.
 STEPS = 10_000
-SETTINGS = {"policy_kwargs": {"net_arch": [64, 64]}, "learning_rate": 2e-3, "gamma": 0.95, "tau": 0.02}
+SETTINGS = {"rest": False, "policy_kwargs": {"net_arch": [64, 64]}, "learning_rate": 2e-3, "gamma": 0.95, "tau": 0.02}
 SETTINGS |= {"batch_size": 128, "train_freq": 2, "learning_starts": 500, "buffer_size": STEPS, "ent_coef": "auto_0.1"}
 
 

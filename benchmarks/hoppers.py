@@ -66,7 +66,7 @@ def alone(method: str, task: str, seed: int) -> dict[str, Any]:
 
 
 def taught(method: str, seed: int) -> dict[str, Any]:
-    model = CAMRL({"plain": hopper} | PUPILS, "PPO", rest=True, reward_threshold=GOAL, seed=seed, **SETTINGS)
+    model = CAMRL({"plain": hopper} | PUPILS, "PPO", reward_threshold=GOAL, seed=seed, **SETTINGS)
     model.import_model("plain", *teacher_files())
     model.freeze("plain")
     pupils = reach_goal(model, list(PUPILS))

@@ -65,7 +65,7 @@ def linear_controller() -> Controller:
 
 def trained_controller(algo: Any, seed: int) -> Controller:
     tasks = {name: partial(Mass, mass) for name, mass in MASSES.items()}
-    model = CAMRL(tasks, algo, seed=seed, device="cpu", policy_kwargs={"net_arch": [32, 32]}, **SETTINGS)
+    model = CAMRL(tasks, algo, seed=seed, device="cpu", rest=False, policy_kwargs={"net_arch": [32, 32]}, **SETTINGS)
     model.learn(STEPS_PER_TASK * len(tasks))
     return lambda task, state: model.predict(state, task=task, deterministic=True)[0]
 

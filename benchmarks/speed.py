@@ -75,8 +75,8 @@ def tasks(repeats: int) -> None:
 def minigrid(repeats: int) -> None:
     contenders = {
         "SB3": partial(peer_suite, "stable_baselines3", "MiniGridLadder"),
-        "CAMRL, envpool": partial(camrl_suite, "MiniGridLadder", simulator="envpool"),
-        "CAMRL": partial(camrl_suite, "MiniGridLadder"),
+        "CAMRL, envpool": partial(camrl_suite, "MiniGridLadder", rest=False, simulator="envpool"),
+        "CAMRL": partial(camrl_suite, "MiniGridLadder", rest=False),
     }
     race("MiniGridLadder", "step", contenders, repeats)
 

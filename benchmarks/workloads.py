@@ -72,7 +72,9 @@ def peer_update(package: str, width: int, batch_size: int, device: str = "cpu") 
 def stacked_update(width: int, batch_size: int, device: str = "cpu") -> Workload:
     """With sampling, and with a pull on every task."""
     tasks, settings = {str(task): NoiseEnv for task in range(N_TASKS)}, _update_settings(width, batch_size, device)
-    model = CAMRL(tasks, **settings, gradient_steps=50, epoch_steps=1, use_planner=False).learn(1002 * N_TASKS)
+    model = CAMRL(tasks, **settings, gradient_steps=50, epoch_steps=1, use_planner=False, rest=False).learn(
+        1002 * N_TASKS
+    )
 
     def work() -> int:
         model.learn(N_TASKS, reset_num_timesteps=False, log_interval=None)

@@ -49,9 +49,10 @@ _TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds"
 
 def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
     preset = given.get("preset", "default")
-    own = {"preset": preset, "priors": None, "adoption": True, "pooling": True}
+    rest = preset == "default" and given.get("schedule") != "sequential"  # which asks for the plan's order
+    own = {"preset": preset, "priors": None, "rest": rest, "adoption": True, "pooling": True}
     tuned = any(given[name] != getattr(PRESETS[preset], name) for name in given.keys() & _TUNE_THE_UNPROVEN)
-    lean = preset == "default" and given.get("rest", False) and not tuned
+    lean = preset == "default" and given.get("rest", rest) and not tuned
     return per_task_defaults(given, algo_class) | own | asdict(PRESETS[preset]) | (_UNPROVEN if lean else {})
 
 

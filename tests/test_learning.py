@@ -81,7 +81,7 @@ def test_the_pull_opens_a_lock_that_chance_never_would(seed=0):
     tasks = {"short": partial(Lock, 2), "long": partial(Lock, 12)}
     settings = {"envs_per_task": 4, "batch_size": 40, "learning_rate": 0.01, "gamma": 0.9, "seed": seed}
     with_transfer, without = (
-        small("PPO", tasks, **settings, **change).learn(8000).evaluate(20, deterministic=True).success_rate
+        small("PPO", tasks, rest=False, **settings, **change).learn(8000).evaluate(20, deterministic=True).success_rate
         for change in ({}, {"pull_strength": 0.0})
     )
     assert with_transfer == {"short": 1, "long": 1} and without == {"short": 1, "long": 0}

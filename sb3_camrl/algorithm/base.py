@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -731,8 +732,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters, as JSON values and arrays."""
-        parts: dict[str, Any] = {"group": self._group, "directive": self._direction, "copies": self._group.copies}
-        return {name: part.state() for name, part in parts.items()} | {
+        return {
+            "group": self._group.state(),
+            "directive": self._direction.state(list(compress(self.task_names, self._group.available()))),
+            "copies": self._group.copies.state(),
             "schedule": self._schedule and self._schedule.state(),
             "chronicle": self.chronicle.state(),
         }

@@ -38,8 +38,12 @@ class Direction:
         """The last directive, unless other tasks can learn now than when it was given."""
         return self.directive if self.directive and self._given_for == report.available else self.ask(report, move)
 
-    def state(self) -> dict[str, Any] | None:
-        return {"fields": vars(self.directive), "given_for": self._given_for} if self.directive else None
+    def state(self, available: list[str]) -> dict[str, Any] | None:
+        """A directive holds to its epoch's end though a task is frozen or set aside, unless that leaves it nobody."""
+        if self.directive is None:
+            return None
+        holds = not set(self.directive.learning or ()).isdisjoint(available)
+        return {"fields": vars(self.directive), "given_for": available if holds else self._given_for}
 
     def restore(self, state: dict[str, Any] | None) -> None:
         self.directive, self._given_for = None, []

@@ -136,12 +136,8 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
     algo_class = method.algo_class(given.get("algo", suite.get("algo")), actions)
     if suite and not issubclass(algo_class, suites_class := method.algo_class(suite.get("algo"), actions)):
         dropped = [*learner_keywords(suites_class), "decay_steps"]  # they were tuned for that one
-    as_published = given.get("preset", suite.get("preset")) == "paper"
-    if as_published or not option_names(algo_class):
+    if given.get("preset", suite.get("preset")) == "paper" or not option_names(algo_class):
         dropped += option_names(SAC)
-    if as_published or "adoption" not in method.own_defaults({}, algo_class):  # Independent reads CAMRL's file
-        dropped += ["rest"]
-    dropped += ["rest"] if given.get("schedule") == "sequential" else []  # which asks for the plan's order
     dropped += ["noise_correlation"] if given.get("use_sde") else []
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)

@@ -65,8 +65,8 @@ class Independent(MultiTaskAlgorithm):
     The curriculum, whose rules are in ``help("sb3_camrl.curriculum.schedule_settings")``:
 
     :param rest: Let mastered tasks rest, and spend the steps on a few others at a time. The settings below are refused
-        without it. Default False, but True for CAMRL on Meta-World unless you give ``preset="paper"``,
-        ``schedule="sequential"`` or a ``director``.
+        without it. Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``
+        or a ``director``.
     :param tasks_at_once: How many learn at a time, in each worker if there are any. More make a step faster, and leave
         fewer teachers. By default a fifth of the tasks, rounded up.
     :param turn_steps: The steps that a task learns for before the order is looked at again. Patience is counted in

@@ -25,7 +25,7 @@ def demo(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     th.set_num_threads(1)  # the simulator takes most of the time, and a second thread would only spin
     print(f"Training CAMRL on {options.env} for {options.n_timesteps:,} steps")
-    model = CAMRL(options.env, seed=options.seed, rest=True)
+    model = CAMRL(options.env, seed=options.seed)
     model.learn(options.n_timesteps, progress_bar=True)
     print(f"\n{model.evaluate()}\n\nB: how much each row's task teaches each column's\n{format_transfer(model)}")
     print(f"\nThe timeline\n{timeline_text(model.task_names, model.events, model.num_timesteps)}")

@@ -40,7 +40,9 @@ def check_defaults(folder: Path, records: Records, run: Run, settings: dict[str,
     asked = run.plan()["yaml"] | run.earlier
     for record in _own(records, run):
         stored = record["yaml"] | run.earlier
-        names = {f"the YAML's {name}": name for name in asked | stored}
+        # One that has only moved between the YAML and the code is no change.
+        same = {name for name, value in _among(record["settings"], *settings).items() if value == settings[name]}
+        names = {f"the YAML's {name}": name for name in asked | stored if name not in same}
         both = ({label: each.get(name) for label, name in names.items()} for each in (stored, asked))
         _check_same(folder, record["algo"], *both)
         _check_same(folder, record["algo"], _among(record["settings"], *settings), settings)
@@ -85,4 +87,4 @@ def _earlier_defaults(record: Record) -> dict[str, Any]:
     if record["format"] > 1 or "rest" in settings or "shared_init" not in settings:
         return record.get("earlier", {})
     sac = vars(SacOptions()) | {"target_entropy": settings["target_entropy"]} if settings["algo"] == "SAC" else {}
-    return {"rest": False, "decay_steps": settings.get("decay_steps")} | sac
+    return {"rest": False} | {name: settings.get(name) for name in ("decay_steps", "max_episode_steps")} | sac

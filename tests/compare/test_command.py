@@ -49,7 +49,7 @@ def test_a_comparison_records_what_its_models_score(no_report, in_this_process):
 
 
 def test_a_record_tells_when_each_task_first_rested(no_report, in_this_process):
-    compare("rest:True --algos camrl --seeds 1 --env Easy-v0 Plain-v0 -n 800")
+    compare("--algos camrl --seeds 1 --env Easy-v0 Plain-v0 -n 800")
     camrl = record("camrl_1")
     rests = [step for step, task, kind, _ in camrl["events"] if (task, kind) == ("Easy-v0", "rests")]
     assert camrl["rested_at"] == [rests[0], None]
@@ -92,8 +92,9 @@ def test_bad_input_changes_nothing(no_report, in_this_process, capsys):
             compare(flags)
         assert message in capsys.readouterr().err
     path = Path("out/runs/independent_1.json")
+    from_the_yaml = path.read_text().replace('"yaml": {}', '"yaml": {"gamma":0.9}')
     for text, message in [
-        (path.read_text().replace('"yaml": {}', '"yaml": {"gamma":0.9}'), "the YAML's gamma=0.9, not None"),
+        (from_the_yaml.replace('"gamma":0.99', '"gamma":0.9'), "the YAML's gamma=0.9, not None"),
         ('{"format": 3, "algo": "camrl", "seed": 1}', "from a later sb3_camrl"),
         ("{", "independent_1.json is not a run's record"),
     ]:
@@ -102,6 +103,14 @@ def test_bad_input_changes_nothing(no_report, in_this_process, capsys):
             compare("")
         assert message in capsys.readouterr().err
     assert rows() == before
+
+
+def test_a_default_that_has_moved_out_of_the_yaml_is_no_change(no_report, in_this_process):
+    compare("--algos independent --seeds 1")
+    path = Path("out/runs/independent_1.json")
+    path.write_text(path.read_text().replace('"yaml": {}', '"yaml": {"gamma":0.99}'))
+    compare("--algos independent --seeds 2")
+    assert {row["seed"] for row in rows()} == {"1", "2"}
 
 
 @pytest.mark.parametrize(

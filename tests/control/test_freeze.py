@@ -85,8 +85,11 @@ def test_a_task_frozen_in_mid_round_stops_at_once_and_stays_so_through_a_resume(
         return model.learn(steps, [freeze, *more])
 
     straight = run(300)
-    run(200, ResumeCallback("run"))
-    resumed = run(300, ResumeCallback("run"))
+    with pytest.raises(ZeroDivisionError):
+        run(
+            300, ResumeCallback("run", 150), callbacks.EveryNTimesteps(270, callbacks.ConvertCallback(lambda *_: 1 / 0))
+        )
+    resumed = run(300, ResumeCallback("run", 150))
     assert resumed.frozen == ["b"] and resumed.task_steps["b"] == 47 and th.equal(weights(resumed), weights(straight))
 
 

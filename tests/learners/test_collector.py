@@ -92,7 +92,7 @@ def test_probes_are_played_by_the_source_and_kept_from_the_targets_statistics(en
 
     model.learn(800, watch)
     assert seen == {(0, False, 0), (0, True, 2), (1, True, 0), (1, False, 2)}
-    evidence = model.director.evidence
+    evidence = model.director.coordinator.evidence
     assert evidence.own_return[1] == 0 < evidence.leads()[0, 1]
     assert logged(model)["return/b"] == 0
 

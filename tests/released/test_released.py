@@ -11,6 +11,11 @@ import pytest
 
 import sb3_camrl
 from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.compare.contenders import read_contenders
+from sb3_camrl.compare.folder import read_records
+from sb3_camrl.compare.likeness import joining
+from sb3_camrl.compare.protocol import Protocol, Run, rehearse
+from sb3_camrl.multitask.task_set import TaskSet
 from tests.released.programs import COMPARE, PROGRAMS, RESUMED_TO, behaviour, learn
 from tests.released.surface import parameters
 from tests.toys import ROOT
@@ -90,6 +95,16 @@ def test_a_seed_that_is_added_to_a_released_comparison_has_its_defaults():
     COMMANDS["compare"]([*COMPARE.split(), "--out", "out", "--seeds", "2", "--algos", "camrl"])
     first, second = (json.loads(Path(f"out/runs/camrl_{seed}.json").read_text())["settings"] for seed in (1, 2))
     assert second["rest"] is False and [name for name in first if first[name] != second.get(name)] == []
+
+
+def test_a_released_comparison_on_minigrid_keeps_its_whole_episodes(tmp_path):
+    record = read_records(FIXTURES / "compare")["camrl", 1]
+    run = Run(
+        Protocol(["MiniGridLadder-v0"], 40, 2, 1, 20), TaskSet("MiniGridLadder"), *read_contenders(["camrl"], {}), 2
+    )
+    assert rehearse(run).facts["settings"]["max_episode_steps"] == 400
+    moved = record | {name: run.plan()[name] for name in ("protocol", "tasks", "suite_arguments")}
+    assert rehearse(joining(tmp_path, {("camrl", 1): moved}, run)).facts["settings"]["max_episode_steps"] is None
 
 
 def assert_takes(function, released):

@@ -128,9 +128,9 @@ def test_who_rests_by_default():
     assert CAMRL(tasks).settings["rest"] and not Independent(tasks).settings["rest"]
     assert not CAMRL(tasks, preset="paper").settings["rest"] and not CAMRL(tasks, director=Fixed()).settings["rest"]
     assert not CAMRL(tasks, schedule="sequential").settings["rest"]
-    assert not small().settings["rest"] and not CAMRL("PendulumFamily").settings["rest"]
-    assert small().settings["mode_switch"] and small(rest=True, switch_decay=5.0).settings["mode_switch"]
-    assert not small(rest=True).settings["mode_switch"]
+    assert small().settings["rest"] and CAMRL("PendulumFamily").settings["rest"]
+    assert small(rest=False).settings["mode_switch"] and small(switch_decay=5.0).settings["mode_switch"]
+    assert not small().settings["mode_switch"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_who_rests_by_default():
         (CAMRL, {"tasks_at_once": 1.5}, "tasks_at_once must be a whole number"),
         (CAMRL, {"rest": True, "reward_threshold": {"d": 1}}, "reward_threshold names the unknown task 'd'"),
         (CAMRL, {"rest": True, "reward_threshold": float("nan")}, "reward_threshold must be a number"),
-        (CAMRL, {"turn_steps": 5}, "turn_steps acts only with rest=True"),
+        (CAMRL, {"rest": False, "turn_steps": 5}, "turn_steps acts only with rest=True"),
         (Independent, {"reward_threshold": 0}, "reward_threshold acts only with rest=True"),
         (CAMRL, {"rest": True, "director": Fixed()}, "rest=True is a director of its own"),
         (Independent, {"rest": True, "pooling": True}, "Unknown setting 'pooling'"),

@@ -40,7 +40,7 @@ def test_every_suite_trains_saves_loads_and_evaluates(suite, monkeypatch, one_go
 
 def test_camrl_and_independent_have_the_same_learners():
     assert yaml.safe_load(hyperparams_file("camrl").read_text()).keys() == {*SUITES, "default"}
-    assert Independent("PendulumFamily").settings.items() <= CAMRL("PendulumFamily").settings.items()
+    assert Independent("PendulumFamily", rest=True).settings.items() <= CAMRL("PendulumFamily").settings.items()
 
 
 @pytest.mark.parametrize("parent", [CAMRL, Independent, PCGrad])

@@ -28,7 +28,6 @@ MT10-v0: &metaworld
   noise_correlation: 0.9
   normalize_obs: true
   reward_scale: 0.1
-  rest: true  # Independent and preset: paper leave this out
 
 MT25-v0:
   <<: *metaworld
@@ -79,6 +78,8 @@ MiniGridLadder-v0: &minigrid
   n_timesteps: 800000
   n_envs: 128
   vec_env_wrapper: sb3_camrl.AssignTasks
+  env_kwargs:
+    max_episode_steps: 400  # in training, or exams and auditions on the largest level would take the budget
   algo: PPO
   policy: MlpPolicy
   n_steps: 32
@@ -96,6 +97,7 @@ MiniGrid9-v0: &minigrid9
   <<: *minigrid
   n_timesteps: 1350000
   n_envs: 144
+  env_kwargs: {}
   learning_rate: 0.001
   decay_steps: null
 

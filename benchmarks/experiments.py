@@ -15,7 +15,6 @@ from sb3_camrl import TaskSet, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.compare.folder import read_records
 
-MODELS = Path(__file__).parents[1] / "logs" / "benchmarks"
 MINIGRID = ("MiniGridLadder", "MiniGridRemapped", "MiniGridDecoy")
 CURVE_POINTS = 20
 FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
@@ -112,7 +111,7 @@ class Hill(gym.Wrapper):
 
 def ladder_settings() -> dict[str, Any]:
     settings = suite_defaults("camrl", TaskSet("MiniGridLadder"))
-    return {name: value for name, value in settings.items() if name != "n_timesteps"}
+    return {name: value for name, value in settings.items() if name not in ("n_timesteps", "max_episode_steps")}
 
 
 def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
@@ -121,7 +120,8 @@ def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
         tasks = TaskSet({f"force {force}": partial(Hill, force) for force in forces})
         return tasks, ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
     simulator = {} if suite.startswith(("Pendulum", "Atari")) else {"simulator": "envpool"}
-    return TaskSet(suite), simulator | (STOCK_SAC if suite.startswith("MT") else {})
+    learner = STOCK_SAC if suite.startswith("MT") else {"max_episode_steps": None} if suite in MINIGRID else {}
+    return TaskSet(suite), simulator | learner
 
 
 class RandomActions:
@@ -172,12 +172,13 @@ def read_runs(results: Path) -> dict[Run, Result]:
     return {run: _result(run.suite, record) for run, record in found.items() if record}
 
 
-def _result(suite: str, record: dict[str, Any]) -> Result:
-    def scores(point: dict[str, Any]) -> list[float]:
-        values = zip(
-            record["tasks"], point["return" if suite.startswith(("Pendulum", "Atari")) else "success"], strict=True
-        )
-        return [value or 0.0 for task, value in values if not task.endswith("-decoy")]
+def scored(suite: str, tasks: list[str], point: dict[str, Any]) -> list[float]:
+    """An evaluation's scores of the tasks that count."""
+    values = point["return" if suite.startswith(("Pendulum", "Atari")) else "success"]
+    return [value or 0.0 for task, value in zip(tasks, values, strict=True) if not task.endswith("-decoy")]
 
+
+def _result(suite: str, record: dict[str, Any]) -> Result:
+    scores = partial(scored, suite, record["tasks"])
     transfer = np.mean(record["curriculum"]["transfer"], axis=0).ravel().tolist() if record["curriculum"] else []
     return Result(scores(record["final"]), [np.mean(scores(point)) for point in record["evaluations"]], transfer)

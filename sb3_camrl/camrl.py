@@ -67,7 +67,8 @@ class CAMRL(MultiTaskAlgorithm):
     """Curriculum-based asymmetric multi-task reinforcement learning (Huang et al. 2023, arXiv 2211.03352).
 
     Each task has its own SB3 model. A coordinator plans a matrix B of how much each task gives to each other, and a
-    penalty in every model's loss pulls its weights toward its teachers'.
+    penalty in every model's loss pulls its weights toward its teachers'. Unless you give ``rest=False``, a curriculum
+    also decides who learns when, and lets a pupil start from its teacher's weights.
 
     ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``help("sb3_camrl.Independent")``
     lists the settings of the run, the learner and the curriculum, such as ``normalize_obs`` and ``rest``. Those of

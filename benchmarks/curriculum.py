@@ -69,7 +69,7 @@ EXPERIMENTS = [
     Experiment("Pushes", 600_000, 5, ("control",), points=2),
     Experiment("Peg and drawer", 120_000, 3, ("control",), tuple(LEARNER_PARTS)),
     Experiment("MT50", 2_500_000, 2, episodes=10),
-    Experiment("MiniGridLadder", 800_000, 10, ablations=("no pooling",), first_seed=2),
+    Experiment("MiniGridLadder", 800_000, 10, ablations=("no pooling",), first_seed=11),
     Experiment("MiniGridDecoy", 800_000, 10),
     Experiment("MiniGridRemapped", 800_000, 5, first_seed=2),
     Experiment("MiniGrid9Families", 1_350_000, 5),

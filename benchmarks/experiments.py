@@ -21,8 +21,9 @@ FINAL_EPISODES = {"MT10": 50, "MT50": 10, "Atari10": 5}  # a task; elsewhere 20
 
 STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 STOCK_SAC |= {"target_entropy": "auto"}
+EQUAL_MINIGRID = {"decay_steps": 100_000, "max_episode_steps": None}  # the YAML's are for the curriculum
 A2C = {"algo": "A2C", "n_steps": 8, "ent_coef": 0.01, "normalize_advantage": True, "gae_lambda": 0.95}
-A2C |= {"learning_rate": LinearSchedule(7e-4, 0.0, 1.0)}
+A2C |= {"learning_rate": LinearSchedule(7e-4, 0.0, 1.0), "decay_steps": None}
 PAPER_PLANNER = {"difficulty": "policy_loss", "scale_terms": False, "teach_all": False, "hold_plan": False}
 ABLATIONS = {
     "default": {},
@@ -45,11 +46,11 @@ ABLATIONS = {
     "no similarity term": {"similarity_weight": 0},
     "AMRL": {"mode_switch": False, "evaluation_weight": 0, "difficulty_weight": 0, "similarity_weight": 0},
 }
-SHORT_RUN = {"learning_rate": LinearSchedule(1.5e-3, 0.0, 1.0)}  # the YAML's decay is for the whole budget
+SHORT_RUN = {"learning_rate": LinearSchedule(1.5e-3, 0.0, 1.0), "decay_steps": None}  # which is for a longer one
 VARIANTS = {name: ("camrl", SHORT_RUN | settings) for name, settings in ABLATIONS.items()} | {
     "camrl": ("camrl", {}),
     "independent": ("independent", {}),
-    "independent, constant rate": ("independent", {"learning_rate": 1e-3}),
+    "independent, constant rate": ("independent", {"learning_rate": 1e-3, "decay_steps": None}),
     "uniform": ("camrl", {"use_planner": False, "pull_strength": 0.003}),
     "camrl A2C": ("camrl", A2C),
     "independent A2C": ("independent", A2C),
@@ -111,7 +112,7 @@ class Hill(gym.Wrapper):
 
 def ladder_settings() -> dict[str, Any]:
     settings = suite_defaults("camrl", TaskSet("MiniGridLadder"))
-    return {name: value for name, value in settings.items() if name not in ("n_timesteps", "max_episode_steps")}
+    return {name: value for name, value in settings.items() if name != "n_timesteps"} | EQUAL_MINIGRID
 
 
 def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
@@ -120,7 +121,7 @@ def _tasks_and_settings(suite: str) -> tuple[TaskSet, dict[str, Any]]:
         tasks = TaskSet({f"force {force}": partial(Hill, force) for force in forces})
         return tasks, ladder_settings() | {"normalize_obs": True, "reward_scale": "auto"}
     simulator = {} if suite.startswith(("Pendulum", "Atari")) else {"simulator": "envpool"}
-    learner = STOCK_SAC if suite.startswith("MT") else {"max_episode_steps": None} if suite in MINIGRID else {}
+    learner = STOCK_SAC if suite.startswith("MT") else EQUAL_MINIGRID if suite in MINIGRID else {}
     return TaskSet(suite), simulator | learner
 
 

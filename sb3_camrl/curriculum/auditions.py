@@ -39,7 +39,8 @@ class Audition:
         own = pupil.attempt.score
         doubted = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
         if sparse:  # there even an unrelated policy has luck, and what a pupil has lost seldom comes back
-            return doubted > max(own.success + _MARGIN * (not stalled), _LUCK)
+            has_no_luck = pupil.attempt.fails and pupil.attempt.episodes >= _MOST
+            return doubted > max(own.success + _MARGIN * (not stalled), 0 if has_no_luck else _LUCK)
         if self.success and doubted >= max(own.success, pupil.attempt.best_success) + _MARGIN:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.

@@ -29,8 +29,9 @@ never replaced in that way.
 Pools. A reward is sparse if it changes on fewer than 15% of the task's first steps.
 
 - The teacher need not rest yet: a success of 0.8 on its own task will do. Its audition has up to 16 episodes if they
-  are short. Its success there must pass 0.21, and must pass the pupil's present one by 0.15, or at all if the pupil has
-  stalled. A pupil that is still alone tries its teachers again every few turns.
+  are short. Its success there must pass the pupil's present one by 0.15, or at all if the pupil has stalled. It must
+  also pass 0.21, unless the pupil has played 16 episodes and won at most one of its latest 80. A pupil that is still
+  alone tries its teachers again every few turns.
 - While any member is unsolved, the latest to be mastered stays in the pool, since its steady rewards keep the policy
   sound. The policy that passed its exam is kept aside. It is replaced only by one that beats it in an exam or, when
   ``learn`` ends, by the pool's if that has succeeded 100 times in a row with no lower return.

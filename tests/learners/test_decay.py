@@ -39,7 +39,7 @@ def test_a_suites_decay_is_for_its_own_rate_and_learner():
     def decay(**given):
         return CAMRL("MiniGridDecoy", envs_per_task=1, **given).settings["decay_steps"]
 
-    assert [decay(gamma=0.9), decay(learning_rate=0.1), decay(algo="A2C")] == [100_000, None, None]
+    assert [decay(gamma=0.9), decay(learning_rate=0.1), decay(algo="A2C")] == [300_000, None, None]
 
 
 def test_a_rate_of_the_users_ends_a_suites_decay_by_every_way_in():

@@ -104,6 +104,7 @@ def test_a_released_comparison_on_minigrid_keeps_its_whole_episodes(tmp_path):
     )
     assert rehearse(run).facts["settings"]["max_episode_steps"] == 400
     moved = record | {name: run.plan()[name] for name in ("protocol", "tasks", "suite_arguments", "hyperparams")}
+    moved["settings"] |= {"algo": "PPO"}
     assert rehearse(joining(tmp_path, {("camrl", 1): moved}, run)).facts["settings"]["max_episode_steps"] is None
 
 

@@ -1,7 +1,8 @@
-"""Which of its two policies a task ends a call of ``learn`` with."""
+"""What a task's record decides: the policy that it ends a call of ``learn`` with, and whom it adopts."""
 
 import pytest
 
+from sb3_camrl.curriculum.auditions import Audition
 from sb3_camrl.curriculum.standing import Score, Standing, Tally
 
 
@@ -30,3 +31,18 @@ def test_the_best_of_many_windows_must_lead_by_more_than_luck(wins, this_attempt
 )
 def test_only_a_flawless_companion_replaces_its_champion_without_an_exam(successes, pay, is_companion, behind):
     assert standing(successes, pay, champion=Tally(10, 10, 9.0)).is_behind(is_companion) == behind
+
+
+@pytest.mark.parametrize(
+    ("own", "wins", "adopts"),
+    [
+        ([False] * 16, 1, True),
+        ([False] * 16, 0, False),
+        ([False] * 4, 1, False),
+        ([True] * 2 + [False] * 30, 1, False),
+        ([True] * 2 + [False] * 30, 2, True),
+    ],
+)
+def test_one_win_in_an_audition_counts_only_where_the_pupil_never_has_luck(own, wins, adopts):
+    audition = Audition(0, 1, wins / 4, wins / 4, episodes=4, held_at=0)
+    assert audition.clearly_beats(standing(own), standing([True]), sparse=True, stalled=False) == adopts

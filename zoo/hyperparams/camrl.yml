@@ -86,7 +86,7 @@ MiniGridLadder-v0: &minigrid
   batch_size: 128
   n_epochs: 4
   learning_rate: 0.0015
-  decay_steps: 100000  # at a constant rate the hardest levels keep losing what they have learned
+  decay_steps: 300000  # about the most that the curriculum gives one level
   ent_coef: 0.01
 
 MiniGridRemapped-v0: *minigrid

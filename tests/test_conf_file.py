@@ -6,6 +6,7 @@ import torch as th
 
 from sb3_camrl import CAMRL
 from sb3_camrl.cli import zoo
+from sb3_camrl.cli.conf_file import checked_settings
 from tests.toys import weights
 
 CLEAN = """\
@@ -60,6 +61,14 @@ def test_yaml_as_people_type_it_gives_the_same_run(content, env):
 def test_or_a_message_that_names_the_cause(content, message):
     with pytest.raises(ValueError, match=message):
         train(content.encode())
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO", "TD3"])
+def test_every_count_may_be_typed_with_an_exponent(algo):
+    settings = CAMRL("Pendulum-v1", algo, tasks_at_once=1, max_episode_steps=9, decay_steps=9).settings
+    counts = {name: float(value) for name, value in settings.items() if type(value) is int}
+    read = checked_settings(Path("mine.yml"), "Pendulum-v1", counts)
+    assert len(counts) > 10 and [name for name, value in read.items() if type(value) is not int] == []
 
 
 def test_default_stands_in_for_a_missing_entry():

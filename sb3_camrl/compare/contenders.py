@@ -92,6 +92,11 @@ def _contender(name: str, entry: Any, for_all: Mapping[str, Any]) -> Contender:
     entry = {"class": entry} if isinstance(entry, type) else {} if entry is None else entry
     if not isinstance(entry, Mapping) or not all(isinstance(key, str) for key in entry):
         raise TypeError(f"its entry must map the names of settings to values, not {entry!r}.")
+    if "class" not in entry and name not in CONTENDERS and ":" not in name:
+        raise ValueError(
+            f"its entry needs a class, as in {{class: camrl}}, since its name is none of {list(CONTENDERS)}."
+            f"{nearest(name, CONTENDERS)}"
+        )
     kind, cls = _find_class(entry.get("class", name))
     own = {key: value for key, value in entry.items() if key != "class"}
     overridden = flattened(own) if issubclass(cls, MultiTaskAlgorithm) else own

@@ -22,7 +22,12 @@ class Ours:
 
     def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
         self.model = cls(tasks, seed=seed, device=device, **settings)
-        self.settings, self.device = described(self.model.settings), str(self.model.device)
+        self.device = str(self.model.device)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """After a resume they are the checkpoint's, whose defaults may be those of an earlier release."""
+        return described(self.model.settings)
 
     def learn(self, n_timesteps: int, scorer: Scorer, checkpoints: Checkpoints) -> None:
         logs = self.model.verbose or self.model.tensorboard_log

@@ -20,6 +20,11 @@ Record = dict[str, Any]
 Records = dict[tuple[str, int], Record]
 
 
+def misses_budget(steps_taken: int, budget: int) -> bool:
+    """By more than a run's last round usually does."""
+    return abs(steps_taken - budget) > 0.1 * budget
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_writer(path, path.suffix) as stream:
         stream.write(text.encode())

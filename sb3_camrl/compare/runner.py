@@ -17,8 +17,6 @@ from sb3_camrl.compare.jobs import Failed, Job, Work, pack
 from sb3_camrl.compare.pools import Events, Pool
 from sb3_camrl.compare.protocol import Finished, Run, perform, rehearse
 
-_TOLERATED_SHARE = 0.1  # of the budget, by which a run's last round may miss it without a word
-
 
 @dataclass(frozen=True)
 class Runner:
@@ -74,7 +72,7 @@ def _with_record(records: files.Records, folder: Path, run: Run) -> files.Record
 
 def _outcome(run: Run, facts: dict[str, Any]) -> str:
     taken, budget = facts["steps_taken"], run.protocol.n_timesteps
-    missed = f" after {taken:,} steps, not {budget:,}" if abs(taken - budget) > _TOLERATED_SHARE * budget else ""
+    missed = f" after {taken:,} steps, not {budget:,}" if files.misses_budget(taken, budget) else ""
     resumed = f" (resumed at {facts['resumed_at'][-1]:,} steps)" if facts["resumed_at"] else ""
     return f"finished{missed}{resumed}"
 

@@ -89,6 +89,8 @@ def _space(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
     if contender.builds_on_ours:
         method = None if settings.get("preset") == "paper" else getattr(contender.cls, "zoo_name", None)
         space, fixed = search_space(method, settings["algo"]) | space, flattened(contender.settings)
+        if not settings.get("use_planner", True) or np.ndim(settings.get("priors", ())) == 2:  # no probes are made
+            space.pop("probe_share", None)
     else:
         fixed = contender.settings
         check_methods(contender.cls, space)

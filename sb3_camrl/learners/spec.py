@@ -69,7 +69,9 @@ class LearnerSpec:
                     "For Box actions use 'SAC', 'TD3' or 'TQC', and for Discrete ones use 'DQN'."
                 )
             if name not in defaults:
-                hint = nearest(name, [*defaults, *OWN_SETTINGS, *option_names(self.algo_class), *others])
+                known = [*defaults, *OWN_SETTINGS, *option_names(self.algo_class), *others]
+                nests = " or ".join(each for each in ("policy_kwargs", "gradients_kwargs") if each in known)
+                hint = nearest(name, known) or f" If it is meant for one of their parts, put it in {nests}."
                 raise ValueError(f"Unknown setting {name!r} for {self.algo_class.__name__} models.{hint}")
             if name not in stored:
                 check_value(name, value, defaults[name])

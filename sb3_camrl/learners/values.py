@@ -25,6 +25,7 @@ _LEAST_COUNTS |= dict.fromkeys(
     ("buffer_size", "batch_size", "n_steps", "n_epochs", "target_update_interval", "policy_delay"), 1
 )
 _LEAST_COUNTS |= dict.fromkeys(("cg_max_steps", "line_search_max_iter", "n_critic_updates", "sub_sampling_factor"), 1)
+_CLASSES = ("activation_fn", "optimizer_class", "features_extractor_class")
 
 
 def check_value(name: str, value: Any, default: Any) -> None:
@@ -41,6 +42,11 @@ def check_value(name: str, value: Any, default: Any) -> None:
         _check_number(name, value)
     if name.endswith("_kwargs") and not isinstance(value, Mapping):
         raise ValueError(f"{name} must be a dict, not {value!r}.")
+    if name == "policy_kwargs" and (texts := [key for key in _CLASSES if isinstance(value.get(key), str)]):
+        raise ValueError(
+            f"{texts[0]} must be a class, not text. In YAML, write all of policy_kwargs as Python in quotes, "
+            'as in "dict(activation_fn=nn.Tanh)".'
+        )
     if name == "action_noise" and (isinstance(value, type) or not callable(value)):
         raise ValueError(f"action_noise must be an object such as NormalActionNoise(mean, sigma), not {value!r}.")
 

@@ -8,12 +8,30 @@ from functools import cached_property
 
 import numpy as np
 
+from sb3_camrl.compare.folder import misses_budget
 from sb3_camrl.multitask.checks import check_finite, check_fraction
-from sb3_camrl.report.results import Results, chosen_metric, final_scores, known_metrics, known_scores, scored_tasks
+from sb3_camrl.report.results import (
+    Results,
+    chosen_metric,
+    final_scores,
+    known_metrics,
+    known_scores,
+    records_of,
+    scored_tasks,
+)
 from sb3_camrl.report.statistics import Estimate, Improvement, improvement, mean
 
 _SHARE_OF_THE_BEST = 0.8
 _MOST_NAMES = 4
+
+
+def unequal_steps(results: Results) -> dict[str, int]:
+    """For each algorithm that missed the budget, the steps of its run that missed it most."""
+    budget, furthest = results.steps[-1], {}
+    for algo in results.algos:
+        steps = [record.get("steps_taken", budget) for record in records_of(results, algo)]
+        furthest[algo] = max(steps, key=lambda taken: abs(taken - budget), default=budget)
+    return {algo: taken for algo, taken in furthest.items() if misses_budget(taken, budget)}
 
 
 def estimate(results: Results, algo: str, metric: str, measure: Callable[[np.ndarray], Estimate] = mean) -> Estimate:
@@ -116,4 +134,6 @@ class Ranking:
         )
         if self.metric == "success" and len(self.ranks) > 1 and max(self.ranks.values()) == 1:
             caveats.append("All are level on success, so try --metric return.")
+        for algo, taken in unequal_steps(self.results).items():
+            caveats.append(f"The steps are not equal: a run of {algo} took {taken:,}, not {self.results.steps[-1]:,}.")
         return caveats

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sb3_camrl.report.drawing import short_number
-from sb3_camrl.report.ranking import Ranking, estimate, number_format
+from sb3_camrl.report.ranking import Ranking, estimate, number_format, unequal_steps
 from sb3_camrl.report.results import Results, final_scores, known_metrics, minutes, records_of, scored_tasks
 from sb3_camrl.report.statistics import first_reaching, interquartile_mean
 
@@ -39,6 +39,9 @@ def standings(ranking: Ranking) -> Table:
     for algo, (value, low, high) in ranking.means.items():
         score = [f"{value:{form}}", "" if np.isnan(low) else f"{low:{form}} to {high:{form}}"]
         rows.append([algo, str(ranking.ranks[algo]), *score, str(len(results.seeds[algo])), _parameters(results, algo)])
+    if unequal := unequal_steps(results):
+        column = ["Steps", *(f"{unequal.get(algo, results.steps[-1]):,}" for algo in ranking.means)]
+        return [[*row, cell] for row, cell in zip(rows, column, strict=True)]
     return rows
 
 

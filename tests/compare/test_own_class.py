@@ -17,6 +17,8 @@ import sb3_camrl
 from sb3_camrl import Independent, TaskSet, report, run_comparison
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.compare.description import described
+from sb3_camrl.report.ranking import Ranking
+from sb3_camrl.report.tables import standings
 from tests.test_docs import blocks
 from tests.toys import Aim, aims
 
@@ -131,6 +133,11 @@ def test_all_points_are_scored_alike_and_a_missed_budget_is_told(no_report, in_t
     assert (record["parameters"], results.records["phases", 1]["steps_taken"]) == (10, 60)
     printed = capsys.readouterr().out
     assert "quits, seed 1 finished after 18 steps, not 60" in printed and "idle, seed 1 finished\n" in printed
+    ranking = Ranking(results, None, None)
+    assert [each for each in ranking.answer() if "not equal" in each] == [
+        "The steps are not equal: a run of quits took 18, not 60."
+    ]
+    assert {row[0]: row[-1] for row in standings(ranking)[1:]} == {"idle": "60", "quits": "18", "phases": "60"}
 
 
 def changed(**methods):

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 
 from sb3_camrl import CAMRL, run_comparison
 from sb3_camrl.compare import runner
+from sb3_camrl.compare.scoring import Scorer
+from sb3_camrl.curriculum.settings import PRESETS
 from tests.toys import SMALL, Aim, weights
 
 SETTINGS = {"algo": "SAC", "epoch_steps": 20, "policy_kwargs": {"net_arch": [4]}} | SMALL["SAC"]
@@ -50,6 +53,16 @@ def test_a_killed_run_goes_on_from_its_checkpoint_and_only_with_its_own_settings
     assert weights(CAMRL.load("out/runs/camrl_1.zip")).equal(weights(CAMRL.load("whole/runs/camrl_1.zip")))
     assert (np.diff([point["cpu_seconds"] for point in ours["evaluations"]]) > 0).all()
     assert not Path("out/checkpoints").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*pull_strength")
+def test_a_run_that_resumes_after_an_upgrade_records_the_defaults_that_it_kept(no_report, in_this_process, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setitem(PRESETS, "default", replace(PRESETS["default"], pull_strength=0.5))
+        earlier.setattr(Scorer, "finish", lambda *_: 1 / 0)
+        with pytest.raises(RuntimeError, match="1 of 1 runs failed"):
+            compare("out")
+    assert compare("out").records["camrl", 1]["settings"]["pull_strength"] == 0.5
 
 
 def test_ctrl_c_leaves_a_checkpoint_of_where_the_run_was(no_report, monkeypatch):

@@ -83,11 +83,13 @@ def test_what_cannot_be_tuned_is_refused_before_any_trial(space, message, in_thi
 
 def test_our_algorithms_search_what_the_entry_leaves_and_keep_their_suites_decay():
     tasks, entries = TaskSet("MiniGridLadder"), {"camrl": {"algo_kwargs": {"gamma": 0.9}}, "camrl-paper": {}}
+    entries["uniform"] = {"class": "camrl", "use_planner": False}
     protocol, trials = Protocol([tasks.suite], 12, 1, 1, 1, 1), []
     for contender in read_contenders(entries, {"envs_per_task": 1}):
         settings = rehearse(run := Run(protocol, tasks, contender, 1)).facts["settings"]
         trials += plan_search(Path("out"), run, settings).propose(range(1, 2), {})
-    assert [("gamma" in run.tuned, "pull_strength" in run.tuned) for run in trials] == [(False, True), (True, False)]
+    searched = [run.tuned.keys() & {"gamma", "pull_strength", "probe_share"} for run in trials]
+    assert searched == [{"pull_strength", "probe_share"}, {"gamma"}, {"gamma", "pull_strength"}]
     tuned = rehearse(trials[0]).facts["settings"]
     assert (tuned["learning_rate"], tuned["gamma"]) == (trials[0].tuned["learning_rate"], 0.9)
     assert tuned["decay_steps"] == settings["decay_steps"] is not None

@@ -1,6 +1,7 @@
 """CAMRL: per-task SB3 models, and a coordinator that decides who teaches whom."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
@@ -11,15 +12,17 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.algorithm.settings import Method, per_task_defaults
+from sb3_camrl.algorithm.settings import Method, Settings, Stored, per_task_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.multitask.checks import check_choice, check_count
+from sb3_camrl.multitask.pausing import can_pause
 from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
+from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.saving.archive import File
 from sb3_camrl.saving.model_file import SavedModel
 from sb3_camrl.training.anchors import Transfer
@@ -40,9 +43,11 @@ PAPER_SAC = {
 _TRANSFER_NAMES = [field.name for field in fields(TransferSettings)]
 # How a directive is carried out. The other settings are the coordinator's, which a director of the user's replaces.
 _FOR_ANY_DIRECTOR = {"schedule", "pull_strength", "anchor", "fresh_anchors", "pull_critic", "probe_share"}
+_FOR_THE_PLANNER = {"probe_share", "feasible_set", "evidence_caps", "frank_wolfe_steps", "scale_terms"}
+_FOR_THE_PLANNER |= {"giving_cost", "receiving_gain", "rank_sharpness", "variance_floor"}
+_FOR_THE_PLANNER |= {"evaluation_weight", "difficulty_weight", "similarity_weight"}
 
-
-# They have shown no gain, and the schedule has its own order. One who tunes them gets them.
+# They have shown no gain, and the schedule has its own order. One who tunes them, or feeds them priors, gets them.
 _UNPROVEN = {"mode_switch": False, "evaluation_weight": 0.0, "difficulty_weight": 0.0, "similarity_weight": 0.0}
 _TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds", "hold_plan", "rank_sharpness"}
 
@@ -52,7 +57,7 @@ def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
     rest = preset == "default" and given.get("schedule") != "sequential"  # which asks for the plan's order
     own = {"preset": preset, "priors": None, "rest": rest, "adoption": True, "pooling": True}
     tuned = any(given[name] != getattr(PRESETS[preset], name) for name in given.keys() & _TUNE_THE_UNPROVEN)
-    lean = preset == "default" and given.get("rest", rest) and not tuned
+    lean = preset == "default" and given.get("rest", rest) and not tuned and given.get("priors") is None
     return per_task_defaults(given, algo_class) | own | asdict(PRESETS[preset]) | (_UNPROVEN if lean else {})
 
 
@@ -96,12 +101,12 @@ class CAMRL(MultiTaskAlgorithm):
         ones hold a fast learner back. Default True, paper False.
     :param schedule: In "lockstep" all anchors are taken at one time. With "sequential" the tasks update in the plan's
         order, each toward its freshly updated sources. Default "lockstep", paper "sequential".
-    :param solo_epochs: Epochs without transfer after the warm-up. Default 1, paper 10.
+    :param solo_epochs: Epochs without transfer of any kind after the warm-up. Default 1, paper 10.
     :param probe_share: The share of a task's steps that other tasks' policies play. Default 0.05, paper 0.1.
 
     The mode switch:
 
-    :param mode_switch: If false, every epoch is a curriculum epoch. Default True.
+    :param mode_switch: If false, every epoch is a curriculum epoch. Its default is told below.
     :param hold_plan: Keep pulling between curriculum epochs, so that the switch only decides when to plan. Default
         True, paper False.
     :param switch_decay: a, which may be infinite. Default 1000.
@@ -124,18 +129,21 @@ class CAMRL(MultiTaskAlgorithm):
     :param giving_cost: mu1. Default 0.01.
     :param receiving_gain: mu2. Default 0.01.
     :param rank_sharpness: d. Default 10, paper 200.
-    :param evaluation_weight: A factor on l2, where 0 removes the term. Default 1.
-    :param difficulty_weight: The same for l3. Default 1.
-    :param similarity_weight: The same for l4. Default 1.
+    :param evaluation_weight: A factor on l2, where 0 removes the term.
+    :param difficulty_weight: The same for l3.
+    :param similarity_weight: The same for l4.
     :param variance_floor: eps. Default 0.01.
 
-    With ``rest=True`` the default preset has ``mode_switch=False`` and the three weights at 0, unless you set
-    ``hold_plan``, ``rank_sharpness`` or one of the switch's settings. It then plans once in as many steps as an epoch
-    of all tasks has. With a ``director`` of your own, only the settings of the pull apply, less ``solo_epochs``.
+    By default ``mode_switch`` is False and the three weights are 0. They are True and 1 with ``rest=False``, with the
+    paper's preset, with ``priors``, or if you change ``hold_plan``, ``rank_sharpness`` or a, b or c from its default.
+    With ``rest=True``, a plan is made once in as many steps as an epoch of all tasks has. With a ``director`` of your
+    own, only the settings of the pull apply, less ``solo_epochs``.
     """
 
     zoo_name = "camrl"
-    method = Method(own_defaults=_own_defaults, preset=_preset, derived=(_UNPROVEN, {"rest", *_TUNE_THE_UNPROVEN}))
+    method = Method(
+        own_defaults=_own_defaults, preset=_preset, derived=(_UNPROVEN, {"rest", "priors", *_TUNE_THE_UNPROVEN})
+    )
 
     def __init__(
         self,
@@ -162,6 +170,12 @@ class CAMRL(MultiTaskAlgorithm):
         priors = self._coordinator.priors
         return super().settings | {"priors": None if priors is None else priors.tolist()}
 
+    @classmethod
+    def _resolve(cls, tasks: TrainingTasks, given: Mapping[str, Any], stored: Stored | None = None) -> Settings:
+        if stored is None and tasks.given_env is not None and not can_pause(tasks.given_env):
+            given = {"rest": False, **given}
+        return super()._resolve(tasks, given, stored)
+
     def _check_settings(self) -> None:
         super()._check_settings()
         own = self._settings.own
@@ -171,12 +185,23 @@ class CAMRL(MultiTaskAlgorithm):
         if own["n_workers"] and transfer.schedule == "sequential":
             raise ValueError("n_workers needs schedule='lockstep': with 'sequential' each task waits for the last.")
         if self._own_director is None:
+            self._warn_of_idle_settings()
             return
         unused = sorted(self._settings.chosen.intersection(_TRANSFER_NAMES) - _FOR_ANY_DIRECTOR)
         if (unused := unused + ["priors"] * (priors is not None)) and not self._loaded:
             raise ValueError(f"{unused[0]} is a setting of CAMRL's own director, and yours takes its place.")
         if transfer.pull_strength == "auto":
             raise ValueError("pull_strength='auto' comes from CAMRL's own director. With yours, give a number.")
+
+    def _warn_of_idle_settings(self) -> None:
+        transfer, priors = self._coordinator.settings, self._coordinator.priors
+        idle, cause = _FOR_THE_PLANNER, "use_planner=False"
+        if transfer.use_planner:
+            idle, cause = {"probe_share"} if priors is not None and priors.ndim == 2 else set(), "a matrix of priors"
+        defaults = PRESETS[self._settings.own["preset"]]
+        for name in () if self._loaded else sorted(self._settings.chosen & idle):
+            if getattr(transfer, name) not in (0, getattr(defaults, name)):
+                warnings.warn(f"{name} has no effect with {cause}.", stacklevel=2)
 
     def _adviser(self) -> Coordinator:
         return self._coordinator

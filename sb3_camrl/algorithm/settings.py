@@ -148,7 +148,7 @@ def _stored_layer(method: Method, stored: Stored, given: Mapping[str, Any]) -> d
         raise ValueError(f"The model was trained with preset={preset!r}. Change single settings instead.")
     ends_decay = "learning_rate" in given and "decay_steps" not in stored.chosen
     derived, causes = method.derived
-    changed = any(given[name] != stored.settings.get(name) for name in given.keys() & causes)
+    changed = not all(np.array_equal(given[name], stored.settings.get(name, ())) for name in given.keys() & causes)
     outdated = set(derived) - stored.chosen if changed else set()
     return {name: value for name, value in stored.settings.items() if name not in outdated} | (
         {"decay_steps": None} if ends_decay else {}

@@ -4,7 +4,7 @@ from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 
 
 class Independent(MultiTaskAlgorithm):
-    """One SB3 model per task, trained side by side with no transfer. It is CAMRL's control.
+    """One SB3 model per task, trained side by side with no transfer. With ``rest=True`` it is CAMRL's control.
 
     ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``CAMRL`` takes all the settings
     that follow too, and the baselines with one network take the first three groups. The defaults are for your own
@@ -65,8 +65,9 @@ class Independent(MultiTaskAlgorithm):
     The curriculum, whose rules are in ``help("sb3_camrl.curriculum.schedule_settings")``:
 
     :param rest: Let mastered tasks rest, and spend the steps on a few others at a time. The settings below are refused
-        without it. Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``
-        or a ``director``.
+        without it. Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``,
+        a ``director``, or a ``VecEnv`` with a ``VecEnvWrapper`` of your own. With ``rest=True`` such a wrapper gets
+        zeros and an empty ``info`` from the envs that are paused.
     :param tasks_at_once: How many learn at a time, in each worker if there are any. More make a step faster, and leave
         fewer teachers. By default a fifth of the tasks, rounded up.
     :param turn_steps: The steps that a task learns for before the order is looked at again. Patience is counted in

@@ -113,6 +113,8 @@ class Schedule:
         roster, standings = self.roster, self.roster.standings
         if self.coordinator is None or not (allowed := roster.teachers()).any():
             return []
+        if self.coordinator.epoch + 1 < self.coordinator.settings.solo_epochs:  # an audition bears on the next epoch
+            return []
         pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
         pupils = self._in_order([task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]], mates)
         for task in (task for task in pupils if roster.sparse[task] and task not in mates):

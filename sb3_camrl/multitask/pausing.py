@@ -11,6 +11,15 @@ from sb3_camrl.multitask.spaces import assign
 from sb3_camrl.multitask.vec_env import pooled_tasks
 
 
+def can_pause(env: VecEnv) -> bool:
+    """Wrappers other than SB3's and ours may take a paused slot's zeros for a step."""
+    while isinstance(env, VecEnvWrapper):
+        if type(env).__module__.partition(".")[0] not in ("stable_baselines3", "sb3_camrl"):
+            return False
+        env = env.venv
+    return True
+
+
 def step_some(env: VecEnv, actions: np.ndarray, playing: np.ndarray) -> VecEnvStepReturn:
     """The paused slots give zeros, and that is also what a ``VecEnvWrapper`` of the user's sees of them."""
     wrappers = []

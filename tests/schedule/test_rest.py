@@ -3,12 +3,15 @@
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch as th
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper
 
-from sb3_camrl import CAMRL, Independent, MultiTaskPPO, TaskFamily, metaworld_suite
+from sb3_camrl import CAMRL, AssignTasks, Independent, MultiTaskPPO, TaskFamily, TaskSet, metaworld_suite
 from sb3_camrl.curriculum.events import spans
-from tests.schedule.corridors import NO_PULL, SHORT, SHUT, Corridor, build, happened, success
+from tests.schedule.corridors import LEARNERS, NO_PULL, SHORT, SHUT, Corridor, build, happened, success
 from tests.toys import Fixed, aims, logged, small, weights
 
 APART = {"pooling": False, "adoption": False, **NO_PULL}
@@ -131,6 +134,44 @@ def test_who_rests_by_default():
     assert small().settings["rest"] and CAMRL("PendulumFamily").settings["rest"]
     assert small(rest=False).settings["mode_switch"] and small(switch_decay=5.0).settings["mode_switch"]
     assert not small().settings["mode_switch"]
+
+
+def test_a_users_vec_env_wrapper_sees_no_paused_env_unless_rest_is_asked_for():
+    class Reading(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            *arrays, infos = self.venv.step_wait()
+            assert all("success" in info for info in infos)
+            return *arrays, infos
+
+    def wrapped(wrapper):
+        return wrapper(AssignTasks(make_vec_env(TaskSet({"easy": SHORT, "shut": SHUT}).make_env, 2)))
+
+    assert CAMRL(wrapped(Reading), "A2C", seed=0, **LEARNERS["A2C"]).learn(2000).task_steps["easy"] == 1000
+    assert CAMRL(wrapped(Reading), rest=True).settings["rest"] and CAMRL(wrapped(VecCheckNan)).settings["rest"]
+
+
+def test_ranks_of_difficulty_act_on_tasks_that_have_no_place_in_the_order():
+    tasks = {name: partial(Corridor, length, signal=False) for name, length in zip("abc", (2, 3, 4), strict=True)}
+    rising, falling = (build(tasks, "A2C", priors=ranks).learn(1800) for ranks in ([1, 2, 3], [3, 2, 1]))
+    assert not th.equal(weights(rising), weights(falling))
+    build(tasks).save("plain")
+    assert CAMRL.load("plain", priors=np.array([1, 2, 3])).settings["difficulty_weight"] == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"use_planner": False, "probe_share": 0.1}, "probe_share has no effect with use_planner=False"),
+        ({"use_planner": False, "feasible_set": "simplex"}, "feasible_set has no effect"),
+        ({"priors": {"a": {"b": 1.0}}, "probe_share": 0.1}, "probe_share has no effect with a matrix of priors"),
+    ],
+)
+def test_a_setting_that_another_makes_idle_is_told_of(settings, message):
+    with pytest.warns(UserWarning, match=message):
+        small(**settings)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,13 @@ def test_a_pupil_starts_from_a_mastered_policy_that_succeeds_on_it(algo="PPO", a
     assert (success(model)["long"] > 0.5) == adoption
 
 
+@pytest.mark.parametrize(("solo_epochs", "adopts"), [(2, True), (1000, False)])
+def test_nobody_adopts_in_the_solo_epochs(solo_epochs, adopts):
+    model = build({"long": LONG, "short": partial(Corridor, 4, spare=1)}, solo_epochs=solo_epochs, restarts=False)
+    insist(model, "long", 1)
+    assert bool(happened(model.learn(4000), "adopts")) == adopts and "short" in model.resting
+
+
 def test_an_adopted_actor_holds_still_while_its_critics_learn():
     class Adopt(Fixed):
         def direct(self, report):

@@ -17,10 +17,11 @@ from experiments import STOCK_SAC, scored
 from own_sets import OWN_SETS
 from printing import difference, print_table, spread
 
-from sb3_camrl import TaskSet, metaworld_suite, run_comparison
+from sb3_camrl import TaskSet, metaworld_suite, report, run_comparison
 from sb3_camrl.compare.folder import read_records
 
 RESULTS = Path(__file__).parent / "results" / "curriculum"
+TIMELINE = Path(__file__).parents[1] / "docs" / "figures" / "timeline.png"
 SUBSETS = {
     "Pushes": ["pick-place-v3", "push-v3", "push-wall-v3", "pick-place-wall-v3", "sweep-into-v3"],
     "Peg and drawer": ["peg-insert-side-v3", "drawer-open-v3"],
@@ -141,6 +142,8 @@ def main() -> None:
             make_runs(each, options.variants, options.seeds, options.results, options.jobs)
     print_table(table(options.results))
     print_table(unseen_goals.table([each.folder(options.results) for each in EXPERIMENTS]))
+    if options.results == RESULTS:
+        report.plot_timeline(RESULTS / "Sorters_180000").savefig(TIMELINE, dpi=80)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ PANELS = [(suite, "") for suite in MINIGRID] + [(MINIGRID[0], " A2C")]
 PANELS += [(suite, "") for suite in ("PendulumFamily", "PendulumConflict", "MT10", "MiniGrid9", "Hills")]
 
 
-def learning_curves(results: Results, wanted: list[tuple[str, str]]) -> Figure:
-    panels = [(suite, learner) for suite, learner in wanted if of(results, suite, "camrl" + learner)]
+def learning_curves(results: Results) -> Figure:
+    panels = [(suite, learner) for suite, learner in PANELS if of(results, suite, "camrl" + learner)]
     figure = Figure((11, 0.3 + 2.7 * math.ceil(len(panels) / 3)), layout="constrained")
     for place, (suite, learner) in enumerate(panels, start=1):
         axes = figure.add_subplot(math.ceil(len(panels) / 3), 3, place)
@@ -49,6 +49,5 @@ def transfer_maps(results: Results) -> Figure:
 
 def draw_figures(results: Results, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    learning_curves(results, PANELS).savefig(folder / "curves.png", dpi=80)
-    learning_curves(results, PANELS[:3]).savefig(folder / "minigrid.png", dpi=80)
+    learning_curves(results).savefig(folder / "curves.png", dpi=80)
     transfer_maps(results).savefig(folder / "transfer.png", dpi=80)

@@ -1,5 +1,6 @@
 """Figures with their spread, and Markdown tables."""
 
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
@@ -24,7 +25,9 @@ def difference(ours: Iterable[float], theirs: Iterable[float]) -> str:
     ours, theirs = list(ours), list(theirs)
     if min(len(ours), len(theirs)) < 2:
         return ""
-    low, high = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    with warnings.catch_warnings():  # seeds that all score the same are no loss of precision
+        warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)
+        low, high = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     form = "+" + _digits(low, high)
     return f"{(low + high) / 2:{form}} [{low:{form}}, {high:{form}}]"
 

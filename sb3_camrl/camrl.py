@@ -106,7 +106,7 @@ class CAMRL(MultiTaskAlgorithm):
 
     The mode switch:
 
-    :param mode_switch: If false, every epoch is a curriculum epoch. Its default is told below.
+    :param mode_switch: If false, every epoch is a curriculum epoch. Default False, paper True.
     :param hold_plan: Keep pulling between curriculum epochs, so that the switch only decides when to plan. Default
         True, paper False.
     :param switch_decay: a, which may be infinite. Default 1000.
@@ -129,13 +129,13 @@ class CAMRL(MultiTaskAlgorithm):
     :param giving_cost: mu1. Default 0.01.
     :param receiving_gain: mu2. Default 0.01.
     :param rank_sharpness: d. Default 10, paper 200.
-    :param evaluation_weight: A factor on l2, where 0 removes the term.
-    :param difficulty_weight: The same for l3.
-    :param similarity_weight: The same for l4.
+    :param evaluation_weight: A factor on l2, where 0 removes the term. Default 0, paper 1.
+    :param difficulty_weight: The same for l3. Default 0, paper 1.
+    :param similarity_weight: The same for l4. Default 0, paper 1.
     :param variance_floor: eps. Default 0.01.
 
-    By default ``mode_switch`` is False and the three weights are 0. They are True and 1 with ``rest=False``, with the
-    paper's preset, with ``priors``, or if you change ``hold_plan``, ``rank_sharpness`` or a, b or c from its default.
+    ``mode_switch`` and the three weights also take the paper's values with ``rest=False``, with ``priors``, or if you
+    change ``hold_plan``, ``rank_sharpness`` or a, b or c from its default.
     With ``rest=True``, a plan is made once in as many steps as an epoch of all tasks has. With a ``director`` of your
     own, only the settings of the pull apply, less ``solo_epochs``.
     """

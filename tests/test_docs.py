@@ -147,9 +147,10 @@ def test_help_shows_every_setting_or_leads_to_it(cls):
 
 def test_help_gives_the_values_of_both_presets():
     entries = described(shown(CAMRL))
-    for name, value in vars(PRESETS["default"]).items():
+    built = [CAMRL(["CartPole-v1", "Acrobot-v1"], preset=preset).settings for preset in ("default", "paper")]
+    for name in vars(PRESETS["default"]):
         default, paper = re.search(r"Default (\S+?)(?:, paper (\S+))?\.$", entries[name]).groups()
-        assert (literal_eval(default), literal_eval(paper or default)) == (value, getattr(PRESETS["paper"], name)), name
+        assert [literal_eval(default), literal_eval(paper or default)] == [each[name] for each in built], name
 
 
 def test_pointers_to_help_and_to_the_docs_lead_somewhere():

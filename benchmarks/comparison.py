@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from printing import difference, print_table, spread
 
-from sb3_camrl import CAMRL, TaskSet, run_comparison
+from sb3_camrl import TaskSet, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.compare.contenders import CONTENDERS
 from sb3_camrl.comparison import FailedRuns
@@ -59,8 +59,8 @@ def entries_of(suite: str) -> dict[str, dict[str, Any]]:
 
 def make_runs(suite: str, names: list[str], folder: Path, seeds: int, jobs: int) -> None:
     plan, entries = COMPARISONS[suite], {name: each for name, each in entries_of(suite).items() if name in names}
-    # Everyone's training episodes are cut where CAMRL's are.
-    common = {"simulator": "envpool", "max_episode_steps": CAMRL(suite, device="cpu").settings["max_episode_steps"]}
+    cap = suite_defaults("camrl", TaskSet(suite))["max_episode_steps"]  # everyone's episodes are cut where CAMRL's are
+    common = {"simulator": "envpool", "max_episode_steps": cap}
     options = plan.protocol | {"seeds": min(seeds, plan.seeds), "hyperparams": common, "jobs": jobs}
     with suppress(FailedRuns):  # each has been told of, and the table counts the seeds
         run_comparison(suite, entries, folder, **options)

@@ -386,9 +386,17 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _note_given_policies(self, tasks: Iterable[int]) -> None:
         for task in tasks if self._schedule else ():
-            self._schedule.forget(task)  # type: ignore[union-attr]
+            self._schedule.roster.forget(task)  # type: ignore[union-attr]
             self._group.copies.drop(task)
             self._group.pools.given.add(task)
+
+    def _note_other_tasks(self) -> None:
+        for task in self._schedule.doubt() if self._schedule else ():
+            self._group.copies.drop(task)
+
+    def _show_best_policies(self) -> None:
+        if self._schedule:
+            self._group.copies.show(self._schedule.behind_their_copies())
 
     def _note_written_weights(self) -> None:
         """Those that the user has put straight into ``models``, between two calls of ``learn``."""
@@ -491,6 +499,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 "Use load(path, env=...) to change their number."
             )
         self.env, self._tasks = self._training_env(tasks), tasks
+        self._note_other_tasks()
         if force_reset or tasks.given_env is None:
             self._last_obs = None
 
@@ -594,8 +603,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                             self._direction.ask(report, runner.move)
         finally:
             self._driver = None
-            if self._schedule:
-                group.copies.show(self._schedule.behind_their_copies())
+            self._show_best_policies()
         if log_interval and self._logged_at != self.num_timesteps:
             self.dump_logs()
 
@@ -848,4 +856,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         arguments |= settings.flat() | {"env": None, "device": device, "_loaded": (training_tasks, settings.chosen)}
         cls.__init__(model, None, **arguments)
         cls._restore(model, saved)
+        cls._show_best_policies(model)  # of a file that was written during learn
+        if given is not None or changes.keys() & {"reward_threshold", "success", "max_episode_steps"}:
+            cls._note_other_tasks(model)
         return model

@@ -69,7 +69,8 @@ class Independent(MultiTaskAlgorithm):
         a ``director``, or a ``VecEnv`` with a ``VecEnvWrapper`` of your own. With ``rest=True`` such a wrapper gets
         zeros and an empty ``info`` from the envs that are paused.
     :param tasks_at_once: How many learn at a time, in each worker if there are any. More make a step faster, and leave
-        fewer teachers. By default a fifth of the tasks, rounded up.
+        fewer teachers. By default a fifth of the tasks, rounded up. Tasks with neither a success signal nor a threshold
+        learn beside them.
     :param turn_steps: The steps that a task learns for before the order is looked at again. Patience is counted in
         turns, so raise it if a task needs over 50,000 steps to show any rise. By default 6,000 off-policy, and else
         10,000.

@@ -6,6 +6,7 @@ from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
 
 _FAILURES = 3  # at most, in twice as many training episodes as the exam has
 _FEWEST, _MOST = 10, 40
+_STILL_MASTERED = 0.75  # the success that confirms a rest
 
 
 def _size(standing: Standing, turn: int) -> int:
@@ -32,6 +33,8 @@ def due_exams(roster: Roster) -> list[Trial]:
     trials = []
     for task in filter(roster.can_succeed, roster.available):
         standing = roster.standings[task]
+        if standing.resting and standing.in_doubt:
+            trials.append(_sitting(roster, task, _size(standing, roster.turn)))
         if standing.resting or task in roster.pooling.companions:
             continue
         if standing.exam or _is_due(standing, roster.turn):
@@ -45,6 +48,11 @@ def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
     """A first exam allows no failure, and a challenger has to beat the champion's record, on as many episodes."""
     standing = roster.standings[task]
     exam, champion = standing.exam, standing.champion
+    if standing.resting and standing.in_doubt and asked:
+        standing.in_doubt = False
+        if sitting.successes < _STILL_MASTERED * asked:
+            roster.forget(task)
+            return
     if exam is None:
         return
     exam.episodes += asked  # one that did not end in time has failed

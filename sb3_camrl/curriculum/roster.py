@@ -58,6 +58,13 @@ class Roster:
         self.auditions.forget(task)
         self.revert.append(task)
 
+    def forget(self, task: int) -> None:
+        """Its episodes so far say nothing of it any more."""
+        old = self.standings[task]
+        self.standings[task] = Standing(steps=old.steps, has_signal=old.has_signal)
+        self.pooling.keep_apart(task)
+        self.auditions.forget(task)
+
     def challenge(self, task: int, steps: int) -> None:
         """A resting task learns on for at least these steps, with its policy kept aside."""
         standing = self.standings[task]
@@ -83,8 +90,9 @@ class Roster:
         return [task for task in self.available if not (self.standings[task].resting or self.standings[task].champion)]
 
     def paced(self) -> list[int]:
-        """Without a success signal the return is all that counts, so these must not fall behind their share."""
-        return [task for task in self.unsolved() if not (self.standings[task].has_signal and self.can_succeed(task))]
+        """These must not fall behind their share: a threshold may be out of reach, and the return still counts."""
+        takes_turns = [each.has_signal or self.settings.tasks_at_once is not None for each in self.standings]
+        return [task for task in self.unsolved() if not (takes_turns[task] and self.can_succeed(task))]
 
     def may_pool(self) -> np.ndarray:
         """[teacher, pupil]"""

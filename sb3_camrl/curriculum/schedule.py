@@ -169,12 +169,17 @@ class Schedule:
         companions = self.roster.pooling.companions
         return [task for task, each in enumerate(self.roster.standings) if each.is_behind(task in companions)]
 
-    def forget(self, task: int) -> None:
-        """The user has given the task its policy, which its episodes so far say nothing about."""
-        roster, old = self.roster, self.roster.standings[task]
-        roster.standings[task] = Standing(steps=old.steps, has_signal=old.has_signal)
-        roster.pooling.keep_apart(task)
-        roster.auditions.forget(task)
+    def doubt(self) -> list[int]:
+        """The envs or the measure of success may have changed. Returns the tasks whose copies count no more."""
+        unmastered = []
+        for task, standing in enumerate(self.roster.standings):
+            standing.in_doubt = bool(standing.resting or standing.champion)
+            if not standing.in_doubt:
+                standing.kept = None
+                standing.start_attempt()
+                unmastered.append(task)
+        self.roster.auditions.held = []
+        return unmastered
 
     def add_task(self, name: str) -> None:
         roster = self.roster

@@ -4,7 +4,9 @@ Rest. A task is examined once it has had 20 episodes, of which at most 3 failed 
 episodes or, if they are short, up to 40, and allows no failure. A ``TaskFamily`` never rests, since its episodes are
 only of the members that its sampler has come to. Steps that no unsolved task needs go to the resting task with the
 weakest record. Its policy plays more episodes on trial, and is then kept aside while the task learns on for a turn. The
-new policy takes its place only if it does better on as many episodes, by success and then by return.
+new policy takes its place only if it does better on as many episodes, by success and then by return. After
+``set_env``, or a ``load`` that gives tasks or changes what counts as success, a resting task plays one more exam, and
+learns again if it fails over a quarter. The other tasks start a new record with the policies that they have.
 
 Order. Each new policy first learns for half a turn. After that, the tasks with the fewest setbacks go first, then the
 easiest by the priors, and then the nearest to mastery. Among tasks with sparse rewards and no success yet, short
@@ -23,8 +25,8 @@ pulls it. If it is worse than before after two turns, it returns to its own weig
 Restarts. A task without success starts again once it has not risen for eight turns, or for two if its return is flat,
 as in a trap. If it starts from scratch, it is not pulled. During ``learn``, callbacks see the policy that is learning.
 When ``learn`` ends, a task that is behind a policy that was replaced, or with sparse rewards well behind its best, gets
-that one back, and the next call goes on with the one that was learning. A policy that you import, set or freeze is
-never replaced in that way.
+that one back, and the next call goes on with the one that was learning. A file that a callback saves loads as if
+``learn`` had ended there. A policy that you import, set or freeze is never replaced in that way.
 
 Pools. A reward is sparse if it changes on fewer than 15% of the task's first steps.
 
@@ -46,7 +48,7 @@ Pools. A reward is sparse if it changes on fewer than 15% of the task's first st
 Tasks without a success signal keep pace with an equal share of the steps, and are never taken to be stuck. Steps that
 others free go first to unsolved tasks with a signal, and then to those without one that still rise. One that has risen
 and then stood still for four turns keeps half a share until it rises again. A task with only a ``reward_threshold``
-keeps pace too, and can also rest, teach and restart.
+keeps pace too, unless ``tasks_at_once`` is given, and can also rest, teach and restart.
 """
 
 import math

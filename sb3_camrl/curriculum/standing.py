@@ -130,6 +130,7 @@ class Standing:
     :param champion: While left-over steps try to better a policy that has rested, that one's record
     :param kept: The score of the copy that it can go back to
     :param judged_at: The steps of this attempt at which its adoption is judged, or the try to better it
+    :param in_doubt: It passed its exam on other envs, or by another measure of success
     """
 
     attempt: Attempt = field(default_factory=Attempt)
@@ -149,6 +150,7 @@ class Standing:
     kept: Score | None = None
     kept_this_attempt: bool = False
     judged_at: int | None = None
+    in_doubt: bool = False
 
     def add(self, episode: Episode, success: bool) -> None:
         self.floor, self.ceiling = min(self.floor, episode.total_reward), max(self.ceiling, episode.total_reward)

@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import create_empty_array
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper, VecFrameStack, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
@@ -44,7 +45,8 @@ def step_some(env: VecEnv, actions: np.ndarray, playing: np.ndarray) -> VecEnvSt
 def _memories(wrapper: VecEnvWrapper) -> list[tuple[Any, str]]:
     """The arrays by slot that SB3's own wrappers would move on."""
     if isinstance(wrapper, VecFrameStack):
-        return [(part, "stacked_obs") for part in wrapper.stacked_obs.sub_stacked_observations.values()]
+        by_key = getattr(wrapper.stacked_obs, "sub_stacked_observations", {None: wrapper.stacked_obs})
+        return [(part, "stacked_obs") for part in by_key.values()]
     return [(wrapper, "episode_lengths")] if isinstance(wrapper, VecMonitor) else []
 
 
@@ -75,8 +77,7 @@ class _SomeSlots:
             results = [env.remotes[slot].recv()[:4] for slot in slots]
         else:
             results = [self._step_one(slot) for slot in slots]
-        parts = env.observation_space.items()
-        observations = {key: np.zeros((env.num_envs, *part.shape), part.dtype) for key, part in parts}
+        observations: Any = create_empty_array(env.observation_space, env.num_envs)
         rewards, dones = np.zeros(env.num_envs, np.float32), np.zeros(env.num_envs, bool)
         infos: list[dict[str, Any]] = [{} for _ in range(env.num_envs)]
         for slot, result in zip(slots, results, strict=True):

@@ -30,7 +30,7 @@ class Copies:
         reset_optimizers(self._learners[task].model)
 
     def show(self, tasks: Iterable[int]) -> None:
-        for task in self._kept.keys() & tasks:
+        for task in (self._kept.keys() & tasks) - self._waiting.keys():
             if not self._learners[task].frozen:
                 self._waiting[task] = Weights.read(self._learners[task])
                 self._kept[task].write(self._learners[task])

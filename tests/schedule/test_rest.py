@@ -1,17 +1,19 @@
 """Mastered tasks rest, few learn at a time, and tasks without a success signal keep their share."""
 
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecCheckNan, VecEnvWrapper, VecFrameStack
 
 from sb3_camrl import CAMRL, AssignTasks, Independent, MultiTaskPPO, TaskFamily, TaskSet, metaworld_suite
 from sb3_camrl.curriculum.events import spans
-from tests.schedule.corridors import LEARNERS, NO_PULL, SHORT, SHUT, Corridor, build, happened, success
+from tests.schedule.corridors import LEARNERS, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, success
 from tests.toys import Fixed, aims, logged, small, weights
 
 APART = {"pooling": False, "adoption": False, **NO_PULL}
@@ -77,6 +79,44 @@ def test_left_over_steps_never_make_a_rested_policy_worse():
     assert happened(model, "returns")
 
 
+def test_a_file_from_the_middle_of_a_challenge_loads_with_the_policy_that_passed():
+    model = build({"a": SHORT}, **APART).learn(2000)
+    model.learning_rate, model.ent_coef = 0.1, 100.0
+    awake = []
+    model.learn(900, CheckpointCallback(50, "files"), reset_num_timesteps=False)
+    for path in Path("files").iterdir():
+        loaded = CAMRL.load(path)
+        assert loaded.resting == ["a"] and th.equal(weights(loaded), weights(model))
+        awake.append(not th.equal(weights_in_learn(loaded), weights(model)))
+    assert any(awake)  # the challenger is still there, and learns on
+
+
+def weights_in_learn(model):
+    seen = []
+    model.learn(10, lambda *_: seen.append(weights(model)), reset_num_timesteps=False)
+    return seen[0]
+
+
+@pytest.mark.parametrize(
+    ("vec_env", "n_stack", "observed"),
+    [(DummyVecEnv, 2, Corridor), (DummyVecEnv, 0, lambda: Numbered(Corridor())), (SubprocVecEnv, 0, Corridor)],
+)
+def test_a_plain_vec_env_of_one_task_can_sit_an_exam(vec_env, n_stack, observed):
+    options = {"start_method": "fork"} if vec_env is SubprocVecEnv else {}
+    env = make_vec_env(observed, 3, vec_env_cls=vec_env, vec_env_kwargs=options)
+    model = CAMRL(VecFrameStack(env, n_stack) if n_stack else env, "A2C", seed=0, turn_steps=300, **LEARNERS["A2C"])
+    insist(model, "task", 0)
+    assert model.learn(600).resting == ["task"]
+    env.close()
+
+
+class Numbered(gym.ObservationWrapper):
+    observation_space = gym.spaces.Discrete(2)
+
+    def observation(self, observation):
+        return int(observation[1] > 0)
+
+
 @pytest.mark.parametrize(("ranks", "first"), [({"a": 2, "b": 1, "c": 3}, "b"), ({"a": 2, "b": 3, "c": 1}, "c")])
 def test_one_task_learns_at_a_time_in_the_order_of_the_priors(ranks, first):
     model = build(dict.fromkeys("abc", SHUT), priors=ranks, **APART).learn(1400)
@@ -120,6 +160,12 @@ def test_a_reward_threshold_stands_in_for_success():
         assert not happened(build(tasks, reward_threshold=2, **APART).learn(3000), "rests")
     finally:
         del gym.registry["Corridor-v0"]
+
+
+def test_tasks_with_only_a_threshold_keep_pace_unless_turns_are_asked_for():
+    tasks, settings = dict.fromkeys("abc", partial(SHUT, signal=False)), {"reward_threshold": 1, "priors": [2, 1, 3]}
+    assert build(tasks, **settings, **APART).learn(1500).task_steps == dict.fromkeys("abc", 500)
+    assert build(tasks, tasks_at_once=1, **settings, **APART).learn(1400).task_steps == {"a": 200, "b": 1000, "c": 200}
 
 
 def test_a_family_does_not_rest_on_the_strength_of_its_easy_members():

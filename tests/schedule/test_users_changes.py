@@ -11,7 +11,19 @@ from torch import nn
 
 from sb3_camrl import CAMRL
 from sb3_camrl.learners.recovery import optimizer_states
-from tests.schedule.corridors import LONG, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, joined, success
+from tests.schedule.corridors import (
+    LONG,
+    NO_PULL,
+    SHORT,
+    SHUT,
+    Corridor,
+    Flaky,
+    build,
+    happened,
+    insist,
+    joined,
+    success,
+)
 from tests.toys import small, weights
 
 THREE = dict.fromkeys("abc", SHUT)
@@ -137,6 +149,43 @@ def test_a_challenge_that_learn_ends_in_leaves_the_champion_and_is_finished_late
     model.add_task("shut", SHUT)
     model.learn(2500, reset_num_timesteps=False)
     assert [event.kind for event in model.events if event.task == "a"][-1] == "rests" and success(model)["a"] == 1
+
+
+def with_set_env(tasks):
+    model = CAMRL.load("model")
+    model.set_env(tasks)
+    return model
+
+
+TURNED = {"a": partial(SHORT, forward=2), "b": SHUT}
+
+
+@pytest.mark.parametrize(
+    ("reopen", "still_mastered"),
+    [
+        (lambda: CAMRL.load("model", tasks={"a": SHORT, "b": SHUT}), True),
+        (lambda: CAMRL.load("model", tasks=TURNED), False),
+        (lambda: with_set_env(TURNED), False),
+        (lambda: CAMRL.load("model", reward_threshold=100), False),
+        (lambda: CAMRL.load("model", max_episode_steps=2), False),
+    ],
+)
+def test_a_rest_is_examined_again_on_other_envs_or_by_another_measure(reopen, still_mastered):
+    model = build({"a": SHORT, "b": SHUT}, pooling=False, adoption=False, **NO_PULL)
+    insist(model, "a", 0)
+    assert model.learn(900).resting == ["a"]
+    model.save("model")
+    reopened = reopen().learn(1500, reset_num_timesteps=False)
+    assert (reopened.resting == ["a"]) == still_mastered and reopened.task_steps["a"] > model.task_steps["a"]
+    assert (reopened.models["a"].num_timesteps == model.models["a"].num_timesteps) == still_mastered
+
+
+def test_a_policy_that_was_best_on_other_envs_does_not_come_back():
+    model = build({"a": partial(Flaky, 4)}, restarts=False, **NO_PULL).learn(1200)
+    model.set_env({"a": SHUT})
+    before = weights(model)
+    assert not th.equal(weights(model.learn(1200, reset_num_timesteps=False)), before)
+    assert model.director.behind_their_copies() == []
 
 
 def test_the_pupil_of_an_imported_teacher_is_not_taken_for_imported():

@@ -24,6 +24,7 @@ from sb3_camrl.comparison import FailedRuns
 from sb3_camrl.report.results import load_results, records_of
 
 RESULTS = Path(__file__).parent / "results"
+FIRST_SEED = 11  # lower ones have served to choose the defaults
 
 
 class Comparison(NamedTuple):
@@ -38,8 +39,8 @@ class Comparison(NamedTuple):
     unfit: str
 
 
-_MINIGRID = {"n_timesteps": 800_000, "tune": 9, "eval_points": 8, "eval_episodes": 2, "final_episodes": 20}
-_MT10 = {"n_timesteps": 500_000, "tune": 4, "eval_points": 5, "eval_episodes": 5, "final_episodes": 50}
+_MINIGRID = {"n_timesteps": 800_000, "tune": 4, "eval_points": 8, "eval_episodes": 2, "final_episodes": 20}
+_MT10 = {"n_timesteps": 500_000, "tune": 1, "eval_points": 5, "eval_episodes": 5, "final_episodes": 50}
 COMPARISONS = {
     "MiniGridLadder": Comparison(5, _MINIGRID, ("pcgrad", "mtppo", "softmodule"), unfit="mtsac"),
     "MiniGridDecoy": Comparison(5, _MINIGRID, ("mtppo", "independent", "softmodule"), unfit="mtsac"),
@@ -61,7 +62,8 @@ def make_runs(suite: str, names: list[str], folder: Path, seeds: int, jobs: int)
     plan, entries = COMPARISONS[suite], {name: each for name, each in entries_of(suite).items() if name in names}
     cap = suite_defaults("camrl", TaskSet(suite))["max_episode_steps"]  # everyone's episodes are cut where CAMRL's are
     common = {"simulator": "envpool", "max_episode_steps": cap}
-    options = plan.protocol | {"seeds": min(seeds, plan.seeds), "hyperparams": common, "jobs": jobs}
+    own = range(FIRST_SEED, FIRST_SEED + min(seeds, plan.seeds))
+    options = plan.protocol | {"seeds": own, "hyperparams": common, "jobs": jobs}
     with suppress(FailedRuns):  # each has been told of, and the table counts the seeds
         run_comparison(suite, entries, folder, **options)
 

@@ -1,9 +1,9 @@
 """The fair table: every method under one protocol and with the same tuning. It goes on where it stopped.
 
 For example:
-    python benchmarks/comparison.py --jobs 2        # everything, in the order of fifty core-hours
+    python benchmarks/comparison.py --jobs 2        # everything, in about twenty core-hours from an empty folder
     python benchmarks/comparison.py MT10 --rivals   # only CAMRL and its strongest rivals
-    python benchmarks/comparison.py --seeds 0       # only the tables, also those of the untuned runs on file
+    python benchmarks/comparison.py --seeds 0       # only the tables
 
 Tuning goes by the success on all of a suite's tasks. The tables leave out MiniGridDecoy's decoys.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from curriculum import VARIANTS
 from printing import difference, print_table, spread
 
 from sb3_camrl import TaskSet, run_comparison
@@ -24,61 +25,72 @@ from sb3_camrl.comparison import FailedRuns
 from sb3_camrl.report.results import load_results, records_of
 
 RESULTS = Path(__file__).parent / "results"
-FIRST_SEED = 11  # lower ones have served to choose the defaults
 
 
 class Comparison(NamedTuple):
     """
+    :param folder: In the results
     :param rivals: The strongest so far, whose runs are made first
     :param unfit: The method for the other kind of learner
     """
 
-    seeds: int
+    folder: str
+    seeds: range
     protocol: dict[str, Any]
     rivals: tuple[str, ...]
     unfit: str
 
 
-_MINIGRID = {"n_timesteps": 800_000, "tune": 4, "eval_points": 8, "eval_episodes": 2, "final_episodes": 20}
-_MT10 = {"n_timesteps": 500_000, "tune": 1, "eval_points": 5, "eval_episodes": 5, "final_episodes": 50}
+def _on_minigrid(suite: str, *rivals: str) -> Comparison:
+    cap = suite_defaults("camrl", TaskSet(suite))["max_episode_steps"]  # everyone's episodes are cut where CAMRL's are
+    protocol = {"n_timesteps": 800_000, "tune": 4, "eval_points": 8, "eval_episodes": 2, "final_episodes": 20}
+    protocol |= {"hyperparams": {"simulator": "envpool", "max_episode_steps": cap}}
+    return Comparison(f"fair/{suite}", range(11, 16), protocol, rivals, "mtsac")  # lower seeds chose the defaults
+
+
+def _on_mt10(*rivals: str) -> Comparison:
+    """The others join the runs that curriculum.py has made. None gets trials, which would take days."""
+    protocol = {"n_timesteps": 500_000, "eval_points": 1, "eval_episodes": 20, "final_episodes": 20}
+    protocol |= {"hyperparams": {"simulator": "envpool"}}
+    return Comparison("curriculum/MT10_500000", range(1, 4), protocol, rivals, "mtppo")
+
+
 COMPARISONS = {
-    "MiniGridLadder": Comparison(5, _MINIGRID, ("pcgrad", "mtppo", "softmodule"), unfit="mtsac"),
-    "MiniGridDecoy": Comparison(5, _MINIGRID, ("mtppo", "independent", "softmodule"), unfit="mtsac"),
-    "MT10": Comparison(3, _MT10, ("independent, resting", "distral", "moore", "mtsac"), unfit="mtppo"),
+    "MiniGridLadder": _on_minigrid("MiniGridLadder", "pcgrad", "mtppo", "softmodule"),
+    "MiniGridDecoy": _on_minigrid("MiniGridDecoy", "mtppo", "independent", "softmodule"),
+    "MT10": _on_mt10("control", "independent", "mtsac", "distral", "moore"),
 }
 
 
 def entries_of(suite: str) -> dict[str, dict[str, Any]]:
     entries: dict[str, dict[str, Any]] = {name: {} for name in CONTENDERS if name != COMPARISONS[suite].unfit}
     if suite == "MT10":
-        entries["independent, resting"] = {"class": "independent", "rest": True}
+        entries |= {name: VARIANTS[name] for name in ("camrl", "control")}
         # At the paper's own sizes a run would take hours.
         sizes = "policy_kwargs", "batch_size", "learning_starts", "train_freq", "gradient_steps"
         entries["camrl-paper"] = {name: suite_defaults("camrl", TaskSet(suite))[name] for name in sizes}
     return entries
 
 
-def make_runs(suite: str, names: list[str], folder: Path, seeds: int, jobs: int) -> None:
+def make_runs(suite: str, names: list[str], results: Path, seeds: int, jobs: int) -> None:
     plan, entries = COMPARISONS[suite], {name: each for name, each in entries_of(suite).items() if name in names}
-    cap = suite_defaults("camrl", TaskSet(suite))["max_episode_steps"]  # everyone's episodes are cut where CAMRL's are
-    common = {"simulator": "envpool", "max_episode_steps": cap}
-    own = range(FIRST_SEED, FIRST_SEED + min(seeds, plan.seeds))
-    options = plan.protocol | {"seeds": own, "hyperparams": common, "jobs": jobs}
     with suppress(FailedRuns):  # each has been told of, and the table counts the seeds
-        run_comparison(suite, entries, folder, **options)
+        run_comparison(suite, entries, results / plan.folder, seeds=plan.seeds[:seeds], jobs=jobs, **plan.protocol)
 
 
-def table(title: str, folder: Path) -> Iterator[list]:
+def table(suite: str, folder: Path) -> Iterator[list]:
     results = load_results(folder)
     real = [not name.endswith("-decoy") for name in results.tasks]
-    finals = {name: results.final(name, "success")[:, real].mean(axis=1) for name in results.algos}
-    yield [title, "Seeds", "Success", "Against `camrl`", "Area", "Parameters", "Minutes"]
+    names = [name for name in entries_of(suite) if name in results.algos]
+    finals = {name: results.final(name, "success")[:, real].mean(axis=1) for name in names}
+    yield [suite, "Seeds", "Success", "Against `camrl`", "Mean of the curve", "Parameters", "Minutes"]
     for name in sorted(finals, key=lambda name: -finals[name].mean()):
         lead = "" if name == "camrl" else difference(finals[name], finals.get("camrl", []))
-        areas, records = results.scores(name, "success")[:, real].mean(axis=1).mean(axis=1), records_of(results, name)
-        minutes = np.median([each["final"]["cpu_seconds"] or each["final"]["seconds"] for each in records]) / 60
+        curves, records = results.scores(name, "success")[:, real].mean(axis=1), records_of(results, name)
+        area = spread(curves.mean(axis=1)) if curves.shape[1] > 1 else ""
+        minutes = np.median([each["final"]["cpu_seconds"] for each in records]) / 60
         costs = f"{records[0]['parameters']:,}", f"{minutes:.1f}"
-        yield [f"`{name}`", len(areas), spread(finals[name]), lead, spread(areas), *costs]
+        yield [f"`{name}`", len(curves), spread(finals[name]), lead, area, *costs]
 
 
 def main() -> None:
@@ -95,12 +107,10 @@ def main() -> None:
     turns = [(suite, ["camrl", *COMPARISONS[suite].rivals]) for suite in suites]
     turns += [] if options.rivals else [(suite, list(entries_of(suite))) for suite in suites]
     for suite, names in turns if options.seeds else ():
-        make_runs(suite, names, options.results / "fair" / suite, options.seeds, options.jobs)
+        make_runs(suite, names, options.results, options.seeds, options.jobs)
     for suite in suites:
-        folders = {f"{suite}, untuned": options.results / suite, suite: options.results / "fair" / suite}
-        for title, folder in folders.items():
-            if any(folder.glob("runs/*.json")):
-                print_table(table(title, folder))
+        if any((folder := options.results / COMPARISONS[suite].folder).glob("runs/*.json")):
+            print_table(table(suite, folder))
 
 
 if __name__ == "__main__":

@@ -56,9 +56,9 @@ def _on_mt10(*rivals: str) -> Comparison:
 
 
 COMPARISONS = {
-    "MiniGridLadder": _on_minigrid("MiniGridLadder", "pcgrad", "mtppo", "softmodule"),
-    "MiniGridDecoy": _on_minigrid("MiniGridDecoy", "mtppo", "independent", "softmodule"),
-    "MT10": _on_mt10("control", "independent", "mtsac", "distral", "moore"),
+    "MiniGridLadder": _on_minigrid("MiniGridLadder", "mtppo", "film", "cagrad"),
+    "MiniGridDecoy": _on_minigrid("MiniGridDecoy", "film", "paco", "care"),
+    "MT10": _on_mt10("control", "mtsac", "film", "distral"),
 }
 
 

@@ -1,11 +1,11 @@
-"""The fair table: every method under one protocol and with the same tuning. It goes on where it stopped.
+"""The fair table: a suite's methods all get one protocol and equal tuning. It goes on where it stopped.
 
 For example:
-    python benchmarks/comparison.py --jobs 2        # everything, in about twenty core-hours from an empty folder
+    python benchmarks/comparison.py --jobs 2        # everything, in about 25 core-hours from an empty folder
     python benchmarks/comparison.py MT10 --rivals   # only CAMRL and its strongest rivals
     python benchmarks/comparison.py --seeds 0       # only the tables
 
-Tuning goes by the success on all of a suite's tasks. The tables leave out MiniGridDecoy's decoys.
+MiniGridDecoy's decoys have no success signal, so the tables leave them out, and in tuning they only break ties.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def _on_minigrid(suite: str, *rivals: str) -> Comparison:
     cap = suite_defaults("camrl", TaskSet(suite))["max_episode_steps"]  # everyone's episodes are cut where CAMRL's are
     protocol = {"n_timesteps": 800_000, "tune": 4, "eval_points": 8, "eval_episodes": 2, "final_episodes": 20}
     protocol |= {"hyperparams": {"simulator": "envpool", "max_episode_steps": cap}}
-    return Comparison(f"fair/{suite}", range(11, 16), protocol, rivals, "mtsac")  # lower seeds chose the defaults
+    return Comparison(f"fair/{suite}", range(11, 16), protocol, rivals, "mtsac")  # some lower seeds served in tuning
 
 
 def _on_mt10(*rivals: str) -> Comparison:

@@ -1,6 +1,8 @@
 """Writes a release's fixtures, once: they stand for what users have on disk.
 
-PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/released/write_fixtures.py NEW_FOLDER
+Copy this folder into a checkout of the release, and run there:
+
+    python -m tests.released.write_fixtures RELEASE NEW_FOLDER
 """
 
 import json
@@ -10,21 +12,26 @@ import tempfile
 from pathlib import Path
 
 import torch as th
-from programs import COMPARE, PROGRAMS, RESUMED_TO, SAVED_AT, behaviour, learn
-from surface import public_surface
 
 from sb3_camrl.cli.main import COMMANDS
+from tests.released.observed import FirstProgress, behaviour, optimizers, scores, standing
+from tests.released.programs import COMPARE, PROGRAMS, learn
+from tests.released.surface import public_surface
 
 
-def write_program(build, folder):
-    model = learn(build(), SAVED_AT, folder)
+def write_program(release, name, folder):
+    model = learn(release, name, folder)
     model.save(folder / "model.zip")
-    if folder.name == "discrete_sac":
+    if name == "discrete_sac":
         model.save_replay_buffer(folder / "replay.pkl")
         model.export("Acrobot-v1", folder / "export.zip")
+    expected = {"saved": behaviour(model) | optimizers(model) | scores(model), "standing": standing(model)}
+    for path in folder.glob("best_model*.zip"):
+        best = type(model).load(path)
+        expected[path.name] = behaviour(best) | scores(best)
     with tempfile.TemporaryDirectory() as scratch:
-        resumed = learn(build(), RESUMED_TO, shutil.copytree(folder, Path(scratch, "run")))
-    return {"saved": behaviour(model), "resumed": behaviour(resumed)}
+        learn(release, name, shutil.copytree(folder, Path(scratch, "run")), 1, first := FirstProgress())
+    return expected | {"resumed": first.progress}
 
 
 def write_json(path, entries):
@@ -34,8 +41,9 @@ def write_json(path, entries):
 
 if __name__ == "__main__":
     th.set_num_threads(1)
-    (root := Path(sys.argv[1])).mkdir()
-    write_json(root / "expected.json", {name: write_program(build, root / name) for name, build in PROGRAMS.items()})
+    release, root = sys.argv[1], Path(sys.argv[2])
+    root.mkdir()
+    write_json(root / "expected.json", {name: write_program(release, name, root / name) for name in PROGRAMS[release]})
     write_json(root / "surface.json", public_surface())
     COMMANDS["compare"]([*COMPARE.split(), "--out", str(root / "compare")])
     for derived in [root / "compare" / "report.html", *(root / "compare").glob("tables.*")]:

@@ -11,6 +11,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_camrl.algorithm import editing
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, per_task_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
@@ -24,7 +25,6 @@ from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.saving.archive import File
-from sb3_camrl.saving.model_file import SavedModel
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.faults import TaskFault
 
@@ -160,9 +160,9 @@ class CAMRL(MultiTaskAlgorithm):
     @property
     def transfer_matrix(self) -> np.ndarray:
         """A copy of B: ``[source, target]`` is how much the source gives to the target."""
-        if self._own_director is None:
+        if self._parts.own_director is None:
             return self._coordinator.plan.transfer.copy()
-        directed = getattr(self._direction.directive, "transfer", None)
+        directed = getattr(self._parts.direction.directive, "transfer", None)
         return np.zeros((len(self.task_names),) * 2) if directed is None else directed.copy()
 
     @property
@@ -184,7 +184,7 @@ class CAMRL(MultiTaskAlgorithm):
         self._coordinator = Coordinator(len(self.task_names), transfer, priors, self.seed)
         if own["n_workers"] and transfer.schedule == "sequential":
             raise ValueError("n_workers needs schedule='lockstep': with 'sequential' each task waits for the last.")
-        if self._own_director is None:
+        if self._parts.own_director is None:
             self._warn_of_idle_settings()
             return
         unused = sorted(self._settings.chosen.intersection(_TRANSFER_NAMES) - _FOR_ANY_DIRECTOR)
@@ -217,7 +217,7 @@ class CAMRL(MultiTaskAlgorithm):
             sequential=settings.schedule == "sequential",
             fresh=settings.fresh_anchors,
             probe_share=settings.probe_share,
-            measures_weights=self._own_director is None,
+            measures_weights=self._parts.own_director is None,
         )
 
     def add_task(
@@ -235,7 +235,8 @@ class CAMRL(MultiTaskAlgorithm):
         :return: The mean return of each policy that was tried
         """
         check_count("n_probe_episodes", n_probe_episodes)
-        candidate, learners = self._candidate(name, task, task_kwargs), self._group.learners
+        candidate = editing.candidate(self, self._parts, name, task, task_kwargs, self._resolve)
+        learners = self._group.learners
         seed = int(np.random.default_rng(None if self.seed is None else [self.seed, len(learners)]).integers(2**31))
         limit, alike = (
             self._settings.run.max_episode_steps,
@@ -249,7 +250,7 @@ class CAMRL(MultiTaskAlgorithm):
         # Where no policy finds a reward, the one that is best at its own task has the most to pass on.
         mastery = dict(zip(self.task_names, self._coordinator.evidence.mastery(), strict=True))
         teacher = max(reversed(alike), key=lambda each: (returns[each.name], mastery[each.name]), default=None)
-        self._admit(candidate, teacher)
+        editing.admit(self, self._parts, candidate, teacher)
         self._coordinator.add_task(None if teacher is None else learners.index(teacher))
         self._group.budget.task_steps[-1] = steps = sum(lane.steps for lane in lanes)
         self._group.probes.probe_steps += steps
@@ -265,17 +266,10 @@ class CAMRL(MultiTaskAlgorithm):
             self._coordinator.seed(seed)
 
     def dump_logs(self) -> None:
-        if self._own_director is None:
+        if self._parts.own_director is None:
             self.logger.record("curriculum/indicator", self._coordinator.indicator)
             self.logger.record("curriculum/mode", int(self._coordinator.curriculum_epoch))
             self.logger.record("curriculum/duality_gap", self._coordinator.plan.duality_gap)
         self.logger.record("curriculum/transfer_mass", float(self.transfer_matrix.sum()))
         self.logger.record("curriculum/probe_steps", self._group.probes.probe_steps)
         super().dump_logs()
-
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {"coordinator": self._coordinator.state()}
-
-    def _restore(self, saved: SavedModel) -> None:
-        super()._restore(saved)
-        self._coordinator.restore(saved.state["coordinator"])

@@ -45,7 +45,7 @@ def test_the_curriculum_knows_nothing_of_sb3_and_only_the_algorithm_of_ray():
     used = {each.split(".")[0] for name, own in IMPORTS.items() if ".curriculum" in name for each in own}
     assert "numpy" in used and not used & {"stable_baselines3", "sb3_contrib", "torch", "gymnasium"}
     users = {name for name, own in IMPORTS.items() if ".ray" not in name and any(".ray" in each for each in own)}
-    assert users == {"sb3_camrl.algorithm.base", "sb3_camrl.compare.pools"}
+    assert {name.split(".")[1] for name in users} == {"algorithm", "compare"}
 
 
 def test_the_trunk_is_one_class():

@@ -1,40 +1,66 @@
 """Attributes that SB3's users expect on a model, where ours live in its parts."""
 
 import json
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from sb3_camrl.learners.learner import Learner
+from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.learners.learner import change_all
 from sb3_camrl.training.group import Group
 
 _PARTS_OF_A_MODEL = ("policy", "actor", "critic", "critic_target", "rollout_buffer", "log_ent_coef", "ent_coef_tensor")
 _PARTS_OF_A_Q_LEARNER = ("q_net", "quantile_net", "exploration_rate", "exploration_schedule")
 
 
+def _built_parts(algorithm: object) -> Parts | None:
+    """None until there is a group, as while SB3's constructor sets its attributes."""
+    parts = vars(algorithm).get("_parts")
+    return parts if hasattr(parts, "group") else None
+
+
 def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None] | None = None) -> Any:
     """A property of the algorithm. SB3's constructor sets it before there is a group, which does nothing."""
 
-    def set_value(algorithm: Any, value: Any) -> None:
-        if write is not None and "_group" in vars(algorithm):
-            write(vars(algorithm)["_group"], value)
+    def set_value(algorithm: object, value: Any) -> None:
+        if write is not None and (parts := _built_parts(algorithm)):
+            write(parts.group, value)
 
-    return property(lambda algorithm: read(vars(algorithm)["_group"]), set_value)
-
-
-def learners_with(algorithm: Any, setting: str) -> list[Learner]:
-    """All, if this is a setting of theirs, and otherwise none."""
-    group = vars(algorithm).get("_group")
-    return group.learners if group and setting in group.learners[0].settings.names else []
+    return property(lambda algorithm: read(vars(algorithm)["_parts"].group), set_value)
 
 
-def elsewhere(algorithm: Any, name: str) -> str | None:
-    """Where to find a part of an SB3 model, if this is the name of one."""
-    if (group := vars(algorithm).get("_group")) is None:
-        return None
-    if name not in _PARTS_OF_A_MODEL and not (name in _PARTS_OF_A_Q_LEARNER and hasattr(group.learners[0].model, name)):
-        return None
-    inner = "model" if algorithm.method.shared else "models[task]"
-    return f"{name} belongs to the SB3 model inside: use model.{inner}.{name}."
+def read_setting(algorithm: object, name: str) -> Any:
+    """The learners' setting of this name. Raises AttributeError if they have none."""
+    parts = _built_parts(algorithm)
+    if parts and name in parts.group.learners[0].settings.names:
+        learners, own = parts.group.learners, parts.settings.task_kwargs
+        plain = [each for each in learners if name not in {*own.get(each.name, ()), *each.settings.edits}]
+        return (plain or learners)[0].settings.read(name)
+    if parts:
+        _refuse_part_of_a_model(parts, name)
+    raise AttributeError(f"{type(algorithm).__name__!r} object has no attribute {name!r}")
+
+
+def write_setting(algorithm: object, name: str, value: object) -> bool:
+    """Change the learners' setting of this name. Returns False if they have none."""
+    parts = _built_parts(algorithm)
+    if parts is None:
+        return False
+    if name in parts.group.learners[0].settings.names:
+        change_all(parts.group.learners, {name: value})
+        return True
+    if name not in vars(algorithm):
+        _refuse_part_of_a_model(parts, name)
+        if name in parts.settings.flat():
+            warnings.warn(f"Setting model.{name} changes nothing. Give it to the constructor or to load.", stacklevel=3)
+    return False
+
+
+def _refuse_part_of_a_model(parts: Parts, name: str) -> None:
+    first = parts.group.learners[0]
+    if name in _PARTS_OF_A_MODEL or (name in _PARTS_OF_A_Q_LEARNER and hasattr(first.model, name)):
+        inner = "model" if first.shared else "models[task]"
+        raise AttributeError(f"{name} belongs to the SB3 model inside: use model.{inner}.{name}.")
 
 
 class TaskModels(dict):

@@ -1,0 +1,117 @@
+"""Changing a model's tasks: their envs, their weights, and which there are."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_camrl.algorithm import building
+from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.algorithm.settings import Settings, Stored
+from sb3_camrl.learners.importing import import_into
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.multitask.randomness import private_randomness
+from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.task_set import Tasks
+from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.saving.archive import File
+
+
+class Candidate(NamedTuple):
+    """A task that can be added, and what the model would be with it."""
+
+    tasks: TrainingTasks
+    settings: Settings
+    layout: tuple
+
+
+def require_idle(parts: Parts, refusal: str) -> None:
+    if parts.in_learn:
+        raise RuntimeError(f"{refusal} during learn(). Stop, do it, and learn on.")
+
+
+def set_env(model: BaseAlgorithm, parts: Parts, env: Tasks | VecEnv, force_reset: bool) -> None:
+    tasks = parts.tasks.with_tasks(env)
+    n_slots = len(parts.group.slots.tasks)
+    if tasks.given_env is not None and tasks.given_env.num_envs != n_slots:
+        raise ValueError(
+            f"set_env needs {n_slots} envs, as the model has, not {tasks.given_env.num_envs}. "
+            "Use load(path, env=...) to change their number."
+        )
+    building.make_training_env(model, parts, tasks)
+    parts.tasks = tasks
+    parts.note_other_envs()
+    if force_reset or tasks.given_env is None:
+        parts.group.slots.observations = None
+
+
+def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statistics: VecNormalize | File | None) -> None:
+    require_idle(parts, f"A model cannot be imported for task {task!r}")
+    index = parts.tasks.spaces.index(task)
+    import_into(parts.learner_of(task), parts.tasks.spaces, source, statistics)
+    parts.group.forget(index)
+    parts.note_given_policies([index])
+
+
+def set_parameters(parts: Parts, given: Mapping[str, dict[str, Any]], exact_match: bool = True) -> None:
+    learners = {learner.name: learner for learner in parts.group.learners}
+    if not given.keys() <= learners.keys() or (exact_match and len(given) != len(learners)):
+        raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {list(learners)}.")
+    parts.fetch()  # for the tasks that are not given
+    for name, parameters in given.items():
+        learners[name].set_parameters(parameters, exact_match)
+    parts.group.anchors.held = {}
+    parts.note_given_policies(map(parts.names.index, given))
+    if parts.driver is not None:
+        parts.driver.push_parameters()
+
+
+def candidate(
+    model: BaseAlgorithm,
+    parts: Parts,
+    name: str,
+    task: TaskSource,
+    task_kwargs: Mapping[str, Any] | None,
+    resolve: Callable[[TrainingTasks, Mapping[str, Any], Stored], Settings],
+) -> Candidate:
+    """Raises if the task cannot join, and changes nothing.
+
+    :param resolve: Gives the method's settings from the tasks, new keywords and the present settings
+    """
+    require_idle(parts, f"Task {name!r} cannot be added")
+    tasks = parts.tasks.with_added_task(name, task)
+    given = {"task_kwargs": {name: task_kwargs}} if task_kwargs else {}
+    settings = resolve(tasks, given, Stored(parts.settings.flat(), parts.settings.chosen))
+    building.check_memory(tasks, settings, parts.group.learners)
+    with private_randomness(0):
+        learner = building.new_learner(model, tasks, len(parts.names), settings, parts.group.normalizer)
+    return Candidate(tasks, settings, learner.layout)
+
+
+def admit(model: BaseAlgorithm, parts: Parts, candidate: Candidate, teacher: Learner | None = None) -> None:
+    """Build the group anew with one more learner, which starts from the teacher if there is one."""
+    parts.note_written_weights()
+    earlier = parts.group
+    parts.tasks = candidate.tasks
+    parts.settings = candidate.settings
+    if parts.settings.run.simulator == "envpool":
+        warnings.warn("envpool runs only a suite's own tasks, so training moves to the official envs.", stacklevel=3)
+        parts.settings = replace(parts.settings, run=replace(parts.settings.run, simulator="official"))
+    building.take_spaces(model, parts)
+
+    newcomer = building.new_learner(model, parts.tasks, len(earlier.names), parts.settings, earlier.normalizer)
+    newcomer.join(earlier.learners, teacher, own_settings=parts.settings.task_kwargs.get(newcomer.name, {}))
+    building.build_group(model, parts, [*earlier.learners, newcomer], earlier.anchors.transfer)
+
+    state = earlier.state()
+    state["task_steps"].append(0)
+    state["learners"].append(newcomer.state())
+    parts.group.restore(state)
+    parts.group.copies.restore(earlier.copies.state())
+    parts.direction.restore(None)
+    if parts.schedule:
+        parts.schedule.add_task(newcomer.name)
+        parts.note_written_weights()

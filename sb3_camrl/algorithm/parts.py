@@ -1,0 +1,97 @@
+"""The parts of a model. The modules that build, edit, train and store a model all work on these."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_camrl.algorithm.chronicle import Chronicle
+from sb3_camrl.algorithm.direction import Direction
+from sb3_camrl.algorithm.settings import Settings
+from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.messages import Director
+from sb3_camrl.curriculum.schedule import Schedule
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.training.engines import Planner
+from sb3_camrl.training.group import Group
+from sb3_camrl.training.ray.driver import Driver
+
+
+@dataclass(eq=False, repr=False)
+class Parts:
+    """A model's tasks and settings, the group that trains them, and the director that steers it.
+
+    :param own_director: The user's, if there is one
+    :param env_seed: The seed of the next training env that is made
+    """
+
+    tasks: TrainingTasks
+    settings: Settings
+    own_director: Director | None
+    env_seed: int | None
+
+    # Set by algorithm/building.py
+    group: Group = field(init=False)
+    planner: Planner = field(init=False)
+    direction: Direction = field(init=False)
+    chronicle: Chronicle = field(init=False)
+    schedule: Schedule | None = None
+    adviser: Coordinator | None = None
+
+    # Set by algorithm/learning.py
+    in_learn: bool = False
+    driver: Driver | None = None
+    frozen_at_start: list[str] = field(default_factory=list)
+    logged_at: int = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that a callback makes is not learning."""
+        return vars(self) | {"in_learn": False, "driver": None}
+
+    @property
+    def names(self) -> list[str]:
+        return self.tasks.spaces.names
+
+    @property
+    def models(self) -> dict[str, BaseAlgorithm]:
+        """Each learner's SB3 model, by task name or under "shared"."""
+        return {learner.name: learner.model for learner in self.group.learners}
+
+    @property
+    def frozen(self) -> list[str]:
+        return [learner.name for learner in self.group.learners if learner.frozen]
+
+    def learner_of(self, task: str) -> Learner:
+        return self.group.learners[self.group.learner_of[self.tasks.spaces.index(task)]]
+
+    def fetch(self, with_replay: bool = False) -> None:
+        """Bring home what the workers hold, if any are running."""
+        if self.driver is not None:
+            self.driver.fetch(with_replay)
+
+    def note_given_policies(self, tasks: Iterable[int]) -> None:
+        """The user has given these tasks other policies, so the curriculum forgets what it knew of the old ones."""
+        if self.schedule is None:
+            return
+        for task in tasks:
+            self.schedule.roster.forget(task)
+            self.group.copies.drop(task)
+            self.group.pools.given.add(task)
+
+    def note_written_weights(self) -> None:
+        """Find the weights that the user has put straight into ``models``, between two calls of ``learn``."""
+        if self.schedule and not self.in_learn:
+            self.note_given_policies(self.group.copies.written_to())
+
+    def note_other_envs(self) -> None:
+        """The envs or the measure of success may have changed, so earlier scores count no more."""
+        if self.schedule:
+            for task in self.schedule.doubt():
+                self.group.copies.drop(task)
+
+    def show_best_policies(self) -> None:
+        """Give each task the curriculum's kept copy, where that is better than the policy that is learning."""
+        if self.schedule:
+            self.group.copies.show(self.schedule.behind_their_copies())

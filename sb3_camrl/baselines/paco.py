@@ -10,20 +10,36 @@ from sb3_camrl.baselines.sac_update import SacUpdate
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_positive
 
+PAPERS_LOSS_LIMIT = 3000.0
+
+
+def automatic_loss_limit(largest_reward: th.Tensor, gamma: float) -> th.Tensor:
+    """The paper's limit or, if that is more, the largest squared error that the rewards can explain.
+
+    A return lies within r / (1 - gamma) of 0, so a value that is off by twice as much has left all possible returns.
+    The limit is the same for all tasks, since one task's large values spill into the others' through the shared sets.
+    """
+    largest_error = 2 * largest_reward / max(1 - gamma, 1e-6)
+    return largest_error.square().clamp(min=PAPERS_LOSS_LIMIT)
+
 
 class PacoSacUpdate(SacUpdate):
     def _masked(self, critic_losses: th.Tensor) -> th.Tensor:
-        return critic_losses > (self.settings["loss_limit"] or th.inf)
+        limit = self.settings["loss_limit"]
+        if limit == "auto":
+            limit = automatic_loss_limit(self.policy.largest_reward, self.model.gamma)
+        return critic_losses > (th.inf if limit is None else limit)
 
     def task_weights(self, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
         return (self.active & ~self._masked(critic_losses)).float()
 
     def gradient_step(self, batch: Transitions, with_actor: bool = True) -> dict[str, th.Tensor]:
+        self.policy.largest_reward.clamp_(min=batch.rewards.abs().max())
         figures = super().gradient_step(batch, with_actor)
         if (masked := self._masked(figures["critic_loss"])).any():
             warnings.warn(
-                f"PaCo leaves out a task whose critic loss is above loss_limit={self.settings['loss_limit']}, as the "
-                "log shows under `masked`. If that lasts, lower reward_scale or raise the limit.",
+                f"PaCo leaves out a task whose critic loss is above loss_limit={self.settings['loss_limit']!r}, as the "
+                "log shows under `masked`. If that lasts, lower learning_rate or raise the limit.",
                 stacklevel=1,
             )
             self.reset(masked, self.active & ~masked)
@@ -47,7 +63,7 @@ class PacoSacUpdate(SacUpdate):
 
 
 def _own_defaults(off_policy: bool) -> dict[str, Any]:
-    return {"loss_limit": 3000.0} if off_policy else {}
+    return {"loss_limit": "auto"} if off_policy else {}
 
 
 class PaCo(SharedAlgorithm):
@@ -57,7 +73,8 @@ class PaCo(SharedAlgorithm):
 
     :param policy_kwargs: There are ``n_sets`` (5), each for an MLP of the sizes ``net_arch``.
     :param loss_limit: SAC leaves a task with a larger critic loss, on scaled rewards, out of that update, and its w
-        becomes a random mean of the other tasks'. ``train/masked`` logs how often. It is 3000, or None for no limit.
+        becomes a random mean of the other tasks'. ``train/masked`` logs how often. The default, "auto", is the
+        paper's 3000, raised to the largest loss that the tasks' rewards can explain. None sets no limit.
     """
 
     zoo_name = "paco"
@@ -66,5 +83,5 @@ class PaCo(SharedAlgorithm):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if (limit := self._settings.own.get("loss_limit")) is not None:
+        if (limit := self._settings.own.get("loss_limit")) not in (None, "auto"):
             check_positive("loss_limit", limit)

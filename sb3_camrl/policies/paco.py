@@ -1,6 +1,6 @@
 """PaCo (Sun et al. 2022, arXiv 2210.11653): each task's parameters are a mixture of a few shared sets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -56,6 +56,16 @@ class PaCoPolicy(MultiTaskPolicy):
     """
 
     network_class = PacoNetwork
+    largest_reward: th.Tensor
+    """The largest absolute reward that the critics have learned from. ``PaCo`` sets its loss limit by it."""
+
+    def __init__(self, *args: Any, project_gradients: bool | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, project_gradients=project_gradients, **kwargs)
+        self.register_buffer("largest_reward", th.zeros(()))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Stored weights may come without ``largest_reward``, which the next batches then find."""
+        return super().load_state_dict({"largest_reward": self.largest_reward, **state_dict}, *args, **kwargs)
 
 
 class PaCoActorCriticPolicy(MultiTaskActorCriticPolicy):

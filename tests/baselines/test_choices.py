@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch as th
+from gymnasium.wrappers import TransformReward
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 from torch.nn.functional import layer_norm
@@ -10,10 +11,17 @@ from torch.nn.functional import layer_norm
 from sb3_camrl import CARE, MOORE, CAGrad, FiLM, GradNorm, MultiTaskPPO, MultiTaskSAC, PaCo, TaskSet
 from tests.baselines.test_updates import assert_same_step, draw, update_of
 from tests.multitask.test_checkpoints import Crash, at_step, crash, learn
-from tests.toys import Aim, aims, group_of, small, weights
+from tests.toys import Aim, aims, group_of, logged, small, weights
 
 BETTER_SAC = {"critic_layer_norm": True, "mean_target": True, "policy_delay": 2, "noise_correlation": 0.9}
 BETTER_SAC |= {"target_entropy": -2}
+TINY_PACO = {
+    "policy_kwargs": {"net_arch": [8]},
+    "learning_starts": 20,
+    "batch_size": 8,
+    "learning_rate": 0.01,
+    "seed": 0,
+}
 DESCRIBED = {"policy_kwargs": {"net_arch": [8], "encoder_width": 4, "descriptions": np.eye(3)}}
 
 
@@ -98,7 +106,7 @@ def with_exploding(batch, tasks):
 
 
 def test_paco_leaves_out_an_exploding_task_and_resets_its_mixture():
-    model, without = (small("SAC", cls=PaCo, learning_rate=3e-3).learn(90) for _ in range(2))
+    model, without = (small("SAC", cls=PaCo, learning_rate=3e-3, loss_limit=3000).learn(90) for _ in range(2))
     batch, before, critic = with_exploding(draw(model), [1]), weights(model), model.model.critic
     group_of(without).guard.active[1] = False
     with pytest.warns(UserWarning, match="above loss_limit=3000"):
@@ -118,8 +126,30 @@ def test_paco_leaves_out_an_exploding_task_and_resets_its_mixture():
     assert_same_step(model, without, before)
 
 
-def test_paco_takes_no_step_if_all_tasks_explode():
+@pytest.mark.filterwarnings("error:PaCo leaves out", "ignore:The returns of task")
+@pytest.mark.parametrize("share", [1.0, 0.03], ids=["dense", "sparse"])
+def test_paco_keeps_a_task_with_large_rewards_also_after_loading(share):
+    def rich():
+        uniform = np.random.default_rng(0).random
+        return TransformReward(Aim(), lambda _: 1e5 * (uniform() < share))
+
+    tasks = {"rich": rich, "plain": Aim}
+    model = PaCo(tasks, **TINY_PACO).learn(300)
+    assert model.policy.largest_reward == 1e5 and logged(model)["train/masked"] == 0
+    model.save("model")
+    assert PaCo.load("model", tasks=tasks).learn(100).policy.largest_reward == 1e5
+
+
+def test_paco_by_default_leaves_out_a_task_whose_values_have_left_all_possible_returns():
     model = small("SAC", cls=PaCo).learn(90)
+    for network in model.model.critic.q_networks:
+        network.mixtures.data[1] *= 1e4
+    with pytest.warns(UserWarning, match="above loss_limit='auto'"):
+        assert update_of(model).gradient_step(draw(model))["masked"].tolist() == [0, 1, 0]
+
+
+def test_paco_takes_no_step_if_all_tasks_explode():
+    model = small("SAC", cls=PaCo, loss_limit=3000).learn(90)
     before = weights(model)
     with pytest.warns(UserWarning, match="above loss_limit"):
         update_of(model).gradient_step(with_exploding(draw(model), [0, 1, 2]))

@@ -64,7 +64,7 @@ class Parts:
         return [learner.name for learner in self.group.learners if learner.frozen]
 
     def learner_of(self, task: str) -> Learner:
-        return self.group.learners[self.group.learner_of[self.tasks.spaces.index(task)]]
+        return self.group.learners[self.group.routing.learner_of[self.tasks.spaces.index(task)]]
 
     def fetch(self, with_replay: bool = False) -> None:
         """Bring home what the workers hold, if any are running."""

@@ -12,7 +12,7 @@ from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.anchors import Anchors
 from sb3_camrl.training.faults import FaultGuard
-from sb3_camrl.training.pools import Pools
+from sb3_camrl.training.routing import Routing
 
 
 @dataclass
@@ -25,12 +25,12 @@ class EngineContext:
     learners: list[Learner]
     guard: FaultGuard
     anchors: Anchors
-    pools: Pools
+    routing: Routing
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
 
     def feeders(self, index: int) -> list[Any]:
         """The learners from whose experience this one learns."""
-        return [self.learners[each] for each in self.pools.mates(index) if self.guard.active[each]]
+        return [self.learners[each] for each in self.routing.mates(index) if self.guard.active[each]]
 
     def record(self, name: str, tasks: Any, values: Any) -> None:
         if name not in self.metrics:

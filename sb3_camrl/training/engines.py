@@ -12,6 +12,7 @@ from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.multitask.player import plays_greedily
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
+from sb3_camrl.training.pools import PoolWeights
 from sb3_camrl.training.stock import StockEngine
 
 
@@ -34,8 +35,10 @@ Planner = Callable[[list[Learner], list[int]], list[EnginePlan]]
 
 
 class Engines:
-    def __init__(self, context: EngineContext, planner: Planner) -> None:
-        self._context, self._planner = context, planner
+    def __init__(self, context: EngineContext, planner: Planner, pools: PoolWeights) -> None:
+        self._context = context
+        self._planner = planner
+        self._pools = pools
         self._running: list[tuple[EnginePlan, Engine]] = []
         self._for_sleepers = StockEngine(context, [])
         self._engine_of = np.full(len(context.learners), -1)
@@ -52,7 +55,7 @@ class Engines:
 
     def plan(self, awake: list[int]) -> None:
         """A pool's lead has an engine to itself, since its batches are larger."""
-        learners, pools = self._context.learners, self._context.pools.by_lead
+        learners, pools = self._context.learners, self._context.routing.pools
         pooled = {index for pool in pools.values() for index in pool}
         plans = self._planner(learners, [index for index in awake if index not in pooled])
         for lead in filter(pools.get, awake):
@@ -69,7 +72,7 @@ class Engines:
             self._engine_of[list(plan.members)] = len(self._running)
             self._running.append((plan, kept.get(plan) or plan.make(self._context, plan.members)))
             self._running[-1][1].set_pulls()
-        self._context.pools.find_tensors()
+        self._pools.find_tensors()
 
     def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, cues: np.ndarray | None) -> Decision:
         """:param rows: By slot, whether an action is wanted. The others get zeros."""
@@ -96,7 +99,7 @@ class Engines:
         by_lead: bool = True,
     ) -> Any:
         more = [] if cues is None else [cues]
-        learners = self._context.pools.lead_of[learners] if by_lead else learners
+        learners = self._context.routing.network_of[learners] if by_lead else learners
         engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
         if rows.all() and (places == places[0]).all():
             return method(engines[places[0]])(inputs, learners, *more)
@@ -117,7 +120,7 @@ class Engines:
             engine.renew_anchors(own)
         for engine, own in shares:
             engine.update(own)
-        self._context.pools.share_weights(due)
+        self._pools.share_weights(due)
 
     def close(self) -> None:
         for _, engine in self._running:

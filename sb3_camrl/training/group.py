@@ -24,9 +24,10 @@ from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines, Planner
 from sb3_camrl.training.episodes import EpisodeLog
 from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
-from sb3_camrl.training.pools import Pools
-from sb3_camrl.training.probes import ProbeSchedule
+from sb3_camrl.training.pools import PoolWeights
+from sb3_camrl.training.probes import Probes
 from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
+from sb3_camrl.training.routing import Routing
 from sb3_camrl.training.slots import Slots
 from sb3_camrl.training.survey import Survey
 from sb3_camrl.training.trials import play_trials
@@ -52,42 +53,47 @@ class Group:
         seed: int | None,
         here: Sequence[int] | None = None,
     ) -> None:
-        self.names, self.learners, self.settings = tasks.spaces.names, learners, settings
+        self.names = tasks.spaces.names
+        self.learners = learners
+        self.settings = settings
         self._spaces = tasks.spaces
-        n_tasks, first = len(self.names), learners[0]
-        self.here = list(range(n_tasks) if here is None else here)
-        self.learner_of = np.zeros(n_tasks, int) if first.shared else np.arange(n_tasks)
-        """The learner that each task's slots feed."""
-        self.normalizer, self.budget = first.pooled, Budget(n_tasks)
+        self.routing = routing = Routing(len(self.names), len(learners), settings.envs_per_task, here)
+        self.normalizer = learners[0].pooled
+        self.budget = Budget(len(self.names))
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
         self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, self.steps_taken)
-        self.anchors, self._survey = Anchors(learners, transfer), Survey(learners)
-        self.copies, self.pools, self.homes = Copies(learners), Pools(learners), [0] * n_tasks
-        self.context = EngineContext(learners, self.guard, self.anchors, self.pools)
-        self.engines = Engines(self.context, planner)
-        self.probes = ProbeSchedule(n_tasks, np.tile(self.here, settings.envs_per_task), transfer.probe_share, seed)
+        self.anchors = Anchors(learners, transfer)
+        self._survey = Survey(learners)
+        self.copies = Copies(learners)
+        self.pools = PoolWeights(learners, routing)
+        self.context = EngineContext(learners, self.guard, self.anchors, routing)
+        self.engines = Engines(self.context, planner, self.pools)
+        self.probes = Probes(routing, transfer.probe_share, seed)
         vetted = () if tasks.known_tasks is None else tasks.known_tasks.suite_tasks
-        scales = [learners[index].reward_scaler.reward_scale for index in self.learner_of]
+        scales = [learners[index].reward_scaler.reward_scale for index in routing.learner_of]
         self.slots = Slots(
+            routing,
             self.probes,
             self.guard,
             Advice(self.names, vetted, settings.max_episode_steps, scales),
             Samplers(),
-            dict if first.shared else tasks.spaces.without_task,
+            dict if learners[0].shared else tasks.spaces.without_task,
             self._state_values,
             tasks.spaces,
             max(each.memory_size for each in learners),
         )
-        self.guard.suspect, self.guard.mates = self.slots.wildest_task, self.pools.mates
-        parts = self.context, self.engines, self.slots, self.learner_of, self.episodes, self.budget
-        self._rounds = Rounds(*parts, settings.terminal_on_life_loss)
+        self.guard.suspect = self.slots.wildest_task
+        self.guard.mates = routing.mates
+        self._rounds = Rounds(
+            self.context, self.engines, self.slots, self.episodes, self.budget, settings.terminal_on_life_loss
+        )
         self.epochs = self.rounds_into_epoch = 0
         self.stopped = False
         """The observer has asked for training to stop."""
 
     @property
     def own_learners(self) -> list[int]:
-        return sorted(set(self.learner_of[self.here].tolist()))
+        return self.routing.learners_of(self.routing.here)
 
     def steps_taken(self) -> int:
         return self.budget.spent
@@ -97,7 +103,7 @@ class Group:
 
     def available(self) -> np.ndarray:
         """By task: whether it can learn."""
-        return self.guard.active & ~np.array([learner.frozen for learner in self.learners])[self.learner_of]
+        return self.guard.active & ~np.array([learner.frozen for learner in self.learners])[self.routing.learner_of]
 
     def set_steps(self, steps: int) -> None:
         """As if the tasks had taken these in equal shares."""
@@ -121,7 +127,7 @@ class Group:
         if directive.pools:
             self._survey.renew()
         for pool in (each for each in directive.pools if len(each) > 1):
-            if set(self._kin(list(map(self.names.index, pool)))) != {0}:
+            if set(self._pooling_classes(list(map(self.names.index, pool)))) != {0}:
                 raise ValueError(
                     f"The tasks {pool} cannot learn as one. They need the same settings, layers and worker, and "
                     "no hook, prioritised replay or recurrent policy."
@@ -165,7 +171,7 @@ class Group:
                 yield
         finally:
             self.guard.drop_snapshots()
-            self.pools.set([])
+            self.routing.direct([])
             self._survey.release()
             vars(self).pop("_observer", None)  # or the model would keep the callbacks
 
@@ -200,7 +206,7 @@ class Group:
             self.pools.share_all()
 
     def _run_trials(self, directive: Directive) -> Report:
-        if trials := [each for each in directive.trials if self.names.index(each.task) in self.here]:
+        if trials := [each for each in directive.trials if self.names.index(each.task) in self.routing.here]:
             self.stopped = not play_trials(trials, self.names, self._rounds, self.available, self._observer)
         for trial in trials:  # its next step does not follow from the last that it stored
             self.learners[self.names.index(trial.task)].start_episodes()
@@ -220,7 +226,7 @@ class Group:
             if self.rounds_into_epoch >= self.rounds_per_epoch(lineup.steps):
                 return self.end_epoch(lineup.awake)
             if (available != self.available()).any():  # a task was frozen, or set aside and must stop teaching
-                if not set(self.learning(directive)) & set(self.here):
+                if not set(self.learning(directive)) & set(self.routing.here):
                     return self.end_epoch([])
                 lineup, available = self._line_up(directive), self.available()
         return self.report()
@@ -239,7 +245,9 @@ class Group:
         fields = directive.as_arrays(self.names)
         named = set(fields["learning"])
         pools = [list(map(self.names.index, pool)) for pool in fields["pools"]]
-        asked = {index for index, name in zip(self.learner_of.tolist(), self.names, strict=True) if name in named}
+        asked = {
+            index for index, name in zip(self.routing.learner_of.tolist(), self.names, strict=True) if name in named
+        }
         self._survey.renew(asked, pooled={task for pool in pools for task in pool})
         learning = self.learning(directive)
         if not learning:
@@ -248,10 +256,10 @@ class Group:
                 f"The directive leaves nobody learning: it names {fields['learning']}, the frozen tasks are {frozen}, "
                 f"and those set aside are {list(self.guard.reasons)}."
             )
-        for index in set(range(len(self.learners))) - set(self.learner_of[learning].tolist()):
+        for index in set(range(len(self.learners))) - set(self.routing.learners_of(learning)):
             self.learners[index].sleep()
-        self._set_pools(pools, set(learning).intersection(self.here))
-        allowed = np.outer(self.guard.active, np.isin(np.arange(len(self.names)), learning))
+        self.routing.direct(learning, self._sound_pools(pools, learning))
+        allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if fields["probes"] is None else fields["probes"] * allowed)
         if fields["transfer"] is None:
             return learning, None
@@ -265,35 +273,38 @@ class Group:
         strength = np.where(allowed.any(axis=0), self.anchors.transfer.strength if strength is None else strength, 0)
         return learning, make_pulls(transfer, strength, self.anchors.transfer.anchor)
 
-    def _set_pools(self, asked: list[list[int]], learning: set[int]) -> None:
-        """Without the members that a callback has changed since the directive was given."""
-        pools = ([task for task in pool if task in learning] for pool in asked)
-        kins = ((pool, self._kin(pool)) for pool in pools)
-        self.pools.set([task for at, task in enumerate(pool) if kin[at] == kin[0] >= 0] for pool, kin in kins)
+    def _sound_pools(self, asked: list[list[int]], learning: list[int]) -> Iterator[list[int]]:
+        """The pools that learn here, without the members that a callback has changed since the directive was given."""
+        learning_here = set(learning).intersection(self.routing.here)
+        for pool in asked:
+            members = [task for task in pool if task in learning_here]
+            classes = self._pooling_classes(members)
+            yield [task for task, own in zip(members, classes, strict=True) if own == classes[0] >= 0]
 
-    def _kin(self, tasks: Sequence[int]) -> list[int]:
-        return self._survey.kin(self.learner_of[tasks].tolist(), [self.homes[task] for task in tasks])
+    def _pooling_classes(self, tasks: Sequence[int]) -> list[int]:
+        routing = self.routing
+        return self._survey.pooling_classes(routing.learner_of[tasks].tolist(), routing.worker_of[tasks].tolist())
 
     def _line_up(self, directive: Directive) -> Lineup:
-        earlier_pools = self.pools.by_lead
+        earlier_pools = self.routing.pools
         learning, pulls = self.follow(directive)
-        here = set(self.here)
+        here = set(self.routing.here)
         elsewhere = sorted(set(range(len(self.names))) - here)
-        awake = list(dict.fromkeys(self.learner_of[[task for task in learning if task in here]].tolist()))
+        awake = self.routing.learners_of([task for task in learning if task in here])
         for index in awake:
             self.learners[index].wake()
-        if self.pools.by_lead != earlier_pools:
+        if self.routing.pools != earlier_pools:
             self.pools.share_all()
         if pulls is not None:  # their share comes ready mixed
             pulls.mixing[elsewhere] = 0
         self.anchors.set_pulls(pulls, awake, order=awake)
         self.engines.arrange(sorted(awake))
-        steps = max(self.learners[index].round_steps for index in self.learner_of[learning])
+        steps = max(self.learners[index].round_steps for index in self.routing.learner_of[learning])
         learning_elsewhere = [task for task in learning if task not in here]
         return Lineup(sorted(awake), learning_elsewhere, steps, int(self.available().sum()))
 
     def _alike(self) -> np.ndarray:
-        kind = self._survey.layouts()[self.learner_of]
+        kind = self._survey.layouts()[self.routing.learner_of]
         return kind[:, None] == kind
 
     def end_epoch(self, awake: list[int]) -> Report:
@@ -325,8 +336,8 @@ class Group:
         families = [self.names[task] for task in self.slots.samplers.by_family if task is not None]
         sparse = [learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared]
         standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
-        kin = self._kin(range(len(self.names)))
-        return Report(*standing, self._alike(), kin, list(self.homes), families, sparse, **findings)
+        kin = self._pooling_classes(range(len(self.names)))
+        return Report(*standing, self._alike(), kin, self.routing.worker_of.tolist(), families, sparse, **findings)
 
     def state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters, as JSON values and arrays."""

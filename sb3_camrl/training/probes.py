@@ -1,23 +1,24 @@
-"""Which task's policy plays in each slot."""
+"""Lending slots to other tasks' policies, for a share of the steps."""
 
 from typing import Any
 
 import numpy as np
 
+from sb3_camrl.training.routing import Routing
 
-class ProbeSchedule:
+
+class Probes:
     """Lends a slot to another task's policy, for a whole episode, while its task is below its share of probe steps."""
 
-    def __init__(self, n_tasks: int, tasks: np.ndarray, share: float, seed: int | None) -> None:
-        """:param tasks: Each slot's"""
-        self.tasks, self.players = tasks, tasks.copy()
+    def __init__(self, routing: Routing, share: float, seed: int | None) -> None:
+        self._routing = routing
         self.odds: np.ndarray | None = None
         """[source, target]: the chance of each source for a task's next probe, or None for no probes."""
         self.probe_steps = 0
-        self._credit_per_step = share * len(tasks) / len(set(tasks.tolist()))
-        self._credit = np.zeros(n_tasks)  # probe steps that each task is owed
-        self._episode_steps = np.ones(n_tasks)  # a running mean of each task's episode length
-        self._has_source = self._open = np.zeros(n_tasks, bool)
+        self._credit_per_step = share * len(routing.tasks) / len(routing.here)
+        self._credit = np.zeros(routing.n_tasks)  # probe steps that each task is owed
+        self._episode_steps = np.ones(routing.n_tasks)  # a running mean of each task's episode length
+        self._has_source = self._open = np.zeros(routing.n_tasks, bool)
         self.seed(seed)
 
     def seed(self, seed: int | None) -> None:
@@ -29,27 +30,29 @@ class ProbeSchedule:
         self._has_source = totals > 0
         self.odds = None if weights is None else weights / np.where(self._has_source, totals, 1)
 
-    def count_step(self, playing: np.ndarray, by_policy: np.ndarray) -> None:
+    def count_step(self, probing: np.ndarray, by_policy: np.ndarray) -> None:
         """
-        :param playing: By slot
+        :param probing: By slot: whether it plays a probe
         :param by_policy: By task: whether a policy chose its actions, as it does after the warm-up
         """
+        if n_probing := np.count_nonzero(probing):
+            self.probe_steps += int(n_probing)
+            self._credit -= np.bincount(self._routing.tasks, probing, len(self._credit))
         self._open = by_policy & self._has_source
-        probing = np.bincount(self.tasks, playing & (self.players != self.tasks), len(self._credit))
-        self.probe_steps += int(probing.sum())
-        self._credit -= probing
         self._credit += self._credit_per_step * self._open
 
     def next_episode(self, slot: int, last_length: int) -> None:
-        task = self.tasks[slot]
+        """Choose who plays the slot's next episode."""
+        routing = self._routing
+        task = routing.tasks[slot]
         self._episode_steps[task] += 0.2 * (last_length - self._episode_steps[task])
-        self.players[slot] = task
+        routing.hand_back(slot)
         if self.odds is None or not self._open[task] or self._credit[task] <= 0:
             return
         # Slots often end together. Probes under way have yet to be paid for, or all of them would start one.
-        under_way = np.count_nonzero(self.players[self.tasks == task] != task)
+        under_way = np.count_nonzero(routing.lent[routing.tasks == task])
         if self._credit[task] > under_way * self._episode_steps[task]:
-            self.players[slot] = self._rng.choice(len(self.odds), p=self.odds[:, task])
+            routing.players[slot] = self._rng.choice(len(self.odds), p=self.odds[:, task])
 
     def draw_probers(self) -> np.ndarray | None:
         """Odds with one source for all of each task's probes in an epoch, so that few weights go to a worker."""
@@ -61,9 +64,15 @@ class ProbeSchedule:
         return drawn
 
     def state(self) -> dict[str, Any]:
-        generator = self._rng.bit_generator.state
-        return {"players": self.players, "credit": self._credit, "episode_steps": self._episode_steps, "rng": generator}
+        return {
+            "players": self._routing.players,
+            "credit": self._credit,
+            "episode_steps": self._episode_steps,
+            "rng": self._rng.bit_generator.state,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.players, self._credit, self._episode_steps = state["players"], state["credit"], state["episode_steps"]
+        self._routing.players = state["players"]
+        self._credit = state["credit"]
+        self._episode_steps = state["episode_steps"]
         self._rng.bit_generator.state = state["rng"]

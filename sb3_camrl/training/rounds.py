@@ -67,25 +67,27 @@ class Lineup(NamedTuple):
 
 
 class Rounds:
-    """:param learner_of: The learner that each task feeds"""
-
     def __init__(
         self,
         context: EngineContext,
         engines: Engines,
         slots: Slots,
-        learner_of: np.ndarray,
         episodes: EpisodeLog,
         budget: Budget,
         terminal_on_life_loss: bool,
     ) -> None:
         self._learners: list[Any] = context.learners
-        self.guard, self._engines, self.slots, self._learner_of = context.guard, engines, slots, learner_of
+        self.guard, self._engines, self.slots, self._learner_of = (
+            context.guard,
+            engines,
+            slots,
+            context.routing.learner_of,
+        )
+        self._routing = context.routing
         self._episodes, self.budget, self._terminal_on_life_loss = episodes, budget, terminal_on_life_loss
         self._normalizer = context.learners[0].pooled
-        self._owners = learner_of[slots.tasks]
-        self._rows = {owner: _as_slice(np.flatnonzero(self._owners == owner)) for owner in set(self._owners.tolist())}
-        self._envs_per_task = len(slots.tasks) // len(set(slots.tasks.tolist()))
+        self._owners, self._rows = context.routing.owners, context.routing.rows_of
+        self._envs_per_task = context.routing.envs_per_task
         self._on_policy, self._n_changes = not self._learners[0].off_policy, 0
         self._noise_lasts = any(each.settings.spec.options.noise_correlation for each in self._learners)
 
@@ -129,11 +131,6 @@ class Rounds:
         learner = self._learners[index]
         return not learner.frozen and (learner.shared or self.guard.active[index])
 
-    def _slots_of(self, learners: list[int]) -> np.ndarray:
-        chosen = np.zeros(len(self._learners), bool)
-        chosen[learners] = True
-        return chosen[self._owners]
-
     def _inputs(self, observations: Observation, readers: np.ndarray) -> Observation:
         """Each row, standardised for the learner that reads it."""
         inputs = self._normalizer.current(observations)
@@ -146,12 +143,12 @@ class Rounds:
     def _step(self, stepping: list[int], n_able: int, observer: Observer) -> bool:
         slots, learners = self.slots, self._learners
         observations, starts = slots.for_models(slots.observations), slots.episode_starts
-        deciding = self._slots_of([index for index in stepping if not learners[index].explores_at_random])
+        deciding = self._routing.slots_of([index for index in stepping if not learners[index].explores_at_random])
         cues = self._noise(stepping) if self._noise_lasts else self._cues(deciding)
         inputs, decision = self._decide(observations, deciding, cues) if deciding.any() else (None, None)
-        playing, own = self._slots_of(stepping) & self.guard.active[slots.tasks], slots.probes.players == slots.tasks
+        playing, own = self._routing.slots_of(stepping) & self.guard.active[slots.tasks], ~self._routing.lent
         stored, played = self._choose(stepping, decision)
-        slots.probes.count_step(playing, np.bincount(slots.tasks[deciding], minlength=len(self._learner_of)) > 0)
+        slots.probes.count_step(playing & ~own, np.bincount(slots.tasks[deciding], minlength=len(self._learner_of)) > 0)
         step, ends, keep_going = self._step_envs(playing, decision, stored, played, observer)
         stepped = [index for index in stepping if learners[index].shared or self.guard.active[index]]
         results = self._take_in(step, stepped)
@@ -166,12 +163,12 @@ class Rounds:
 
     def step_on_trial(self, playing: np.ndarray, observer: Observer) -> bool:
         """False if the observer stopped training."""
-        slots, players = self.slots, self._learner_of[self.slots.probes.players]
+        slots, players = self.slots, self._learner_of[self._routing.players]
         inputs = self._inputs(
             slots.for_models(slots.observations), np.where(playing, players, players[playing.argmax()])
         )
         decision = self._engines.act_on_trial(inputs, players, playing, self._cues(playing))
-        slots.probes.probe_steps += int((playing & (slots.probes.players != slots.tasks)).sum())
+        slots.probes.probe_steps += int((playing & self._routing.lent).sum())
         stored, played = self._learners[0].as_decided(decision)
         return self._step_envs(playing, decision, stored, played, observer)[-1]
 
@@ -203,7 +200,7 @@ class Rounds:
 
     def _decide(self, observations: Observation, deciding: np.ndarray, cues: Any) -> tuple[Observation, Decision]:
         """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
-        players = self._learner_of[self.slots.probes.players]
+        players = self._learner_of[self._routing.players]
         inputs = self._inputs(observations, np.where(deciding, players, players[deciding.argmax()]))
         try:
             decision = self._engines.act(inputs, players, deciding, cues)
@@ -264,7 +261,9 @@ class Rounds:
         return self._engines.values(self._inputs(observations, self._owners), self._owners, rows, memory)
 
     def _end_rollouts(self, due: list[int]) -> None:
-        values = self._values(self.slots.for_models(self.slots.observations), self._slots_of(due), self.slots.memory)
+        values = self._values(
+            self.slots.for_models(self.slots.observations), self._routing.slots_of(due), self.slots.memory
+        )
         for index in due:
             self._learners[index].end_round(values[self._rows[index]], self.slots.episode_starts[self._rows[index]])
 
@@ -284,8 +283,3 @@ def _allow(learner: Learner, steps: int) -> int:
     allowed = max(round(owed / learner.round_steps), 0) * learner.round_steps
     learner.owed_steps = owed - allowed
     return allowed
-
-
-def _as_slice(slots: np.ndarray) -> slice:
-    """A learner's slots are evenly spaced."""
-    return slice(slots[0], slots[-1] + 1, slots[1] - slots[0] if len(slots) > 1 else 1)

@@ -18,7 +18,8 @@ from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, assig
 from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.training.advice import LONG_EPISODE, Advice
 from sb3_camrl.training.faults import FaultGuard, sound_rows
-from sb3_camrl.training.probes import ProbeSchedule
+from sb3_camrl.training.probes import Probes
+from sb3_camrl.training.routing import Routing
 
 _WILD = 1e6
 
@@ -36,7 +37,6 @@ class EnvStep(NamedTuple):
 
 class Slots:
     """
-    :param probes: Also has each slot's task, which only a sampler of tasks changes
     :param for_models: From the env's observations to those of the models
     :param memory_size: The most numbers that any policy carries from step to step
     """
@@ -46,7 +46,8 @@ class Slots:
 
     def __init__(
         self,
-        probes: ProbeSchedule,
+        routing: Routing,
+        probes: Probes,
         guard: FaultGuard,
         advice: Advice,
         samplers: Samplers,
@@ -55,7 +56,8 @@ class Slots:
         task_spaces: TaskSpaces,
         memory_size: int,
     ) -> None:
-        self.probes, self.tasks, self.samplers, self.for_models = probes, probes.tasks, samplers, for_models
+        self.probes, self.tasks, self.samplers, self.for_models = probes, routing.tasks, samplers, for_models
+        self.routing = routing
         self.advice, self._guard, self._critic = advice, guard, critic
         self.observations: Any = None
         """What the env shows, or None if the next call of ``learn`` has to start new episodes."""
@@ -69,7 +71,7 @@ class Slots:
     @property
     def borrowed(self) -> np.ndarray:
         """By slot: whether another task's policy plays its episode, or has played a part."""
-        return (self.probes.players != self.tasks) | self._handed_back
+        return self.routing.lent | self._handed_back
 
     @contextmanager
     def using(self, env: VecEnv) -> Iterator[None]:
@@ -90,7 +92,7 @@ class Slots:
     def reset(self) -> None:
         """Abandon the episodes in progress."""
         self._forget_episodes(slice(None))
-        self.probes.players[:] = self.tasks
+        self.routing.players[:] = self.tasks
         self.send_odds(always=True)  # so that the first episodes are sampled too
         self.observations, self.episode_starts = self.env.reset(), np.ones(len(self.tasks), bool)
         for sampling in self.samplers:
@@ -121,13 +123,13 @@ class Slots:
 
     def lend(self, slot: int, player: int) -> bool:
         """For a trial. Whether the episode counts for it, as it does if it has not begun."""
-        self.probes.players[slot], self.on_trial[slot] = player, not self._lengths[slot]
+        self.routing.players[slot], self.on_trial[slot] = player, not self._lengths[slot]
         self._handed_back[slot] = not self.on_trial[slot]
         return bool(self.on_trial[slot])
 
     def end_trials(self, slots: np.ndarray) -> None:
         self.disown(slots)
-        self.probes.players[slots], self.on_trial[slots] = self.tasks[slots], False
+        self.routing.players[slots], self.on_trial[slots] = self.tasks[slots], False
 
     def disown(self, slots: np.ndarray) -> None:
         """Their episodes in progress go on under another policy, and so count for neither."""
@@ -199,13 +201,16 @@ class Slots:
         for slot in ((self._lengths == LONG_EPISODE) & step.in_play & ~self.on_trial).nonzero()[0]:
             self.advice.on_long_episode(self.tasks[slot])
             self._handed_back[slot] = self.borrowed[slot]
-            self.probes.players[slot] = self.tasks[slot]  # or a probe could keep the slot for ever
+            self.routing.players[slot] = self.tasks[slot]  # or a probe could keep the slot for ever
         self._follow_sampler(self._tasks_in(step.new_obs))
         return episodes
 
     def _finish_episode(self, slot: int, info: dict[str, Any]) -> Episode:
         total_reward = monitored_return(info, self._returns[slot])
-        player, length = NOBODY if self._handed_back[slot] else int(self.probes.players[slot]), int(self._lengths[slot])
+        player, length = (
+            NOBODY if self._handed_back[slot] else int(self.routing.players[slot]),
+            int(self._lengths[slot]),
+        )
         episode = Episode(
             int(self.tasks[slot]), player, total_reward, length, info.get("is_success"), bool(self.on_trial[slot])
         )
@@ -225,7 +230,7 @@ class Slots:
 
     def _follow_sampler(self, tasks: np.ndarray) -> None:
         if tasks is not self.tasks:
-            self.tasks[:] = self.probes.players[:] = tasks
+            self.tasks[:] = self.routing.players[:] = tasks
 
     def state(self) -> dict[str, Any]:
         return {

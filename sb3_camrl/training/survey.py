@@ -4,8 +4,9 @@ from collections.abc import Container, Hashable, Iterable
 
 import numpy as np
 
+from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.training.pools import kinship
+from sb3_camrl.learners.parameters import is_intercepted, optimizer_options, optimizers_of
 
 MAX_ALWAYS_SEARCHED = 50  # learners. Searching a model takes as long as a few steps of training.
 
@@ -14,10 +15,11 @@ class Survey:
     """While a large set trains, a changed setting is still seen at once. Layers and hooks are looked for less often."""
 
     def __init__(self, learners: list[Learner]) -> None:
-        self._learners, self._holding = learners, False
+        self._learners = learners
+        self._holding = False
         self._layouts = [learner.layout for learner in learners]
         self._marks: list[Hashable] = [None] * len(learners)
-        self._kinships: dict[int, tuple | None] = {}
+        self._update_forms: dict[int, tuple | None] = {}
 
     def hold(self) -> None:
         """For a call of ``learn``."""
@@ -34,27 +36,42 @@ class Survey:
             learner.settings.take_edits()
             mark = learner.settings.n_changes, learner.frozen
             if not self._holding or mark != self._marks[index] or index in pooled:
-                self._kinships.pop(index, None)
+                self._update_forms.pop(index, None)
             elif index not in learning:
                 continue
             learner.take_edits()
             if (layout := learner.layout) != self._layouts[index]:
-                self._kinships.pop(index, None)
-            self._marks[index], self._layouts[index] = mark, layout
+                self._update_forms.pop(index, None)
+            self._marks[index] = mark
+            self._layouts[index] = layout
 
     def layouts(self) -> np.ndarray:
         """By learner, a number that is the same for networks of the same shapes."""
         kinds: dict[tuple, int] = {}
         return np.array([kinds.setdefault(layout, len(kinds)) for layout in self._layouts])
 
-    def kin(self, learners: Iterable[int], homes: Iterable[int]) -> list[int]:
-        """For each, a number that is the same for those that can learn as one, or -1 if it cannot with any."""
-        kinds: dict[tuple, int] = {}
-        forms = zip(map(self._kinship, learners), homes, strict=True)
-        return [-1 if form is None else kinds.setdefault((form, home), len(kinds)) for form, home in forms]
+    def pooling_classes(self, learners: Iterable[int], workers: Iterable[int]) -> list[int]:
+        """For each learner, a number that is the same for those that can learn as one, or -1 if it cannot with any."""
+        classes: dict[tuple, int] = {}
+        forms = zip(map(self._update_form, learners), workers, strict=True)
+        return [-1 if form is None else classes.setdefault((form, worker), len(classes)) for form, worker in forms]
 
-    def _kinship(self, index: int) -> tuple | None:
-        if index not in self._kinships:
-            learner = self._learners[index]
-            self._kinships[index] = kinship(learner) if learner.can_pool and not learner.shared else None
-        return self._kinships[index]
+    def _update_form(self, index: int) -> tuple | None:
+        if index not in self._update_forms:
+            self._update_forms[index] = _update_form(self._learners[index])
+        return self._update_forms[index]
+
+
+def _update_form(learner: Learner) -> tuple | None:
+    """The same for learners that one update can serve, or None if this one's can serve no other."""
+    if learner.shared or not learner.can_pool:
+        return None
+    model = learner.model
+    modules = list(model.policy.modules())
+    if has_hook(model) or getattr(model, "prioritized_replay", False):
+        return None
+    if is_intercepted(model, *optimizers_of(model), *modules):
+        return None
+    buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
+    trained = tuple(each.requires_grad for each in model.policy.parameters())
+    return repr(learner.settings.spec), optimizer_options(model), tuple(map(type, modules)), trained, type(buffer)

@@ -150,7 +150,7 @@ def test_the_curriculum_lets_a_master_rest_and_a_pupil_adopt_it(row):
             return *super().step(action)[:4], {"success": self.task == "a" or director_plays_a()}
 
     def director_plays_a():
-        return group_of(model).probes.players[1] == 0 or any(each.kind == "adopts" for each in model.events)
+        return group_of(model).routing.players[1] == 0 or any(each.kind == "adopts" for each in model.events)
 
     schedule = {"rest": True, "turn_steps": 60, "pooling": False, "restarts": False, "probe_share": 0.0}
     model = CAMRL({name: partial(Judged, name) for name in "ab"}, row.algo, epoch_steps=20, **row.settings | schedule)

@@ -31,7 +31,7 @@ class Driver:
         self._group, self._tasks, self._observer, self._engine, self._seed = group, tasks, observer, engine, seed
         # Dealt in turn: an epoch waits for its slowest worker, and neighbouring tasks tend to cost alike.
         self._shares = [list(range(worker, len(group.names), n_workers)) for worker in range(n_workers)]
-        group.homes = [task % n_workers for task in range(len(group.names))]
+        group.routing.worker_of = np.arange(len(group.names)) % n_workers
         self._names = [[group.names[task] for task in share] for share in self._shares]
         self._device = group.learners[0].model.device.type
         self._crew = Crew(self._names, self._device == "cuda", self._assignment)

@@ -76,7 +76,7 @@ class Worker:
         group.start_episodes()
 
     def _own_models(self) -> dict[str, Any]:
-        return {self.group.names[task]: self.group.learners[task].model for task in self.group.here}
+        return {self.group.names[task]: self.group.learners[task].model for task in self.group.routing.here}
 
     def play(self, order: Order) -> Outcome:
         group = self.group
@@ -87,7 +87,7 @@ class Worker:
         for task, weights in order.weights.items():
             weights.write(group.learners[task])
         group.budget.total, group.anchors.from_elsewhere, self._recorder.steps = order.budget, order.anchors, []
-        trained = set() if order.directive.trials else set(group.learning(order.directive)) & set(group.here)
+        trained = set() if order.directive.trials else set(group.learning(order.directive)) & set(group.routing.here)
         with warnings.catch_warnings(record=True) as caught:
             if not self._begun:
                 self._begun = True
@@ -118,7 +118,7 @@ class Worker:
         self.group.note_new_policies(list(parameters))
 
     def belongings(self, with_replay: bool) -> Belongings:
-        parameters = {task: self.group.learners[task].get_parameters() for task in self.group.here}
+        parameters = {task: self.group.learners[task].get_parameters() for task in self.group.routing.here}
         return Belongings(parameters, replay_state(self._own_models()) if with_replay else [])
 
     def close(self) -> None:

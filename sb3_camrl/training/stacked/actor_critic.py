@@ -109,7 +109,7 @@ class StackedActorCritic(StackedEngine):
             each if learns else self.learners[learning.argmax()]
             for each, learns in zip(self.learners, learning, strict=True)
         ]
-        if pooled := self.members[0] in self.context.pools.by_lead:
+        if pooled := self.members[0] in self.context.routing.pools:
             sources = [each for each in self.context.feeders(self.members[0]) if each.model.rollout_buffer.full]
         own_rows = np.stack([each.own_rows for each in sources])
         rollout = self._read_buffers([each.model.rollout_buffer for each in sources], own_rows)

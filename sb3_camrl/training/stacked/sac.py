@@ -58,7 +58,7 @@ class StackedSac(StackedEngine):
         super().__init__(context, members)
         models, first = self.models, self.models[0]
         self._active = self._acting = np.ones(len(models), bool)  # whose critics move, and whose actors do
-        feeders = [context.learners[each] for each in context.pools.by_lead.get(members[0], members)]
+        feeders = [context.learners[each] for each in context.routing.pools.get(members[0], members)]
         self.replay = StackedReplay(feeders, context.learners, len(members))
         self._batch_size = first.batch_size * len(feeders) // len(members)
         self._actors = TrainedStack([_actor_layout(m.actor) for m in models], [m.actor.optimizer for m in models])

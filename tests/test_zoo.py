@@ -6,15 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 import yaml
 from stable_baselines3.common.monitor import load_results
 
-from sb3_camrl import CAMRL
+from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.cli import zoo
 from sb3_camrl.cli.demo import demo
+from tests.learners.needs import Goal
 from tests.toys import ROOT, weights
 
 QUICK = ["--env", "PendulumFamily-v0", "--seed", "1", "--hyperparams", "learning_starts:20", "train_freq:10"]
@@ -105,6 +107,50 @@ def test_a_plain_env(env_id, capsys):
     zoo.train(["--env", env_id, "-n", "110", "--eval-freq", "100", "--eval-episodes", "1"])
     zoo.enjoy(["--env", env_id, "--no-render", "-n", "500"])
     assert "Episode Reward" in capsys.readouterr().out
+
+
+@pytest.fixture
+def registry():
+    """An id that a test registers is gone after it."""
+    before = dict(gym.registry)
+    yield
+    for env_id in gym.registry.keys() - before.keys():
+        del gym.registry[env_id]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "length", "sampled"),
+    [("PendulumFamily", 200, False), (["Pendulum-v1"], 5, False), ("MiniGridDecoy", None, True)],
+)
+def test_a_set_under_ones_own_id_is_scored_as_under_any(tasks, length, sampled, registry, monkeypatch, capsys):
+    task_set, greedy, predict = TaskSet(tasks), set(), CAMRL.predict
+
+    def noting(model, *arguments, **keywords):
+        greedy.add(keywords["deterministic"])
+        return predict(model, *arguments, **keywords)
+
+    monkeypatch.setattr(CAMRL, "predict", noting)
+    gym.register("Mine-v0", entry_point=task_set.make_env)
+    entry = {"n_timesteps": 5 * len(task_set), "n_envs": len(task_set), "algo": "A2C", "max_episode_steps": 5}
+    Path("c.yml").write_text(yaml.safe_dump({"Mine-v0": entry | {"vec_env_wrapper": "sb3_camrl.AssignTasks"}}))
+    flags = ["--eval-freq", str(entry["n_timesteps"]), "--eval-episodes", "1", "--env-kwargs", "render_mode:None"]
+    zoo.train(["--env", "Mine-v0", "-conf", "c.yml", "--seed", "0", *flags])
+    lengths = np.load("logs/camrl/Mine-v0_1/evaluations.npz")["ep_lengths"]
+    assert lengths.max() == length if length else lengths.max() > 5
+    assert greedy == {not sampled}
+    zoo.enjoy(["--env", "Mine-v0", "--no-render", "-n", str(length or 1)])
+    assert greedy == {not sampled}
+    assert not length or f"Mean episode length: {length}.00" in capsys.readouterr().out
+
+
+def test_optimize_offers_no_n_step_return_for_dict_observations(registry):
+    gym.register("Goal-v0", entry_point=Goal)
+    Path("c.yml").write_text("Goal-v0: {policy: MultiInputPolicy, n_timesteps: 6, buffer_size: 100}")
+    search = ["-optimize", "--n-trials", "2", "--n-evaluations", "1", "--eval-episodes", "1", "--no-optim-plots"]
+    zoo.train(["--env", "Goal-v0", "-conf", "c.yml", *search])
+    (report,) = Path("logs/camrl").glob("report_*.csv")
+    header, *trials = report.read_text().splitlines()
+    assert "params_tau" in header and "n_steps" not in header and all("COMPLETE" in trial for trial in trials)
 
 
 def test_envpool_keeps_the_monitor_files():

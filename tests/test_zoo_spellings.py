@@ -7,10 +7,12 @@ import pytest
 import rl_zoo3
 import torch as th
 import yaml
+from gymnasium import spaces
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 
 from sb3_camrl import CAMRL, MultiTaskPPO
 from sb3_camrl.cli import zoo
+from sb3_camrl.cli.learner_choice import intended_learner
 from tests.toys import aims
 
 THEIRS = Path(rl_zoo3.__file__).with_name("hyperparams")
@@ -74,6 +76,44 @@ def test_an_entry_in_a_file_of_another_name(capsys):
     assert copied("tqc") == "SAC" and "No algo is set, so the learner is SAC" in capsys.readouterr().out
 
 
+ROLLOUT = {"n_steps": 2048, "batch_size": 64, "ent_coef": 0.0}
+BOX, CHOICE = spaces.Box(-1, 1), spaces.Discrete(2)
+
+
+@pytest.mark.parametrize(
+    ("file", "entry", "actions", "learner"),
+    [
+        ("ppo_config.yml", ROLLOUT, BOX, "PPO"),
+        ("my-maskable_ppo2.yml", ROLLOUT, CHOICE, "MaskablePPO"),
+        ("td3_tuned.yml", {"tau": 0.01}, BOX, "TD3"),
+        ("sack.yml", ROLLOUT, BOX, None),
+        ("sac_vs_ppo.yml", ROLLOUT, BOX, None),
+        ("mine.yml", {"n_steps": 8}, BOX, None),
+        ("mine.yml", {"ent_coef": 0.01}, BOX, None),
+        ("mine.yml", {"gae_lambda": 0.9}, BOX, None),
+        ("mine.yml", ROLLOUT | {"policy_kwargs": "dict(net_arch=dict(pi=[8], vf=[8]))"}, BOX, "PPO"),
+        ("mine.yml", {"policy_kwargs": {"n_quantiles": 5}}, BOX, "TQC"),
+        ("mine.yml", {"buffer_size": 100, "target_update_interval": 10}, CHOICE, None),
+        ("mine.yml", {"n_steps": 3, "ent_coef": 0.1, "tau": 0.01}, BOX, "SAC"),
+        ("mine.yml", {"n_steps": 3, "ent_coef": "auto"}, BOX, "SAC"),
+        ("mine.yml", {"policy_delay": 2, "mean_target": True}, BOX, "SAC"),
+        ("mine.yml", {"gamma": 0.9}, BOX, "SAC"),
+        ("mine.yml", {"n_steps": 8}, CHOICE, "A2C"),
+    ],
+)
+def test_an_entry_without_algo_gets_its_learner_or_is_refused(file, entry, actions, learner):
+    if learner is None:
+        with pytest.raises(ValueError, match="does not say which learner"):
+            intended_learner(file, entry, CAMRL.method, actions)
+    else:
+        assert intended_learner(file, entry, CAMRL.method, actions) == learner
+
+
+def test_an_empty_algo_is_a_missing_one():
+    Path("ppo_config.yml").write_text("Pendulum-v1: {n_timesteps: 8, policy: MlpPolicy, n_steps: 64, algo: }")
+    assert built("ppo_config.yml", "Pendulum-v1").settings["algo"] == "PPO"
+
+
 def test_a_normalised_run_evaluates_goes_on_and_is_enjoyed(capsys):
     flags = ["--conf-file", str(THEIRS / "a2c.yml"), "--env", "Acrobot-v1", "-n", "10", "--eval-episodes", "1"]
     flags += ["--eval-freq", "10", "--env-kwargs", "max_episode_steps:5", "--hyperparams", "n_envs:2"]
@@ -133,6 +173,7 @@ def test_they_work_in_task_kwargs_load_and_the_baselines():
         ({"frame_stack": 4}, "frame_stack.*FrameStackObservation"),
         ({"env_wrapper": ["some.Wrapper"]}, "env_wrapper.*returns the wrapped env"),
         ({"env_kwargs": {"g": 2}}, r"env_kwargs.*partial\(gym.make"),
+        (ROLLOUT, "would read n_steps=2048 as a 2048-step return"),
         ({"callback": []}, r"learn\(callback="),
     ],
 )

@@ -12,7 +12,7 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.algorithm.zoo_spellings import in_own_spelling
+from sb3_camrl.algorithm.zoo_spellings import in_own_spelling, refuse_rollout_as_n_step_return
 from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, ScheduleSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit, check_methods
@@ -109,6 +109,8 @@ def resolve(
     merged |= tasks.env_settings(merged, training=stored is None)
     run = RunSettings(**{name: merged.pop(name) for name in _RUN_NAMES if name in merged})
     algo_class = method.algo_class(merged.pop("algo", None), actions)
+    if stored is None:
+        refuse_rollout_as_n_step_return(given, algo_class)
     own = {name: merged.pop(name, default) for name, default in method.own_defaults(merged, algo_class).items()}
     if "pull_critic" in own and issubclass(algo_class, DQN | QRDQN):
         if given.get("pull_critic") is True:

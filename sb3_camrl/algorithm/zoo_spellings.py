@@ -2,12 +2,13 @@
 
 import pkgutil
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import HerReplayBuffer
+from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.utils import LinearSchedule
@@ -15,6 +16,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from sb3_camrl.multitask.checks import check_choice, check_count, check_finite, check_flag
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 
+_LONGEST_LIKELY_RETURN = 20
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _PYTHON_TEXTS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")
 _NAMES_IN_TEXTS = {"th": th, "nn": th.nn, "np": np, "RMSpropTFLike": RMSpropTFLike, "HerReplayBuffer": HerReplayBuffer}
@@ -43,6 +45,17 @@ def in_own_spelling(given: Mapping[str, Any], tasks: TrainingTasks) -> dict[str,
     if isinstance(by_task := settings.get("task_kwargs"), Mapping):  # resolve() refuses what has another form
         settings["task_kwargs"] = {task: _task_settings(task, own, tasks.action_space) for task, own in by_task.items()}
     return settings
+
+
+def refuse_rollout_as_n_step_return(given: Mapping[str, Any], algo_class: type) -> None:
+    """An entry of PPO's that is pasted without ``algo`` would otherwise train the default SAC."""
+    n_steps = given.get("n_steps")
+    unnamed_sac = algo_class is SAC and given.get("algo") is None
+    if unnamed_sac and isinstance(n_steps, Integral) and int(n_steps) > _LONGEST_LIKELY_RETURN:
+        raise ValueError(
+            f"No algo is given, and the default SAC would read n_steps={n_steps} as a {n_steps}-step return. "
+            "If it is the length of a rollout, give algo='PPO'. Otherwise give algo='SAC'."
+        )
 
 
 def with_own_normalization(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,54 +1,60 @@
 """The env of RL Zoo's ``enjoy``: a suite at its official length, and scores in which tasks weigh equally."""
 
+from argparse import Namespace
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_camrl.cli.scored_env import at_official_length, is_suite, registered_set, samples_actions
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
-from sb3_camrl.multitask.vec_env import JudgeSuccess, judge_success_by, wrapped_task_set
-from sb3_camrl.suites import SUITES
-
-
-def enjoyed_env(create: Callable[..., VecEnv], asked: dict[str, Any], env_id: str, **keywords: Any) -> VecEnv:
-    """
-    :param create: The zoo's ``create_test_env``, which gets the ``env_kwargs`` of training
-    :param asked: The ``--env-kwargs`` of ``enjoy`` itself
-    """
-    if env_id in SUITES and "max_episode_steps" not in asked:
-        keywords["env_kwargs"].pop("max_episode_steps", None)
-    env = create(env_id, **keywords)
-    task_set = wrapped_task_set(env)
-    return JudgeSuccess(env) if task_set is None else ScoresByTask(env, task_set.names)
+from sb3_camrl.multitask.vec_env import JudgeSuccess, judge_success_by
 
 
 class Enjoyment:
-    """``enjoy`` makes an env and then loads a model, and tells neither of the other. This does."""
+    """``enjoy`` makes an env and then loads a model, and tells neither of the other. This does.
+
+    :param create: The zoo's ``create_test_env``
+    :param flags: Those of ``enjoy`` itself
+    """
 
     _env: VecEnv
 
-    def __init__(self, create: Callable[..., VecEnv], asked: dict[str, Any], algorithms: Mapping[str, Any]) -> None:
-        self._create = partial(enjoyed_env, create, asked)
+    def __init__(self, create: Callable[..., VecEnv], flags: Namespace, algorithms: Mapping[str, Any]) -> None:
+        self._create = create
+        self._flags = flags
+        self._samples = False
         self.algorithms = {name: SimpleNamespace(load=partial(self._load, cls)) for name, cls in algorithms.items()}
 
-    def create_env(self, env_id: str, **keywords: Any) -> VecEnv:
-        self._env = self._create(env_id, **keywords)
+    def create_env(self, env_id: str, env_kwargs: dict[str, Any], **keywords: Any) -> VecEnv:
+        """:param env_kwargs: Training's, under those of ``enjoy``"""
+        tasks = registered_set(env_id, env_kwargs)
+        if is_suite(tasks):
+            env_kwargs = at_official_length(env_kwargs) | self._flags.env_kwargs
+        elif limit := keywords["hyperparams"].get("max_episode_steps"):  # which training's --env-kwargs would hide
+            env_kwargs = {"max_episode_steps": min(limit, gym.spec(env_id).max_episode_steps or limit)} | env_kwargs
+        env = self._create(env_id, env_kwargs=env_kwargs, **keywords)
+        self._env = JudgeSuccess(env) if tasks is None else ScoresByTask(env, tasks.names)
+        self._samples = tasks is not None and samples_actions(tasks) and not self._flags.deterministic
         return self._env
 
-    def _load(self, algorithm: Any, *arguments: Any, **keywords: Any) -> Any:
-        model, env = algorithm.load(*arguments, **keywords), self._env
-        judge_success_by(env, model.settings["success"])
-        if not takes_masks(model):
-            return model
-        return SimpleNamespace(
-            predict=lambda *given, **named: model.predict(*given, **named, action_masks=get_action_masks(env))
-        )
+    def _load(self, algorithm: Any, *arguments: Any, **keywords: Any) -> SimpleNamespace:
+        model = algorithm.load(*arguments, **keywords)
+        judge_success_by(self._env, model.settings["success"])
+        masked = takes_masks(model)
+
+        def predict(observation: VecEnvObs, deterministic: bool, **memory: Any) -> Any:
+            masks = {"action_masks": get_action_masks(self._env)} if masked else {}
+            return model.predict(observation, deterministic=deterministic and not self._samples, **memory, **masks)
+
+        return SimpleNamespace(predict=predict)
 
 
 class ScoresByTask(VecEnvWrapper):

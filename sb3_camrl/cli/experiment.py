@@ -4,25 +4,26 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
 import optuna
-from rl_zoo3 import exp_manager
+from rl_zoo3 import exp_manager, hyperparams_opt
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm.settings import flattened
 from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.algorithm.zoo_spellings import with_own_normalization
 from sb3_camrl.cli.learner_choice import intended_learner
-from sb3_camrl.cli.search_spaces import register_search_space
+from sb3_camrl.cli.scored_env import at_official_length, is_suite, registered_set, samples_actions
+from sb3_camrl.compare.search_spaces import SearchSpace, search_space
 from sb3_camrl.multitask.checks import check_count
-from sb3_camrl.multitask.env import TaskSetEnv
+from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
 from sb3_camrl.registry import ALGORITHMS
-from sb3_camrl.suites import SUITES
 
 
 class _TrialCallback(TaskEvalCallback):
@@ -39,11 +40,20 @@ class _TrialCallback(TaskEvalCallback):
         return not self.is_pruned
 
 
+def _suggest(space: SearchSpace, trial: optuna.Trial, *_: object) -> dict[str, Any]:
+    return {
+        name: trial.suggest_float(name, *values, log=True)
+        if isinstance(values, tuple)
+        else trial.suggest_categorical(name, values)
+        for name, values in space.items()
+    }
+
+
 class Experiment(exp_manager.ExperimentManager):
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.algo not in ALGORITHMS:
             return super().read_hyperparameters()
-        register_search_space(self.algo, None)  # --trial-id needs it for reading
+        hyperparams_opt.HYPERPARAMS_CONVERTER[self.algo] = copy  # for --trial-id: a trial has our own keywords
         flags = with_own_normalization(flattened(self.custom_hyperparams or {}))
         if self.trial_id == 0 and self.storage and self.study_name:  # the zoo takes 0 for no trial
             flags = self.load_trial(self.storage, self.study_name, 0) | flags
@@ -52,11 +62,10 @@ class Experiment(exp_manager.ExperimentManager):
         entry = with_own_normalization(flattened({name: value for name, value in read.items() if name not in flags}))
         entry |= {name: read[name] for name in flags}
         entry |= self._for_the_envs(entry, flags)
-        if "algo" not in entry and not self.continue_training and (learner := intended_learner(self.config, entry)):
-            entry["algo"] = learner
+        if entry.get("algo") in (None, ""):
+            entry.pop("algo", None)
         if added := {name: value for name, value in entry.items() if name not in read}:
             print(f"For {self.algo}, these settings mean {added}")
-        register_search_space(self.algo, entry.get("algo"))
         return entry, OrderedDict(sorted(entry.items()))
 
     def _for_the_envs(self, entry: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
@@ -69,16 +78,25 @@ class Experiment(exp_manager.ExperimentManager):
                 said["env_kwargs"] = env_kwargs | {"max_episode_steps": limit} | self.env_kwargs
         if "envs_per_task" in entry and "n_envs" not in (flags if "envs_per_task" in flags else entry):
             check_count("envs_per_task", entry["envs_per_task"])
-            with gym.make(env_id, **env_kwargs) as env:
-                n_tasks = len(env.unwrapped.task_set) if isinstance(env.unwrapped, TaskSetEnv) else 1
+            tasks = registered_set(env_id, env_kwargs)
+            n_tasks = 1 if tasks is None else len(tasks)
             said["n_envs"] = entry["envs_per_task"] * n_tasks
         return said
 
-    def setup_experiment(self) -> Any:
-        built: Any = super().setup_experiment()
-        if built and self.algo in ALGORITHMS and "algo" not in built[1]:
-            print(f"No algo is set, so the learner is {built[0].settings['algo']}.")
-        return built
+    def _preprocess_action_noise(
+        self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv
+    ) -> dict[str, Any]:
+        """The zoo's one step that has both the settings and the env, on whose spaces the learner depends."""
+        if self.algo in ALGORITHMS and not self.continue_training:
+            algorithm = ALGORITHMS[self.algo]
+            if "algo" not in hyperparams:
+                learner = intended_learner(self.config, hyperparams, algorithm.method, env.action_space)
+                hyperparams["algo"] = saved_hyperparams["algo"] = learner
+                print(f"No algo is set, so the learner is {learner}.")
+            if self.optimize_hyperparameters:
+                space = search_space(algorithm, hyperparams, TrainingTasks.from_arguments(env).network_space)
+                hyperparams_opt.HYPERPARAMS_SAMPLER[self.algo] = partial(_suggest, space)
+        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
     def create_callbacks(self) -> None:
         with self._in_place_of("EvalCallback", partial(TaskEvalCallback, verbose=1)):
@@ -102,8 +120,11 @@ class Experiment(exp_manager.ExperimentManager):
             return super().create_envs(n_envs, eval_env, no_log)
         # The zoo would give the evaluation env none of a YAML's env_kwargs, and all of the command line's.
         asked = self._eval_env_kwargs_args or {}
-        if self.env_name.gym_id in SUITES:
-            self.eval_env_kwargs = {k: v for k, v in self.env_kwargs.items() if k != "max_episode_steps"} | asked
+        tasks = registered_set(self.env_name.gym_id, self.env_kwargs)
+        if tasks is not None and samples_actions(tasks):
+            self.deterministic_eval = False  # the zoo reads it after this call
+        if is_suite(tasks):
+            self.eval_env_kwargs = at_official_length(self.env_kwargs) | asked
         elif self.algo in ALGORITHMS:
             self.eval_env_kwargs = asked or self.env_kwargs
         env = super().create_envs(n_envs, eval_env, no_log)

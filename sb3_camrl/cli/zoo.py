@@ -7,13 +7,14 @@ logs. Choosing ``algo`` or ``preset`` changes the other defaults as it does in P
 
 Evaluation is by ``TaskEvalCallback``. ``--eval-episodes`` is raised until each of the T tasks gets the same number, and
 so is ``n_eval_episodes`` of an ``EvalCallback`` in Python. That is the next multiple of T or, without ``AssignTasks``,
-of T times the number of evaluation envs. Evaluation has training's ``env_kwargs``, but a suite is scored at its
-official length, by ``enjoy`` too, unless ``--eval-env-kwargs`` or ``enjoy``'s ``--env-kwargs`` sets a limit. ``enjoy``
-stops after ``-n`` steps, and ends with each task's scores and their mean.
+of T times the number of evaluation envs. Evaluation has training's ``env_kwargs``. But a suite, also under an id of
+your own, is scored at its official length, by ``enjoy`` too, unless ``--eval-env-kwargs`` or ``enjoy``'s
+``--env-kwargs`` sets a limit. On MiniGrid and Atari the actions are sampled. ``enjoy`` stops after ``-n`` steps, and
+ends with each task's scores and their mean.
 
-``-optimize`` searches the learning rate, gamma, a few settings of the YAML's ``algo`` (SAC, PPO or A2C), and CAMRL's
-``pull_strength`` and ``probe_share`` or Distral's ``c_kl`` and ``c_ent``. A trial's score is the mean return over
-tasks.
+``-optimize`` searches the learning rate, gamma, a few settings of the learner (SAC, PPO or A2C), and CAMRL's
+``pull_strength`` and ``probe_share`` or Distral's ``c_kl`` and ``c_ent``. It leaves out those that do not go with the
+entry or the spaces. A trial's score is the mean return over tasks.
 
 With ``--checkpoint-freq``, checkpoints go to logs/ALGO/checkpoints/ENV_SEED, or to ``--checkpoint-dir``. Without
 ``--seed``, SEED is -1 and a restart takes the seed from the checkpoint. Each restart gets a new folder for its logs and
@@ -22,8 +23,9 @@ models, and the best model so far is copied there.
 A YAML file may write numbers as 1e-3, have Windows line ends or a byte-order mark, and name a suite in any letter case.
 An entry that looks like a misspelt suite is an error, even if the file has a ``default``. RL Zoo's own files work too,
 with their ``atari`` and ``default`` entries. Without ``algo``, the learner is the one that the file is named after, as
-in td3.yml, or else the only one that has all the entry's keywords. An entry with ``noise_type`` in a file of another
-name must say ``algo``. Otherwise the default learner trains, and its name is printed.
+in td3.yml or ppo_config.yml, or else the only one that has all the entry's keywords. If several have them, the default
+learner trains, and its name is printed. The entry must say ``algo`` if the default is not among them, if it has
+``noise_type``, or if its ``n_steps`` or ``ent_coef`` could be SAC's as well as PPO's.
 
 An entry can also be pasted as Python keywords:
 
@@ -41,7 +43,6 @@ import argparse
 import importlib
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -114,6 +115,7 @@ def _peek(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("-params", "--hyperparams", nargs="+", action=store_dict, default={})
     parser.add_argument("--env-kwargs", nargs="+", action=store_dict, default={})
     parser.add_argument("--gym-packages", nargs="+", default=[])
+    parser.add_argument("--deterministic", action="store_true")
     known = parser.parse_known_args(arguments)[0]
     for package in ["rl_zoo3.import_envs", *known.gym_packages]:
         importlib.import_module(package)
@@ -143,7 +145,7 @@ def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
 def enjoy(arguments: list[str]) -> None:
     known = _peek(arguments)
     theirs = import_extra("rl_zoo3.utils", "zoo")
-    enjoyment = Enjoyment(theirs.create_test_env, known.env_kwargs, ALGORITHMS)
+    enjoyment = Enjoyment(theirs.create_test_env, known, ALGORITHMS)
     arguments = ["--algo", CAMRL.zoo_name, "--folder", "logs", *arguments, "--env", known.env]
     _run(
         "enjoy", arguments, ALGORITHMS, create_test_env=enjoyment.create_env, ALGOS=theirs.ALGOS | enjoyment.algorithms
@@ -157,12 +159,5 @@ def _run(script: str, arguments: list[str], algorithms: dict[str, Any], **replac
     """
     import_extra("rl_zoo3", "zoo").ALGOS.update(algorithms)
     module = import_extra(f"rl_zoo3.{script}", "zoo")
-    with ExitStack() as stack:
-        stack.enter_context(patch.multiple(module, **replaced))
-        stack.enter_context(patch.object(sys, "argv", [sys.argv[0], *arguments]))
-        if _peek(arguments).env in ("Atari10-v0", "Atari-v0"):
-            # A greedy policy can idle for ever. The zoo samples on Atari, but would then also wrap our env, and
-            # taking it for MiniGrid has only the first effect.
-            manager = import_extra("rl_zoo3.exp_manager", "zoo").ExperimentManager
-            stack.enter_context(patch.object(manager, "is_minigrid", staticmethod(lambda _: True)))
+    with patch.multiple(module, **replaced), patch.object(sys, "argv", [sys.argv[0], *arguments]):
         getattr(module, script)()

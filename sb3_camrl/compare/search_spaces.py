@@ -1,21 +1,50 @@
 """What ``compare --tune`` and RL Zoo's ``-optimize`` search. The names are the constructors' keywords."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
-# A tuple is a range on a log scale, and a list holds choices.
-_ANY_LEARNER = {"learning_rate": (1e-4, 5e-3), "gamma": [0.95, 0.98, 0.99, 0.995]}
-_ON_POLICY = {"ent_coef": (1e-4, 0.05), "gae_lambda": [0.8, 0.9, 0.95, 0.98]}
-_LEARNERS: dict[str, dict[str, Any]] = {
+import numpy as np
+from gymnasium import spaces
+
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+
+SearchSpace: TypeAlias = dict[str, tuple[float, float] | list[Any]]
+"""By setting, a tuple for a range on a log scale, or a list of choices."""
+
+_ANY_LEARNER: SearchSpace = {"learning_rate": (1e-4, 5e-3), "gamma": [0.95, 0.98, 0.99, 0.995]}
+_ON_POLICY: SearchSpace = {"ent_coef": (1e-4, 0.05), "gae_lambda": [0.8, 0.9, 0.95, 0.98]}
+_LEARNERS: dict[str, SearchSpace] = {
     "SAC": {"batch_size": [32, 64, 128, 256], "tau": (0.003, 0.08), "n_steps": [1, 3, 5]},
     "PPO": _ON_POLICY | {"batch_size": [32, 64, 128, 256], "n_epochs": [2, 4, 8], "clip_range": [0.1, 0.2, 0.3]},
     "A2C": _ON_POLICY | {"n_steps": [5, 8, 16, 32], "normalize_advantage": [False, True]},
 }
-_METHODS: dict[str, dict[str, Any]] = {
+_METHODS: dict[str, SearchSpace] = {
     "camrl": {"pull_strength": (0.003, 0.3), "probe_share": (0.01, 0.2)},
     "distral": {"c_kl": (1e-4, 0.3), "c_ent": (1e-4, 0.3)},
 }
 
 
-def search_space(algo: str | None, learner: str | None) -> dict[str, Any]:
-    """Either may be None, which leaves its own settings out."""
-    return _ANY_LEARNER | _LEARNERS.get(learner or "", {}) | _METHODS.get(algo or "", {})
+def search_space(
+    algorithm: type[MultiTaskAlgorithm], settings: Mapping[str, Any], observations: spaces.Space
+) -> SearchSpace:
+    """The settings to search, less those that would be refused or have no effect beside the others.
+
+    :param settings: The model's keywords, with the learner's name as ``algo``
+    :param observations: What a task's network sees
+    """
+    learner = str(settings["algo"]).upper()
+    space = _ANY_LEARNER | _LEARNERS.get(learner, {})
+    if settings.get("preset") != "paper":  # which is the method as published
+        space |= _METHODS.get(algorithm.zoo_name, {})
+    if not settings.get("use_planner", True) or np.ndim(settings.get("priors", ())) == 2:  # no probes are made
+        space.pop("probe_share", None)
+    if learner == "SAC" and not algorithm.method.shared and not _has_n_step_returns(settings, observations):
+        del space["n_steps"]
+    return space
+
+
+def _has_n_step_returns(settings: Mapping[str, Any], observations: spaces.Space) -> bool:
+    """SB3 has them only in its own buffer for observations that are no Dict."""
+    layers = [settings, *(settings.get("task_kwargs") or {}).values()]
+    other_buffer = any(each.get("replay_buffer_class") or each.get("optimize_memory_usage") for each in layers)
+    return not other_buffer and not isinstance(observations, spaces.Dict)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.settings import flattened
 from sb3_camrl.compare import folder as files
 from sb3_camrl.compare.contenders import check_methods
@@ -29,11 +30,13 @@ class Search:
 
     :param distributions: Optuna's, by setting
     :param carried: Given with every trial, since a rate that is given would end its suite's decay
+    :param standing: The settings of trial 0
     """
 
     trial_0: Run
     distributions: dict[str, Any]
     carried: dict[str, Any]
+    standing: dict[str, Any]
 
     def propose(self, numbers: range, finished: dict[int, files.Record]) -> Iterator[Run]:
         """The same trials whenever those before them have scored the same."""
@@ -50,7 +53,9 @@ class Search:
 
     def as_trial(self, record: files.Record, score: float) -> Any:
         """Optuna refuses settings that its distributions could not have given."""
-        params = {name: value for name, value in record["tuned"].items() if name not in self.carried}
+        tuned = record["tuned"]
+        unchanged = {name for name in tuned.keys() - self.distributions if tuned[name] == self.standing.get(name)}
+        params = {name: value for name, value in tuned.items() if name not in unchanged}
         trials = import_extra("optuna", "zoo").trial
         return trials.create_trial(params=params, distributions=self.distributions, value=score)
 
@@ -72,7 +77,7 @@ def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
     check_defaults(
         folder / "tuning", {trial_0.key: records[trial_0.key]} if trial_0.key in records else {}, run, settings
     )
-    search = Search(trial_0, distributions, {"decay_steps": decays} if decays else {})
+    search = Search(trial_0, distributions, {"decay_steps": decays} if decays else {}, settings)
     for record in (each for each in _finished(records, search, MAX_TRIALS).values() if each["tuned"]):
         try:
             search.as_trial(record, 0.0)
@@ -86,11 +91,9 @@ def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
 def _space(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
     """Less what the entry fixes."""
     contender, space = run.contender, dict(getattr(run.contender.cls, "search_space", {}))
-    if contender.builds_on_ours:
-        method = None if settings.get("preset") == "paper" else getattr(contender.cls, "zoo_name", None)
-        space, fixed = search_space(method, settings["algo"]) | space, flattened(contender.settings)
-        if not settings.get("use_planner", True) or np.ndim(settings.get("priors", ())) == 2:  # no probes are made
-            space.pop("probe_share", None)
+    if issubclass(contender.cls, MultiTaskAlgorithm):
+        space = search_space(contender.cls, settings, run.tasks.observation_space) | space
+        fixed = flattened(contender.settings)
     else:
         fixed = contender.settings
         check_methods(contender.cls, space)

@@ -81,7 +81,10 @@ def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
     model.learn(240)
     workers = [actor.mailbox.worker.group for actor in actors]
     assert [worker.routing.here for worker in workers] == [[0, 2], [1]]
-    trained, state = [worker.learners[task] for worker in workers for task in worker.routing.here], stored(model)["group"]
+    trained, state = (
+        [worker.learners[task] for worker in workers for task in worker.routing.here],
+        stored(model)["group"],
+    )
     assert all(actor.closed for actor in actors)
     assert th.equal(weights(model)[[0, 2, 1]], th.stack([weights(each.model) for each in trained]))
     assert (weights(model) != before).any(dim=1).all()

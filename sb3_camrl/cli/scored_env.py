@@ -1,0 +1,40 @@
+"""How RL Zoo's evaluation and ``enjoy`` play an id. A suite is scored alike under its own id and under a user's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from sb3_camrl.multitask.env import TaskSetEnv
+from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.suites import SUITES
+
+# A greedy policy can loop for ever in these simulators, and RL Zoo samples its actions there.
+_SAMPLED = ("minigrid", "atari")
+
+
+def registered_set(env_id: str, env_kwargs: Mapping[str, Any]) -> TaskSet | None:
+    """The task set that the id makes, or None for a plain env."""
+    entry_point = gym.spec(env_id).entry_point
+    maker = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    if isinstance(maker, type) and not issubclass(maker, TaskSetEnv | gym.Wrapper):
+        return None
+    with gym.make(env_id, **env_kwargs) as env:  # only its env tells what a function makes
+        core = env.unwrapped
+    return core.task_set if isinstance(core, TaskSetEnv) else None
+
+
+def is_suite(tasks: TaskSet | None) -> bool:
+    return tasks is not None and len(tasks.suite_tasks) == len(tasks)
+
+
+def at_official_length(env_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in env_kwargs.items() if name != "max_episode_steps"}
+
+
+def samples_actions(tasks: TaskSet) -> bool:
+    """Whether the set is a MiniGrid or Atari suite, or has the id of such an env."""
+    specs = [gym.registry.get(source) for source in tasks.sources.values() if isinstance(source, str)]
+    entry_points = [SUITES.get(tasks.suite or "", ""), *(str(spec.entry_point) for spec in specs if spec)]
+    return any(simulator in entry_point.lower() for entry_point in entry_points for simulator in _SAMPLED)

@@ -4,7 +4,6 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from copy import copy
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -49,11 +48,16 @@ def _suggest(space: SearchSpace, trial: optuna.Trial, *_: object) -> dict[str, A
     }
 
 
+def _as_keywords(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    """A trial's parameters are the constructor's keywords already."""
+    return dict(sampled_params)
+
+
 class Experiment(exp_manager.ExperimentManager):
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.algo not in ALGORITHMS:
             return super().read_hyperparameters()
-        hyperparams_opt.HYPERPARAMS_CONVERTER[self.algo] = copy  # for --trial-id: a trial has our own keywords
+        hyperparams_opt.HYPERPARAMS_CONVERTER[self.algo] = _as_keywords  # --trial-id needs it for reading
         flags = with_own_normalization(flattened(self.custom_hyperparams or {}))
         if self.trial_id == 0 and self.storage and self.study_name:  # the zoo takes 0 for no trial
             flags = self.load_trial(self.storage, self.study_name, 0) | flags

@@ -251,7 +251,7 @@ def test_a_dead_worker_is_replaced_with_its_latest_weights_and_checkpointed_buff
     with pytest.warns(UserWarning, match=r"tasks \['b'\] died, and is replaced"):
         model.learn(480, [At(300, kill), *[ResumeCallback("run", 180)] * checkpoints])
     ((_, (assignment,)), *_) = actors[2].messages
-    assert th.equal(assignment.belongings.parameters[1]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
+    assert th.equal(assignment.worker_state.parameters[1]["state_dicts"]["policy"]["actor.mu.weight"], at_death[0])
     assert [buffer.size() for buffer in model.replay_buffer.values()] == [160, rows, 160]
     assert [each._n_updates for each in model.models.values()] == [28, updates, 28]
 

@@ -16,7 +16,7 @@ from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.training.faults import TaskFault
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.crew import Crew
-from sb3_camrl.training.ray.messages import Assignment, Belongings, Order, Outcome
+from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, WorkerState
 from sb3_camrl.training.rounds import Observer
 
 _NO_EPISODES = {"recent": [], "unreported": [], "count": 0}
@@ -73,7 +73,7 @@ class Driver:
             seed=int(seeds.integers(2**30)),
             device=self._device,
             samplers=group.slots.samplers.state(),
-            belongings=Belongings(self._parameters_of(worker), replay_state(self._models_of(worker))),
+            worker_state=WorkerState(self._parameters_of(worker), replay_state(self._models_of(worker))),
         )
 
     def run(self, directive: Directive) -> Report:
@@ -184,26 +184,26 @@ class Driver:
 
     def fetch(self, with_replay: bool) -> None:
         """Bring home what stays in the workers, which is also what a replacement will start from."""
-        for worker, belongings in self._crew.ask(
-            "belongings", dict.fromkeys(range(len(self._shares)), with_replay)
+        for worker, worker_state in self._crew.ask(
+            "worker_state", dict.fromkeys(range(len(self._shares)), with_replay)
         ).items():
-            self._keep(worker, belongings)
+            self._keep(worker, worker_state)
 
-    def _keep(self, worker: int, belongings: Belongings) -> None:
-        for task, parameters in belongings.parameters.items():
+    def _keep(self, worker: int, worker_state: WorkerState) -> None:
+        for task, parameters in worker_state.parameters.items():
             learner = self._group.learners[task]
             pinned = learner.pinned  # the worker hears of a task's sleep only with its next order
             learner.set_parameters(parameters)
             learner.pinned = learner.pinned if "pinned" in parameters else pinned
-        restore_replay("A worker", belongings.replay, self._models_of(worker))
+        restore_replay("A worker", worker_state.replay, self._models_of(worker))
 
     def push_parameters(self) -> None:
         self._crew.ask("set_parameters", {worker: self._parameters_of(worker) for worker in range(len(self._shares))})
 
     def _bring_home(self) -> None:
         for worker, names in enumerate(self._names):
-            if (belongings := self._crew.ask_unless_dead(worker, "belongings", True)) is None:
+            if (worker_state := self._crew.ask_unless_dead(worker, "worker_state", True)) is None:
                 warnings.warn(f"The worker of the tasks {names} died, and with it their latest buffers.", stacklevel=2)
             else:
-                self._keep(worker, belongings)
+                self._keep(worker, worker_state)
                 self._crew.ask_unless_dead(worker, "close")

@@ -14,7 +14,7 @@ from sb3_camrl.training.anchors import Transfer
 
 
 @dataclass(frozen=True)
-class Belongings:
+class WorkerState:
     """What stays in a worker from epoch to epoch."""
 
     parameters: dict[int, Any]
@@ -37,7 +37,7 @@ class Assignment:
     seed: int
     device: str
     samplers: list
-    belongings: Belongings
+    worker_state: WorkerState
 
 
 @dataclass(frozen=True)

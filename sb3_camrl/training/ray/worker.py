@@ -17,7 +17,7 @@ from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.group import Group
-from sb3_camrl.training.ray.messages import Assignment, Belongings, Order, Outcome, PlayedStep
+from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, PlayedStep, WorkerState
 from sb3_camrl.training.selection import plan_engines
 
 _REPORTED_INFO = ("episode", "is_success", "TimeLimit.truncated")
@@ -64,8 +64,8 @@ class Worker:
         group.slots.advice.compares_scales = False  # the driver sees all tasks' episodes
         group.slots.samplers.restore(assignment.samplers)
         group.slots.samplers.find_families(tasks.task_set)
-        self.set_parameters(assignment.belongings.parameters)
-        restore_replay("The checkpoint", assignment.belongings.replay, self._own_models())
+        self.set_parameters(assignment.worker_state.parameters)
+        restore_replay("The checkpoint", assignment.worker_state.replay, self._own_models())
         for learner in learners:
             # A replacement may start with empty buffers, and would overfit its trained models to the first few rows.
             if isinstance(learner, OffPolicyLearner):
@@ -117,9 +117,9 @@ class Worker:
             self.group.learners[task].drop_experience()
         self.group.note_new_policies(list(parameters))
 
-    def belongings(self, with_replay: bool) -> Belongings:
+    def worker_state(self, with_replay: bool) -> WorkerState:
         parameters = {task: self.group.learners[task].get_parameters() for task in self.group.routing.here}
-        return Belongings(parameters, replay_state(self._own_models()) if with_replay else [])
+        return WorkerState(parameters, replay_state(self._own_models()) if with_replay else [])
 
     def close(self) -> None:
         self._until_closed.close()

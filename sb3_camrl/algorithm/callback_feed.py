@@ -5,10 +5,26 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common import callbacks
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.curriculum.messages import Episode
+from sb3_camrl.multitask.env_batch import Info
+from sb3_camrl.saving.callback_state import all_callbacks
+from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.training.group import Group
+
+# These very classes read no step from their locals, and change no model.
+_COUNTING_CALLBACKS = (
+    callbacks.CheckpointCallback,
+    callbacks.EvalCallback,
+    callbacks.EveryNTimesteps,
+    callbacks.StopTrainingOnNoModelImprovement,
+    callbacks.StopTrainingOnRewardThreshold,
+    ResumeCallback,
+    TaskEvalCallback,
+)
 
 
 class CallbackFeed:
@@ -22,10 +38,14 @@ class CallbackFeed:
         self,
         callback: BaseCallback,
         group: Group,
-        on_own_episode: Callable[[dict[str, Any]], None],
+        on_own_episode: Callable[[Info], None],
         redraw: Callable[[], None] | None,
     ) -> None:
-        self._callback, self._group, self._on_own_episode, self._redraw = callback, group, on_own_episode, redraw
+        self._callback = callback
+        self._group = group
+        self._on_own_episode = on_own_episode
+        self._redraw = redraw
+        self.is_users = not all(map(_only_counts, all_callbacks(callback)))
         self._waiting: list[dict[str, Any]] = []
         self._n_waiting = 0
 
@@ -36,28 +56,42 @@ class CallbackFeed:
     def on_round_end(self) -> None:
         self._callback.on_rollout_end()
 
-    def on_step(self, rows: dict[str, Any], playing: np.ndarray) -> bool:
+    def on_step(self, playing: np.ndarray, make_rows: Callable[[], dict[str, Any]]) -> bool:
         if self._redraw:
             self._redraw()
-        if not playing.all():
-            self._waiting.append(_take(rows, playing.nonzero()[0]))
-            self._n_waiting += int(playing.sum())
-            if self._n_waiting < len(playing):
+        n_slots = len(playing)
+        n_playing = int(np.count_nonzero(playing))
+        if n_playing < n_slots:
+            self._n_waiting += n_playing
+            if self.is_users:
+                self._waiting.append(_take(make_rows(), playing.nonzero()[0]))
+            if self._n_waiting < n_slots:
                 return True
-            joined, (told, kept) = _join(self._waiting), np.split(np.arange(self._n_waiting), [len(playing)])
-            rows, self._waiting, self._n_waiting = _take(joined, told), [_take(joined, kept)], len(kept)
-        self._callback.update_locals(rows)
+            self._n_waiting -= n_slots
+        if self.is_users:
+            self._callback.update_locals(make_rows() if n_playing == n_slots else self._oldest_rows(n_slots))
         return bool(self._callback.on_step())
 
-    def on_episode(self, episode: Episode, info: dict[str, Any]) -> None:
+    def _oldest_rows(self, n_rows: int) -> dict[str, Any]:
+        joined = _join(self._waiting)
+        self._waiting = [_take(joined, slice(n_rows, None))]
+        return _take(joined, slice(n_rows))
+
+    def on_episode(self, episode: Episode, info: Info) -> None:
         if episode.player == episode.task:
             self._on_own_episode(info)
 
 
-def _take(rows: Any, chosen: np.ndarray) -> Any:
+def _only_counts(callback: BaseCallback) -> bool:
+    if type(callback) is callbacks.ConvertCallback:  # which SB3 also makes where no callback is given
+        return callback.callback is None
+    return type(callback) in _COUNTING_CALLBACKS and "_on_step" not in vars(callback)
+
+
+def _take(rows: Any, chosen: np.ndarray | slice) -> Any:
     if isinstance(rows, dict):
         return {name: _take(column, chosen) for name, column in rows.items()}
-    return [rows[row] for row in chosen] if isinstance(rows, list | tuple) else rows[chosen]
+    return [rows[row] for row in chosen] if isinstance(rows, list) and isinstance(chosen, np.ndarray) else rows[chosen]
 
 
 def _join(parts: list[Any]) -> Any:

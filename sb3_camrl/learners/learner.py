@@ -1,5 +1,6 @@
 """One SB3 model with all that is its own in training: its clock, schedules, reward scale and view of observations."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from sb3_camrl.learners.parameters import (
 )
 from sb3_camrl.learners.sparseness import Sparseness
 from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.multitask.env_batch import Step
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import Observation
@@ -37,22 +39,31 @@ class Decision(NamedTuple):
     bonuses: np.ndarray | None = None  # added to the rewards that are learned from
     memory: np.ndarray | None = None  # a recurrent policy's, after this step
 
+    def is_finite(self) -> bool:
+        return all(math.isfinite(column.sum()) for column in self if column is not None)
+
+
+class Actions(NamedTuple):
+    """By slot: as the buffers store them, and as the envs take them."""
+
+    stored: np.ndarray
+    played: np.ndarray
+
 
 class Experience(NamedTuple):
     """One step of all slots. Rewards are raw, and so are observations unless they are called inputs."""
 
     observations: Observation
-    inputs: Any
+    inputs: Any  # None, as is the decision, if no policy was asked
     starts: np.ndarray
+    extras: np.ndarray | None  # as ``Learner.act`` got them
     decision: Any
     actions: np.ndarray  # as a buffer stores them
-    rewards: np.ndarray
+    step: Step
     ends: np.ndarray  # as a learner should see them, so perhaps also where a life was lost
-    infos: Any
     results: Observation  # where the action led, which at the end of an episode is not what the env now shows
     cut_off_values: np.ndarray | None  # on-policy: the result's value where a time limit struck, and 0 elsewhere
     own: np.ndarray  # false where a probe played
-    cues: Any  # as ``Learner.act`` got them
     steps_left: float  # of the budget, for each task that can learn
 
 
@@ -218,10 +229,10 @@ class Learner(ABC):
         return self.model.predict(self.standardizer(observation), deterministic=deterministic)[0]
 
     @abstractmethod
-    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
         """Its policy's say on some slots, which need not be its own.
 
-        :param cues: What the policy needs beside the inputs, by row: SAC's lasting noise, action masks or memory
+        :param extras: What the policy needs beside the inputs, by row: SAC's lasting noise, action masks or memory
         """
 
     def set_progress(self, steps_left: int, n_learning: int) -> None:
@@ -275,15 +286,23 @@ class Learner(ABC):
         """Before the first of ``round_steps`` steps."""
 
     @abstractmethod
-    def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The actions of its slots: as its buffer stores them, and as the envs take them."""
+    def choose(self, decision: Any, rows: slice) -> Actions:
+        """The actions of its slots, with any exploration of its own."""
 
-    def as_decided(self, decision: Any) -> tuple[np.ndarray, np.ndarray]:
+    def as_decided(self, decision: Any) -> Actions:
         """As ``choose`` for all slots, without any exploration of its own."""
         return self.choose(decision, slice(None))
 
+    def count_step(self, step: Step, rows: slice) -> None:
+        """Move its clock and its reward statistics on by a step of its slots."""
+        rewards = step.rewards[rows]
+        self.clock += len(rewards) // self.n_tasks
+        self.sparseness.add(rewards, step.dones[rows])
+        if self.reward_scaler.reward_scale == "auto":
+            self.reward_scaler.update(rewards, step.dones[rows], step.playing[rows], self.model.gamma)
+
     @abstractmethod
-    def store(self, experience: Experience, rows: Any) -> None: ...
+    def store(self, experience: Experience, rows: slice) -> None: ...
 
     def start_episodes(self) -> None:
         """Forget the episodes in progress, since its envs are about to be reset."""

@@ -10,15 +10,15 @@ from sb3_camrl.multitask.spaces import Observation
 
 
 class MaskedLearner(OnPolicyLearner):
-    """Its cues are the masks of the slots' tasks, whoever plays there."""
+    """Its extras are the masks of the slots' tasks, whoever plays there."""
 
     masked = True
 
-    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
-        return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic, action_masks=cues))
+    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+        return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic, action_masks=extras))
 
     def predict(self, observation: Observation, deterministic: bool, masks: np.ndarray | None = None) -> np.ndarray:
         return self.model.predict(self.standardizer(observation), deterministic=deterministic, action_masks=masks)[0]
 
-    def _stored_cues(self, cues: Any, rows: Any) -> dict[str, Any]:
-        return {"action_masks": cues[rows]}
+    def _stored_extras(self, extras: Any, rows: Any) -> dict[str, Any]:
+        return {"action_masks": extras[rows]}

@@ -6,14 +6,17 @@ import numpy as np
 from gymnasium import spaces
 from scipy.special import ndtr
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
 from sb3_camrl.learners import hindsight
-from sb3_camrl.learners.learner import Decision, Experience, Learner
+from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
 from sb3_camrl.learners.sac_options import next_noise, noisy_actions
 from sb3_camrl.learners.spec import allocate_replay
+from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.spaces import Observation, select
 
 _HELD_UPDATES = 500
+_READ_ONLY_TIMEOUTS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)  # of a step's infos
 
 
 class OffPolicyLearner(Learner):
@@ -82,9 +85,9 @@ class OffPolicyLearner(Learner):
         if isinstance(buffer := self.model.replay_buffer, HerReplayBuffer):
             buffer.env = rewards  # type: ignore[assignment]
 
-    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
-        if cues is not None and not self.model.use_sde:
-            return Decision(noisy_actions(self.model.policy, inputs, cues))
+    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+        if extras is not None and not self.model.use_sde:
+            return Decision(noisy_actions(self.model.policy, inputs, extras))
         return Decision(self.model.predict(inputs, deterministic=deterministic)[0])
 
     def draw_noise(self) -> np.ndarray:
@@ -94,7 +97,7 @@ class OffPolicyLearner(Learner):
         self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
         return self.noise
 
-    def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def choose(self, decision: Any, rows: slice) -> Actions:
         model = self.model
         if self.explores_at_random and self.settings.spec.options.noise_correlation:  # as uniform as SB3's warm-up
             uniform = 2 * ndtr(self.noise) - 1
@@ -104,20 +107,28 @@ class OffPolicyLearner(Learner):
         else:
             actions = decision.actions[rows]
         if not isinstance(model.action_space, spaces.Box):
-            return actions, actions
+            return Actions(actions, actions)
         scaled = model.policy.scale_action(actions)
         if model.action_noise is not None:
             scaled[:] = np.clip(scaled + model.action_noise(), -1, 1)
-        return scaled, model.policy.unscale_action(scaled)
+        return Actions(scaled, model.policy.unscale_action(scaled))
 
-    def as_decided(self, decision: Any) -> tuple[np.ndarray, np.ndarray]:
-        actions, is_box = decision.actions, isinstance(self.model.action_space, spaces.Box)
-        return self.model.policy.scale_action(actions) if is_box else actions, actions
+    def as_decided(self, decision: Any) -> Actions:
+        actions = decision.actions
+        is_box = isinstance(self.model.action_space, spaces.Box)
+        return Actions(self.model.policy.scale_action(actions) if is_box else actions, actions)
 
-    def store(self, experience: Experience, rows: Any) -> None:
-        model, ends = self.model, experience.ends[rows]
-        transition = select(experience.observations, rows), select(experience.results, rows), experience.actions[rows]
-        model.replay_buffer.add(*transition, experience.rewards[rows], ends, experience.infos[rows])
+    def store(self, experience: Experience, rows: slice) -> None:
+        model = self.model
+        step = experience.step
+        ends = experience.ends[rows]
+        if type(model.replay_buffer) in _READ_ONLY_TIMEOUTS:
+            infos = [{TRUNCATED_KEY: truncated} for truncated in step.truncated[rows].tolist()]
+        else:
+            infos = step.infos(rows)
+        observations = select(experience.observations, rows)
+        results = select(experience.results, rows)
+        model.replay_buffer.add(observations, results, experience.actions[rows], step.rewards[rows], ends, infos)
         if model.action_noise is not None:
             for env in ends.nonzero()[0].tolist():
                 model.action_noise.reset(**({"indices": [env]} if model.n_envs > 1 else {}))

@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_camrl.learners.learner import Decision, Experience, Learner
+from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
 from sb3_camrl.multitask.spaces import Observation, select
 
 
@@ -36,7 +36,7 @@ class OnPolicyLearner(Learner):
         """What probes must leave of a rollout for an update, beside what each minibatch needs."""
         return 0
 
-    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
         return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic))
 
     def values(self, inputs: Observation, memory: Any) -> th.Tensor:
@@ -59,26 +59,27 @@ class OnPolicyLearner(Learner):
         self.model.rollout_buffer.reset()
         self._own, self._row_tasks = [], np.arange(self.model.n_envs) % self.n_tasks
 
-    def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def choose(self, decision: Any, rows: slice) -> Actions:
         policy, actions = self.model.policy, decision.actions[rows]
         if not isinstance(policy.action_space, spaces.Box):
-            return actions, actions
+            return Actions(actions, actions)
         if policy.squash_output:
-            return actions, policy.unscale_action(actions)
-        return actions, np.clip(actions, policy.action_space.low, policy.action_space.high)
+            return Actions(actions, policy.unscale_action(actions))
+        return Actions(actions, actions.clip(policy.action_space.low, policy.action_space.high))
 
-    def store(self, experience: Experience, rows: Any) -> None:
-        decision, rewards = experience.decision, self.reward_scaler(experience.rewards[rows], self._row_tasks)
+    def store(self, experience: Experience, rows: slice) -> None:
+        decision = experience.decision
+        rewards = self.reward_scaler(experience.step.rewards[rows], self._row_tasks)
         if experience.cut_off_values is not None:
             rewards += np.float32(self.model.gamma) * experience.cut_off_values[rows]
         if decision.bonuses is not None:
             rewards += decision.bonuses[rows]
         taken = select(experience.inputs, rows), experience.actions[rows], rewards
         judged = experience.starts[rows], decision.values[rows], decision.log_probs[rows]
-        self.model.rollout_buffer.add(*taken, *judged, **self._stored_cues(experience.cues, rows))
+        self.model.rollout_buffer.add(*taken, *judged, **self._stored_extras(experience.extras, rows))
         self._own.append(experience.own[rows])
 
-    def _stored_cues(self, cues: Any, rows: Any) -> dict[str, Any]:
+    def _stored_extras(self, extras: Any, rows: slice) -> dict[str, Any]:
         """As keywords of the buffer's ``add``."""
         return {}
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_camrl.learners.learner import Decision, Experience
+from sb3_camrl.learners.learner import Actions, Decision, Experience
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
 
@@ -20,16 +20,16 @@ class QLearner(OffPolicyLearner):
     def actor_moves(self, step: int) -> bool:
         return True
 
-    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
         return Decision(self.model.predict(inputs, deterministic=True)[0])
 
-    def choose(self, decision: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def choose(self, decision: Any, rows: slice) -> Actions:
         model = self.model
         explores = self.explores_at_random or np.random.rand() < model.exploration_rate  # all slots together, as in SB3
         actions = (
             np.array([model.action_space.sample() for _ in range(model.n_envs)]) if explores else decision.actions[rows]
         )
-        return actions, actions
+        return Actions(actions, actions)
 
     def predict(self, observation: Observation, deterministic: bool) -> np.ndarray:
         """SB3's would draw from the action space's generator, which is training's."""
@@ -39,7 +39,7 @@ class QLearner(OffPolicyLearner):
         explores = th.rand(greedy.shape).numpy() < self.model.exploration_rate
         return np.where(explores, th.randint(int(self.model.action_space.n), greedy.shape).numpy(), greedy)
 
-    def store(self, experience: Experience, rows: Any) -> None:
+    def store(self, experience: Experience, rows: slice) -> None:
         """Then SB3 moves the target network and the rate of exploration on, by the task's own clock.
 
         One that has started from a teacher is at the end of that schedule, or noise would hide what it was given.

@@ -14,7 +14,7 @@ _N_PARTS = 4  # the hidden and the cell state of the actor, and then of the crit
 
 
 class RecurrentLearner(OnPolicyLearner):
-    """Its cues are the slots' memory: flat rows as wide as the largest policy's, and zero as an episode starts."""
+    """Its extras are the slots' memory: flat rows as wide as the largest policy's, and zero as an episode starts."""
 
     can_pool = False  # each buffer pads its sequences to a length of its own
 
@@ -36,15 +36,17 @@ class RecurrentLearner(OnPolicyLearner):
     def _no_starts(self, memory: np.ndarray) -> th.Tensor:
         return th.zeros(len(memory), device=self.model.device)
 
-    def act(self, inputs: Observation, cues: Any, deterministic: bool) -> Decision:
-        *outputs, new = self._call(self.model.policy, inputs, self._states(cues), self._no_starts(cues), deterministic)
-        memory = np.zeros_like(cues)
+    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+        *outputs, new = self._call(
+            self.model.policy, inputs, self._states(extras), self._no_starts(extras), deterministic
+        )
+        memory = np.zeros_like(extras)
         memory[:, : self.memory_size] = th.stack([*new.pi, *new.vf]).permute(2, 0, 1, 3).flatten(1).cpu().numpy()
         return self._decision(*outputs)._replace(memory=memory)
 
     def values(self, inputs: Observation, memory: Any) -> th.Tensor:
-        cues = self._states(memory).vf, self._no_starts(memory)
-        return self._call(self.model.policy.predict_values, inputs, *cues).flatten().cpu()
+        extras = self._states(memory).vf, self._no_starts(memory)
+        return self._call(self.model.policy.predict_values, inputs, *extras).flatten().cpu()
 
     def recall(self, observation: Observation, deterministic: bool, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``predict``, with the actor's state before and after.
@@ -61,5 +63,5 @@ class RecurrentLearner(OnPolicyLearner):
         buffer.hidden_state_shape = (self.model.n_steps, *buffer.hidden_state_shape[1:])
         super().begin_round()
 
-    def _stored_cues(self, cues: Any, rows: Any) -> dict[str, Any]:
-        return {"lstm_states": self._states(cues[rows])}
+    def _stored_extras(self, extras: Any, rows: Any) -> dict[str, Any]:
+        return {"lstm_states": self._states(extras[rows])}

@@ -1,15 +1,37 @@
-"""Stepping some slots of a ``VecEnv`` while the others keep their episodes where they are."""
+"""Any SB3 ``VecEnv`` as a batch, of which some slots step while the others keep their episodes where they are."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper, VecFrameStack, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_camrl.multitask.spaces import assign
+from sb3_camrl.multitask.env_batch import EnvBatch, Info, Observations, Step, step_and_reset
+from sb3_camrl.multitask.spaces import assign, select
 from sb3_camrl.multitask.vec_env import pooled_tasks
+
+
+class VecEnvBatch(EnvBatch):
+    """A task-set ``VecEnv``, stepped through all its wrappers."""
+
+    def __init__(self, env: VecEnv) -> None:
+        self._env = env
+
+    def step(self, actions: np.ndarray, playing: np.ndarray, shown: Observations) -> Step:
+        observations: Any
+        if playing.all():
+            observations, rewards, dones, infos = self._env.step(actions)
+        else:
+            observations, rewards, dones, infos = step_some(self._env, actions, playing)
+            assign(observations, ~playing, select(shown, ~playing))
+            rewards[~playing] = 0
+        step = Step(observations, playing, lambda _, slot: infos[slot])
+        step.rewards = rewards
+        played = {slot: infos[slot] for slot in playing.nonzero()[0].tolist()}
+        step.read_infos(played, ended=[slot for slot in played if dones[slot]])
+        return step
 
 
 def can_pause(env: VecEnv) -> bool:
@@ -54,7 +76,8 @@ class _SomeSlots:
     """Stands for the innermost ``VecEnv`` for one step."""
 
     def __init__(self, env: Any, playing: np.ndarray) -> None:
-        self._env, self._playing = env, playing
+        self._env = env
+        self._playing = playing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
@@ -67,7 +90,8 @@ class _SomeSlots:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        env, slots = self._env, np.flatnonzero(self._playing).tolist()
+        env = self._env
+        slots = np.flatnonzero(self._playing).tolist()
         if pooled_tasks(env):
             env.step_async(self._actions, self._playing)
             return env.step_wait()
@@ -76,20 +100,26 @@ class _SomeSlots:
                 env.remotes[slot].send(("step", self._actions[slot]))
             results = [env.remotes[slot].recv()[:4] for slot in slots]
         else:
-            results = [self._step_one(slot) for slot in slots]
+            results = [step_and_reset(env, slot, _Slot(env, slot), self._actions[slot]) for slot in slots]
         observations: Any = create_empty_array(env.observation_space, env.num_envs)
-        rewards, dones = np.zeros(env.num_envs, np.float32), np.zeros(env.num_envs, bool)
-        infos: list[dict[str, Any]] = [{} for _ in range(env.num_envs)]
+        rewards = np.zeros(env.num_envs, np.float32)
+        dones = np.zeros(env.num_envs, bool)
+        infos: list[Info] = [{} for _ in range(env.num_envs)]
         for slot, result in zip(slots, results, strict=True):
             observation, rewards[slot], dones[slot], infos[slot] = result
             assign(observations, slot, observation)
         return observations, rewards, dones, infos
 
-    def _step_one(self, slot: int) -> tuple[Any, float, bool, dict[str, Any]]:
-        (result,) = self._env.env_method("step", self._actions[slot], indices=slot)
-        observation, reward, terminated, truncated, info = result
-        info = deepcopy(info) | {"TimeLimit.truncated": truncated and not terminated}
-        if done := terminated or truncated:
-            info["terminal_observation"] = deepcopy(observation)
-            ((observation, _),) = self._env.env_method("reset", indices=slot)
-        return observation, reward, done, info
+
+class _Slot:
+    """One env of a ``VecEnv``, wherever that keeps it."""
+
+    def __init__(self, env: VecEnv, slot: int) -> None:
+        self._env = env
+        self._slot = slot
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
+        return deepcopy(self._env.env_method("step", action, indices=self._slot)[0])  # an env may reuse its arrays
+
+    def reset(self) -> tuple[Any, Info]:
+        return self._env.env_method("reset", indices=self._slot)[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -34,6 +34,20 @@ Planner = Callable[[list[Learner], list[int]], list[EnginePlan]]
 """From all learners and those that are awake, to the engines for the latter."""
 
 
+class _Share(NamedTuple):
+    """The slots that one engine acts in, or None for all, and the network of each."""
+
+    engine: Engine
+    slots: np.ndarray | None
+    networks: np.ndarray
+
+    def arguments(self, inputs: Observation, extras: np.ndarray | None) -> tuple[Any, ...]:
+        """For the engine's ``act`` or ``values``."""
+        slots = slice(None) if self.slots is None else self.slots
+        own = select(inputs, slots), self.networks
+        return own if extras is None else (*own, extras[slots])
+
+
 class Engines:
     def __init__(self, context: EngineContext, planner: Planner, pools: PoolWeights) -> None:
         self._context = context
@@ -42,12 +56,13 @@ class Engines:
         self._running: list[tuple[EnginePlan, Engine]] = []
         self._for_sleepers = StockEngine(context, [])
         self._engine_of = np.full(len(context.learners), -1)
+        self._dealt: dict[tuple[bytes, bytes], list[_Share]] = {}
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy that a callback makes has no engines yet, since its models' weights are no views of their stacks."""
-        return vars(self) | {"_running": [], "_engine_of": np.full_like(self._engine_of, -1)}
+        return vars(self) | {"_running": [], "_dealt": {}, "_engine_of": np.full_like(self._engine_of, -1)}
 
     @property
     def name(self) -> str:
@@ -55,7 +70,8 @@ class Engines:
 
     def plan(self, awake: list[int]) -> None:
         """A pool's lead has an engine to itself, since its batches are larger."""
-        learners, pools = self._context.learners, self._context.routing.pools
+        learners = self._context.learners
+        pools = self._context.routing.pools
         pooled = {index for pool in pools.values() for index in pool}
         plans = self._planner(learners, [index for index in awake if index not in pooled])
         for lead in filter(pools.get, awake):
@@ -74,44 +90,41 @@ class Engines:
             self._running[-1][1].set_pulls()
         self._pools.find_tensors()
 
-    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, cues: np.ndarray | None) -> Decision:
-        """:param rows: By slot, whether an action is wanted. The others get zeros."""
-        return Decision(*self._by_engine(lambda engine: engine.act, inputs, players, rows, cues))
+    def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, extras: np.ndarray | None) -> Decision:
+        """
+        :param players: By slot, the learner whose policy plays there
+        :param rows: By slot, whether an action is wanted. The others get zeros.
+        """
+        shares = self._deal(self._context.routing.network_of[players], rows)
+        decisions = [share.engine.act(*share.arguments(inputs, extras)) for share in shares]
+        return Decision(*(_in_slots(column, shares, len(rows)) for column in zip(*decisions, strict=True)))
 
     def act_on_trial(
-        self, inputs: Observation, players: np.ndarray, rows: np.ndarray, cues: np.ndarray | None
+        self, inputs: Observation, players: np.ndarray, rows: np.ndarray, extras: np.ndarray | None
     ) -> Decision:
-        """As ``evaluate`` does."""
-        act = partial(self._for_sleepers.act, deterministic=plays_greedily(self._context.learners[0].model.policy))
-        return Decision(*self._by_engine(lambda _: act, inputs, players, rows, cues, by_lead=False))
+        """Act as ``evaluate`` does: each task with its own model, even in a pool."""
+        shares = self._deal(players, rows)
+        greedy = plays_greedily(self._context.learners[0].model.policy)
+        act = partial(self._for_sleepers.act, deterministic=greedy)
+        decisions = [act(*share.arguments(inputs, extras)) for share in shares]
+        return Decision(*(_in_slots(column, shares, len(rows)) for column in zip(*decisions, strict=True)))
 
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
-        (values,) = self._by_engine(lambda engine: lambda *given: [engine.values(*given)], inputs, owners, rows, memory)
-        return values
+        shares = self._deal(self._context.routing.network_of[owners], rows)
+        values = [share.engine.values(*share.arguments(inputs, memory)) for share in shares]
+        return _in_slots(values, shares, len(rows))
 
-    def _by_engine(
-        self,
-        method: Callable,
-        inputs: Observation,
-        learners: np.ndarray,
-        rows: np.ndarray,
-        cues: np.ndarray | None,
-        by_lead: bool = True,
-    ) -> Any:
-        more = [] if cues is None else [cues]
-        learners = self._context.routing.network_of[learners] if by_lead else learners
-        engines, places = [engine for _, engine in self._running] + [self._for_sleepers], self._engine_of[learners]
-        if rows.all() and (places == places[0]).all():
-            return method(engines[places[0]])(inputs, learners, *more)
-        columns: list[Any] = []
-        for place in np.unique(places[rows]):
-            own = np.flatnonzero(rows & (places == place))
-            parts = method(engines[place])(select(inputs, own), learners[own], *(each[own] for each in more))
-            columns = columns or [_zeros(part, len(rows)) for part in parts]
-            for column, part in zip(columns, parts, strict=True):
-                if part is not None:
-                    column[own] = part
-        return columns
+    def _deal(self, networks: np.ndarray, rows: np.ndarray) -> list[_Share]:
+        """Share the rows out among the engines. The latest answer is kept, since the same slots play for long."""
+        if (key := (networks.tobytes(), rows.tobytes())) not in self._dealt:
+            engines = [engine for _, engine in self._running] + [self._for_sleepers]
+            places = self._engine_of[networks]
+            shares = []
+            for place in sorted(set(places[rows].tolist())):
+                own = (rows & (places == place)).nonzero()[0]
+                shares.append(_Share(engines[place], None if len(own) == len(rows) else own, networks[own]))
+            self._dealt = {key: shares}
+        return self._dealt[key]
 
     def update(self, due: list[int]) -> None:
         shares = [(engine, [each for each in due if each in plan.members]) for plan, engine in self._running]
@@ -125,11 +138,20 @@ class Engines:
     def close(self) -> None:
         for _, engine in self._running:
             engine.close()
-        self._running, self._engine_of[:] = [], -1
+        self._running = []
+        self._engine_of[:] = -1
+        self._dealt = {}
 
 
-def _zeros(like: Any, n_rows: int) -> Any:
-    if like is None:
-        return None
-    shape = (n_rows, *like.shape[1:])
-    return like.new_zeros(shape) if isinstance(like, th.Tensor) else np.zeros(shape, like.dtype)
+def _in_slots(parts: Sequence[Any], shares: list[_Share], n_slots: int) -> Any:
+    """One array or tensor from those of the shares, with zeros in the other slots."""
+    first = parts[0]
+    if first is None or shares[0].slots is None:
+        return first
+    is_tensor = isinstance(first, th.Tensor)
+    arrays: Any = [None if part is None else part.numpy() for part in parts] if is_tensor else parts  # NumPy is quicker
+    whole = np.zeros((n_slots, *first.shape[1:]), arrays[0].dtype)
+    for array, share in zip(arrays, shares, strict=True):
+        if array is not None:
+            whole[share.slots] = array
+    return th.from_numpy(whole) if is_tensor else whole

@@ -19,6 +19,7 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import judge_success_by
 from sb3_camrl.training.advice import Advice
 from sb3_camrl.training.anchors import Anchors, Transfer
+from sb3_camrl.training.budget import Budget
 from sb3_camrl.training.copies import Copies
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines, Planner
@@ -26,7 +27,7 @@ from sb3_camrl.training.episodes import EpisodeLog
 from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
 from sb3_camrl.training.pools import PoolWeights
 from sb3_camrl.training.probes import Probes
-from sb3_camrl.training.rounds import Budget, Lineup, Observer, Rounds
+from sb3_camrl.training.rounds import Observer, Rounds
 from sb3_camrl.training.routing import Routing
 from sb3_camrl.training.slots import Slots
 from sb3_camrl.training.survey import Survey
@@ -103,7 +104,10 @@ class Group:
 
     def available(self) -> np.ndarray:
         """By task: whether it can learn."""
-        return self.guard.active & ~np.array([learner.frozen for learner in self.learners])[self.routing.learner_of]
+        return np.array([self._can_learn(task) for task in range(len(self.names))])
+
+    def _can_learn(self, task: int) -> bool:
+        return self.guard.active[task] and not self.learners[self.routing.learner_of[task]].frozen
 
     def set_steps(self, steps: int) -> None:
         """As if the tasks had taken these in equal shares."""
@@ -191,7 +195,7 @@ class Group:
             self.learners[index].prepare()
             slot = int(np.argmax(self.slots.tasks == index))
             self.learners[index].use_rewards(GoalRewards(self.slots.env, slot, self._spaces, self.names[index]))
-        self._survey.hold()
+        self._survey.hold(may_be_edited=observer.is_users)
         self.guard.check_weights(self.own_learners)
         self.guard.take_snapshots(self.own_learners)
         self.slots.begin()
@@ -207,7 +211,7 @@ class Group:
 
     def _run_trials(self, directive: Directive) -> Report:
         if trials := [each for each in directive.trials if self.names.index(each.task) in self.routing.here]:
-            self.stopped = not play_trials(trials, self.names, self._rounds, self.available, self._observer)
+            self.stopped = not play_trials(trials, self.names, self._rounds, self._can_learn, self._observer)
         for trial in trials:  # its next step does not follow from the last that it stored
             self.learners[self.names.index(trial.task)].start_episodes()
         return self.end_trials()
@@ -217,18 +221,25 @@ class Group:
         return self.report(epoch_ended=True, cut_short=self.stopped or self.budget.left <= 0, episodes=episodes)
 
     def _learn(self, directive: Directive) -> Report:
-        lineup, available = self._line_up(directive), self.available()
+        routing = self.routing
+        rounds = self._rounds
+        named = [self.learners[index] for index in routing.learners_of(self._named(directive))]
+        obstacles = None
         while self.budget.left > 0:
-            if not self._rounds.play(lineup, self._observer):
+            # If a task was frozen or unfrozen, or was set aside and must stop teaching, the others line up anew.
+            if (now := ([learner.frozen for learner in named], len(self.guard.reasons))) != obstacles:
+                if obstacles is not None and set(self.learning(directive)).isdisjoint(routing.here):
+                    return self.end_epoch([])
+                obstacles = now
+                self._line_up(directive)
+            if routing.awake_elsewhere:  # other processes are taken to keep pace
+                self.budget.task_steps[routing.awake_elsewhere] += rounds.n_steps * routing.envs_per_task
+            if not rounds.play(self._observer):
                 self.stopped = True
                 break
             self.rounds_into_epoch += 1
-            if self.rounds_into_epoch >= self.rounds_per_epoch(lineup.steps):
-                return self.end_epoch(lineup.awake)
-            if (available != self.available()).any():  # a task was frozen, or set aside and must stop teaching
-                if not set(self.learning(directive)) & set(self.routing.here):
-                    return self.end_epoch([])
-                lineup, available = self._line_up(directive), self.available()
+            if self.rounds_into_epoch >= self.rounds_per_epoch(rounds.n_steps):
+                return self.end_epoch(rounds.awake)
         return self.report()
 
     def rounds_per_epoch(self, round_steps: int) -> int:
@@ -236,9 +247,12 @@ class Group:
 
     def learning(self, directive: Directive) -> list[int]:
         """The tasks that learn under this directive, in its order."""
-        places, available = {name: task for task, name in enumerate(self.names)}, self.available()
-        named = Directive(directive.learning).as_arrays(self.names)["learning"]  # which spares checking the pairs
-        return [places[name] for name in named if available[places[name]]]
+        available = self.available()
+        return [task for task in self._named(directive) if available[task]]
+
+    def _named(self, directive: Directive) -> list[int]:
+        places = {name: task for task, name in enumerate(self.names)}
+        return [places[name] for name in (self.names if directive.learning is None else directive.learning)]
 
     def follow(self, directive: Directive) -> tuple[list[int], Pulls | None]:
         """Put to sleep those who do not learn, and set the probes. Returns the tasks that do learn, and their pulls."""
@@ -285,7 +299,7 @@ class Group:
         routing = self.routing
         return self._survey.pooling_classes(routing.learner_of[tasks].tolist(), routing.worker_of[tasks].tolist())
 
-    def _line_up(self, directive: Directive) -> Lineup:
+    def _line_up(self, directive: Directive) -> None:
         earlier_pools = self.routing.pools
         learning, pulls = self.follow(directive)
         here = set(self.routing.here)
@@ -300,8 +314,7 @@ class Group:
         self.anchors.set_pulls(pulls, awake, order=awake)
         self.engines.arrange(sorted(awake))
         steps = max(self.learners[index].round_steps for index in self.routing.learner_of[learning])
-        learning_elsewhere = [task for task in learning if task not in here]
-        return Lineup(sorted(awake), learning_elsewhere, steps, int(self.available().sum()))
+        self._rounds.line_up(sorted(awake), steps, int(self.available().sum()))
 
     def _alike(self) -> np.ndarray:
         kind = self._survey.layouts()[self.routing.learner_of]

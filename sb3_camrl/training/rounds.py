@@ -1,69 +1,56 @@
-"""A round: the learners that are awake act, step and store, and each updates when its own steps are complete."""
+"""A step's whole way, from the policies to the envs, into the buffers, and on to the updates.
 
-import math
+In a round, the learners that are awake act, step and store, and each is updated when its own steps are complete.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch as th
 
 from sb3_camrl.curriculum.messages import Episode
-from sb3_camrl.learners.learner import Decision, Experience, Learner
-from sb3_camrl.multitask.env import LIFE_LOST_KEY
+from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
+from sb3_camrl.multitask.env_batch import Info, Step
 from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select
+from sb3_camrl.training.budget import Budget
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines
 from sb3_camrl.training.episodes import EpisodeLog
-from sb3_camrl.training.slots import EnvStep, Slots
+from sb3_camrl.training.slots import Slots
 
 
 class Observer(Protocol):
     """Hears of a group's work: SB3's callbacks do, or in a worker what keeps it for them."""
 
+    is_users: bool
+    """Whether it runs code of the user's, which may change the models at any step."""
+
     def on_round_start(self) -> None: ...
 
-    def on_step(self, rows: dict[str, Any], playing: np.ndarray) -> bool:
-        """False stops training.
+    def on_step(self, playing: np.ndarray, make_rows: Callable[[], dict[str, Any]]) -> bool:
+        """Returns False to stop training.
 
-        :param rows: One for every slot, under the names that SB3's callbacks know
+        :param make_rows: Gives a row for every slot, under the names that SB3's callbacks know
         """
 
-    def on_episode(self, episode: Episode, info: dict[str, Any]) -> None: ...
+    def on_episode(self, episode: Episode, info: Info) -> None: ...
 
     def on_round_end(self) -> None: ...
 
 
-class Budget:
-    """Steps in each task's envs, against those that all may take together."""
+class _Parties(NamedTuple):
+    """Who takes part in a step. That seldom changes, so the masks are kept from step to step.
 
-    def __init__(self, n_tasks: int) -> None:
-        self.task_steps = np.zeros(n_tasks, int)
-        self.total = 0
-
-    @property
-    def spent(self) -> int:
-        return int(self.task_steps.sum())
-
-    @property
-    def left(self) -> int:
-        return self.total - self.spent
-
-    @property
-    def share_left(self) -> float:
-        return max(self.left / self.total, 0.0) if self.total else 1.0
-
-
-class Lineup(NamedTuple):
-    """Who takes part in a round.
-
-    :param awake: The learners that have slots here
-    :param elsewhere: The tasks that learn in other processes, which are taken to keep pace
-    :param steps: Of each slot: the longest among the learners' own rounds
-    :param n_able: The number of tasks that can learn, asleep or not
+    :param playing: By slot: whether it steps
+    :param deciding: By slot: whether a policy chooses its action, as it does after the warm-up
+    :param by_policy: The same by task
     """
 
-    awake: list[int]
-    elsewhere: list[int]
-    steps: int
-    n_able: int
+    playing: np.ndarray
+    deciding: np.ndarray
+    by_policy: np.ndarray
 
 
 class Rounds:
@@ -77,208 +64,273 @@ class Rounds:
         terminal_on_life_loss: bool,
     ) -> None:
         self._learners: list[Any] = context.learners
-        self.guard, self._engines, self.slots, self._learner_of = (
-            context.guard,
-            engines,
-            slots,
-            context.routing.learner_of,
-        )
         self._routing = context.routing
-        self._episodes, self.budget, self._terminal_on_life_loss = episodes, budget, terminal_on_life_loss
+        self._guard = context.guard
+        self._engines = engines
+        self.slots = slots
+        self._episodes = episodes
+        self.budget = budget
+        self._terminal_on_life_loss = terminal_on_life_loss
         self._normalizer = context.learners[0].pooled
-        self._owners, self._rows = context.routing.owners, context.routing.rows_of
-        self._envs_per_task = context.routing.envs_per_task
-        self._on_policy, self._n_changes = not self._learners[0].off_policy, 0
+        self._on_policy = not context.learners[0].off_policy
         self._noise_lasts = any(each.settings.spec.options.noise_correlation for each in self._learners)
+        self.line_up([], 0, 0)
 
-    def play(self, lineup: Lineup, observer: Observer) -> bool:
-        """False if the observer stopped training."""
+    def line_up(self, awake: list[int], n_steps: int, n_able: int) -> None:
+        """Set who plays the coming rounds.
+
+        :param awake: The learners that are awake and have slots here
+        :param n_steps: Of each slot in a round: the longest among the learners' own rounds
+        :param n_able: The number of tasks that can learn, asleep or not
+        """
+        self.awake = awake
+        self.n_steps = n_steps
+        self._n_able = n_able
+        self._n_learning = int(self._routing.awake.sum())
+        self._n_changes = self._count_changes()
+        self._parties: dict[tuple, _Parties] = {}
+
+    # A round
+
+    def play(self, observer: Observer) -> bool:
+        """Play one round. Returns False if the observer stopped training."""
+        learners = self._learners
         observer.on_round_start()
         self.slots.send_odds()
-        self._follow_edits(lineup)
-        lengths = {index: self._learners[index].round_steps for index in lineup.awake}
-        allowed = {index: _allow(self._learners[index], lineup.steps) for index in lineup.awake}
-        n_steps = max(lineup.steps, *allowed.values())
-        stepping = lineup.awake
+        self._follow_edits()
+        lengths = {index: learners[index].round_steps for index in self.awake}
+        allowed = {index: _allow(learners[index], self.n_steps) for index in self.awake}
+        n_steps = max(self.n_steps, *allowed.values())
+        stepping = self.awake
         for step in range(n_steps):
             # One that has missed a step sits out the rest of the round, since its rollout has a gap.
             stepping = [index for index in stepping if step < allowed[index] and self._can_learn(index)]
             for index in stepping:
                 if step % lengths[index] == 0:
-                    self._learners[index].begin_round()
-                self._learners[index].resample_noise(step % lengths[index])
-            if lineup.elsewhere and step < lineup.steps:
-                self.budget.task_steps[lineup.elsewhere] += self._envs_per_task
-            if stepping and not self._step(stepping, lineup.n_able, observer):
+                    learners[index].begin_round()
+                learners[index].resample_noise(step % lengths[index])
+            if stepping and not self._step(stepping, observer):
                 return False
             due = [index for index in stepping if (step + 1) % lengths[index] == 0 and self._can_learn(index)]
             if due and self._on_policy:
                 self._end_rollouts(due)
             if step == n_steps - 1:
                 observer.on_round_end()
-            self._update([index for index in due if self._learners[index].ready], lineup)
+            if ready := [index for index in due if learners[index].ready]:
+                self._update(ready)
         return True
 
-    def _follow_edits(self, lineup: Lineup) -> None:
-        """A callback may have changed a model's settings, and with that the stack it fits in."""
-        for index in lineup.awake:
-            self._learners[index].settings.take_edits()
-        if (n_changes := sum(learner.settings.n_changes for learner in self._learners)) != self._n_changes:
-            self._n_changes = n_changes
-            self._engines.arrange(lineup.awake)
+    def _step(self, stepping: list[int], observer: Observer) -> bool:
+        """Act, step the envs, and store what happened. Returns False if the observer stopped training."""
+        slots = self.slots
+        parties = self._parties_of(stepping)
+        observations = slots.for_models(slots.observations)
+        starts = slots.episode_starts
+        lent = self._routing.lent
 
-    def _can_learn(self, index: int) -> bool:
-        learner = self._learners[index]
-        return not learner.frozen and (learner.shared or self.guard.active[index])
+        extras = self._lasting_noise(stepping) if self._noise_lasts else self._masks_or_memory(parties.deciding)
+        inputs, decision = self._decide(self._engines.act, observations, parties.deciding, extras)
+        actions = self._choose(stepping, decision)
+        slots.probes.count_step(parties.playing & lent, parties.by_policy)
 
-    def _inputs(self, observations: Observation, readers: np.ndarray) -> Observation:
-        """Each row, standardised for the learner that reads it."""
-        inputs = self._normalizer.current(observations)
-        if pinned := [each for each in set(readers.tolist()) if self._learners[each].pinned is not None]:
-            inputs = map_arrays(np.copy, inputs)
-            for each in pinned:
-                assign(inputs, readers == each, self._learners[each].pinned(select(observations, readers == each)))
-        return inputs
+        step, ends, keep_going = self._step_envs(parties.playing, decision, actions, observer)
+        stepped = [index for index in stepping if self._has_sound_task(index)]
+        self._update_statistics(step, stepped)
+        if self._on_policy and not keep_going:  # as in SB3, whose rollout is lost anyway
+            return False
 
-    def _step(self, stepping: list[int], n_able: int, observer: Observer) -> bool:
-        slots, learners = self.slots, self._learners
-        observations, starts = slots.for_models(slots.observations), slots.episode_starts
-        deciding = self._routing.slots_of([index for index in stepping if not learners[index].explores_at_random])
-        cues = self._noise(stepping) if self._noise_lasts else self._cues(deciding)
-        inputs, decision = self._decide(observations, deciding, cues) if deciding.any() else (None, None)
-        playing, own = self._routing.slots_of(stepping) & self.guard.active[slots.tasks], ~self._routing.lent
-        stored, played = self._choose(stepping, decision)
-        slots.probes.count_step(playing & ~own, np.bincount(slots.tasks[deciding], minlength=len(self._learner_of)) > 0)
-        step, ends, keep_going = self._step_envs(playing, decision, stored, played, observer)
-        stepped = [index for index in stepping if learners[index].shared or self.guard.active[index]]
-        results = self._take_in(step, stepped)
-        if keep_going or not self._on_policy:  # as in SB3, whose rollout is lost anyway
-            values = self._cut_off_values(step, results, decision) if self._on_policy else None
-            taken = observations, inputs, starts, decision, stored
-            outcome = step.rewards, ends, step.infos, results, values
-            experience = Experience(*taken, *outcome, own, cues, self.budget.left / n_able)
-            for index in stepped:
-                learners[index].store(experience, self._rows[index])
+        results = slots.for_models(step.final_observations)
+        experience = Experience(
+            observations=observations,
+            inputs=inputs,
+            starts=starts,
+            extras=extras,
+            decision=decision,
+            actions=actions.stored,
+            step=step,
+            ends=ends,
+            results=results,
+            cut_off_values=self._cut_off_values(step, results, decision),
+            own=~lent,
+            steps_left=self.budget.left / self._n_able,
+        )
+        for index in stepped:
+            self._learners[index].store(experience, self._routing.rows_of[index])
         return keep_going
 
     def step_on_trial(self, playing: np.ndarray, observer: Observer) -> bool:
-        """False if the observer stopped training."""
-        slots, players = self.slots, self._learner_of[self._routing.players]
-        inputs = self._inputs(
-            slots.for_models(slots.observations), np.where(playing, players, players[playing.argmax()])
-        )
-        decision = self._engines.act_on_trial(inputs, players, playing, self._cues(playing))
-        slots.probes.probe_steps += int((playing & self._routing.lent).sum())
-        stored, played = self._learners[0].as_decided(decision)
-        return self._step_envs(playing, decision, stored, played, observer)[-1]
+        """Step these slots as ``evaluate`` would, and store nothing. Returns False if the observer stopped training."""
+        slots = self.slots
+        observations = slots.for_models(slots.observations)
+        _, decision = self._decide(self._engines.act_on_trial, observations, playing, self._masks_or_memory(playing))
+        slots.probes.probe_steps += int(np.count_nonzero(playing & self._routing.lent))
+        _, _, keep_going = self._step_envs(playing, decision, self._learners[0].as_decided(decision), observer)
+        return keep_going
 
-    def _step_envs(
-        self, playing: np.ndarray, decision: Any, stored: np.ndarray, played: np.ndarray, observer: Observer
-    ) -> tuple[EnvStep, np.ndarray, bool]:
-        """Returns the step, where learners should see an end, and whether training goes on."""
-        step = self.slots.step(played, playing)
-        self.budget.task_steps += np.bincount(self.slots.tasks[playing], minlength=len(self._learner_of))
-        step = self.slots.screen(step)
-        keep_going = observer.on_step(self._for_callbacks(step, decision, stored, played), playing)
-        ends = step.dones
-        if self._terminal_on_life_loss:
-            ends = ends | np.array([info.get(LIFE_LOST_KEY, False) for info in step.infos], bool)
-        for slot, episode in self.slots.advance(step, ends, decision and decision.memory):
-            self._episodes.add(episode)
-            observer.on_episode(episode, step.infos[slot])
-        return step, ends, keep_going
+    def _update(self, ready: list[int]) -> None:
+        self._follow_edits()
+        steps_left = self.budget.left
+        for index in ready:
+            self._learners[index].set_progress(steps_left, self._n_learning)
+        self._engines.update(ready)
 
-    def _cues(self, rows: np.ndarray) -> np.ndarray | None:
+    # Who takes part
+
+    def _follow_edits(self) -> None:
+        """A callback may have changed a model's settings, and with that the stack it fits in."""
+        for index in self.awake:
+            self._learners[index].settings.take_edits()
+        if (n_changes := self._count_changes()) != self._n_changes:
+            self._n_changes = n_changes
+            self._engines.arrange(self.awake)
+
+    def _count_changes(self) -> int:
+        return sum(self._learners[index].settings.n_changes for index in self.awake)
+
+    def _can_learn(self, index: int) -> bool:
+        return not self._learners[index].frozen and self._has_sound_task(index)
+
+    def _has_sound_task(self, index: int) -> bool:
+        """Whether any of the learner's tasks is awake, and has not been set aside."""
+        return not self._guard.reasons or bool(self._sound_slots()[self._routing.rows_of[index]].any())
+
+    def _sound_slots(self) -> np.ndarray:
+        return (self._routing.awake & self._guard.active)[self._routing.tasks]
+
+    def _parties_of(self, stepping: list[int]) -> _Parties:
+        by_policy = [index for index in stepping if not self._learners[index].explores_at_random]
+        key = tuple(stepping), tuple(by_policy), len(self._guard.reasons)
+        if key not in self._parties:
+            routing = self._routing
+            playing = routing.slots_of(stepping) & self._sound_slots()
+            deciding = routing.slots_of(by_policy) & playing
+            self._parties[key] = _Parties(playing, deciding, np.isin(routing.learner_of, by_policy))
+        return self._parties[key]
+
+    # Acting
+
+    def _masks_or_memory(self, rows: np.ndarray) -> np.ndarray | None:
         return self.slots.action_masks(rows) if self._learners[0].masked else self.slots.memory
 
-    def _noise(self, stepping: list[int]) -> np.ndarray:
+    def _lasting_noise(self, stepping: list[int]) -> np.ndarray:
         draws = [self._learners[index].draw_noise() for index in stepping]
-        noise = np.zeros((len(self._owners), draws[0].shape[1]), np.float32)
+        noise = np.zeros((len(self._routing.tasks), draws[0].shape[1]), np.float32)
         for index, draw in zip(stepping, draws, strict=True):
-            noise[self._rows[index]] = draw
+            noise[self._routing.rows_of[index]] = draw
         return noise
 
-    def _decide(self, observations: Observation, deciding: np.ndarray, cues: Any) -> tuple[Observation, Decision]:
-        """Act, without letting weights that broke since the last update, in a callback say, reach any env."""
-        players = self._learner_of[self._routing.players]
-        inputs = self._inputs(observations, np.where(deciding, players, players[deciding.argmax()]))
+    def _decide(
+        self, act: Callable[..., Decision], observations: Observation, rows: np.ndarray, extras: np.ndarray | None
+    ) -> tuple[Observation | None, Decision | None]:
+        """The policies' inputs and their say on these rows, if there are any.
+
+        Weights that broke since the last update, in a callback say, are put back before an action of theirs is played.
+        """
+        players = self._routing.learner_of[self._routing.players]
+        acting = sorted(set(players[rows].tolist()))
+        if not acting:
+            return None, None
+        inputs = self._inputs(observations, players, acting)
         try:
-            decision = self._engines.act(inputs, players, deciding, cues)
+            decision = act(inputs, players, rows, extras)
         except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
-            if self.guard.check_weights(np.unique(players).tolist()):
+            if self._guard.check_weights(acting):
                 raise
         else:
-            finite = all(math.isfinite(column.sum()) for column in decision if column is not None)
-            if finite or self.guard.check_weights(np.unique(players).tolist()):
+            if decision.is_finite() or self._guard.check_weights(acting):
                 return inputs, decision
-        return inputs, self._engines.act(inputs, players, deciding, cues)
+        return inputs, act(inputs, players, rows, extras)
 
-    def _choose(self, stepping: list[int], decision: Decision | None) -> list[np.ndarray]:
-        """All slots' actions: as the buffers store them, and as the envs take them."""
-        if len(stepping) == len(self._rows) and not any(self._learners[index].chooses_alone for index in stepping):
-            return list(self._learners[stepping[0]].choose(decision, slice(None)))
-        columns: list[np.ndarray] = []
-        for index in stepping:
-            parts = self._learners[index].choose(decision, self._rows[index])
-            columns = columns or [np.zeros((len(self._owners), *part.shape[1:]), part.dtype) for part in parts]
-            columns[0][self._rows[index]], columns[1][self._rows[index]] = parts
-        return columns
+    def _inputs(self, observations: Observation, readers: np.ndarray, wanted: list[int]) -> Observation:
+        """The rows of the wanted learners, each standardised for the one that reads it.
 
-    def _for_callbacks(self, step: EnvStep, decision: Any, stored: np.ndarray, played: np.ndarray) -> dict[str, Any]:
-        rows = {"new_obs": step.new_obs, "rewards": step.rewards, "dones": step.dones, "infos": step.infos}
-        rows |= {"tasks": self.slots.tasks, "probing": self.slots.borrowed}
-        if not self._on_policy:
-            return rows | {"actions": played, "buffer_actions": stored}
-        critique = {"values": decision.values[:, None], "log_probs": decision.log_probs}
-        return rows | {"actions": stored, "clipped_actions": played} | critique
+        :param readers: By slot, a learner
+        """
+        inputs = self._normalizer.current(observations)
+        if pinned := [index for index in wanted if self._learners[index].pinned is not None]:
+            inputs = map_arrays(np.copy, inputs)
+        for index in pinned:
+            rows = readers == index
+            assign(inputs, rows, self._learners[index].pinned(select(observations, rows)))
+        return inputs
 
-    def _take_in(self, step: EnvStep, stepped: list[int]) -> Observation:
-        """Move the clocks and the statistics on, and return where each slot's action led."""
-        shown = self.slots.for_models(step.new_obs)
-        if self._normalizer.moments and step.in_play.any():
-            self._normalizer.update(shown if step.in_play.all() else select(shown, step.in_play))
+    def _choose(self, stepping: list[int], decision: Decision | None) -> Actions:
+        """All slots' actions, with the learners' own exploration."""
+        learners = self._learners
+        if not any(learners[index].chooses_alone for index in stepping):
+            return learners[stepping[0]].choose(decision, slice(None))
+        rows_of = self._routing.rows_of
+        chosen = {index: learners[index].choose(decision, rows_of[index]) for index in stepping}
+        n_slots = len(self._routing.tasks)
+        actions = Actions(*(np.zeros((n_slots, *part.shape[1:]), part.dtype) for part in chosen[stepping[0]]))
+        for index, own in chosen.items():
+            actions.stored[rows_of[index]] = own.stored
+            actions.played[rows_of[index]] = own.played
+        return actions
+
+    # Stepping
+
+    def _step_envs(
+        self, playing: np.ndarray, decision: Decision | None, actions: Actions, observer: Observer
+    ) -> tuple[Step, np.ndarray, bool]:
+        """Returns the step, where learners should see an end, and whether training goes on."""
+        step = self.slots.step(actions.played, playing)
+        self.budget.count(self._routing.tasks[playing])
+        self.slots.screen(step)
+        keep_going = observer.on_step(playing, partial(self._rows_for_callbacks, step, decision, actions))
+        ends = step.dones | step.lives_lost if self._terminal_on_life_loss else step.dones
+        for slot, episode in self.slots.advance(step, ends, None if decision is None else decision.memory):
+            self._episodes.add(episode)
+            observer.on_episode(episode, step.info(slot))
+        return step, ends, keep_going
+
+    def _rows_for_callbacks(self, step: Step, decision: Decision | None, actions: Actions) -> dict[str, Any]:
+        rows = {
+            "new_obs": step.observations,
+            "rewards": step.rewards,
+            "dones": step.dones,
+            "infos": step.infos(),
+            "tasks": self._routing.tasks,
+            "probing": self.slots.borrowed,
+        }
+        if decision is None or not self._on_policy:
+            return rows | {"actions": actions.played, "buffer_actions": actions.stored}
+        return rows | {
+            "actions": actions.stored,
+            "clipped_actions": actions.played,
+            "values": decision.values[:, None],
+            "log_probs": decision.log_probs,
+        }
+
+    # Storing
+
+    def _update_statistics(self, step: Step, stepped: list[int]) -> None:
+        """Move on the pooled observation statistics, and the learners' clocks and reward statistics."""
+        if self._normalizer.moments and np.count_nonzero(step.playing):
+            self._normalizer.update(select(self.slots.for_models(step.observations), step.playing))
         for index in stepped:
-            learner, rows = self._learners[index], self._rows[index]
-            learner.clock += self._envs_per_task
-            learner.sparseness.add(step.rewards[rows], step.dones[rows])
-            if learner.reward_scaler.reward_scale == "auto":
-                learner.reward_scaler.update(
-                    step.rewards[rows], step.dones[rows], step.in_play[rows], learner.model.gamma
-                )
-        results = map_arrays(np.copy, shown) if step.last_observations else shown
-        for slot, last in step.last_observations.items():
-            assign(results, slot, last)
-        return results
+            self._learners[index].count_step(step, self._routing.rows_of[index])
 
-    def _cut_off_values(self, step: EnvStep, results: Observation, decision: Any) -> np.ndarray | None:
-        """With the memory that the episode ended on."""
-        cut_off = [slot for slot in step.last_observations if step.infos[slot].get("TimeLimit.truncated")]
-        if not cut_off:
+    def _cut_off_values(self, step: Step, results: Observation, decision: Decision | None) -> np.ndarray | None:
+        """On-policy, the value of where a time limit has cut an episode off, with the memory that it ended on."""
+        if decision is None or not self._on_policy or not np.count_nonzero(cut_off := step.truncated & step.playing):
             return None
-        return self._values(results, np.isin(np.arange(len(self._owners)), cut_off), decision.memory).numpy()
-
-    def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> Any:
-        return self._engines.values(self._inputs(observations, self._owners), self._owners, rows, memory)
+        return self._values(results, cut_off, decision.memory).numpy()
 
     def _end_rollouts(self, due: list[int]) -> None:
-        values = self._values(
-            self.slots.for_models(self.slots.observations), self._routing.slots_of(due), self.slots.memory
-        )
+        slots = self.slots
+        values = self._values(slots.for_models(slots.observations), self._routing.slots_of(due), slots.memory)
         for index in due:
-            self._learners[index].end_round(values[self._rows[index]], self.slots.episode_starts[self._rows[index]])
+            rows = self._routing.rows_of[index]
+            self._learners[index].end_round(values[rows], slots.episode_starts[rows])
 
-    def _update(self, ready: list[int], lineup: Lineup) -> None:
-        if ready:
-            self._follow_edits(lineup)
-            n_learning = len(lineup.elsewhere) + sum(self._learners[index].n_tasks for index in lineup.awake)
-            steps_left = self.budget.left
-            for index in ready:
-                self._learners[index].set_progress(steps_left, n_learning)
-            self._engines.update(ready)
+    def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
+        owners = self._routing.owners
+        return self._engines.values(self._inputs(observations, owners, self.awake), owners, rows, memory)
 
 
 def _allow(learner: Learner, steps: int) -> int:
-    """Whole rounds of its own, as near to everyone's share as they come. The difference is carried over."""
+    """The learner's steps in this round: whole rounds of its own, as near to ``steps`` as they come over time."""
     owed = learner.owed_steps + steps
     allowed = max(round(owed / learner.round_steps), 0) * learner.round_steps
     learner.owed_steps = owed - allowed

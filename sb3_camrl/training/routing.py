@@ -38,6 +38,7 @@ class Routing:
 
         self.awake = np.zeros(n_tasks, bool)
         """By task: whether it learns under the directive in force, here or in another process."""
+        self.awake_elsewhere: list[int] = []
         self.pools: dict[int, list[int]] = {}
         """By lead: the tasks that learn as one, with the lead first."""
 
@@ -45,6 +46,7 @@ class Routing:
         """Wake exactly these tasks, and have each pool's network serve its members."""
         self.awake = np.zeros(self.n_tasks, bool)
         self.awake[list(awake)] = True
+        self.awake_elsewhere = sorted(set(awake).difference(self.here))
         self.pools = {pool[0]: pool for pool in pools if len(pool) > 1}
         self.network_of = self.learner_of.copy()
         for lead, pool in self.pools.items():

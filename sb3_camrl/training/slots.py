@@ -1,38 +1,40 @@
 """The training env and its episodes in progress. Only the slots that play are stepped."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 from sb3_camrl.curriculum.messages import NOBODY, Episode
 from sb3_camrl.multitask import resuming
-from sb3_camrl.multitask.env import FAULT_KEY, monitored_return
+from sb3_camrl.multitask.env_batch import EnvBatch, Observations, SingleEnvs, Step
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
-from sb3_camrl.multitask.pausing import step_some
+from sb3_camrl.multitask.pausing import VecEnvBatch
 from sb3_camrl.multitask.samplers import Critic
 from sb3_camrl.multitask.sampling import Samplers
-from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, assign, map_arrays, select, task_indices
-from sb3_camrl.multitask.vec_env import tell_envs
+from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, assign, task_indices
+from sb3_camrl.multitask.vec_env import AssignTasks, tell_envs
+from sb3_camrl.suites.pooled import PooledBatch, PooledEnv
 from sb3_camrl.training.advice import LONG_EPISODE, Advice
 from sb3_camrl.training.faults import FaultGuard, sound_rows
 from sb3_camrl.training.probes import Probes
 from sb3_camrl.training.routing import Routing
 
 _WILD = 1e6
+_LARGEST_SQUARE = float(np.finfo(np.float32).max)
 
 
-class EnvStep(NamedTuple):
-    """One step, with a row for every slot. Rewards are raw."""
-
-    new_obs: Any  # the env's own observations; where an episode has ended, already the next one's first
-    rewards: np.ndarray
-    dones: np.ndarray
-    infos: Any
-    last_observations: dict[int, Observation]  # of the episodes that ended, by slot, as the models see them
-    in_play: np.ndarray  # the slots that stepped, less those of a task that this step has set aside
+def as_batch(env: VecEnv) -> EnvBatch:
+    """The quickest adapter that leaves out nothing of what this env does in a step."""
+    inner = env.venv if type(env) is AssignTasks else env
+    if type(inner) is DummyVecEnv:
+        return SingleEnvs(inner)
+    if type(env) is VecMonitor and isinstance(env.venv, PooledEnv) and not env.info_keywords:
+        return PooledBatch(env, env.venv)
+    return VecEnvBatch(env)
 
 
 class Slots:
@@ -42,6 +44,7 @@ class Slots:
     """
 
     env: VecEnv
+    _batch: EnvBatch
     _env_has_masks: bool
 
     def __init__(
@@ -56,17 +59,24 @@ class Slots:
         task_spaces: TaskSpaces,
         memory_size: int,
     ) -> None:
-        self.probes, self.tasks, self.samplers, self.for_models = probes, routing.tasks, samplers, for_models
         self.routing = routing
-        self.advice, self._guard, self._critic = advice, guard, critic
+        self.tasks = routing.tasks
+        self.probes = probes
+        self.samplers = samplers
+        self.for_models = for_models
+        self.advice = advice
+        self._guard = guard
+        self._critic = critic
         self.observations: Any = None
         """What the env shows, or None if the next call of ``learn`` has to start new episodes."""
         self.episode_starts = np.ones(len(self.tasks), bool)
         self.memory = np.zeros((len(self.tasks), memory_size), np.float32) if memory_size else None
         """By slot, what the recurrent policy that plays there remembers of the episode."""
         self._task_masks = np.stack([common_mask(task_spaces, name) for name in task_spaces.names])
-        self._returns, self._lengths = np.zeros(len(self.tasks)), np.zeros(len(self.tasks), int)
-        self._handed_back, self.on_trial = np.zeros(len(self.tasks), bool), np.zeros(len(self.tasks), bool)
+        self._returns = np.zeros(len(self.tasks))
+        self._lengths = np.zeros(len(self.tasks), int)
+        self._handed_back = np.zeros(len(self.tasks), bool)
+        self.on_trial = np.zeros(len(self.tasks), bool)
 
     @property
     def borrowed(self) -> np.ndarray:
@@ -76,7 +86,9 @@ class Slots:
     @contextmanager
     def using(self, env: VecEnv) -> Iterator[None]:
         """While this lasts, a task's env reports its exception, so that the other slots' step is not lost."""
-        self.env, self._env_has_masks = env, env.has_attr(MASKS_METHOD)
+        self.env = env
+        self._batch = as_batch(env)
+        self._env_has_masks = env.has_attr(MASKS_METHOD)
         tell_envs(env, "contain_faults", True)
         tell_envs(env, "clear_odds")  # of a run on the same env that was killed
         try:
@@ -92,9 +104,10 @@ class Slots:
     def reset(self) -> None:
         """Abandon the episodes in progress."""
         self._forget_episodes(slice(None))
-        self.routing.players[:] = self.tasks
+        self.routing.hand_back(slice(None))
         self.send_odds(always=True)  # so that the first episodes are sampled too
-        self.observations, self.episode_starts = self.env.reset(), np.ones(len(self.tasks), bool)
+        self.observations = self.env.reset()
+        self.episode_starts = np.ones(len(self.tasks), bool)
         for sampling in self.samplers:
             sampling.returns = None
             sampling.note_starts(self.observations, range(len(self.tasks)))
@@ -104,7 +117,7 @@ class Slots:
         self._handed_back[slots] = self.on_trial[slots] = False
         self._clear_memory(slots)
 
-    def _clear_memory(self, slots: Any) -> None:
+    def _clear_memory(self, slots: int | slice | np.ndarray) -> None:
         if self.memory is not None:
             self.memory[slots] = 0
 
@@ -123,13 +136,15 @@ class Slots:
 
     def lend(self, slot: int, player: int) -> bool:
         """For a trial. Whether the episode counts for it, as it does if it has not begun."""
-        self.routing.players[slot], self.on_trial[slot] = player, not self._lengths[slot]
+        self.routing.players[slot] = player
+        self.on_trial[slot] = not self._lengths[slot]
         self._handed_back[slot] = not self.on_trial[slot]
         return bool(self.on_trial[slot])
 
     def end_trials(self, slots: np.ndarray) -> None:
         self.disown(slots)
-        self.routing.players[slots], self.on_trial[slots] = self.tasks[slots], False
+        self.routing.hand_back(slots)
+        self.on_trial[slots] = False
 
     def disown(self, slots: np.ndarray) -> None:
         """Their episodes in progress go on under another policy, and so count for neither."""
@@ -148,35 +163,24 @@ class Slots:
             if always or sampling.outdated:
                 sampling.send_odds(self.env, self._critic)
 
-    def step(self, actions: np.ndarray, playing: np.ndarray) -> EnvStep:
-        new_obs: Any
-        if playing.all():
-            new_obs, rewards, dones, infos = self.env.step(actions)
-        else:
-            new_obs, rewards, dones, infos = step_some(self.env, actions, playing)
-            assign(new_obs, ~playing, select(self.observations, ~playing))
-            rewards[~playing] = 0
-        last = {
-            slot: map_arrays(np.asarray, self.for_models(infos[slot]["terminal_observation"]))
-            for slot in dones.nonzero()[0].tolist()
-            if infos[slot].get("terminal_observation") is not None
-        }
-        return EnvStep(new_obs, rewards, dones, infos, last, playing)
+    def step(self, actions: np.ndarray, playing: np.ndarray) -> Step:
+        return self._batch.step(actions, playing, self.observations)
 
-    def screen(self, step: EnvStep) -> EnvStep:
-        """Report what is faulty, and blank the rows of the tasks that are set aside."""
-        faulty = ~sound_rows(step.rewards) | [FAULT_KEY in info for info in step.infos]
-        for slot, observation in step.last_observations.items():
-            faulty[slot] |= not sound_rows(select(observation, None))[0]
-        blamed = np.where(faulty, self.tasks, self._tasks_in(step.new_obs))
-        self._blame(faulty | ~sound_rows(self.for_models(step.new_obs)), blamed)
-        if not self._guard.reasons:
-            return step
-        aside = ~self._guard.active[self.tasks]
-        step.rewards[aside] = 0
-        assign(step.new_obs, aside, dict.fromkeys(step.new_obs, 0))
-        last = {slot: observation for slot, observation in step.last_observations.items() if not aside[slot]}
-        return step._replace(last_observations=last, in_play=step.in_play & ~aside)
+    def screen(self, step: Step) -> None:
+        """Report what is faulty, and take the tasks that are set aside out of the step."""
+        shown = self.for_models(step.observations)
+        has_ends = step.final_observations is not step.observations
+        results = self.for_models(step.final_observations) if has_ends else step.rewards
+        if np.count_nonzero(step.faults) or not _all_sound(step.rewards, shown, results):
+            faulty = step.faults | ~sound_rows(step.rewards) | (step.dones & ~sound_rows(results))
+            blamed = np.where(faulty, self.tasks, self._tasks_in(step.observations))
+            self._blame(faulty | ~sound_rows(shown), blamed)
+        if self._guard.reasons:
+            aside = ~self._guard.active[self.tasks]
+            step.playing = step.playing & ~aside
+            step.rewards[aside] = 0
+            for observations in (step.observations, step.final_observations):
+                assign(observations, aside, dict.fromkeys(observations, 0))
 
     def _blame(self, faulty: np.ndarray, tasks: np.ndarray) -> None:
         for slot in (faulty & self._guard.active[tasks]).nonzero()[0].tolist():
@@ -185,38 +189,42 @@ class Slots:
             else:
                 self._guard.report(tasks[slot], "gave a non-finite or enormous observation or reward", diverged=True)
 
-    def advance(self, step: EnvStep, ends: np.ndarray, memory: np.ndarray | None) -> list[tuple[int, Episode]]:
+    def advance(self, step: Step, ends: np.ndarray, memory: np.ndarray | None) -> list[tuple[int, Episode]]:
         """Make the step the past, and return the episodes that it ended, with their slots."""
+        playing = step.playing
         if memory is not None and self.memory is not None:
-            self.memory = np.where(step.in_play[:, None], memory, self.memory)
-            self._clear_memory(ends & step.in_play)
-        ended = (step.dones & step.in_play).nonzero()[0].tolist()
+            self.memory = np.where(playing[:, None], memory, self.memory)
+            self._clear_memory(ends & playing)
+        ended = (step.dones & playing).nonzero()[0].tolist()
         for sampling in self.samplers:
             own = {slot: int(self.tasks[slot]) for slot in ended if not self.borrowed[slot]}
-            sampling.on_step(step.new_obs, step.rewards, step.dones, step.infos, own)
-        self.observations, self.episode_starts = step.new_obs, np.where(step.in_play, ends, self.episode_starts)
+            sampling.on_step(step.observations, step.rewards, step.dones, {slot: step.info(slot) for slot in own}, own)
+        self.observations = step.observations
+        self.episode_starts = np.where(playing, ends, self.episode_starts)
         self._returns += step.rewards
-        self._lengths += step.in_play
-        episodes = [(slot, self._finish_episode(slot, step.infos[slot])) for slot in ended]
-        for slot in ((self._lengths == LONG_EPISODE) & step.in_play & ~self.on_trial).nonzero()[0]:
-            self.advice.on_long_episode(self.tasks[slot])
-            self._handed_back[slot] = self.borrowed[slot]
-            self.routing.players[slot] = self.tasks[slot]  # or a probe could keep the slot for ever
-        self._follow_sampler(self._tasks_in(step.new_obs))
+        self._lengths += playing
+        episodes = [(slot, self._finish_episode(step, slot)) for slot in ended]
+        for slot in (self._lengths == LONG_EPISODE).nonzero()[0].tolist():
+            if playing[slot] and not self.on_trial[slot]:
+                self.advice.on_long_episode(self.tasks[slot])
+                self._handed_back[slot] = self.borrowed[slot]
+                self.routing.hand_back(slot)  # or a probe could keep the slot for ever
+        self._follow_sampler(self._tasks_in(step.observations))
         return episodes
 
-    def _finish_episode(self, slot: int, info: dict[str, Any]) -> Episode:
-        total_reward = monitored_return(info, self._returns[slot])
-        player, length = (
-            NOBODY if self._handed_back[slot] else int(self.routing.players[slot]),
-            int(self._lengths[slot]),
-        )
+    def _finish_episode(self, step: Step, slot: int) -> Episode:
+        monitored = step.monitored_returns[slot]
         episode = Episode(
-            int(self.tasks[slot]), player, total_reward, length, info.get("is_success"), bool(self.on_trial[slot])
+            task=int(self.tasks[slot]),
+            player=NOBODY if self._handed_back[slot] else int(self.routing.players[slot]),
+            total_reward=float(self._returns[slot] if math.isnan(monitored) else monitored),
+            length=int(self._lengths[slot]),
+            success=None if math.isnan(step.success[slot]) else bool(step.success[slot]),
+            on_trial=bool(self.on_trial[slot]),
         )
         self.advice.on_episode(episode)
         self._forget_episodes(slot)
-        self.probes.next_episode(slot, length)
+        self.probes.next_episode(slot, episode.length)
         return episode
 
     def wildest_task(self) -> int | None:
@@ -225,7 +233,7 @@ class Slots:
         sizes = np.max([np.abs(array.reshape(len(array), -1), dtype=float).max(axis=1) for array in arrays], axis=0)
         return int(self.tasks[sizes.argmax()]) if sizes.max() > _WILD else None
 
-    def _tasks_in(self, observations: Any) -> np.ndarray:
+    def _tasks_in(self, observations: Observations) -> np.ndarray:
         return task_indices(observations, len(self._guard.active)) if None in self.samplers.by_family else self.tasks
 
     def _follow_sampler(self, tasks: np.ndarray) -> None:
@@ -246,10 +254,19 @@ class Slots:
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Whether the envs could be put back too. If not, they need a reset."""
-        self._returns, self._lengths, self._handed_back = state["returns"], state["lengths"], state["handed_back"]
-        self.observations, self.episode_starts = state["observations"], state["episode_starts"]
+        self._returns = state["returns"]
+        self._lengths = state["lengths"]
+        self._handed_back = state["handed_back"]
+        self.observations = state["observations"]
+        self.episode_starts = state["episode_starts"]
         self.memory = state.get("memory")
         self.probes.restore(state["probes"])
         self.env.reset()
         in_play = np.flatnonzero(self._guard.active[self.tasks]).tolist()
         return resuming.replay_episodes(self.env, state["records"], self.observations, in_play)
+
+
+def _all_sound(*batches: Observation) -> bool:
+    """True only if ``sound_rows`` would be for every row. One sum for a whole array is much quicker."""
+    floats = (array for batch in batches for array in arrays_of(batch) if array.dtype.kind == "f")
+    return all(float(np.vdot(array, array)) < _LARGEST_SQUARE for array in floats)

@@ -12,7 +12,7 @@ MAX_ALWAYS_SEARCHED = 50  # learners. Searching a model takes as long as a few s
 
 
 class Survey:
-    """While a large set trains, a changed setting is still seen at once. Layers and hooks are looked for less often."""
+    """While it holds, a changed setting is still seen at once. Layers and hooks are looked for less often."""
 
     def __init__(self, learners: list[Learner]) -> None:
         self._learners = learners
@@ -21,17 +21,20 @@ class Survey:
         self._marks: list[Hashable] = [None] * len(learners)
         self._update_forms: dict[int, tuple | None] = {}
 
-    def hold(self) -> None:
-        """For a call of ``learn``."""
+    def hold(self, may_be_edited: bool) -> None:
+        """Start a call of ``learn``.
+
+        :param may_be_edited: Whether a callback of the user's runs in it
+        """
         self.release()
         self.renew()
-        self._holding = len(self._learners) > MAX_ALWAYS_SEARCHED
+        self._holding = not may_be_edited or len(self._learners) > MAX_ALWAYS_SEARCHED
 
     def release(self) -> None:
         self._holding = False
 
     def renew(self, learning: Container[int] = (), pooled: Container[int] = ()) -> None:
-        """Follow the user's edits. Even in a large set, the layers of those who learn and all of those who pool."""
+        """Follow the user's edits. Even while it holds, the layers of those who learn and all of those who pool."""
         for index, learner in enumerate(self._learners):
             learner.settings.take_edits()
             mark = learner.settings.n_changes, learner.frozen

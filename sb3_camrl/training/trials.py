@@ -9,28 +9,30 @@ from sb3_camrl.training.rounds import Observer, Rounds
 
 
 def play_trials(
-    trials: Sequence[Trial], names: list[str], rounds: Rounds, available: Callable[[], np.ndarray], observer: Observer
+    trials: Sequence[Trial], names: list[str], rounds: Rounds, can_learn: Callable[[int], bool], observer: Observer
 ) -> bool:
-    """False if the observer stopped training. Episodes that were under way are played out first, and do not count."""
-    slots, budget = rounds.slots, rounds.budget
-    tasks, players = [names.index(each.task) for each in trials], [names.index(each.player) for each in trials]
-    to_begin, ends_at = (
-        [each.episodes for each in trials],
-        budget.task_steps[tasks] + [each.max_steps for each in trials],
-    )
-    seats = [slots.freshest(task)[: each.episodes] for task, each in zip(tasks, trials, strict=True)]
-    keep_going, playing = True, np.zeros(len(slots.tasks), bool)
+    """Returns False if the observer stopped training. Episodes under way are played out first, and do not count."""
+    slots = rounds.slots
+    budget = rounds.budget
+    tasks = [names.index(each.task) for each in trials]
+    players = [names.index(each.player) for each in trials]
+    to_begin = [each.episodes for each in trials]
+    last_steps = [budget.task_steps[task] + each.max_steps for task, each in zip(tasks, trials, strict=True)]
+    seats = [slots.freshest(task)[: each.episodes].tolist() for task, each in zip(tasks, trials, strict=True)]
+    keep_going = True
     observer.on_round_start()
     while keep_going and budget.left > 0:
-        playing[:] = False
-        for at in np.flatnonzero((budget.task_steps[tasks] < ends_at) & available()[tasks]):
+        playing = np.zeros(len(slots.tasks), bool)
+        for at, task in enumerate(tasks):
+            if budget.task_steps[task] >= last_steps[at] or not can_learn(task):
+                continue
             for slot in seats[at]:
                 if not slots.on_trial[slot] and to_begin[at]:
                     to_begin[at] -= slots.lend(slot, players[at])
                 playing[slot] = slots.on_trial[slot] or to_begin[at] > 0
-        if not playing.any():
+        if not np.count_nonzero(playing):
             break
-        keep_going = rounds.step_on_trial(playing.copy(), observer)
+        keep_going = rounds.step_on_trial(playing, observer)
     slots.end_trials(np.concatenate(seats))
     if keep_going:
         observer.on_round_end()

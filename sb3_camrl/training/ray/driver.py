@@ -174,7 +174,7 @@ class Driver:
                         dones[slots[slot]], infos[slots[slot]] = True, info
             group.budget.task_steps += np.bincount(tasks[playing], minlength=len(group.names))
             rows = {"rewards": rewards, "dones": dones, "infos": infos, "tasks": tasks}
-            keep_going = keep_going and self._observer.on_step(rows, playing)
+            keep_going = keep_going and self._observer.on_step(playing, rows.copy)
             for episode, info in episodes:
                 group.episodes.add(episode)
                 group.slots.advice.on_episode(episode)

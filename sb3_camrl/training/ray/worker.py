@@ -1,6 +1,7 @@
 """A plain group, of which some tasks have slots, trained an epoch at a time on the driver's orders."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,8 @@ _REPORTED_INFO = ("episode", "is_success", "TimeLimit.truncated")
 class _Recorder:
     """The worker's observer."""
 
+    is_users = False
+
     def __init__(self) -> None:
         self.steps: list[PlayedStep] = []
 
@@ -33,7 +36,8 @@ class _Recorder:
 
     def on_round_end(self) -> None: ...
 
-    def on_step(self, rows: dict[str, Any], playing: np.ndarray) -> bool:
+    def on_step(self, playing: np.ndarray, make_rows: Callable[[], dict[str, Any]]) -> bool:
+        rows = make_rows()
         last_infos = {slot: _reported(rows["infos"][slot]) for slot in rows["dones"].nonzero()[0].tolist()}
         self.steps.append(PlayedStep(rows["rewards"].copy(), playing, last_infos, []))
         return True

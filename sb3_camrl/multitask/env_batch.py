@@ -1,0 +1,142 @@
+"""The training envs as one batch: a step goes in and comes out as arrays, whichever simulator is behind it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, Protocol, SupportsFloat, TypeAlias
+
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_camrl.multitask.env import FAULT_KEY, LIFE_LOST_KEY, monitored_return
+from sb3_camrl.multitask.spaces import assign
+
+Observations: TypeAlias = dict[str, np.ndarray]
+"""A task-set env's observations, with a row for each slot."""
+Info: TypeAlias = dict[str, Any]
+
+TRUNCATED_KEY = "TimeLimit.truncated"
+FINAL_OBSERVATION_KEY = "terminal_observation"
+
+
+class Step:
+    """One step of a batch. Every array has a row for each slot, and a paused slot's row says that nothing happened.
+
+    :param make_info: Gives a slot's info as SB3's ``VecEnv`` would. It is called only for those that someone reads.
+    """
+
+    def __init__(
+        self, observations: Observations, playing: np.ndarray, make_info: Callable[["Step", int], Info]
+    ) -> None:
+        n_slots = len(playing)
+        self.playing = playing
+        self.observations = observations
+        """What the envs show now. Where an episode has ended, that is the first observation of the next."""
+        self.final_observations = observations
+        """Where each action led. These are the very ``observations`` unless an episode has ended."""
+        self.rewards = np.zeros(n_slots, np.float32)
+        self.terminated = np.zeros(n_slots, bool)
+        self.truncated = np.zeros(n_slots, bool)
+        """A time limit has cut the episode off, and it has not terminated."""
+        self.lives_lost = np.zeros(n_slots, bool)
+        self.faults = np.zeros(n_slots, bool)
+        """The task raised an exception."""
+        self.success, self.monitored_returns = np.full((2, n_slots), np.nan)
+        """Where an episode has ended: 1 or 0, and the return that a Monitor saw. NaN if nothing is known."""
+        self._make_info = make_info
+        self._infos: dict[int, Info] = {}
+
+    @cached_property
+    def dones(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    def info(self, slot: int) -> Info:
+        """The slot's info, which must be asked for before the batch steps again."""
+        if slot not in self._infos:
+            self._infos[slot] = self._make_info(self, slot)
+        return self._infos[slot]
+
+    def infos(self, slots: slice = slice(None)) -> list[Info]:
+        return [self.info(slot) for slot in range(len(self.playing))[slots]]
+
+    def read_infos(self, infos: dict[int, Info], ended: list[int]) -> None:
+        """Fill the arrays from the playing slots' infos, which are in the form of SB3's ``VecEnv``."""
+        for slot, info in infos.items():
+            if FAULT_KEY in info:
+                self.faults[slot] = True
+            if LIFE_LOST_KEY in info:
+                self.lives_lost[slot] = np.any(info[LIFE_LOST_KEY])
+        if ended:
+            self.final_observations = copy_of(self.observations)
+        for slot in ended:
+            info = infos[slot]
+            final_observation = info.get(FINAL_OBSERVATION_KEY)
+            if final_observation is not None:
+                assign(self.final_observations, slot, final_observation)
+            # Without its last observation, an episode has no state whose value could stand for the rest of it.
+            self.truncated[slot] = final_observation is not None and info.get(TRUNCATED_KEY, False)
+            self.terminated[slot] = not self.truncated[slot]
+            if (success := info.get("is_success")) is not None:
+                self.success[slot] = bool(success)
+            self.monitored_returns[slot] = monitored_return(info, math.nan)
+
+
+def copy_of(observations: Observations) -> Observations:
+    return {key: array.copy() for key, array in observations.items()}
+
+
+class EnvBatch(ABC):
+    """Steps some or all slots of a training env. An episode that ends is followed by a reset within the same step."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray, playing: np.ndarray, shown: Observations) -> Step:
+        """
+        :param actions: By slot
+        :param playing: By slot: whether it steps. The others keep their episodes where they are.
+        :param shown: What the slots showed before, and the paused ones go on showing. It is not changed.
+        """
+
+
+class SingleEnvs(EnvBatch):
+    """The task-set envs of a ``DummyVecEnv``, stepped one by one without its buffers and its copies of every info."""
+
+    def __init__(self, env: DummyVecEnv) -> None:
+        self._env = env
+
+    def step(self, actions: np.ndarray, playing: np.ndarray, shown: Observations) -> Step:
+        infos: dict[int, Info] = {}
+        ended = []
+        step = Step(
+            copy_of(shown), playing, lambda _, slot: deepcopy(infos.get(slot, {}))
+        )  # an env may reuse its arrays
+        for slot in playing.nonzero()[0].tolist():
+            observation, reward, done, infos[slot] = step_and_reset(
+                self._env, slot, self._env.envs[slot], actions[slot]
+            )
+            assign(step.observations, slot, observation)
+            step.rewards[slot] = reward
+            if done:
+                ended.append(slot)
+        step.read_infos(infos, ended)
+        return step
+
+
+class Steppable(Protocol):
+    """What ``step_and_reset`` needs of a Gymnasium env."""
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]: ...
+
+    def reset(self) -> tuple[Any, Info]: ...
+
+
+def step_and_reset(owner: VecEnv, slot: int, env: Steppable, action: Any) -> tuple[Any, SupportsFloat, bool, Info]:
+    """One slot's part of a step of SB3's ``VecEnv``: its observation, reward, done and info."""
+    observation, reward, terminated, truncated, info = env.step(action)
+    info = {**info, TRUNCATED_KEY: truncated and not terminated}
+    if not (terminated or truncated):
+        return observation, reward, False, info
+    info = deepcopy(info | {FINAL_OBSERVATION_KEY: observation})  # which the reset may write over
+    observation, owner.reset_infos[slot] = env.reset()
+    return observation, reward, True, info

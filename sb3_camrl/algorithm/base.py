@@ -19,13 +19,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from sb3_camrl.algorithm import building, direction, editing, learning, storing
 from sb3_camrl.algorithm.acting import Prediction, act_by_task
 from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes, read_setting, write_setting
-from sb3_camrl.algorithm.best_weights import pinned_copy
+from sb3_camrl.algorithm.best_weights import reached_threshold
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.evaluations import play_own_envs, weigh_tasks_equally
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.log import record_model
-from sb3_camrl.algorithm.overview import TaskRow, summary, task_rows
+from sb3_camrl.algorithm.overview import summary, task_rows
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
@@ -46,7 +46,7 @@ from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, refuse_policy_first
 from sb3_camrl.saving import model_file
-from sb3_camrl.saving.archive import File, read_archive
+from sb3_camrl.saving.archive import File
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.saving.checkpoints import ResumeCallback, newest_checkpoint
 from sb3_camrl.suites.pooled import log_simulators
@@ -237,12 +237,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """How the tasks stand, as a director would be told: their steps, and their latest returns and successes."""
         return self._group.report()
 
-    def _task_rows(self) -> list[TaskRow]:
-        parts = self._parts
-        return task_rows(parts.group, parts.schedule, parts.direction.directive, parts.in_learn)
-
     def __str__(self) -> str:
-        return summary(type(self).__name__, self._group, self._task_rows())
+        return summary(type(self).__name__, self._group, task_rows(self._parts))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -267,7 +263,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     @property
     def resting(self) -> list[str]:
         """With ``rest=True``: the tasks that have passed an exam, and keep the weights that did."""
-        return self._parts.schedule.resting(self._parts.in_learn) if self._parts.schedule else []
+        return self._parts.resting
 
     @property
     def models(self) -> dict[str, Any]:
@@ -412,9 +408,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
             shown = self.verbose is NOT_GIVEN and terminal_is_free(self.logger, callback)
-            with showing_progress(self._task_rows, total_timesteps) if shown else nullcontext() as redraw:
+            with showing_progress(partial(task_rows, parts), total_timesteps) if shown else nullcontext() as redraw:
                 feed = CallbackFeed(callback, parts.group, self._on_own_episode, redraw)
-                learning.train(self, parts, feed, log_interval)
+                learning.train(self, parts, feed, log_interval, partial(reached_threshold, callback))
             callback.on_training_end()
         return self
 
@@ -458,6 +454,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             env's, whose observation says which task it is. A set of one task needs no name.
         :param action_masks: For MaskablePPO, the env's ``action_masks()``. Without, any of the task's is allowed.
         """
+        self._parts.note_played()
         asked = task, deterministic, state, episode_start, action_masks
         return Prediction(self._tasks.spaces, self._group.learners, *asked)(observation, self._act)
 
@@ -466,6 +463,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     def _shortcut(self, task: str, deterministic: bool) -> Shortcut | None:
         """None where a ``predict`` of the user's has to be asked."""
+        self._parts.note_played()
         plain = getattr(self.predict, "__func__", None) is MultiTaskAlgorithm.predict
         return shortcut_for(self._parts.learner_of(task), deterministic) if plain else None
 
@@ -493,29 +491,24 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     # Saving
 
-    def get_parameters(self, with_statistics: bool = False) -> dict[str, dict]:
+    def get_parameters(self, with_statistics: bool = True) -> dict[str, dict]:
         """Copies of every model's weights, optimizer states and temperature, by task name or under "shared".
 
-        :param with_statistics: Those of ``normalize_obs`` too, so that the weights act as now whenever they are set
+        :param with_statistics: Those of ``normalize_obs`` too, so that the weights act as now wherever they are set
         """
         self._parts.fetch()
-        return {
-            each.name: pinned_copy(each) if with_statistics else each.get_parameters() for each in self._group.learners
-        }
+        return {each.name: each.get_parameters(with_statistics) for each in self._group.learners}
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
     ) -> None:
-        """Replace the models' weights and optimizer states.
+        """Replace the models' weights and optimizer states. If a name or a shape does not fit, nothing changes.
 
         :param load_path_or_dict: What ``get_parameters`` gave, or a saved file.
         :param exact_match: If false, some tasks or tensors may be missing.
         :param device: Accepted as in SB3. The weights go to the model's own device.
         """
-        given = load_path_or_dict
-        if not isinstance(given, dict):
-            given = model_file.read_parameters(read_archive(given))
-        editing.set_parameters(self._parts, given, exact_match)
+        editing.set_parameters(self._parts, load_path_or_dict, exact_match)
 
     @property
     def replay_buffer(self) -> dict[str, Any] | None:
@@ -597,7 +590,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         cls.__init__(model, None, **arguments)
         parts = model._parts  # noqa: SLF001 (of this very class)
         storing.restore(model, parts, saved)
-        parts.show_best_policies()  # of a file that was written during learn
+        parts.settle_policies(saved.state.get("scored", False))  # of a file that was written during learn
         if given is not None or changes.keys() & {"reward_threshold", "success", "max_episode_steps"}:
             parts.note_other_envs()
         return model

@@ -1,16 +1,19 @@
 """The weights with which each task has scored best, and the model files that hold them."""
 
 import io
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.callbacks import BaseCallback, StopTrainingOnRewardThreshold
 
-from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.evaluation import EvaluationResult
+from sb3_camrl.multitask.file_names import distinct_on_any_disk
 from sb3_camrl.saving.archive import read_archive, write_archive
+from sb3_camrl.saving.callback_state import all_callbacks
+from sb3_camrl.saving.model_file import tensors_from_bytes, tensors_to_bytes, with_parameters
 from sb3_camrl.training.episodes import log_labels
 
 SHARED = "shared"  # the name under which ``get_parameters`` has the one network of all tasks
@@ -50,7 +53,7 @@ class BestWeights:
         shared = model.method.shared
         changed = self._beats_overall(scores) if shared else bool(improved)
         if improved or changed:
-            now = model.get_parameters(with_statistics=True)
+            now = model.get_parameters()
             for task in improved:
                 self.by_task[task] = Kept(model.num_timesteps, scores, now[SHARED if shared else task])
             if shared and changed:
@@ -88,15 +91,19 @@ class BestWeights:
     def write(self, model: Any, folder: Path, improved: list[str], changed: bool) -> None:
         """The files that ``offer`` has outdated, and any that are missing."""
         files = {folder / "best_model.zip": (changed, self.parameters)}
-        for task, label in zip(model.task_names, log_labels(model.task_names), strict=True):
+        labels = distinct_on_any_disk(log_labels(model.task_names))
+        for task, label in zip(model.task_names, labels, strict=True):
             if self.overall is not None and task in self.by_task:
                 files[folder / f"best_model_{label}.zip"] = task in improved, {SHARED: self.by_task[task].parameters}
-        if due := {path: kept for path, (outdated, kept) in files.items() if kept and (outdated or not path.exists())}:
-            model.save(stream := io.BytesIO())
-            archive, current = read_archive(stream), model.get_parameters()
-            for path, kept in due.items():
-                blobs = archive.blobs | {"parameters.pth": _as_bytes(current | kept)}
-                write_archive(path, replace(archive, blobs=blobs))
+        due = {path: kept for path, (outdated, kept) in files.items() if kept and (outdated or not path.exists())}
+        if not due:
+            return
+        model.save(stream := io.BytesIO())
+        archive = read_archive(stream)
+        current = model.get_parameters()
+        for path, kept in due.items():
+            replaced = [name for name in kept if not _same_policy(kept[name], current[name])]
+            write_archive(path, with_parameters(archive, current | kept, replaced))
 
     def state(self) -> np.ndarray:
         """As bytes, in which parameters that are best for several tasks stand once."""
@@ -105,30 +112,32 @@ class BestWeights:
             return kept and (kept.step, asdict(kept.scores), kept.parameters)
 
         by_task = {task: plain(kept) for task, kept in self.by_task.items()}
-        return np.frombuffer(_as_bytes([by_task, plain(self.overall), self.ranges]), np.uint8)
+        return np.frombuffer(tensors_to_bytes([by_task, plain(self.overall), self.ranges]), np.uint8)
 
     @classmethod
     def from_state(cls, state: np.ndarray) -> "BestWeights":
         def kept(plain: Any) -> Any:
             return plain and Kept(plain[0], EvaluationResult(**plain[1]), plain[2])
 
-        by_task, overall, ranges = th.load(io.BytesIO(state.tobytes()), map_location="cpu", weights_only=True)
+        by_task, overall, ranges = tensors_from_bytes(state.tobytes())
         return cls({task: kept(plain) for task, plain in by_task.items()}, kept(overall), ranges)
 
 
-def pinned_copy(learner: Learner) -> dict[str, Any]:
-    """Its parameters, with the statistics of observations that they act on now."""
-    pinned = learner.pinned
-    learner.sleep()
-    parameters, learner.pinned = learner.get_parameters(), pinned
-    return parameters
+def reached_threshold(callback: BaseCallback) -> bool:
+    """Whether any of these callbacks has found the scores that the user was waiting for."""
+    for each in all_callbacks(callback):
+        if isinstance(each, StopTrainingOnRewardThreshold) and each.parent.best_mean_reward >= each.reward_threshold:
+            return True
+        if getattr(each, "thresholds_reached", False):
+            return True
+    return False
+
+
+def _same_policy(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    tensors = zip(first["state_dicts"]["policy"].values(), second["state_dicts"]["policy"].values(), strict=True)
+    return all(th.equal(one.cpu(), other.cpu()) for one, other in tensors)
 
 
 def _rank(scores: EvaluationResult, task: str) -> tuple[float, float]:
     mean_return = scores.mean_return[task]
     return scores.success_rate[task] or 0.0, -np.inf if np.isnan(mean_return) else mean_return
-
-
-def _as_bytes(value: Any) -> bytes:
-    th.save(value, stream := io.BytesIO())
-    return stream.getvalue()

@@ -38,6 +38,9 @@ class Stretches:
             sums[-1] += value
             self.sums[name] = sums
 
+    def state(self) -> dict[str, Any]:
+        return {"length": self.length, "sums": self.sums}
+
     def means(self, name: str, per: str = "epochs") -> np.ndarray:
         """For the stretches in which an epoch ended."""
         sums, counts = (self.sums[each][self.sums["epochs"] > 0] for each in (name, per))
@@ -90,4 +93,4 @@ class Chronicle:
         return {name: self._teaching.means(name) for name in names} if self._teaching.sums else None
 
     def state(self) -> dict[str, Any]:
-        return {"step": self._step, "scores": dict(vars(self._scores)), "teaching": dict(vars(self._teaching))}
+        return {"step": self._step, "scores": self._scores.state(), "teaching": self._teaching.state()}

@@ -17,6 +17,7 @@ from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import File
 
 
@@ -56,15 +57,30 @@ def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statisti
     parts.note_given_policies([index])
 
 
-def set_parameters(parts: Parts, given: Mapping[str, dict[str, Any]], exact_match: bool = True) -> None:
-    learners = {learner.name: learner for learner in parts.group.learners}
-    if not given.keys() <= learners.keys() or (exact_match and len(given) != len(learners)):
-        raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {list(learners)}.")
+def set_parameters(parts: Parts, given: Mapping[str, dict[str, Any]] | File, exact_match: bool = True) -> None:
+    """Nothing changes unless all that is given fits."""
+    group, statistics = parts.group, None
+    if not isinstance(given, Mapping):
+        given, statistics = model_file.read_parameters(given)
+    names = [learner.name for learner in group.learners]
+    if not given.keys() <= set(names) or (exact_match and len(given) != len(names)):
+        raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {names}.")
+    learners = [learner for learner in group.learners if learner.name in given]
+    for learner in learners:
+        learner.check_parameters(given[learner.name], exact_match)
+
     parts.fetch()  # for the tasks that are not given
-    for name, parameters in given.items():
-        learners[name].set_parameters(parameters, exact_match)
-    parts.group.anchors.held = {}
-    parts.note_given_policies(map(parts.names.index, given))
+    if statistics and statistics.keys() == group.normalizer.moments.keys() and not group.normalizer.has_data:
+        group.normalizer.restore(statistics)
+    for learner in learners:
+        was_awake = learner.pinned is None
+        learner.set_parameters(given[learner.name])
+        if parts.in_learn and was_awake and not learner.frozen:
+            learner.wake()
+        elif parts.in_learn:
+            learner.sleep()
+    group.anchors.held = {}
+    parts.note_given_policies(parts.tasks_of(given))
     if parts.driver is not None:
         parts.driver.push_parameters()
 

@@ -1,6 +1,6 @@
 """One call of ``learn``: its checks, its start on new or restored episodes, and its loop of epochs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -47,6 +47,7 @@ def in_learn(parts: Parts, env: VecEnv) -> Iterator[None]:
             yield
         finally:
             parts.in_learn = False
+            parts.played_at = None
 
 
 def start(parts: Parts, count_from_zero: bool) -> None:
@@ -73,8 +74,13 @@ def resume_episodes(parts: Parts, resume: dict[str, Any], seed: int | None) -> b
     return exact
 
 
-def train(model: BaseAlgorithm, parts: Parts, feed: CallbackFeed, log_interval: int | None) -> None:
-    """Play epochs, here or in workers, until the budget is spent or nobody is left to learn."""
+def train(
+    model: BaseAlgorithm, parts: Parts, feed: CallbackFeed, log_interval: int | None, passed: Callable[[], bool]
+) -> None:
+    """Play epochs, here or in workers, until the budget is spent or nobody is left to learn.
+
+    :param passed: Whether the latest evaluation has reached the user's threshold
+    """
     group, own = parts.group, parts.settings.own
     parts.logged_at = group.budget.spent
     group.begin(feed)
@@ -85,7 +91,7 @@ def train(model: BaseAlgorithm, parts: Parts, feed: CallbackFeed, log_interval: 
             _play_epochs(model, parts, log_interval)
     finally:
         parts.driver = None
-        parts.show_best_policies()
+        parts.settle_policies(scored=group.stopped and passed())
     if log_interval and parts.logged_at != group.budget.spent:
         model.dump_logs()
 

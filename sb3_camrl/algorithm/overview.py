@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.curriculum.events import STATES
-from sb3_camrl.curriculum.messages import Directive
-from sb3_camrl.curriculum.schedule import Schedule
 from sb3_camrl.training.group import Group
 
 WHILE_LEARNING = ("learning", "pooled", "waiting")
@@ -27,12 +26,14 @@ class TaskRow(NamedTuple):
     state: str
 
 
-def task_rows(group: Group, schedule: Schedule | None, directive: Directive | None, in_learn: bool) -> list[TaskRow]:
+def task_rows(parts: Parts) -> list[TaskRow]:
+    group, schedule, in_learn = parts.group, parts.schedule, parts.in_learn
+    directive = parts.direction.directive
     states = dict.fromkeys(group.names, "learning" if in_learn else "")
     if in_learn and schedule:
         states |= {name: STATES[event.kind] for name, event in schedule.roster.states.items()}
     elif schedule:
-        states |= dict.fromkeys(schedule.resting(in_learn), "resting")
+        states |= dict.fromkeys(parts.resting, "resting")
     elif in_learn and directive and directive.learning is not None:
         states |= dict.fromkeys(states.keys() - directive.learning, "waiting")
     states |= {name: "frozen" for name, free in zip(group.names, group.available(), strict=True) if not free}

@@ -1,6 +1,6 @@
 """The parts of a model. The modules that build, edit, train and store a model all work on these."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,8 @@ class Parts:
     driver: Driver | None = None
     frozen_at_start: list[str] = field(default_factory=list)
     logged_at: int = 0
+    played_at: int | None = None
+    """The step of this call of ``learn`` at which a callback last asked the policies for actions."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy that a callback makes is not learning."""
@@ -63,13 +65,29 @@ class Parts:
     def frozen(self) -> list[str]:
         return [learner.name for learner in self.group.learners if learner.frozen]
 
+    @property
+    def resting(self) -> list[str]:
+        """The tasks that have passed an exam, and act with the weights that did."""
+        if self.schedule is None:
+            return []
+        on_other_weights = {self.names[task] for task in self._behind_their_copies()}
+        return [name for name in self.schedule.resting(self.in_learn) if name not in on_other_weights]
+
     def learner_of(self, task: str) -> Learner:
         return self.group.learners[self.group.routing.learner_of[self.tasks.spaces.index(task)]]
+
+    def tasks_of(self, learners: Container[str]) -> list[int]:
+        """The tasks that the learners of these names act for."""
+        return [task for task, name in enumerate(self.names) if self.learner_of(name).name in learners]
 
     def fetch(self, with_replay: bool = False) -> None:
         """Bring home what the workers hold, if any are running."""
         if self.driver is not None:
             self.driver.fetch(with_replay)
+
+    def note_played(self) -> None:
+        if self.in_learn:
+            self.played_at = self.group.budget.spent
 
     def note_given_policies(self, tasks: Iterable[int]) -> None:
         """The user has given these tasks other policies, so the curriculum forgets what it knew of the old ones."""
@@ -91,7 +109,17 @@ class Parts:
             for task in self.schedule.doubt():
                 self.group.copies.drop(task)
 
-    def show_best_policies(self) -> None:
-        """Give each task the curriculum's kept copy, where that is better than the policy that is learning."""
+    def settle_policies(self, scored: bool) -> None:
+        """Choose the policies that the tasks have between two calls of ``learn``.
+
+        :param scored: The user has chosen the present ones by their scores, so no kept copy may replace them.
+        """
+        if scored:
+            self.note_given_policies(self._behind_their_copies())
         if self.schedule:
-            self.group.copies.show(self.schedule.behind_their_copies())
+            self.group.copies.show(self._behind_their_copies())
+
+    def _behind_their_copies(self) -> list[int]:
+        """The tasks that act with a policy which the curriculum rates below its kept copy."""
+        behind = self.schedule.behind_their_copies() if self.schedule else []
+        return [task for task in behind if not self.group.copies.is_shown(task)]

@@ -44,7 +44,7 @@ def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
         settings=arguments | model.settings | {"director": direction.director_name(parts.own_director)},
         chosen=parts.settings.chosen,
         edits={each.name: each.settings.edits for each in learners if each.settings.edits},
-        parameters=model.get_parameters(),
+        parameters=model.get_parameters(with_statistics=False),  # the state has the pooled ones
         state=_training_state(parts) | more_state,
         director=direction.pickled(parts.own_director, model),
         rewards=getattr(parts.tasks.known_tasks, "suite_arguments", {}).get("rewards"),
@@ -76,7 +76,9 @@ def save(
     with_replay = "replay_buffer" in included
     parts.fetch(with_replay)
     replay = {"replay": replay_state(parts.models)} if with_replay else {}
-    saved = as_saved(model, parts, **replay)
+    # A callback that has just tried the policies means to save these, and not the curriculum's kept copies.
+    scored = parts.played_at == parts.group.budget.spent
+    saved = as_saved(model, parts, scored=scored, **replay)
     saved = replace(saved, attributes=attributes(included - {"replay_buffer", "env", *saved.settings}))
     model_file.write(path, saved.without(set(exclude) - included))
 
@@ -119,6 +121,7 @@ def restore(model: Any, parts: Parts, saved: SavedModel) -> None:
         parts.schedule.restore(state["schedule"])
     if bool(parts.schedule) == bool(state["schedule"]):
         parts.group.copies.restore(state["copies"])
+    parts.note_given_policies(parts.tasks_of(state.get("replaced", ())))
     if parts.adviser:
         parts.adviser.restore(state["coordinator"])
     restore_replay("The file", state.get("replay", []), parts.models)

@@ -129,6 +129,7 @@ class TaskEvalCallback(EventCallback):
         if self._scored is not model:  # another model's weights may not even fit
             self._start_record(model)
         self._checked_at = model.num_timesteps
+        self.thresholds_reached = False
         self._idle: dict[str, tuple[list[int], Lane]] = {}
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(model)
@@ -154,7 +155,8 @@ class TaskEvalCallback(EventCallback):
         self._write_best(improved, changed)
         if self.verbose >= 1:
             print(f"Evaluation at {self.num_timesteps:,} steps, with a new best for {len(improved)} tasks\n{scores}")
-        verdicts = [not self._all_pass(scores)]
+        self.thresholds_reached = self._all_pass(scores)
+        verdicts = [not self.thresholds_reached]
         if changed and self.callback_on_new_best is not None:
             verdicts.append(self.callback_on_new_best.on_step())
         return all([*verdicts, self._on_event()])

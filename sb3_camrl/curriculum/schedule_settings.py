@@ -26,7 +26,8 @@ Restarts. A task without success starts again once it has not risen for eight tu
 as in a trap. If it starts from scratch, it is not pulled. During ``learn``, callbacks see the policy that is learning.
 When ``learn`` ends, a task that is behind a policy that was replaced, or with sparse rewards well behind its best, gets
 that one back, and the next call goes on with the one that was learning. A file that a callback saves loads as if
-``learn`` had ended there. A policy that you import, set or freeze is never replaced in that way.
+``learn`` had ended there, unless the callback has just called ``predict`` or ``evaluate``: then it holds the policies
+that acted. A policy that you import, set or freeze, or that reaches a callback's threshold, is never replaced.
 
 Pools. A reward is sparse if it changes on fewer than 15% of the task's first steps.
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import CrossQ, RecurrentPPO
+from sb3_contrib.common.torch_layers import BatchRenorm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
@@ -98,6 +99,26 @@ def rebase(model: Any, tensors: Mapping[th.Tensor, th.Tensor], old: Standardizer
             on_raw = on_features.double() / old_std
             tensors[bias].add_((on_raw @ (new_mean - old_mean)).float())
             on_features.copy_(on_raw * new_std)
+
+
+def input_norms(model: Any) -> list[BatchRenorm]:
+    """CrossQ's batch normalisations that read the observations, if each of its networks begins with one."""
+    if not isinstance(model, CrossQ) or type(_extractor(model.policy)) is not FlattenExtractor:
+        return []
+    firsts = [next(network.children(), None) for network in (model.actor.latent_pi, *model.critic.q_networks)]
+    norms = [each for each in firsts if isinstance(each, BatchRenorm)]
+    return norms if len(norms) == len(firsts) else []
+
+
+def rebase_norms(model: Any, norms: list[BatchRenorm], old: Standardizer, new: Standardizer) -> None:
+    """As ``rebase``, for the running moments of ``input_norms``."""
+    old_mean, old_std = _per_feature(model, old)
+    new_mean, new_std = _per_feature(model, new)
+    for norm in norms:
+        mean = norm.get_buffer("ra_mean")[: len(old_mean)]  # a critic's other entries are of the action
+        variance = norm.get_buffer("ra_var")[: len(old_mean)]
+        mean.copy_((mean * old_std + old_mean - new_mean) / new_std)
+        variance.copy_((variance.double() + norm.eps) * (old_std / new_std) ** 2 - norm.eps)
 
 
 def _per_feature(model: Any, standardizer: Standardizer) -> th.Tensor:

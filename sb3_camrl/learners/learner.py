@@ -11,9 +11,11 @@ import torch as th
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 from sb3_camrl.learners.hindsight import GoalRewards
-from sb3_camrl.learners.inputs import hidden_by, rebase
+from sb3_camrl.learners.inputs import hidden_by, input_norms, rebase, rebase_norms
 from sb3_camrl.learners.live_settings import LiveSettings, equal_values
 from sb3_camrl.learners.parameters import (
+    check_names,
+    check_parameters,
     copy_parameters,
     optimizers_of,
     parameters_of,
@@ -74,6 +76,12 @@ def change_all(learners: list["Learner"], changes: dict[str, Any]) -> None:
         learner.settings.checked(changes)
     for learner in learners:
         learner.settings.change(changes)
+
+
+def pinned_entry(standardizer: Standardizer, own: bool = False) -> dict[str, Any]:
+    """The entry "pinned" of a learner's parameters: the statistics that its weights read."""
+    statistics = {key: th.from_numpy(np.array(pair)) for key, pair in standardizer.statistics.items()}
+    return {"statistics": statistics, "clip": standardizer.clip, "own": own}
 
 
 class Learner(ABC):
@@ -156,9 +164,28 @@ class Learner(ABC):
             self.pinned = self.standardizer
 
     def wake(self) -> None:
-        """Return to the pooled statistics, with weights that act the same. An imported model keeps its own."""
-        if self.pinned is not None and not self.own_statistics and hidden_by(self.model) is None:
+        """Return to the pooled statistics, to learn on them. An imported model keeps its own."""
+        self._fold_statistics()
+        if self._can_unpin() and self.standardizer.statistics.keys() == self.pooled.moments.keys():
+            self.pinned = None  # no layer can take the change, so it meets the drift that it would have met awake
+
+    def _can_unpin(self) -> bool:
+        """Not before the pool has data, whose first rows move its statistics a long way."""
+        if self.pinned is None or self.own_statistics:
+            return False
+        return self.pooled.has_data or not self.pooled.moments or self.pinned.same_as(self.pooled.current)
+
+    def _fold_statistics(self) -> None:
+        """Return to the pooled statistics, if weights can be found that act the same."""
+        if self.pinned is None or not self._can_unpin():
+            return
+        if self.pinned.same_as(self.pooled.current):
+            self.pinned = None
+        elif hidden_by(self.model) is None:
             rebase(self.model, {each: each.detach() for each in self._tensors}, self.pinned, self.pooled.current)
+            self.pinned = None
+        elif norms := input_norms(self.model):
+            rebase_norms(self.model, norms, self.pinned, self.pooled.current)
             self.pinned = None
 
     def pooled_weights(self, part: str) -> th.Tensor:
@@ -178,7 +205,7 @@ class Learner(ABC):
         """Start from the teacher's weights, and act as it does."""
         self._take_parameters(teacher.model)
         self.pinned, self.own_statistics = teacher.pinned, teacher.own_statistics
-        self.wake()
+        self._fold_statistics()
 
     def _take_parameters(self, source: Any) -> None:
         options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
@@ -308,33 +335,54 @@ class Learner(ABC):
         """Forget the episodes in progress, since its envs are about to be reset."""
         self.reward_scaler.returns = self.sparseness.last_rewards = 0.0
 
-    def get_parameters(self) -> dict[str, Any]:
-        """Copies of the weights, optimizer states and temperature, with the statistics that the weights are for."""
-        parameters = copy_parameters(self.model)
+    def get_parameters(self, with_statistics: bool = False, with_optimizers: bool = True) -> dict[str, Any]:
+        """Copies of the weights, optimizer states and temperature, and the statistics if it is pinned to some.
+
+        :param with_statistics: The pooled ones too, so that the copy acts as the learner does now whenever it is set
+        """
+        parameters = copy_parameters(self.model, with_optimizers)
         if self.settings.spec.options.critic_layer_norm:
             parameters["critic_layer_norm"] = True
-        if self.pinned is not None:
-            statistics = {key: th.from_numpy(np.array(pair)) for key, pair in self.pinned.statistics.items()}
-            parameters["pinned"] = {"statistics": statistics, "clip": self.pinned.clip, "own": self.own_statistics}
+        if with_statistics or self.pinned is not None:
+            parameters["pinned"] = pinned_entry(self.standardizer, self.own_statistics)
         return parameters
 
-    def set_parameters(self, parameters: dict[str, Any], exact_match: bool = True) -> None:
-        if unfit := restore_parameters(self.model, parameters, exact_match):
+    def check_parameters(self, parameters: Any, exact_match: bool) -> None:
+        try:
+            if not isinstance(parameters, dict) or "state_dicts" not in parameters:
+                raise ValueError("They must be as get_parameters gives them, with SB3's under 'state_dicts'.")
+            check_names("entries", parameters, ("state_dicts", "variables", "critic_layer_norm", "pinned"), False)
+            check_parameters(self.model, parameters, exact_match)
+        except ValueError as error:
+            raise ValueError(f"The parameters for {self.name!r} do not fit. {error}") from None
+
+    def set_parameters(self, parameters: dict[str, Any]) -> None:
+        """Write those that are given. A whole policy that comes without statistics reads the pooled ones."""
+        if unfit := restore_parameters(self.model, parameters):
             warnings.warn(
                 f"Task {self.name!r}: the state of {unfit} is another optimizer's, and is left out.", stacklevel=3
             )
-        if (theirs := parameters.get("critic_layer_norm", False)) != self.settings.spec.options.critic_layer_norm:
+        whole_policy = dict(self.model.policy.named_parameters()).keys() <= set(
+            parameters["state_dicts"].get("policy", ())
+        )
+        layer_norm = parameters.get("critic_layer_norm", False)
+        if whole_policy and layer_norm != self.settings.spec.options.critic_layer_norm:
             warnings.warn(
-                f"Task {self.name!r}: these critics had critic_layer_norm={theirs}, and must learn again.",
+                f"Task {self.name!r}: these critics had critic_layer_norm={layer_norm}, and must learn again.",
                 stacklevel=3,
             )
-        self.pinned, self.own_statistics = None, False
-        if pinned := parameters.get("pinned"):
-            statistics = {key: tuple(pair.numpy()) for key, pair in pinned["statistics"].items()}
-            self.pinned = Standardizer(statistics, pinned["clip"])
-            self.own_statistics = pinned["own"]
+        if whole_policy or "pinned" in parameters:
+            self._pin(parameters.get("pinned"))
         if self.frozen:
             self.sleep()
+
+    def _pin(self, entry: dict[str, Any] | None) -> None:
+        """:param entry: From ``pinned_entry``"""
+        self.pinned = None
+        self.own_statistics = bool(entry and entry["own"])
+        if entry and (entry["own"] or entry["statistics"] or self.pooled.moments):
+            statistics = {key: tuple(pair.numpy()) for key, pair in entry["statistics"].items()}
+            self.pinned = Standardizer(statistics, entry["clip"])
 
     def state(self) -> dict[str, Any]:
         """What training has changed, besides the parameters."""
@@ -345,7 +393,7 @@ class Learner(ABC):
             "actor_held_until": self.actor_held_until,
             "reward_scaler": self.reward_scaler.state(),
             "imported": self.imported,
-            "sparseness": dict(vars(self.sparseness)),
+            "sparseness": self.sparseness.state(),
             "frozen": self._held,
             "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
         }

@@ -1,6 +1,6 @@
 """An SB3 model's parameters: which are its actor's and which its critic's, and copies of them all."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
 from sb3_camrl.learners.sac_options import OWN_HOOKS
+from sb3_camrl.multitask.checks import nearest
 
+# A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
+_TEMPERATURE = ("ent_coef_optimizer", "log_ent_coef", "ent_coef_tensor")
 _INTERCEPTS = (
     *("train", "forward", "step", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
     *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
@@ -106,27 +109,54 @@ def gram_matrix(rows: Sequence[th.Tensor]) -> np.ndarray:
     return (weights @ weights.T).numpy()
 
 
-def copy_parameters(model: BaseAlgorithm) -> dict[str, Any]:
+def copy_parameters(model: BaseAlgorithm, with_optimizers: bool = True) -> dict[str, Any]:
     """Weights, optimizer states and temperature. Copies, because saving a view would write its whole stack."""
+    state_dicts = model.get_parameters() if with_optimizers else {"policy": model.policy.state_dict()}
     variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
-    return _cloned({"state_dicts": model.get_parameters(), "variables": variables})
+    return _cloned({"state_dicts": state_dicts, "variables": variables})
 
 
-def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any], exact_match: bool = True) -> list[str]:
-    """Returns the optimizers whose state was of another kind, and which start afresh.
+def check_parameters(model: BaseAlgorithm, parameters: dict[str, Any], exact_match: bool) -> None:
+    """Refuse what ``restore_parameters`` would drop unseen, or would fail on when half done."""
+    own, given = model.get_parameters(), parameters["state_dicts"]
+    variables = parameters.get("variables", {})
+    check_names("state dicts", given, own, exact_match, optional=_TEMPERATURE)
+    check_names("variables", variables, model._get_torch_save_params()[1], False, optional=_TEMPERATURE)
+    for name in given.keys() & own.keys():
+        if isinstance(module := recursive_getattr(model, name), nn.Module):
+            counters = [key for key, buffer in module.named_buffers() if not buffer.ndim]  # no action depends on them
+            check_names(f"tensors of {name}", given[name], own[name], exact_match, optional=counters)
+            _check_tensors(given[name], own[name])
+    if getattr(model, "log_ent_coef", None) is not None and "log_ent_coef" in variables:
+        _check_tensors({"log_ent_coef": variables["log_ent_coef"]}, vars(model))
 
-    A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
-    """
-    state_dict_names, variable_names = model._get_torch_save_params()
+
+def check_names(
+    what: str, given: Collection[str], own: Collection[str], exact_match: bool, optional: Collection[str] = ()
+) -> None:
+    if unknown := [name for name in given if name not in own and name not in optional]:
+        raise ValueError(f"Unknown {what} {unknown}; the model has {list(own)}.{nearest(unknown[0], own)}")
+    if exact_match and (missing := [name for name in own if name not in given and name not in optional]):
+        raise ValueError(f"The {what} {missing} are missing. With exact_match=False they stay as they are.")
+
+
+def _check_tensors(given: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> None:
+    for name, tensor in given.items():
+        if not isinstance(tensor, th.Tensor):
+            raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}.")
+        if tensor.shape != own[name].shape:
+            raise ValueError(f"{name} has the shape {tuple(tensor.shape)}, and the model's {tuple(own[name].shape)}.")
+
+
+def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> list[str]:
+    """Write those that are given. Returns the optimizers whose state was of another kind, and which start afresh."""
     own, given = model.get_parameters(), _cloned(parameters["state_dicts"])
-    state_dicts = {name: state for name, state in given.items() if name in state_dict_names}
+    state_dicts = {name: state for name, state in given.items() if name in own}
     unfit = [name for name, state in state_dicts.items() if _kind(state) != _kind(own[name])]
     state_dicts |= {name: own[name] | {"state": {}} for name in unfit}
-    if "ent_coef_optimizer" in state_dict_names:
-        state_dicts.setdefault("ent_coef_optimizer", own["ent_coef_optimizer"])
-    model.set_parameters(state_dicts, exact_match)
+    model.set_parameters(state_dicts, exact_match=False)
     for name, value in parameters.get("variables", {}).items():
-        if name in variable_names and name != "ent_coef_tensor":
+        if name in model._get_torch_save_params()[1] and name != "ent_coef_tensor":
             recursive_getattr(model, name).data.copy_(value)
     return unfit
 

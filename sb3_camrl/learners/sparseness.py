@@ -27,3 +27,6 @@ class Sparseness:
     @property
     def sparse(self) -> bool:
         return self.steps >= _FEWEST_STEPS and self.changes < _RARE * self.steps
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "changes": self.changes, "last_rewards": self.last_rewards}

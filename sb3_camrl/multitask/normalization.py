@@ -31,12 +31,37 @@ class Standardizer:
             return {key: self._standardise(key, array) for key, array in observation.items()}
         return self._standardise(OBS_KEY, observation)
 
+    def same_as(self, other: "Standardizer") -> bool:
+        if self.clip != other.clip or self.statistics.keys() != other.statistics.keys():
+            return False
+        return all(np.array_equal(pair, other.statistics[key]) for key, pair in self.statistics.items())
+
     def _standardise(self, key: str, array: np.ndarray) -> np.ndarray:
         if key not in self.statistics:
             return array
         mean, std = self.statistics[key]
         standard = (array - mean) / std
         return (standard if self.clip == math.inf else standard.clip(-self.clip, self.clip)).astype("f", copy=False)
+
+
+def moments_state(moments: RunningMeanStd) -> dict[str, Any]:
+    return {"mean": moments.mean, "var": moments.var, "count": moments.count}
+
+
+def _restore_moments(moments: RunningMeanStd, state: dict[str, Any]) -> None:
+    moments.mean = state["mean"]
+    moments.var = state["var"]
+    moments.count = state["count"]
+
+
+def standardizer_of(state: dict[str, Any]) -> Standardizer:
+    """The map that an ``ObservationNormalizer`` in this state applies."""
+    return Standardizer(
+        {
+            key: (each["mean"].astype("f"), np.maximum(np.sqrt(each["var"]), MIN_OBSERVATION_STD).astype("f"))
+            for key, each in state.items()
+        }
+    )
 
 
 class ObservationNormalizer:
@@ -55,12 +80,7 @@ class ObservationNormalizer:
         self._renew()
 
     def _renew(self) -> None:
-        self.current = Standardizer(
-            {
-                key: (each.mean.astype("f"), np.maximum(np.sqrt(each.var), MIN_OBSERVATION_STD).astype("f"))
-                for key, each in self.moments.items()
-            }
-        )
+        self.current = standardizer_of(self.state())
 
     @property
     def has_data(self) -> bool:
@@ -72,7 +92,7 @@ class ObservationNormalizer:
         self._renew()
 
     def state(self) -> dict[str, Any]:
-        return {key: dict(vars(moments)) for key, moments in self.moments.items()}
+        return {key: moments_state(moments) for key, moments in self.moments.items()}
 
     def merge(self, copies: list[dict[str, Any]]) -> None:
         """Take in what each of these states has seen since it was equal to this one."""
@@ -97,7 +117,7 @@ class ObservationNormalizer:
         if state.keys() != self.moments.keys():
             raise ValueError("normalize_obs cannot change on load: the saved weights depend on it.")
         for key, moments in self.moments.items():
-            vars(moments).update(state[key])
+            _restore_moments(moments, state[key])
         self._renew()
 
 
@@ -116,7 +136,7 @@ class RewardScaler:
         self.reward_scale = reward_scale
         self._fixed = np.full(n_tasks, 1.0 if isinstance(reward_scale, str) else reward_scale, np.float32)
         self._moments = RunningMeanStd(shape=(n_tasks,))
-        self.restore({"count": np.full(n_tasks, self._moments.count)})
+        self.restore(self.state() | {"count": np.full(n_tasks, self._moments.count)})
         self.returns: np.ndarray | float = 0.0
 
     @property
@@ -137,7 +157,7 @@ class RewardScaler:
         self.returns = np.where(dones, 0.0, returns)
 
     def state(self) -> dict[str, np.ndarray]:
-        return dict(vars(self._moments))
+        return moments_state(self._moments)
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        vars(self._moments).update(state)
+        _restore_moments(self._moments, state)

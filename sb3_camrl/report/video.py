@@ -10,6 +10,7 @@ from urllib.parse import quote
 import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.multitask.file_names import distinct_on_any_disk
 from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 
@@ -22,7 +23,9 @@ def file_stem(task: str) -> str:
 
 
 def record_video(model: Any, task: str, folder: Path, episodes: int, max_frames: int, seed: int) -> Path:
-    imageio, path = import_extra("imageio.v2", "report"), folder / f"{file_stem(task)}.mp4"
+    stems = distinct_on_any_disk(map(file_stem, model.task_names))
+    path = folder / f"{stems[model.task_names.index(task)]}.mp4"
+    imageio = import_extra("imageio.v2", "report")
     import_extra("imageio_ffmpeg", "report")
     check_plays_plain_tasks(model, "A video", "Use RL Zoo's record_video, which has them.")
     with closing(Player(model, model.task_set, seed).watch([Lane(task, task, episodes)], "rgb_array")) as envs:

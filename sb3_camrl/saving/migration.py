@@ -5,14 +5,18 @@ and its models keep their padding at the end of observations. With ``fresh_ancho
 checkpoints take the current epoch's anchors anew.
 """
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sb3_camrl.learners.algorithms import ALGORITHMS
-from sb3_camrl.learners.sac_options import SacOptions, option_names
+from sb3_camrl.learners.sac_options import option_names
+from sb3_camrl.saving.archive import File
 
 _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
+_STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 
 
 def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -20,7 +24,7 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     # Files from before these two settings were trained without them.
     absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
     if isinstance(algo := ALGORITHMS.get(settings["algo"], settings["algo"]), type) and option_names(algo):
-        absent |= vars(SacOptions())
+        absent |= _STOCK_SAC
     if "shared_init" in settings:
         absent |= {"rest": False}
     settings, old = absent | settings, state["training"]
@@ -37,6 +41,12 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     if "resume" in old:
         training["resume"] = _resume(old["resume"], len(old["updates"]), settings)
     return state | {"chosen": chosen, "training": training}, settings
+
+
+def mark_best_model(file: File, training: dict[str, Any]) -> None:
+    """Released files do not say whether their weights had just been scored. The callbacks' name for such files does."""
+    if isinstance(file, str | os.PathLike):
+        training.setdefault("scored", Path(file).name.startswith("best_model"))
 
 
 def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:

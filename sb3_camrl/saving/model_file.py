@@ -12,12 +12,14 @@ import gymnasium as gym
 import torch as th
 from stable_baselines3.common.save_util import data_to_json, json_to_data
 
+from sb3_camrl.learners.learner import pinned_entry
+from sb3_camrl.multitask.normalization import standardizer_of
 from sb3_camrl.multitask.sources import pickle_sources
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, with_spaces
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
-from sb3_camrl.saving.migration import from_format_1
+from sb3_camrl.saving.migration import from_format_1, mark_best_model
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,10 @@ def write(file: File, model: SavedModel) -> None:
         "env_observation": tasks.observation_space,
         "env_action": tasks.action_space,
     }
-    parameters = io.BytesIO()
-    th.save(model.parameters, parameters)
     blobs = {
         "settings.json": data_to_json(model.settings | by_task).encode(),
         "spaces.json": data_to_json(spaces).encode(),
-        "parameters.pth": parameters.getvalue(),
+        "parameters.pth": tensors_to_bytes(model.parameters),
     }
     own = (
         {name: each for name, each in task_set.sources.items() if name not in task_set.suite_tasks} if task_set else {}
@@ -105,8 +105,34 @@ def write(file: File, model: SavedModel) -> None:
     write_archive(file, Archive(state, blobs))
 
 
-def read_parameters(archive: Archive) -> dict[str, Any]:
-    return th.load(io.BytesIO(archive.blobs["parameters.pth"]), map_location="cpu", weights_only=True)
+def tensors_to_bytes(value: object) -> bytes:
+    th.save(value, stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def tensors_from_bytes(data: bytes) -> Any:
+    return th.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+def with_parameters(archive: Archive, parameters: dict[str, Any], replaced: list[str]) -> Archive:
+    """A saved model with other parameters.
+
+    :param replaced: The learners whose policies are no longer those that the file's curriculum knows
+    """
+    state = archive.state | {"training": archive.state["training"] | {"scored": True, "replaced": replaced}}
+    return Archive(state, archive.blobs | {"parameters.pth": tensors_to_bytes(parameters)})
+
+
+def read_parameters(file: File) -> tuple[dict[str, Any], dict[str, Any]]:
+    """By learner, its parameters with the statistics that they read; and the state of the pooled statistics."""
+    archive = read_archive(file)
+    if "parameters.pth" not in archive.blobs:
+        raise ValueError(f"{file} holds no parameters. It is not what save() wrote.")
+    training = archive.state["training"]
+    normalizer = (training if archive.version == 1 else training["group"])["normalizer"]
+    pooled = {"pinned": pinned_entry(standardizer_of(normalizer))}
+    parameters = tensors_from_bytes(archive.blobs["parameters.pth"])
+    return {name: pooled | own for name, own in parameters.items()}, normalizer
 
 
 def read(
@@ -126,9 +152,10 @@ def read(
     # A change of preset is refused, which takes knowing the stored one.
     replaced = {name: value for name, value in (custom_objects or {}).items() if name != "preset"}
     settings = json_to_data(archive.blobs["settings.json"].decode(), replaced)
-    state, parameters = archive.state, read_parameters(archive)
+    state, parameters = archive.state, tensors_from_bytes(archive.blobs["parameters.pth"])
     if archive.version == 1:
         state, settings = from_format_1(state, settings)
+    mark_best_model(file, state["training"])
     edits, settings["task_kwargs"] = dict(settings.pop("edits", ())), dict(settings.get("task_kwargs") or ())
     attributes = pickle.loads(archive.blobs["attributes.pkl"]) if "attributes.pkl" in archive.blobs else {}
     extras = archive.blobs.get("director.pkl"), state.get("suite_arguments", {}).get("rewards"), attributes

@@ -20,7 +20,7 @@ class Copies:
 
     def keep(self, task: int) -> None:
         learner = self._learners[task]
-        pinned = learner.standardizer if learner.pooled.moments else None
+        pinned = learner.standardizer if learner.pooled.moments else learner.pinned
         self._kept[task] = Weights.read(learner)._replace(pinned=pinned)
 
     def revert(self, task: int) -> None:
@@ -35,6 +35,9 @@ class Copies:
                 self._waiting[task] = Weights.read(self._learners[task])
                 self._kept[task].write(self._learners[task])
         self.written_to()
+
+    def is_shown(self, task: int) -> bool:
+        return task in self._waiting
 
     def put_back(self) -> list[int]:
         """Undo ``show``. Returns the tasks that stay as they are, since they are frozen now."""

@@ -20,7 +20,6 @@ from sb3_camrl.extensions.mirror.mirror import Mirror
 from sb3_camrl.extensions.options.discovery import discover_options
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hook import loss_hook
-from sb3_camrl.moved import keep_released_paths
 from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.multitask.sampling import SampleTasks
@@ -52,7 +51,6 @@ else:
 
 
 register_suites()
-keep_released_paths()
 
 __all__ = [
     "CAMRL",

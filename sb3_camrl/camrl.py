@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm import editing
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
@@ -18,13 +18,13 @@ from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
+from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.multitask.checks import check_choice, check_count
 from sb3_camrl.multitask.pausing import can_pause
 from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.saving.archive import File
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.faults import TaskFault
 
@@ -256,7 +256,7 @@ class CAMRL(MultiTaskAlgorithm):
         self._group.probes.probe_steps += steps
         return returns
 
-    def import_model(self, task: str, model: Any, vec_normalize: VecNormalize | File | None = None) -> None:
+    def import_model(self, task: str, model: Any, vec_normalize: Statistics = None) -> None:
         super().import_model(task, model, vec_normalize)
         self._coordinator.evidence.forget(self.task_names.index(task))
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger, get_system_info
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm import building, direction, editing, learning, storing
 from sb3_camrl.algorithm.acting import Prediction, act_by_task
@@ -35,6 +35,7 @@ from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Director, Report
 from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
 from sb3_camrl.exporting.files import export_task
+from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
@@ -316,7 +317,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._require_own_models("unfreeze")
         self._parts.learner_of(task).unfreeze()
 
-    def import_model(self, task: str, model: Any, vec_normalize: VecNormalize | File | None = None) -> None:
+    def import_model(self, task: str, model: Any, vec_normalize: Statistics = None) -> None:
         """Make a stock SB3 model the task's own. It acts as it did, and learns on unless it is frozen.
 
         Its optimizers start afresh. Off-policy it warms up with random actions, unless ``learning_starts`` is 0.
@@ -324,6 +325,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param task: Its name. The critic is taken as it is, so the task needs the model's ``reward_scale``.
         :param model: The model, or its file. It must be on the task's own spaces, and have the task's network.
         :param vec_normalize: The ``VecNormalize`` that it was trained behind, or its file. By default the model's own.
+            A model that shows signs of one is refused without it, unless this is False.
         """
         self._require_own_models("import_model")
         editing.import_model(self._parts, task, model, vec_normalize)

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 
 from sb3_camrl.curriculum.messages import Directive, Director, Report, Trial
+from sb3_camrl.learners.old_paths import old_module_paths
 
 
 class Direction:
@@ -106,7 +107,8 @@ def unpickled(name: str | None, data: bytes | None, model: Any) -> Any:
             return model
 
     try:
-        return LostDirector(name) if data is None else Unpickler(io.BytesIO(data)).load()
+        with old_module_paths():
+            return LostDirector(name) if data is None else Unpickler(io.BytesIO(data)).load()
     except Exception as error:  # a missing module must not lock the weights away
         warnings.warn(f"The director {name} cannot be read here: {error}", stacklevel=3)
         return LostDirector(name)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm import building
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.settings import Settings, Stored
-from sb3_camrl.learners.importing import import_into
+from sb3_camrl.learners.importing import Statistics, import_into
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.sources import TaskSource
@@ -49,7 +49,7 @@ def set_env(model: BaseAlgorithm, parts: Parts, env: Tasks | VecEnv, force_reset
         parts.group.slots.observations = None
 
 
-def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statistics: VecNormalize | File | None) -> None:
+def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statistics: Statistics) -> None:
     require_idle(parts, f"A model cannot be imported for task {task!r}")
     index = parts.tasks.spaces.index(task)
     import_into(parts.learner_of(task), parts.tasks.spaces, source, statistics)

@@ -12,6 +12,7 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.progress import NOT_GIVEN
 from sb3_camrl.algorithm.settings import Stored, same_value
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
+from sb3_camrl.learners.whole_policy import cpu_copy, take_layers
 from sb3_camrl.multitask.randomness import random_state
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.saving import model_file
@@ -36,7 +37,6 @@ def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
     learners = parts.group.learners
     for learner in learners:
         learner.take_edits()
-        learner.warn_of_other_layers()
     arguments = {name: getattr(model, name) for name in _ARGUMENTS if getattr(model, name) is not NOT_GIVEN}
     return SavedModel(
         algorithm=model.zoo_name,
@@ -48,6 +48,7 @@ def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
         state=_training_state(parts) | more_state,
         director=direction.pickled(parts.own_director, model),
         rewards=getattr(parts.tasks.known_tasks, "suite_arguments", {}).get("rewards"),
+        policies={each.name: cpu_copy(each.model.policy) for each in learners if each.has_other_layers()},
     )
 
 
@@ -112,6 +113,10 @@ def load_replay(parts: Parts, path: File) -> None:
 def restore(model: Any, parts: Parts, saved: SavedModel) -> None:
     """Give a model that has the file's tasks and settings all that the file's model had learned."""
     state = saved.state
+    for learner in parts.group.learners:
+        if learner.name in saved.policies:
+            take_layers(learner.model, saved.policies[learner.name])
+            learner.take_edits()
     parts.group.restore(state["group"])
     parts.direction.restore(state["directive"])
     parts.chronicle = Chronicle(state.get("chronicle"))

@@ -21,6 +21,7 @@ _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _PYTHON_TEXTS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")
 _NAMES_IN_TEXTS = {"th": th, "nn": th.nn, "np": np, "RMSpropTFLike": RMSpropTFLike, "HerReplayBuffer": HerReplayBuffer}
 _NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
+_ONLY_IN_VEC_NORMALIZE = ("training", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 _INSTEAD = {
     "env_wrapper": "give each task as a function that returns the wrapped env",
     "frame_stack": "give each task as a function that wraps its env in gymnasium.wrappers.FrameStackObservation",
@@ -68,6 +69,11 @@ def with_own_normalization(given: Mapping[str, Any]) -> dict[str, Any]:
         check_flag("normalize, unless a dict,", asked)
         asked = {"norm_obs": asked, "norm_reward": asked}
     for name, value in asked.items():
+        if name in _ONLY_IN_VEC_NORMALIZE:
+            raise ValueError(
+                f"normalize: {name} is a keyword of VecNormalize, and the model normalises by itself. "
+                "Leave it out: only norm_obs and norm_reward can be set."
+            )
         check_choice("Each key of normalize", name, ["norm_obs", "norm_reward"])
         check_flag(f"{name} in normalize", value)
     own = {"normalize_obs": asked.get("norm_obs", True)}

@@ -1,10 +1,12 @@
 """One task's policy as a file that needs nothing of this package.
 
-A stock file is an ordinary one of the learner's class. Normalisation, padding and action bounds are folded into its
-layers, and the optimizer's state is then dropped. Only ``DiscreteSAC``'s needs this package to load. ``export`` warns
-where the file is not exact, which is when a task has fewer discrete actions than the set, except with MaskablePPO. It
-refuses padding or normalisation in front of a custom extractor or of CrossQ. A task of a shared network exports as
-plain SAC, PPO or A2C, unless the network is SoftModule's, CARE's, MOORE's or your own.
+A stock file is an ordinary one of the learner's class, and acts as the task does. Normalisation, padding and action
+bounds are folded into its layers, and the optimizer's state is then dropped. Only ``DiscreteSAC``'s needs this package
+to load. Where a task has fewer discrete actions than the set, or clips its observations as an imported ``VecNormalize``
+did, the file holds a small subclass of the policy. Like a lambda in an SB3 file, that loads only under the same minor
+version of Python. ``export`` refuses layers that were changed by hand, and padding or normalisation in front of a
+custom extractor or of CrossQ. A task of a shared network exports as plain SAC, PPO or A2C, unless the network is
+SoftModule's, CARE's, MOORE's or your own.
 
 An ONNX graph needs the ``onnx`` extra, and is exact for every algorithm. It computes ``predict(observation, task=task,
 deterministic=True)`` for a batch of any size. So it takes the likeliest discrete action, where ``evaluate`` samples by

@@ -20,6 +20,11 @@ def export_task(learner: Learner, tasks: TrainingTasks, task: str, path: File) -
         with atomic_writer(path, Path(name).suffix) as stream:
             stream.write(graph)
         return
+    if learner.has_other_layers():
+        raise ValueError(
+            f"Task {task!r} cannot be exported as a stock SB3 file, since its layers were changed by hand. "
+            "Use a path that ends in .onnx, or make the change through policy_kwargs."
+        )
     exported = standalone_model(own_learner(learner, tasks, task) if learner.shared else learner, tasks.spaces)
     with atomic_writer(path, ".zip") as stream:
         exported.save(stream)

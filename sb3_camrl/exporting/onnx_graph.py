@@ -1,6 +1,5 @@
 """``predict(observation, task=task, deterministic=True)`` as one ONNX graph, written by torch's exporter."""
 
-import copy
 import logging
 import warnings
 from collections.abc import Iterator
@@ -15,11 +14,11 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import create_mlp
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from sb3_camrl.exporting.conversions import Decoder, Encoder, parts_of, tensor_type
 from sb3_camrl.exporting.folding import fold, write_layers
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.whole_policy import cpu_copy
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.masks import mask_size
 from sb3_camrl.multitask.randomness import private_randomness
@@ -34,7 +33,8 @@ class _TaskPolicy(nn.Module):
 
     def __init__(self, learner: Learner, task_spaces: TaskSpaces, task: str) -> None:
         super().__init__()
-        self.policy, index = _cpu_copy(learner.model.policy), task_spaces.index(task)
+        self.policy = cpu_copy(learner.model.policy)  # tracing leaves its own tensors behind in a policy
+        index = task_spaces.index(task)
         _keep_own_columns(self.policy, index)
         self.own_space, self.keys = task_spaces.own_observations[task], list(by_key(task_spaces.observation))
         self.encoders: Any = nn.ModuleList(Encoder(task_spaces, task, key, learner.standardizer) for key in self.keys)
@@ -81,19 +81,6 @@ def _recurrent_step(policy: Any, observations: Any, state: tuple[th.Tensor, ...]
     features = BaseModel.extract_features(policy, observations, policy.pi_features_extractor)
     latent, state = policy.lstm_actor(features[None], state)
     return policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(latent[0])).mode(), state
-
-
-class _Detaching(TorchFunctionMode):
-    """``deepcopy`` refuses the tensors with a history that a policy keeps of its last update."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0].detach().cpu().clone() if function is th.Tensor.__deepcopy__ else function(*args, **kwargs or {})
-
-
-def _cpu_copy(policy: Any) -> Any:
-    """Tracing leaves its own tensors behind in a policy, so it must not meet the one that learns."""
-    with _Detaching():
-        return copy.deepcopy(policy).cpu()
 
 
 class _OwnColumn(nn.Module):

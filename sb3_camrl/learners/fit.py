@@ -5,10 +5,12 @@ from typing import Any, cast
 import numpy as np
 from gymnasium import spaces
 from sb3_contrib import CrossQ, MaskablePPO, RecurrentPPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.her.goal_selection_strategy import KEY_TO_GOAL_STRATEGY
 
+from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.hindsight import GOAL_KEYS, REWARD_METHOD, is_hindsight
 from sb3_camrl.learners.spec import LearnerSpec
@@ -24,6 +26,8 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
     observations, actions, settings = tasks.network_space, tasks.action_space, spec.kwargs
     if spec.policy in RecurrentPPO.policy_aliases and spec.policy not in spec.algo_class.policy_aliases:
         raise ValueError(f"policy={spec.policy!r} needs algo='RecurrentPPO', not {spec.algo_class.__name__!r}.")
+    if isinstance(spec.policy, type) and not shared:
+        _check_policy_class(spec.policy, spec.algo_class)
     flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))
     if not flattens and "features_extractor_class" not in (settings.get("policy_kwargs") or {}):
         for part in observations.values() if isinstance(observations, spaces.Dict) else [observations]:
@@ -52,6 +56,20 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
     own_buffer = shared or settings.get("replay_buffer_class")
     if isinstance(observations, spaces.Dict) and settings.get("n_steps", 1) > 1 and not own_buffer:
         raise ValueError(f"Task {task!r} has Dict observations, for which SB3 has no n-step returns. Set n_steps=1.")
+
+
+def _check_policy_class(policy: type, algo_class: type[BaseAlgorithm]) -> None:
+    """A policy belongs to the algorithms of the nearest stock policy that it comes from."""
+    stock = {name: _plain_policy(each) for name, each in ALGORITHMS.items()}
+    origin = next((each for each in policy.__mro__ if each in stock.values()), None)
+    needed = _plain_policy(algo_class)
+    if origin is not None and needed in stock.values() and origin is not needed:
+        owners = " or ".join(repr(name) for name, each in stock.items() if each is origin)
+        raise ValueError(f"policy={policy.__name__} needs algo={owners}, not {algo_class.__name__!r}.")
+
+
+def _plain_policy(algo_class: type[BaseAlgorithm]) -> type | None:
+    return algo_class.policy_aliases.get("MlpPolicy") or algo_class.policy_aliases.get("MlpLstmPolicy")
 
 
 def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:

@@ -3,26 +3,34 @@
 import copy
 import os
 import pickle
+import re
 import warnings
+import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import ConstantSchedule
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
-from sb3_camrl.learners.export import check_foldable, model_on_own_spaces
+from sb3_camrl.learners.export import SURPLUS_LOGIT, check_foldable, head_tensors, model_on_own_spaces
 from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_weights, own_columns
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import q_heads, reset_optimizers
+from sb3_camrl.learners.old_paths import old_module_paths
+from sb3_camrl.learners.parameters import q_networks, reset_optimizers
 from sb3_camrl.learners.spec import is_a_tasks_model
-from sb3_camrl.multitask.normalization import Standardizer
+from sb3_camrl.multitask.normalization import Standardizer, moments_state
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, stack
+from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, by_key, stack
+
+Statistics: TypeAlias = VecEnv | str | os.PathLike | Literal[False] | None
+"""A ``VecNormalize`` or its file. False says that there was none."""
 
 # What makes two policies of one class act differently on the same weights.
 _TRAITS = (
@@ -30,15 +38,25 @@ _TRAITS = (
     *("share_features_extractor", "normalize_images", "use_sde", "squash_output", "dist_kwargs"),
     *("actor.use_sde", "actor.use_expln", "actor.clip_mean", "critic.n_critics", "n_quantiles", "lstm_kwargs"),
 )
-_SURPLUS_LOGIT = -20.0  # far enough below its twin never to be drawn, and near enough for a pupil's pull
+# An import needs none of these, and another version of Python cannot unpickle a function among them.
+_SCHEDULES = dict.fromkeys(("learning_rate", "lr_schedule", "clip_range", "clip_range_vf", "exploration_schedule"), 0.0)
+
+
+class _Source(NamedTuple):
+    """:param log_temperature: If one was learned"""
+
+    policy: Any
+    log_temperature: th.Tensor | None
+    was_normalised: bool
 
 
 def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_normalize: Any) -> None:
     """Nothing changes unless the model fits."""
     task, model = learner.name, learner.model
     with private_randomness(0):
-        policy, temperature = _read(source)
+        policy, temperature, was_normalised = _read(source)
     expected = model_on_own_spaces(learner, task_spaces, "take a stock model")
+    _check_exact_export(policy, model, task)
     if differences := _differences(policy, expected.policy):
         raise ValueError(
             f"The model does not fit task {task!r}: {'; '.join(differences)}. "
@@ -50,6 +68,11 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
         _check_own_extractor(policy, expected, task)
     if vec_normalize is None and isinstance(source, BaseAlgorithm):
         vec_normalize = source.get_vec_normalize_env()
+    if vec_normalize is None and was_normalised:
+        raise ValueError(
+            f"The model for task {task!r} was trained behind VecNormalize, and acts otherwise without its statistics. "
+            "Give that env or its file as vec_normalize. If the model saw raw observations, give vec_normalize=False."
+        )
     vec_normalize = _read_statistics(vec_normalize)
     pinned = _standardizer(vec_normalize, task_spaces, task)
     if learner.settings.spec.options.critic_layer_norm:
@@ -61,29 +84,85 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
     model.policy.load_state_dict(_widened(policy, model, task_spaces, task))
     reset_optimizers(model)
     if temperature is not None and getattr(model, "log_ent_coef", None) is not None:
-        model.log_ent_coef.data.fill_(float(temperature))
+        model.log_ent_coef.data.fill_(temperature.item())
     learner.pinned, learner.own_statistics, learner.imported = pinned, True, True
     if vec_normalize is not None and vec_normalize.norm_reward:
-        learner.reward_scaler.restore({name: np.ravel(each) for name, each in vars(vec_normalize.ret_rms).items()})
+        learner.reward_scaler.restore(
+            {name: np.ravel(each) for name, each in moments_state(vec_normalize.ret_rms).items()}
+        )
 
 
-def _read(source: Any) -> tuple[Any, th.Tensor | None]:
-    """The policy, and the log of a learned temperature."""
+def _read(source: Any) -> _Source:
     if isinstance(source, BaseAlgorithm) and not hasattr(source, "task_names"):
         if is_a_tasks_model(source):
             raise ValueError("One of model.models sees common spaces and pooled statistics. Import its export instead.")
-        temperature = getattr(source, "log_ent_coef", None)
-        return source.policy, None if temperature is None else temperature.detach()
+        return _Source(source.policy, getattr(source, "log_ent_coef", None), _was_normalised(vars(source)))
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise TypeError(f"import_model takes a stock SB3 model or its file, not {type(source).__name__}.")
-    data, parameters, variables = load_from_zip_file(source, device="cpu")
+    try:
+        with old_module_paths():
+            data, parameters, variables = load_from_zip_file(source, custom_objects=_SCHEDULES, device="cpu")
+    except ModuleNotFoundError as error:
+        error.add_note(f"{source} holds objects of {error.name!r}, which must be installed to read it.")
+        raise
+    except ValueError as error:
+        error.add_note("The order is import_model(task, the model's .zip, VecNormalize's .pkl).")
+        raise
     if not data or "policy_class" not in data:
         raise ValueError(f"{source} is not a stock SB3 file. From a model of sb3_camrl, export a task first.")
-    keywords = data["policy_kwargs"] | ({"use_sde": True} if data.get("use_sde") else {})
+    data |= {key: _convert_space(data[key]) for key in ("observation_space", "action_space")}  # from OpenAI Gym's
+    return _Source(_policy(data, parameters["policy"]), (variables or {}).get("log_ent_coef"), _was_normalised(data))
+
+
+def _policy(data: dict[str, Any], tensors: Any) -> Any:
+    """A file's policy, with the allowances for older files that SB3's ``load`` makes."""
+    keywords = {name: value for name, value in data["policy_kwargs"].items() if name != "device"}
+    if data.get("use_sde"):
+        keywords["use_sde"] = True
+    if isinstance(layers := keywords.get("net_arch"), list) and layers and isinstance(layers[0], dict):
+        keywords["net_arch"] = layers[0]
     policy = data["policy_class"](data["observation_space"], data["action_space"], ConstantSchedule(0.0), **keywords)
-    policy.load_state_dict(parameters["policy"])
-    temperature = (variables or {}).get("log_ent_coef")
-    return policy, None if temperature is None else temperature.detach()
+    # Before SB3 1.7, the extractor that actor and critic share had only its first name.
+    first_names = {name: re.sub("^(pi|vf)_(?=features_extractor)", "", name) for name in policy.state_dict()}
+    policy.load_state_dict({name: tensors[first] for name, first in first_names.items() if first in tensors} | tensors)
+    return policy
+
+
+def _was_normalised(data: dict[str, Any]) -> bool:
+    """Whether an SB3 model's attributes show that it was trained behind ``VecNormalize``.
+
+    On-policy, only such a model keeps a raw observation beside the last one that it saw. Off-policy all do, and what
+    tells is a last observation that the env cannot have given.
+    """
+    raw, seen = data.get("_last_original_obs"), data.get("_last_obs")
+    if raw is None:
+        return False
+    for key, space in by_key(data["observation_space"]).items():
+        if not isinstance(space, spaces.Box) or is_image_space(space):
+            continue
+        if "learning_starts" not in data:
+            return True
+        if seen is None:
+            return False
+        own_raw, own_seen = (each[key] if isinstance(each, dict) else each for each in (raw, seen))
+        raw_inside, seen_inside = ((space.low <= each) & (each <= space.high) for each in (own_raw, own_seen))
+        if own_raw.dtype != own_seen.dtype or (raw_inside & ~seen_inside).any():
+            return True
+    return False
+
+
+def _check_exact_export(policy: Any, model: Any, task: str) -> None:
+    """An export of ours may do more than its weights say."""
+    if hasattr(policy, "clips_features"):
+        raise ValueError(
+            f"The model for task {task!r} is an export that clips its observations. "
+            "Import the model that it came from, with its vec_normalize."
+        )
+    if hasattr(policy, "wide_heads") and spaces.Discrete(policy.n_wide_actions) != model.action_space:
+        raise ValueError(
+            f"The model for task {task!r} was exported from a set with {policy.n_wide_actions} actions, "
+            f"and fits only such a set. This one has {model.action_space}."
+        )
 
 
 def _trait(policy: Any, path: str) -> Any:
@@ -104,6 +183,8 @@ def _differences(theirs: Any, ours: Any) -> list[str]:
     if theirs.action_space != ours.action_space:
         found.append(differ("action space", theirs.action_space, ours.action_space))
     their_shapes, our_shapes = ({k: tuple(v.shape) for k, v in each.state_dict().items()} for each in (theirs, ours))
+    for head in getattr(theirs, "wide_heads", ()):  # which have the common number of actions already
+        their_shapes |= {name: shape for name, shape in our_shapes.items() if name.startswith(f"{head}.")}
     for path in _TRAITS:
         their, our = _trait(theirs, path), _trait(ours, path)
         if their != our and (path != "net_arch" or their_shapes != our_shapes):  # a net_arch can be written two ways
@@ -119,22 +200,29 @@ def _form(space: spaces.Space) -> Any:
     return space.shape if isinstance(space, spaces.Box) else space
 
 
-def _read_statistics(given: Any) -> Any:
+def _read_statistics(given: Any) -> VecNormalize | None:
+    if given is None or given is False:
+        return None
     if isinstance(given, str | os.PathLike):
-        given = pickle.loads(Path(given).read_bytes())  # VecNormalize.load would need an env
-    if given is not None and not isinstance(given, VecNormalize):
+        if zipfile.is_zipfile(given):
+            raise ValueError(f"vec_normalize must be the file that VecNormalize.save wrote, and {given} is a model's.")
+        try:
+            given = pickle.loads(Path(given).read_bytes())  # VecNormalize.load would need an env
+        except (pickle.UnpicklingError, EOFError) as error:
+            raise ValueError(f"vec_normalize: {given} is not a file that VecNormalize.save wrote.") from error
+    found = unwrap_vec_normalize(given) if isinstance(given, VecEnv) else None
+    if found is None:
         raise TypeError(f"vec_normalize must be a VecNormalize or its file, not {type(given).__name__}.")
-    return given
+    return found
 
 
 def _standardizer(vec_normalize: Any, task_spaces: TaskSpaces, task: str) -> Standardizer:
     if vec_normalize is None or not vec_normalize.norm_obs:
         return Standardizer({})
-    common: Any = task_spaces.observation
-    by_key = vec_normalize.obs_rms if isinstance(vec_normalize.obs_rms, dict) else {OBS_KEY: vec_normalize.obs_rms}
+    given = vec_normalize.obs_rms if isinstance(vec_normalize.obs_rms, dict) else {OBS_KEY: vec_normalize.obs_rms}
     statistics = {}
-    for key, moments in by_key.items():
-        part: Any = (common.spaces if isinstance(common, spaces.Dict) else {OBS_KEY: common}).get(key)
+    for key, moments in given.items():
+        part = by_key(task_spaces.observation).get(key)
         if part is None or part.dtype.kind != "f" or moments.mean.size != task_spaces.entries[task, key].sum():
             raise ValueError(
                 f"Task {task!r} observes {task_spaces.own_observations[task]}, and vec_normalize has statistics of "
@@ -187,13 +275,14 @@ def _widened(policy: Any, model: Any, task_spaces: TaskSpaces, task: str) -> dic
     widened = {name: th.zeros_like(tensor, device="cpu") for name, tensor in model.policy.state_dict().items()}
     if isinstance(own, spaces.Discrete):
         twins = th.arange(common.n) % int(own.n)  # the action that the task takes each for
-        for name in q_heads(policy):  # twins are worth the same, so it does not matter which is the greatest
+        for name in head_tensors(model) if q_networks(policy) and not hasattr(policy, "wide_heads") else ():
+            # Twins are worth the same, so it does not matter which is the greatest.
             weights[name] = weights[name].unflatten(0, (-1, int(own.n)))[:, twins].flatten(0, 1)
         for name in [name for name, tensor in weights.items() if tensor.shape != widened[name].shape]:
             n_others = len(weights[name]) - int(own.n)  # a dueling head begins with the state's value
             weights[name] = weights[name][th.cat([th.arange(n_others), n_others + twins])]
             if name.endswith(".bias") and not name.startswith("critic"):
-                weights[name][int(own.n) :] += _SURPLUS_LOGIT
+                weights[name][int(own.n) :] += SURPLUS_LOGIT
     elif own != common and not policy.squash_output:  # squashing policies rescale by themselves
         half_range, middle = (
             th.as_tensor(each.ravel() / 2).float() for each in (own.high - own.low, own.high + own.low)

@@ -121,6 +121,15 @@ def rebase_norms(model: Any, norms: list[BatchRenorm], old: Standardizer, new: S
         variance.copy_((variance.double() + norm.eps) * (old_std / new_std) ** 2 - norm.eps)
 
 
+def clipping_bounds(model: Any, standardizer: Standardizer) -> th.Tensor:
+    """(2, features): the lowest and the highest raw value of each that the standardizer lets through."""
+    mean, std = _per_feature(model, standardizer)
+    columns = feature_columns(model.policy)
+    clips = [np.full(size, standardizer.clip if key in standardizer.statistics else np.inf) for key, size, _ in columns]
+    reach = std * th.as_tensor(np.concatenate(clips), device=model.device)
+    return th.stack([mean - reach, mean + reach])
+
+
 def _per_feature(model: Any, standardizer: Standardizer) -> th.Tensor:
     """(2, features): the mean and the std."""
     parts = [

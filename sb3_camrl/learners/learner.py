@@ -112,7 +112,7 @@ class Learner(ABC):
         """Off-policy, the count of updates below which only the critics learn."""
         self._held = False
         self._tensors = list(model.policy.parameters())
-        self._built_layers = list(map(type, model.policy.modules()))
+        self._built_layers = repr(model.policy)
 
     @property
     def clock(self) -> int:
@@ -141,13 +141,9 @@ class Learner(ABC):
         self.settings.take_edits()
         self._tensors = list(self.model.policy.parameters())
 
-    def warn_of_other_layers(self) -> None:
-        if list(map(type, self.model.policy.modules())) != self._built_layers:
-            warnings.warn(
-                f"The layers of task {self.name!r} were changed by hand, and a saved file keeps only their weights. "
-                "Make the change through policy_kwargs.",
-                stacklevel=4,
-            )
+    def has_other_layers(self) -> bool:
+        """Whether the user has changed the policy's layers by hand, so that its settings no longer describe it."""
+        return repr(self.model.policy) != self._built_layers
 
     def freeze(self) -> None:
         self._held = True

@@ -34,10 +34,10 @@ def last_linear(network: nn.Module) -> nn.Linear:
     return [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
 
 
-def q_heads(policy: Any) -> list[str]:
-    """The names of the tensors that give Q-values. Their rows are (quantiles, actions), flattened."""
-    heads = [last_linear(network) for network in q_networks(policy)]
-    return [f"{name}.{part}" for name, each in policy.named_modules() if each in heads for part in ("weight", "bias")]
+def action_heads(model: Any) -> list[str]:
+    """The paths of the layers that give logits, or Q-values. Their rows are (quantiles, actions), flattened."""
+    heads = [last_linear(network) for network in q_networks(model.policy)] or [last_actor_layer(model)]
+    return [path for path, each in model.policy.named_modules() if each in heads]
 
 
 def optimizer_of(model: Any, part: str) -> th.optim.Optimizer:

@@ -10,9 +10,11 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 import torch as th
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import data_to_json, json_to_data
 
 from sb3_camrl.learners.learner import pinned_entry
+from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.multitask.normalization import standardizer_of
 from sb3_camrl.multitask.sources import pickle_sources
 from sb3_camrl.multitask.spaces import TaskSpaces
@@ -31,6 +33,7 @@ class SavedModel:
     :param director: The user's own, pickled
     :param rewards: Of a suite that has several versions, unless they are its default ones
     :param attributes: Those that the user has put on the model
+    :param policies: By learner, those whose layers were changed by hand
     """
 
     algorithm: str
@@ -43,6 +46,7 @@ class SavedModel:
     director: bytes | None = None
     rewards: str | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
+    policies: dict[str, BasePolicy] = field(default_factory=dict)
 
     def without(self, names: set[str]) -> "SavedModel":
         """Settings that are left out have their defaults after loading."""
@@ -91,6 +95,8 @@ def write(file: File, model: SavedModel) -> None:
         blobs["tasks.pkl"] = sources
     if model.attributes:
         blobs["attributes.pkl"] = cloudpickle.dumps(model.attributes)
+    if model.policies:
+        blobs["policies.pkl"] = cloudpickle.dumps(model.policies)
     if model.director is not None:
         blobs["director.pkl"] = model.director
     state = {
@@ -135,6 +141,7 @@ def read_parameters(file: File) -> tuple[dict[str, Any], dict[str, Any]]:
     return {name: pooled | own for name, own in parameters.items()}, normalizer
 
 
+@old_module_paths()
 def read(
     file: File, algorithm: str, custom_objects: dict[str, Any] | None = None, unpickle_tasks: bool = False
 ) -> SavedModel:
@@ -157,16 +164,28 @@ def read(
         state, settings = from_format_1(state, settings)
     mark_best_model(file, state["training"])
     edits, settings["task_kwargs"] = dict(settings.pop("edits", ())), dict(settings.get("task_kwargs") or ())
-    attributes = pickle.loads(archive.blobs["attributes.pkl"]) if "attributes.pkl" in archive.blobs else {}
-    extras = archive.blobs.get("director.pkl"), state.get("suite_arguments", {}).get("rewards"), attributes
     return SavedModel(
-        algorithm, tasks, settings, frozenset(state["chosen"]), edits, state["training"], parameters, *extras
+        algorithm=algorithm,
+        tasks=tasks,
+        settings=settings,
+        chosen=frozenset(state["chosen"]),
+        edits=edits,
+        state=state["training"],
+        parameters=parameters,
+        director=archive.blobs.get("director.pkl"),
+        rewards=state.get("suite_arguments", {}).get("rewards"),
+        attributes=_unpickled(archive, "attributes.pkl"),
+        policies=_unpickled(archive, "policies.pkl"),
     )
+
+
+def _unpickled(archive: Archive, entry: str) -> dict[str, Any]:
+    return pickle.loads(archive.blobs[entry]) if entry in archive.blobs else {}
 
 
 def _stored_tasks(file: File, archive: Archive, task_spaces: TaskSpaces) -> TaskSet | None:
     try:
-        own = pickle.loads(archive.blobs["tasks.pkl"]) if "tasks.pkl" in archive.blobs else {}
+        own = _unpickled(archive, "tasks.pkl")
         if archive.state["suite"] is None:
             return with_spaces(TaskSet(own), task_spaces) if own else None
         task_set = TaskSet(gym.make(archive.state["suite"], **archive.state.get("suite_arguments", {})))
@@ -174,5 +193,5 @@ def _stored_tasks(file: File, archive: Archive, task_spaces: TaskSpaces) -> Task
             task_set = task_set.with_task(name, source)
         return with_spaces(task_set, task_spaces) if task_set.names == archive.state["tasks"] else None
     except Exception as error:  # a missing simulator or module must not lock the weights away
-        warnings.warn(f"The tasks in {file} cannot be made here, so the model can only predict: {error}", stacklevel=4)
+        warnings.warn(f"The tasks in {file} cannot be made here, so the model can only predict: {error}", stacklevel=5)
     return None

@@ -8,8 +8,9 @@ from gymnasium import spaces
 from sb3_contrib import TQC, CrossQ
 from stable_baselines3 import A2C, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.save_util import load_from_zip_file, save_to_zip_file
 from stable_baselines3.common.torch_layers import CombinedExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecCheckNan, VecNormalize
 
 from sb3_camrl import CAMRL, DiscreteSAC
 from tests.learners.test_export import SETS
@@ -86,8 +87,54 @@ def test_vec_normalize_statistics_come_along(given_as, kind):
     model.freeze("0")
     model.learn(20).save("model")
     assert_acts_as(CAMRL.load("model", device="cpu"), "0", source, tasks["0"](), env.normalize_obs)
-    with pytest.warns(UserWarning, match="does not clip"):
-        model.export("0", "export.zip")
+    model.export("0", "export.zip")
+    assert_acts_as(model, "0", PPO.load("export.zip"), tasks["0"]())
+    with pytest.raises(ValueError, match="export that clips"):
+        model.import_model("0", "export.zip")
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize(("algo", "dtype"), [("PPO", np.float32), ("SAC", np.float32), ("SAC", np.float64)])
+def test_a_model_from_behind_vec_normalize_is_refused_without_it(algo, dtype, as_file):
+    make = partial(Noise, spaces.Box(2, 9 if dtype == np.float32 else np.inf, (3,), dtype))
+    source = stock(algo, env := VecNormalize(make_vec_env(make, seed=0))).learn(20)
+    source.save("stock.zip")
+    given = "stock.zip" if as_file else type(source).load("stock.zip")
+    model = small(algo, {"a": make})
+    before = weights(model)
+    with pytest.raises(ValueError, match="'a' was trained behind VecNormalize"):
+        model.import_model("a", given)
+    assert th.equal(weights(model), before)
+    model.import_model("a", given, vec_normalize=False)
+    assert_acts_as(model, "a", source, make())
+    model.import_model("a", given, VecCheckNan(env))
+    assert_acts_as(model, "a", source, make(), env.normalize_obs)
+    model.import_model("a", stock(algo, make()).learn(20))
+
+
+def test_the_two_files_of_an_import_are_told_apart():
+    stock("PPO", env := VecNormalize(make_vec_env(Aim))).save("stock.zip")
+    env.save("statistics.pkl")
+    with pytest.raises(ValueError, match=r"stock\.zip is a model's"):
+        small("PPO").import_model("a", "stock.zip", "stock.zip")
+    with pytest.raises(ValueError, match="The order is"):
+        small("PPO").import_model("a", "statistics.pkl", "stock.zip")
+
+
+def test_a_file_of_sb3_1_with_gyms_spaces_is_imported(monkeypatch):
+    """SB3 converts the spaces with shimmy, which needs Gym. So a tuple stands for a space of Gym's here."""
+    make = partial(Noise, spaces.Box(0, 255, (3, 36, 36), np.uint8))
+    source = stock("PPO", make())
+    source.save("new.zip")
+    data, parameters, _ = load_from_zip_file("new.zip")
+    data |= {name: (data[name],) for name in ("observation_space", "action_space")}
+    data["policy_kwargs"] = {"net_arch": [{"pi": [8, 8], "vf": [8, 8]}], "device": "cuda"}
+    parameters["policy"] = {name: each for name, each in parameters["policy"].items() if name[:3] not in ("pi_", "vf_")}
+    save_to_zip_file("old.zip", data, parameters)
+    monkeypatch.setattr("sb3_camrl.learners.importing._convert_space", lambda old: old[0])
+    model = small("PPO", {"a": make})
+    model.import_model("a", "old.zip")
+    assert_acts_as(model, "a", source, make())
 
 
 @pytest.mark.parametrize(("algo", "policy_kwargs"), [("A2C", {}), ("DiscreteSAC", {"dueling": True})])

@@ -81,14 +81,26 @@ def test_a_replaced_buffer_or_optimizer_is_the_one_that_is_used():
     assert model.learn(30).engine == "sb3"
 
 
-def test_what_a_file_cannot_keep_is_said_and_the_weights_still_load():
+def test_an_optimizer_that_a_file_cannot_keep_is_said_and_the_weights_still_load():
     model = small("A2C")
     two_groups(model.models["a"].policy)
-    CHANGES["changed by hand"](model.models["b"].policy)
-    with pytest.warns(UserWarning, match="layers of task 'b' were changed"):
-        model.learn(30).save("model")
+    model.learn(30).save("model")
     with pytest.warns(UserWarning, match="'a'.*another optimizer's"):
         assert th.equal(weights(CAMRL.load("model", device="cpu")), weights(model))
+
+
+@pytest.mark.parametrize("algo", ["A2C", "SAC"])
+def test_layers_that_were_changed_by_hand_are_saved_and_learn_on(algo):
+    model = small(algo, {"a": Aim})
+    policy = model.models["a"].policy
+    layers = policy.actor.latent_pi if algo == "SAC" else policy.mlp_extractor.policy_net
+    layers[1] = nn.Sequential(nn.Sigmoid(), nn.LayerNorm(8))
+    model.learn(30).save("first")
+    CAMRL.load("first", device="cpu").save("second")
+    loaded = CAMRL.load("second", device="cpu")
+    assert loaded.evaluate(1) == model.evaluate(1) != loaded.learn(40).evaluate(1)
+    with pytest.raises(ValueError, match=r"changed by hand.*\.onnx"):
+        model.export("a", "a.zip")
 
 
 @pytest.mark.parametrize("cls", [SAC, A2C])

@@ -5,9 +5,14 @@ from functools import partial
 import numpy as np
 import pytest
 import stable_baselines3
+import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
-from tests.toys import Aim, Noise, small
+from sb3_camrl import MultiTaskPPO
+from sb3_camrl.learners.algorithms import ALGORITHMS
+from tests.toys import Aim, Fixed, Noise, small
 
 IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 SETS = {
@@ -56,10 +61,59 @@ model.learn(30)
     assert float(printed) == pytest.approx(expected[0], abs=1e-5)
 
 
-def test_dropping_surplus_actions_is_announced():
-    model = small(
-        "A2C", {"two": partial(Aim, actions=spaces.Discrete(2)), "five": partial(Aim, actions=spaces.Discrete(5))}
-    )
-    with pytest.warns(UserWarning, match="'two' is not exact.*3 surplus"):
-        model.export("two", "two")
-    assert stable_baselines3.A2C.load("two").action_space == spaces.Discrete(2)
+UNEVEN = {"two": partial(Aim, actions=spaces.Discrete(2)), "five": partial(Aim, actions=spaces.Discrete(5))}
+SEEN = np.random.default_rng(0).normal(size=(200, 2)).astype("f")
+
+
+def scrambled(model):
+    for each in model.models.values() if hasattr(model, "models") else [model]:
+        for parameter in each.policy.parameters():
+            th.nn.init.normal_(parameter, std=0.7)
+    return model
+
+
+@pytest.mark.parametrize(
+    "algo", ["A2C", "TRPO", "RecurrentPPO", "MaskablePPO", "DQN", "QRDQN", "DiscreteSAC", "shared"]
+)
+def test_an_export_of_a_task_with_fewer_actions_acts_as_the_task_does(algo):
+    model = small("PPO", UNEVEN, MultiTaskPPO) if algo == "shared" else small(algo, UNEVEN)
+    scrambled(model).export("two", "two")
+    exported = ALGORITHMS[model.settings["algo"]].load("two")
+    assert exported.action_space == spaces.Discrete(2)
+    expected = model.predict(SEEN, task="two", deterministic=True)[0]
+    np.testing.assert_array_equal(exported.predict(SEEN, deterministic=True)[0], expected)
+    if "DQN" not in algo:
+        same = np.repeat(SEEN[:3], 3000, axis=0)
+        odds = [
+            each[0].reshape(3, -1).mean(axis=1) for each in (model.predict(same, task="two"), exported.predict(same))
+        ]
+        np.testing.assert_allclose(*odds, atol=0.05)
+    if algo != "shared":
+        other = small(algo, UNEVEN, seed=1)
+        other.import_model("two", "two.zip")
+        np.testing.assert_array_equal(other.predict(SEEN, task="two", deterministic=True)[0], expected)
+
+
+def test_such_an_export_also_loads_and_trains_on_without_this_package():
+    for algo in ("PPO", "DQN"):
+        small(algo, ["CartPole-v1", "Acrobot-v1"]).export("CartPole-v1", algo)
+    program = """
+import sys; sys.modules["sb3_camrl"] = None
+import gymnasium, stable_baselines3
+for algo in ("PPO", "DQN"):
+    getattr(stable_baselines3, algo).load(algo, gymnasium.make("CartPole-v1")).learn(40).save("again")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert stable_baselines3.DQN.load("again").num_timesteps == 40
+
+
+def test_a_narrow_pupil_of_a_teacher_that_clips_is_exported_exactly():
+    tasks = {"wide": partial(Noise, spaces.Box(2, 9, (3,))), "narrow": partial(Noise, spaces.Box(2, 9, (2,)))}
+    env = VecNormalize(make_vec_env(tasks["wide"], seed=0), clip_obs=1.0)
+    teacher = stable_baselines3.PPO("MlpPolicy", env, n_steps=64, n_epochs=1, policy_kwargs={"net_arch": [8, 8]})
+    model = small("PPO", tasks, director=Fixed(starts={"narrow": "wide"}))
+    model.import_model("wide", teacher.learn(64))
+    model.learn(40).export("narrow", "narrow")
+    seen = 5 + 3 * SEEN
+    exported = stable_baselines3.PPO.load("narrow").predict(seen, deterministic=True)[0]
+    np.testing.assert_allclose(exported, model.predict(seen, task="narrow", deterministic=True)[0], atol=1e-5)

@@ -78,8 +78,7 @@ def test_q_values_survive_import_and_export_beside_a_task_with_more_actions(algo
     with pytest.raises(AttributeError, match=r"use model\.models\[task\]\.exploration_rate"):
         model.exploration_rate = 0.25
     model.models["narrow"].exploration_rate = 0.25
-    with pytest.warns(UserWarning, match="2 surplus actions"):
-        model.export("narrow", "narrow.zip")
+    model.export("narrow", "narrow.zip")
     exported = type(stock).load("narrow.zip")
     assert th.equal(weights(exported), weights(stock)) and exported.exploration_rate == 0.25
 

@@ -1,7 +1,8 @@
 """What users stored and wrote with a release keeps working. Never write the fixtures again."""
 
-import importlib
+import io
 import json
+import pickle
 import shutil
 import zipfile
 from itertools import compress
@@ -17,6 +18,7 @@ from sb3_camrl.compare.contenders import read_contenders
 from sb3_camrl.compare.folder import read_records
 from sb3_camrl.compare.likeness import joining
 from sb3_camrl.compare.protocol import Protocol, Run, rehearse
+from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.multitask.task_set import TaskSet
 from tests.released.observed import FirstProgress, behaviour, optimizers, progress, replay, scores, standing
 from tests.released.programs import COMPARE, PROGRAMS, learn
@@ -190,6 +192,5 @@ def test_a_public_name_keeps_its_members_and_parameters(path):
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_path_that_files_name_resolves(path):
-    module, name = path.split(":")
-    assert callable(getattr(importlib.import_module(f"sb3_camrl.{module}"), name))
-    assert callable(attrgetter(f"{module}.{name}")(sb3_camrl))
+    with old_module_paths():
+        assert callable(pickle.Unpickler(io.BytesIO()).find_class(*f"sb3_camrl.{path}".split(":")))

@@ -1,7 +1,7 @@
 """SAC for Discrete actions, as a single-task SB3 algorithm."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import polyak_update
 
 from sb3_camrl.learners.discrete_sac.replay import DiscreteReplayBuffer, DiscreteSamples
+from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
 from sb3_camrl.policies.discrete_sac import CnnPolicy, DiscreteSACPolicy, MultiInputPolicy
 
@@ -137,6 +138,15 @@ class DiscreteSAC(SAC):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "replay_buffer_class", "replay_buffer_kwargs"]
+
+    @classmethod
+    def load(cls, *args: Any, **kwargs: Any) -> Self:
+        with old_module_paths():
+            return super().load(*args, **kwargs)
+
+    def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
+        with old_module_paths():
+            super().load_replay_buffer(*args, **kwargs)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Update the critics, the actor and the temperature from replay.

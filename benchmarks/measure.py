@@ -6,13 +6,17 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl import TaskSet
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, summarise
-from sb3_camrl.multitask.player import Lane, Player
+from sb3_camrl.multitask.games import Episodes
 
 
 def score_task(model: Any, tasks: TaskSet, name: str, n_episodes: int, metric: str) -> float:
     """As ``evaluate``, for one task."""
-    result = summarise(Player(model, tasks, EVALUATION_SEED).play([Lane(name, name, n_episodes)]))
+    asked = [Episodes(name, name, n_episodes)]
+    for _ in Evaluator(model).watch_own_envs(tasks, asked, EVALUATION_SEED):
+        pass
+    result = summarise(asked)
     return (result.success_rate if metric == "success" else result.mean_return)[name] or 0.0
 
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm import editing
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, per_task_defaults
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
@@ -20,8 +21,8 @@ from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.multitask.checks import check_choice, check_count
+from sb3_camrl.multitask.games import Episodes
 from sb3_camrl.multitask.pausing import can_pause
-from sb3_camrl.multitask.player import Lane, Player
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
@@ -242,9 +243,10 @@ class CAMRL(MultiTaskAlgorithm):
             self._settings.run.max_episode_steps,
             [each for each in learners if each.layout == candidate.layout],
         )
-        lanes = [Lane(name, learner.name, n_probe_episodes, limit) for learner in alike]
-        Player(self, candidate.tasks.task_set, seed).play(lanes)
-        returns = {lane.player: float(np.mean(lane.returns)) for lane in lanes}
+        auditions = [Episodes(name, learner.name, n_probe_episodes, limit) for learner in alike]
+        for _ in Evaluator(self).watch_own_envs(candidate.tasks.task_set, auditions, seed):
+            pass
+        returns = {each.player: float(np.mean(each.returns)) for each in auditions}
         if not all(map(math.isfinite, returns.values())):
             raise TaskFault(f"Task {name!r} gave a non-finite reward, and has not been added.")
         # Where no policy finds a reward, the one that is best at its own task has the most to pass on.
@@ -252,7 +254,7 @@ class CAMRL(MultiTaskAlgorithm):
         teacher = max(reversed(alike), key=lambda each: (returns[each.name], mastery[each.name]), default=None)
         editing.admit(self, self._parts, candidate, teacher)
         self._coordinator.add_task(None if teacher is None else learners.index(teacher))
-        self._group.budget.task_steps[-1] = steps = sum(lane.steps for lane in lanes)
+        self._group.budget.task_steps[-1] = steps = sum(each.steps for each in auditions)
         self._group.probes.probe_steps += steps
         return returns
 

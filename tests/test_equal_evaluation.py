@@ -1,22 +1,23 @@
 """Every evaluation weighs every task equally, at the official length."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from gymnasium import spaces
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_camrl import AssignTasks, Independent
+from sb3_camrl import AssignTasks, Independent, TaskEvalCallback, TaskSet
 from sb3_camrl.cli import zoo
 from sb3_camrl.multitask.vec_env import share_episodes_equally
-from tests.eval_sets import paying
+from tests.eval_sets import Pays, paying
 from tests.toys import aims, small
 
 ENTRY = {"n_timesteps": 20, "n_envs": 10, "policy": "MlpPolicy", "n_steps": 2, "policy_kwargs": {"net_arch": []}}
@@ -48,6 +49,61 @@ def test_any_set_on_any_number_of_envs_with_any_number_of_episodes(lengths, n_en
     for _ in range(2):  # the first leaves the slots on other tasks
         returns, _ = evaluate_policy(Idle(), env, n_episodes, return_episode_rewards=True)
         assert np.bincount(np.int_(returns)).tolist() == [n_episodes / len(lengths)] * len(lengths)
+
+
+@settings(max_examples=12)
+@given(st.lists(st.integers(1, 4), min_size=2, max_size=6), st.integers(1, 9), st.integers(1, 3), st.booleans())
+def test_both_callbacks_play_each_task_as_often_on_any_eval_env(lengths, n_envs, n_each, assigned):
+    tasks = paying(lengths)
+    env = make_vec_env(tasks.make_env, n_envs)
+    env = AssignTasks(env) if assigned else env
+    ours = TaskEvalCallback(env, n_eval_episodes=n_each, eval_freq=len(tasks))
+    stock = EvalCallback(env, n_eval_episodes=n_each * len(tasks), eval_freq=1, log_path=".", verbose=0)
+    small("A2C", tasks, Independent, n_steps=2).learn(2 * len(tasks), [ours, stock])
+    for callback in (ours, stock):
+        assert callback.evaluations_results == [list(range(len(tasks))) * n_each] * 2
+        assert callback.evaluations_length == [lengths * n_each] * 2
+
+
+class Breaking(Pays):
+    """Fails in all envs at once, from the moment that the test says so."""
+
+    failure = None
+
+    def reset(self, **keywords):
+        if Breaking.failure == "reset":
+            raise RuntimeError("The simulator is gone.")
+        return super().reset(**keywords)
+
+    def step(self, action):
+        if Breaking.failure == "step":
+            raise RuntimeError("The simulator is gone.")
+        observation, reward, *rest = super().step(action)
+        return observation, np.nan if Breaking.failure == "nan" else reward, *rest
+
+
+@pytest.mark.filterwarnings("ignore:.*(set aside|no score)")
+@pytest.mark.parametrize("failure", ["step", "reset", "nan"])
+@pytest.mark.parametrize("n_envs", [1, 2, 3])
+def test_a_task_that_breaks_is_left_out_of_evaluations_and_the_run_goes_on(failure, n_envs, monkeypatch):
+    tasks = TaskSet({"one": partial(Pays, 1), "bad": partial(Breaking, 9, 2), "three": partial(Pays, 3, 3)})
+    env = AssignTasks(make_vec_env(tasks.make_env, n_envs))
+    ours = [TaskEvalCallback(each, n_eval_episodes=2, eval_freq=30) for each in (env, None)]
+    stock = EvalCallback(env, n_eval_episodes=6, eval_freq=10, log_path=".", verbose=0)
+    model = small("A2C", tasks, on_fault="set_aside")
+    breaks = ConvertCallback(
+        lambda *_: model.num_timesteps < 60 or not monkeypatch.setattr(Breaking, "failure", failure)
+    )
+    model.learn(120, [breaks, *ours, stock])
+    assert model.num_timesteps >= 120 and list(model.set_aside) == ["bad"]
+    for callback in ours:
+        assert [scores.mean_return for _, scores in callback.history[:3]] == [
+            {"one": 1, "bad": 9, "three": 3},
+            *[{"one": 1, "three": 3}] * 2,
+        ]
+    np.testing.assert_equal(np.load("evaluations.npz")["results"][:2], [[1, 9, 3] * 2, [1, 3, 1, 3, np.nan, np.nan]])
+    assert stock.last_mean_reward == 2
+    np.testing.assert_equal(model.evaluate(1).mean_return, {"one": 1, "bad": np.nan, "three": 3})
 
 
 @pytest.mark.parametrize(

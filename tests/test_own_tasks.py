@@ -136,7 +136,7 @@ def test_episodes_of_very_different_length_or_with_no_end(monkeypatch):
     assert limited.evaluate(1).mean_return["endless"] < 200
 
 
-def test_an_env_that_cannot_be_copied_trains_and_says_what_it_cannot_do():
+def test_an_env_that_cannot_be_copied_trains_and_is_scored():
     env = Aim()
     env.connection = threading.Lock()
     model = small("A2C", {"robot": env, "twin": Aim}).learn(40)
@@ -145,6 +145,7 @@ def test_an_env_that_cannot_be_copied_trains_and_says_what_it_cannot_do():
         env.steps_taken == 20 and CAMRL.load("model", tasks={"robot": env, "twin": Aim}).learn(20).num_timesteps == 20
     )
     assert_export_acts_as_predict(model, "A2C", "robot", env)
-    for needs_a_copy in (model.evaluate, partial(small, "A2C", {"robot": env}, envs_per_task=2)):
-        with pytest.raises(ValueError, match=r"'robot' is an env that cannot be copied.*Pass a function"):
-            needs_a_copy()
+    assert (
+        model.evaluate(2).mean_return["robot"]
+        == small("A2C", {"robot": Aim, "twin": Aim}).learn(40).evaluate(2).mean_return["robot"]
+    )

@@ -1,7 +1,6 @@
 """``TaskEvalCallback``, on tasks whose scores at each evaluation are known beforehand."""
 
 import csv
-import threading
 from functools import partial
 from pathlib import Path
 
@@ -125,8 +124,6 @@ def test_an_eval_env_with_wrappers_has_its_episodes_sorted_by_task(n_envs, monke
     monkeypatch.setattr(Scripted, "evaluations", list)
     tasks = TaskSet({"a": partial(Scripted, [1], [1]), "b": partial(Scripted, [2]), "c": partial(Scripted, [3], [0])})
     env, eval_env = (VecFrameStack(AssignTasks(make_vec_env(tasks.make_env, n)), 2) for n in (3, n_envs))
-    with pytest.raises(ValueError, match="Give it an eval_env"):
-        small("A2C", env).learn(30, TaskEvalCallback())
     small("A2C", env).learn(30, callback := TaskEvalCallback(eval_env, n_eval_episodes=2, eval_freq=30, log_path="."))
     assert callback.best_scores.success_rate == {"a": 1, "b": None, "c": 0}
     saved = np.load("evaluations.npz")
@@ -211,29 +208,16 @@ def test_bad_input_is_refused_before_training(keywords, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda task, model: task, "the env that trains"),
-        (lambda task, model: model.get_env(), "the env that trains"),
-        (lambda *_: VecNormalize(make_vec_env(Doors)), "no VecNormalize"),
-        (lambda *_: VecFrameStack(make_vec_env(Doors), 2), "the wrappers of training"),
-        (lambda *_: Cue(), "no action_masks"),
+        (lambda: VecNormalize(make_vec_env(Doors)), "no VecNormalize"),
+        (lambda: VecFrameStack(make_vec_env(Doors), 2), "the wrappers of training"),
+        (lambda: Aim(actions=gym.spaces.Discrete(4)), "these envs have none"),
     ],
 )
 def test_an_eval_env_that_would_fail_later_or_mislead_is_refused_at_once(make, message):
-    model = small("MaskablePPO", task := Doors())
+    model = small("MaskablePPO", Doors())
     with pytest.raises(ValueError, match=message):
-        model.learn(30, TaskEvalCallback(make(task, model)))
+        model.learn(30, TaskEvalCallback(make()))
     assert model.num_timesteps == 0
-
-
-def test_tasks_that_cannot_be_played_as_they_train_are_told_of_at_once():
-    doubled = make_vec_env(
-        TaskSet(Aim).make_env, wrapper_class=partial(gym.wrappers.TransformReward, func=lambda reward: 2 * reward)
-    )
-    with pytest.warns(UserWarning, match="without the wrappers.*TransformReward"):
-        small("A2C", doubled).learn(5, TaskEvalCallback())
-    (robot := Aim()).link = threading.Lock()
-    with pytest.raises(ValueError, match="'robot' is an env that cannot be copied"):
-        small("A2C", {"robot": robot}).learn(5, TaskEvalCallback())
 
 
 def test_a_stock_model_is_pointed_to_sb3s_callback():

@@ -22,7 +22,7 @@ from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attribute
 from sb3_camrl.algorithm.best_weights import reached_threshold
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
-from sb3_camrl.algorithm.evaluations import play_own_envs, weigh_tasks_equally
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.log import record_model
 from sb3_camrl.algorithm.overview import summary, task_rows
@@ -30,6 +30,7 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.shortcuts import shortcut_for
+from sb3_camrl.algorithm.stock_evaluation import playing_for_eval_callbacks
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Director, Report
@@ -143,6 +144,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if not self._loaded or (parts.tasks.given_env is not None and parts.settings.run.simulator == "official"):
             building.make_training_env(self, parts, parts.tasks)
         self._setup_model()
+        if not self._loaded:
+            parts.masked_tasks = parts.check_masks(parts.tasks)
 
     def _rebuild(self, tasks: TrainingTasks, stored: Stored) -> None:
         self._parts.settings = self._resolve(tasks, {}, stored)
@@ -349,8 +352,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             raise TypeError(f"{action} needs a model for each task, as in CAMRL and Independent. Here all share one.")
 
     def get_env(self) -> VecEnv | None:
-        """The training env. A loaded model makes it on first use, or gives None if its tasks were not stored."""
-        if self.env is None and self._tasks.known_tasks is not None:
+        """The training env. A loaded model makes it on first use, or gives None if the file could not hold it."""
+        if self.env is None and self._tasks.can_make_env:
             building.make_training_env(self, self._parts, self._tasks)
         return self.env
 
@@ -406,7 +409,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 until_the_end.enter_context(resume.serving(env, snapshot, started_at, resumed))
             self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
             log_simulators(self.logger, parts.tasks.known_tasks, parts.settings.run.simulator)
-            weigh_tasks_equally(callback, parts.settings.run.success)
+            until_the_end.enter_context(playing_for_eval_callbacks(self, callback))
             callback = self._init_callback(callback, progress_bar)
             callback.on_training_start(locals(), globals())
             shown = self.verbose is NOT_GIVEN and terminal_is_free(self.logger, callback)
@@ -476,7 +479,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         seed: int = EVALUATION_SEED,
         success: str | None = None,
     ) -> EvaluationResult:
-        """Play each task on a new env of its own. Training's envs and random numbers are left as they were.
+        """Play each task on a new env or, if it was given as an env object or a ``VecEnv``, on that one.
+
+        With ``on_fault="set_aside"``, a task whose env fails scores NaN.
 
         :param n_eval_episodes: Episodes per task.
         :param deterministic: By default true for continuous actions and for DQN. Other discrete ones are sampled, since
@@ -487,9 +492,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         run = self._settings.run if success is None else replace(self._settings.run, success=success)
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
-        self._tasks.check_unwrapped("evaluate", "Use SB3's evaluate_policy on an env with the same wrappers.")
-        self._tasks.warn_of_lost_wrappers("evaluate")
-        return summarise(play_own_envs(self, n_eval_episodes, deterministic, seed, run.success))
+        evaluator = Evaluator(self)
+        evaluator.check_playable("evaluate")
+        return summarise(evaluator.play(evaluator.episodes(n_eval_episodes, run.success), deterministic, int(seed)))
 
     # Saving
 
@@ -499,7 +504,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param with_statistics: Those of ``normalize_obs`` too, so that the weights act as now wherever they are set
         """
         self._parts.fetch()
-        return {each.name: each.get_parameters(with_statistics) for each in self._group.learners}
+        parameters = {each.name: each.get_parameters(with_statistics) for each in self._group.learners}
+        editing.add_wrapper_statistics(self._parts, parameters)
+        return parameters
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
@@ -510,7 +517,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param exact_match: If false, some tasks or tensors may be missing.
         :param device: Accepted as in SB3. The weights go to the model's own device.
         """
-        editing.set_parameters(self._parts, load_path_or_dict, exact_match)
+        editing.set_parameters(self, self._parts, load_path_or_dict, exact_match)
 
     @property
     def replay_buffer(self) -> dict[str, Any] | None:
@@ -540,8 +547,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param path: If it ends in ".onnx", an ONNX graph of the deterministic ``predict``. Else a stock SB3 file.
         """
         learner = self._parts.learner_of(task)
-        self._tasks.check_unwrapped("export", "Use save() and predict() behind the same wrappers.")
-        self._tasks.warn_of_lost_wrappers("export")
+        self._tasks.check_exportable()
         export_task(learner, self._tasks, task, path)
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
@@ -592,6 +598,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         cls.__init__(model, None, **arguments)
         parts = model._parts  # noqa: SLF001 (of this very class)
         storing.restore(model, parts, saved)
+        if given is not None:
+            parts.check_masks(training_tasks)
         parts.settle_policies(saved.state.get("scored", False))  # of a file that was written during learn
         if given is not None or changes.keys() & {"reward_threshold", "success", "max_episode_steps"}:
             parts.note_other_envs()

@@ -17,6 +17,7 @@ from sb3_camrl.multitask.checks import check_choice, check_count, check_flag
 from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.multitask.vec_env import write_task_statistics
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.remote_slots import remote_slots
@@ -56,6 +57,7 @@ def make_training_env(model: BaseAlgorithm, parts: Parts, tasks: TrainingTasks) 
     """Make the env of these tasks, and give it to the model."""
     run = parts.settings.run
     env = remote_slots(tasks, run) if parts.settings.own.get("n_workers") else tasks.training_env(run, parts.env_seed)
+    write_task_statistics(env, parts.statistics)
     model.env = env
     model.n_envs = env.num_envs
     return env

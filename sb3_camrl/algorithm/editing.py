@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -17,6 +18,7 @@ from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.multitask.vec_env import write_task_statistics
 from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import File
 
@@ -42,6 +44,7 @@ def set_env(model: BaseAlgorithm, parts: Parts, env: Tasks | VecEnv, force_reset
             f"set_env needs {n_slots} envs, as the model has, not {tasks.given_env.num_envs}. "
             "Use load(path, env=...) to change their number."
         )
+    parts.check_masks(tasks)
     building.make_training_env(model, parts, tasks)
     parts.tasks = tasks
     parts.note_other_envs()
@@ -57,7 +60,26 @@ def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statisti
     parts.note_given_policies([index])
 
 
-def set_parameters(parts: Parts, given: Mapping[str, dict[str, Any]] | File, exact_match: bool = True) -> None:
+def add_wrapper_statistics(parts: Parts, parameters: dict[str, dict[str, Any]]) -> None:
+    """What the wrappers in a task's envs have learned is as much a part of its policy as the weights are."""
+    for task, statistics in parts.wrapper_statistics().items():
+        by_task = parameters[parts.learner_of(task).name].setdefault("wrapper_statistics", {})
+        by_task[task] = {key: th.tensor(value) for key, value in statistics.items()}
+
+
+def _set_wrapper_statistics(model: BaseAlgorithm, parts: Parts, parameters: Mapping[str, Any]) -> None:
+    by_task = {
+        task: {key: value.cpu().numpy() for key, value in statistics.items()}
+        for task, statistics in parameters.get("wrapper_statistics", {}).items()
+    }
+    parts.statistics |= by_task
+    if model.env is not None:
+        write_task_statistics(model.env, by_task)
+
+
+def set_parameters(
+    model: BaseAlgorithm, parts: Parts, given: Mapping[str, dict[str, Any]] | File, exact_match: bool = True
+) -> None:
     """Nothing changes unless all that is given fits."""
     group, statistics = parts.group, None
     if not isinstance(given, Mapping):
@@ -75,6 +97,7 @@ def set_parameters(parts: Parts, given: Mapping[str, dict[str, Any]] | File, exa
     for learner in learners:
         was_awake = learner.pinned is None
         learner.set_parameters(given[learner.name])
+        _set_wrapper_statistics(model, parts, given[learner.name])
         if parts.in_learn and was_awake and not learner.frozen:
             learner.wake()
         elif parts.in_learn:
@@ -102,6 +125,7 @@ def candidate(
     given = {"task_kwargs": {name: task_kwargs}} if task_kwargs else {}
     settings = resolve(tasks, given, Stored(parts.settings.flat(), parts.settings.chosen))
     building.check_memory(tasks, settings, parts.group.learners)
+    tasks.task_set.check_enough_envs(settings.run.envs_per_task)
     with private_randomness(0):
         learner = building.new_learner(model, tasks, len(parts.names), settings, parts.group.normalizer)
     return Candidate(tasks, settings, learner.layout)

@@ -1,104 +1,159 @@
-"""Episodes that score a model: on new envs of its tasks, or on an evaluation env of the user's or RL Zoo's."""
+"""Where a model's episodes are played: on new envs of its tasks, on the envs that train, or on an evaluation env."""
 
+import math
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import gymnasium as gym
-from sb3_contrib.common.maskable import evaluation as maskable
-from sb3_contrib.common.maskable.utils import is_masking_supported
-from stable_baselines3.common.callbacks import EvalCallback
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
-from sb3_camrl.multitask.player import Lane, Player, plays_greedily, policies_of, takes_masks
-from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.spaces import task_indices
-from sb3_camrl.multitask.success import judge_success
-from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks, suits_networks
+from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
+from sb3_camrl.multitask.player import Player
+from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.training_tasks import TrainingTasks, suits_networks
 from sb3_camrl.multitask.vec_env import (
-    added_wrappers,
     judge_success_by,
-    moves_training,
-    share_episodes_equally,
-    wrapped_task_set,
+    lent,
+    replay_interrupted_episodes,
+    steps_training,
+    write_task_statistics,
 )
-from sb3_camrl.saving.callback_state import all_callbacks
 
 
-def play_own_envs(
-    model: Any, n_episodes: int, deterministic: bool | None, seed: int, success: str, without: Container[str] = ()
-) -> list[Lane]:
-    """:param n_episodes: Of each task"""
-    official, limit = model.task_set.suite_tasks, model.settings["max_episode_steps"]
-    names = [name for name in model.task_names if name not in without]
-    lanes = [Lane(name, name, n_episodes, None if name in official else limit, success) for name in names]
-    return Player(model, model.task_set, seed, deterministic, model._shortcut).play(lanes)  # noqa: SLF001
+class Evaluator:
+    """Plays a model's episodes outside training, and tells training when that has taken its envs."""
 
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._parts: Parts = model._parts  # noqa: SLF001 (this is one of the modules that work on them)
 
-def check_own_envs(model: Any) -> None:
-    """Before training, as ``evaluate`` would find only after it."""
-    advice = "Give it an eval_env with the same wrappers."
-    check_plays_plain_tasks(model, "TaskEvalCallback", advice)
-    if wrappers := added_wrappers(model.get_env()):
-        warnings.warn(f"TaskEvalCallback plays the tasks without the wrappers {wrappers}. {advice}", stacklevel=2)
-    for name, source in model.task_set.sources.items():
-        if isinstance(source, gym.Env):  # which may not bear copying
-            model.task_set.make_task(name).close()
+    @property
+    def would_starve_training(self) -> bool:
+        """Whether an episode that began when the last evaluation cut one off is still running, and would be cut too."""
+        return self._parts.group.slots.recovering
 
+    def check_playable(self, action: str) -> None:
+        """Refuse if there is no env on which the tasks can be played as they train."""
+        tasks = self._parts.tasks
+        if tasks.evaluation_env is None:
+            tasks.check_unwrapped(action, "Pass an env with the same wrappers to load or set_env.")
+            tasks.task_set  # noqa: B018 (it raises if there is none)
+        elif getattr(tasks.evaluation_env.unwrapped, "closed", False):
+            raise ValueError(f"{action} plays the VecEnv that trained, and that is closed. Pass a new one to set_env.")
 
-def check_eval_env(model: Any, env: VecEnv) -> None:
-    """Refuse what would fail only at the first evaluation, or would spoil the scores or the training unseen."""
-    found = getattr(wrapped_task_set(env), "names", [])
-    if found != model.task_names and max(len(found), len(model.task_names)) > 1:  # a lone env has no name
-        raise ValueError(f"eval_env must be an env of the tasks {model.task_names}, from TaskSet.make_env.")
-    if moves_training(env, model.get_env()):
-        raise ValueError("eval_env is the env that trains, and evaluation would break its episodes. Make another.")
-    if unwrap_vec_normalize(env) is not None:
-        raise ValueError("eval_env must have no VecNormalize, since the model takes raw observations.")
-    if takes_masks(model) and not is_masking_supported(env):
-        raise ValueError("eval_env has no action_masks(), which MaskablePPO needs.")
-    if not suits_networks(env, model):
-        raise ValueError(
-            f"eval_env has the spaces {env.observation_space} and {env.action_space}, which do not fit the model. "
-            "It needs the tasks and the wrappers of training."
-        )
+    def checked_env(self, env: VecEnv) -> VecEnv:
+        """An evaluation env as a task-set env. One that would fail later, or mislead, is refused."""
+        parts = self._parts
+        if unwrap_vec_normalize(env) is not None:
+            raise ValueError("eval_env must have no VecNormalize, since the model takes raw observations.")
+        tasks = TrainingTasks.from_arguments(env)
+        if len(tasks.spaces.names) == len(parts.names) == 1:  # a lone env has no name of its own
+            tasks = tasks.renamed(parts.names[0])
+        if tasks.spaces.names != parts.names:
+            raise ValueError(f"eval_env must be an env of the tasks {parts.names}, from TaskSet.make_env.")
+        if not suits_networks(tasks, parts.tasks):
+            raise ValueError(
+                f"eval_env has the spaces {env.observation_space} and {env.action_space}, which do not fit the model. "
+                "It needs the tasks and the wrappers of training."
+            )
+        parts.check_masks(tasks)
+        assert tasks.given_env is not None
+        return tasks.given_env
 
+    def episodes(self, n_each: int, success: str | None = None, without: Container[str] = ()) -> list[Episodes]:
+        """What an evaluation plays. A suite's tasks have their official length, whatever training's was."""
+        run, known = self._parts.settings.run, self._parts.tasks.known_tasks
+        official = known.suite_tasks if known else ()
+        return [
+            Episodes(name, name, n_each, None if name in official else run.max_episode_steps, success or run.success)
+            for name in self._parts.names
+            if name not in without
+        ]
 
-def play_given_env(model: Any, env: VecEnv, n_episodes: int, deterministic: bool | None) -> list[Lane]:
-    """SB3's ``evaluate_policy``, with its episodes sorted by task.
+    def play(
+        self,
+        asked: list[Episodes],
+        deterministic: bool | None,
+        seed: int = EVALUATION_SEED,
+        eval_env: VecEnv | None = None,
+    ) -> list[Episodes]:
+        """Play these episodes, and return them with their results."""
+        for _ in self.watch(asked, deterministic, seed, eval_env):
+            pass
+        return asked
 
-    :param n_episodes: Of all tasks together, from ``share_episodes_equally``
-    """
-    rule, lanes = model.settings["success"], [Lane(name, name, 0) for name in model.task_names]
-    verdicts: list[bool | None] = [None] * env.num_envs
-    ended: list[tuple[Lane, bool | None]] = []
+    def watch(
+        self, asked: list[Episodes], deterministic: bool | None, seed: int, eval_env: VecEnv | None
+    ) -> Generator[Game, None, None]:
+        """Play these episodes, and yield each game after each of its resets and steps.
 
-    def note_step(step: dict[str, Any], _globals: Any) -> None:
-        slot, info = step["i"], step["info"]
-        verdicts[slot] = judge_success(rule, verdicts[slot], info)
-        if step["done"] and ("episode" in info or not step["is_monitor_wrapped"]):  # not where only a life is lost
-            task = task_indices(step["observations"], len(lanes))[slot] if len(lanes) > 1 else 0
-            ended.append((lanes[task], verdicts[slot]))
-            verdicts[slot] = None
+        :param eval_env: From ``checked_env``. It goes on with its own random numbers, and has its own time limits.
+        """
+        parts = self._parts
+        rules = self._rules(contain_faults=parts.settings.run.on_fault == "set_aside")
+        player = Player(self._model, seed, deterministic, self._model._shortcut)  # noqa: SLF001
+        env = eval_env or parts.tasks.evaluation_env
+        if not asked:
+            return
+        if env is None:
+            for episodes in asked:
+                n_members = getattr(parts.tasks.task_set.sources[episodes.task], "n_members", 1)  # of a family
+                episodes.n_episodes = n_members * math.ceil(episodes.n_episodes / n_members)
+            with self._telling_training(on_its_envs=False):
+                yield from player.watch(TaskGames(parts.tasks.task_set, asked, seed, rules, parts.wrapper_statistics()))
+        else:
+            for episodes in asked:
+                episodes.time_limit = None  # a slot cannot be reset alone
+            with self._on_vec_env(env, asked[0].success_rule):
+                yield from player.watch(VecEnvGames(env, parts.tasks.spaces, asked, None if eval_env else seed, rules))
+        for episodes in asked:
+            if episodes.fault and episodes.task not in parts.group.guard.reasons:
+                warnings.warn(f"Task {episodes.task!r} has no score in this evaluation: {episodes.fault}", stacklevel=2)
 
-    judge_success_by(env, rule)
-    if deterministic is None:
-        deterministic = plays_greedily(policies_of(model)[lanes[0].task])
-    evaluate: Any = maskable.evaluate_policy if takes_masks(model) else evaluate_policy
-    with private_randomness(EVALUATION_SEED):
-        played: Any = evaluate(model, env, n_episodes, deterministic, callback=note_step, return_episode_rewards=True)
-    for (lane, success), total_reward, length in zip(ended, *played, strict=True):
-        lane.returns.append(float(total_reward))
-        lane.lengths.append(int(length))
-        lane.successes.append(success)
-    return [lane for lane in lanes if lane.returns]  # a sampler may leave tasks out
+    def watch_own_envs(
+        self, task_set: TaskSet, asked: Sequence[Episodes], seed: int, render_mode: str | None = None
+    ) -> Generator[EnvGame, None, None]:
+        """``watch``, for callers that need each task's own env, or play a task that the model does not have yet."""
+        rules = self._rules(contain_faults=False)
+        games = TaskGames(task_set, asked, seed, rules, self._parts.wrapper_statistics(), render_mode)
+        with self._telling_training(self._parts.tasks.is_plain_vec_env):
+            yield from Player(self._model, seed).watch(games)
 
+    def own_task_set(self, action: str, advice: str) -> TaskSet:
+        """The model's tasks, if their own envs show what the policies were trained on."""
+        self._parts.tasks.check_unwrapped(action, advice)
+        return self._parts.tasks.task_set
 
-def weigh_tasks_equally(callback: Any, success: str) -> None:
-    """Left alone, the five episodes of SB3's ``EvalCallback`` would score only the first five tasks."""
-    for each in all_callbacks(callback):
-        if isinstance(each, EvalCallback):
-            judge_success_by(each.eval_env, success)
-            each.n_eval_episodes = share_episodes_equally(each.eval_env, each.n_eval_episodes)
+    def _rules(self, contain_faults: bool) -> Rules:
+        first = self._parts.group.learners[0]
+        return Rules(first.masked, first.shared, contain_faults)
+
+    @contextmanager
+    def _on_vec_env(self, env: VecEnv, success_rule: str) -> Iterator[None]:
+        parts, training = self._parts, self._model.env
+        is_training = training is not None and steps_training(env, training)
+        if not is_training:
+            write_task_statistics(env, parts.wrapper_statistics())
+        judge_success_by(env, success_rule)
+        try:
+            with self._telling_training(is_training), lent(env) if is_training else nullcontext():
+                yield
+        finally:
+            judge_success_by(env, parts.settings.run.success)
+
+    @contextmanager
+    def _telling_training(self, on_its_envs: bool) -> Iterator[None]:
+        """Afterwards, put training's episodes back or, where that cannot be done, have them cut off.
+
+        :param on_its_envs: They were stepped in a way that leaves no record to replay.
+        """
+        slots = self._parts.group.slots
+        try:
+            yield
+        finally:
+            slots.interrupted |= on_its_envs
+        if self._parts.in_learn and not slots.interrupted:  # or else the next call of learn sees to it
+            slots.interrupted = not replay_interrupted_episodes(self._model.env)

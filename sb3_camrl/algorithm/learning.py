@@ -1,7 +1,7 @@
 """One call of ``learn``: its checks, its start on new or restored episodes, and its loop of epochs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -14,6 +14,7 @@ from sb3_camrl.algorithm.log import describe_engines
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.checks import check_positive
 from sb3_camrl.multitask.randomness import restore_random_state
+from sb3_camrl.multitask.vec_env import replay_interrupted_episodes
 from sb3_camrl.training.ray.driver import Driver
 
 
@@ -34,8 +35,9 @@ def ready_env(model: BaseAlgorithm, parts: Parts) -> VecEnv:
     if len(parts.frozen_at_start) == len(parts.group.learners):
         raise ValueError(f"Nobody can learn, since all of {parts.frozen} are frozen. Unfreeze a task first.")
     parts.group.slots.samplers.find_families(parts.tasks.known_tasks)
-    if parts.schedule and parts.tasks.known_tasks:
-        parts.schedule.roster.spec_thresholds = parts.tasks.known_tasks.reward_thresholds
+    parts.masked_tasks = parts.check_masks(parts.tasks)
+    if parts.schedule:
+        parts.schedule.roster.spec_thresholds = parts.tasks.reward_thresholds(parts.settings.run.max_episode_steps)
     return env
 
 
@@ -46,6 +48,8 @@ def in_learn(parts: Parts, env: VecEnv) -> Iterator[None]:
         try:
             yield
         finally:
+            with suppress(OSError, EOFError):  # Ctrl-C can end a SubprocVecEnv's workers too
+                parts.wrapper_statistics()
             parts.in_learn = False
             parts.played_at = None
 
@@ -60,6 +64,8 @@ def start(parts: Parts, count_from_zero: bool) -> None:
     if count_from_zero or group.slots.observations is None:
         group.guard.set_reasons({})  # with its env reset, a task that was set aside gets another chance
         group.start_episodes()
+    elif not group.slots.interrupted:
+        group.slots.interrupted = not replay_interrupted_episodes(group.slots.env)
     parts.direction.restore(None)  # so that the director is asked
 
 

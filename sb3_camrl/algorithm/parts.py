@@ -14,6 +14,8 @@ from sb3_camrl.curriculum.messages import Director
 from sb3_camrl.curriculum.schedule import Schedule
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.multitask.vec_env import read_task_statistics
+from sb3_camrl.multitask.wrapper_state import Statistics
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver
@@ -39,6 +41,9 @@ class Parts:
     chronicle: Chronicle = field(init=False)
     schedule: Schedule | None = None
     adviser: Coordinator | None = None
+
+    masked_tasks: list[str] = field(default_factory=list)  # of MaskablePPO: those whose envs have action masks
+    statistics: dict[str, Statistics] = field(default_factory=dict)  # see wrapper_statistics
 
     # Set by algorithm/learning.py
     in_learn: bool = False
@@ -88,6 +93,16 @@ class Parts:
     def note_played(self) -> None:
         if self.in_learn:
             self.played_at = self.group.budget.spent
+
+    def check_masks(self, tasks: TrainingTasks) -> list[str]:
+        """Refuse envs that lack action masks which the model was trained with. Returns the tasks that have masks."""
+        return tasks.masked_tasks(self.masked_tasks) if self.group.learners[0].masked else []
+
+    def wrapper_statistics(self) -> dict[str, Statistics]:
+        """By task, what the wrappers in its envs have learned. After ``learn`` the envs may be closed, or gone."""
+        if self.in_learn:
+            self.statistics |= read_task_statistics(self.group.slots.env, self.names)
+        return self.statistics
 
     def note_given_policies(self, tasks: Iterable[int]) -> None:
         """The user has given these tasks other policies, so the curriculum forgets what it knew of the old ones."""

@@ -54,13 +54,15 @@ def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
 
 def _training_state(parts: Parts) -> dict[str, Any]:
     """What training has changed, besides the parameters, as JSON values and arrays."""
-    state = {
+    state: dict[str, Any] = {
         "group": parts.group.state(),
         "directive": parts.direction.state(list(compress(parts.names, parts.group.available()))),
         "copies": parts.group.copies.state(),
         "schedule": parts.schedule and parts.schedule.state(),
         "chronicle": parts.chronicle.state(),
     }
+    if parts.masked_tasks:
+        state["masked_tasks"] = parts.masked_tasks
     return state | ({"coordinator": parts.adviser.state()} if parts.adviser else {})
 
 
@@ -120,7 +122,8 @@ def restore(model: Any, parts: Parts, saved: SavedModel) -> None:
     parts.group.restore(state["group"])
     parts.direction.restore(state["directive"])
     parts.chronicle = Chronicle(state.get("chronicle"))
-    editing.set_parameters(parts, saved.parameters)
+    parts.masked_tasks = state.get("masked_tasks", [])
+    editing.set_parameters(model, parts, saved.parameters)
     parts.note_written_weights()
     if parts.schedule and state["schedule"]:
         parts.schedule.restore(state["schedule"])

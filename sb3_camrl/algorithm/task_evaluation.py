@@ -4,7 +4,6 @@ import os
 import warnings
 import zlib
 from collections.abc import Mapping
-from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,12 +15,12 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.algorithm.best_weights import BestWeights
-from sb3_camrl.algorithm.evaluations import check_eval_env, check_own_envs, play_given_env, play_own_envs
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
-from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
-from sb3_camrl.multitask.player import Lane, policies_of
-from sb3_camrl.multitask.vec_env import share_episodes_equally
+from sb3_camrl.multitask.evaluation import EvaluationResult, episodes_in_turn, padded, summarise
+from sb3_camrl.multitask.games import Episodes
+from sb3_camrl.multitask.player import policies_of
 from sb3_camrl.saving.archive import atomic_writer
 from sb3_camrl.training.episodes import log_labels
 
@@ -38,8 +37,11 @@ class TaskEvalCallback(EventCallback):
     Where all tasks share a network, they vote on the best: with their gain in success rate or, if they report none,
     with their gain in return as a share of their own range so far. The latter also breaks ties.
 
-    :param eval_env: An env of the whole task set, with training's wrappers. By default the tasks that are not set aside
-        are played as ``evaluate`` plays them.
+    Tasks that are set aside are left out. If an evaluation has to cut training's episodes off, because it plays the
+    same envs, the next one waits until these envs have finished an episode.
+
+    :param eval_env: An env of the whole task set, with training's wrappers. By default the tasks are played as
+        ``evaluate`` plays them.
     :param n_eval_episodes: Episodes per task
     :param eval_freq: Steps summed over all tasks, as in ``learn``
     :param success_threshold: A success rate, for all tasks or as ``{task: rate}``. Training stops at the first
@@ -120,17 +122,16 @@ class TaskEvalCallback(EventCallback):
         for setting in ("success_threshold", "reward_threshold"):
             check_known(setting, self._by_task(getattr(self, setting)), model.task_names)
         if self.eval_env is None:
-            check_own_envs(model)
-        else:
-            check_eval_env(model, self.eval_env)
-            self._n_episodes = share_episodes_equally(self.eval_env, self.n_eval_episodes * len(model.task_names))
+            Evaluator(model).check_playable("TaskEvalCallback")
+        self._checked_env = None if self.eval_env is None else Evaluator(model).checked_env(self.eval_env)
         for folder in filter(None, (self.best_model_save_path, self.log_path)):
             Path(folder).mkdir(parents=True, exist_ok=True)
         if self._scored is not model:  # another model's weights may not even fit
             self._start_record(model)
         self._checked_at = model.num_timesteps
         self.thresholds_reached = False
-        self._idle: dict[str, tuple[list[int], Lane]] = {}
+        self._is_due = False
+        self._idle: dict[str, tuple[list[int], Episodes]] = {}
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(model)
 
@@ -140,16 +141,25 @@ class TaskEvalCallback(EventCallback):
         return dict.fromkeys(self.model.task_names, threshold)
 
     def _on_step(self) -> bool:
-        before, self._checked_at = self._checked_at, self.num_timesteps
-        return self.num_timesteps // self.eval_freq == before // self.eval_freq or self.evaluate()
+        self._is_due |= self.num_timesteps // self.eval_freq != self._checked_at // self.eval_freq
+        self._checked_at = self.num_timesteps
+        return not self._is_due or Evaluator(self.model).would_starve_training or self.evaluate()
+
+    def _on_training_end(self) -> None:
+        if self._is_due:
+            self.evaluate()
 
     def evaluate(self) -> bool:
         """Score the tasks now. Returns whether training is to go on."""
-        scores = summarise(lanes := self._play())
+        self._is_due = False
+        played = self._play()
+        if not played:  # every task has failed
+            return True
+        scores = summarise(played)
         self.history.append((self.num_timesteps, scores))
         self.last_mean_reward = fmean(scores.mean_return.values())
-        self._log(scores, lanes)
-        self._record_episodes(lanes)
+        self._log(scores, played)
+        self._record_episodes(played)
         improved, changed = self._best.offer(self.model, scores)
         self.best_mean_reward = fmean(self.best_scores.mean_return.values())
         self._write_best(improved, changed)
@@ -161,42 +171,42 @@ class TaskEvalCallback(EventCallback):
             verdicts.append(self.callback_on_new_best.on_step())
         return all([*verdicts, self._on_event()])
 
-    def _play(self) -> list[Lane]:
-        """A frozen or resting task that has the weights of last time would only play the same episodes again."""
-        model, rule = self.model, self.model.settings["success"]
-        if self.eval_env is not None:
-            return play_given_env(model, self.eval_env, self._n_episodes, self.deterministic)
+    def _play(self) -> list[Episodes]:
+        """The episodes of the tasks that are not set aside, and do not fail now."""
+        model, evaluator = self.model, Evaluator(self.model)
+        # On its own envs, a frozen or resting task with the weights of last time would play the same episodes again.
+        idle = [*model.frozen, *model.resting] if self.eval_env is None else []
         policies = policies_of(model)
-        idle = {task: _checksums(policies[task]) for task in (*model.frozen, *model.resting) if task in policies}
-        lanes = {task: lane for task, (checksums, lane) in self._idle.items() if idle.get(task) == checksums}
-        left_out = {*lanes, *model.set_aside}
-        played = play_own_envs(model, self.n_eval_episodes, self.deterministic, EVALUATION_SEED, rule, left_out)
-        lanes |= {lane.task: lane for lane in played}
-        self._idle = {task: (idle[task], lanes[task]) for task in idle.keys() & lanes.keys()}
-        return [lanes[task] for task in model.task_names if task in lanes]
+        checksums = {task: _checksums(policies[task]) for task in idle if task in policies}
+        by_task = {task: episodes for task, (last, episodes) in self._idle.items() if checksums.get(task) == last}
+        asked = evaluator.episodes(self.n_eval_episodes, without={*by_task, *model.set_aside})
+        evaluator.play(asked, self.deterministic, eval_env=self._checked_env)
+        by_task |= {episodes.task: episodes for episodes in asked if not episodes.fault}
+        self._idle = {task: (checksums[task], by_task[task]) for task in checksums.keys() & by_task.keys()}
+        return [by_task[task] for task in model.task_names if task in by_task]
 
-    def _log(self, scores: EvaluationResult, lanes: list[Lane]) -> None:
+    def _log(self, scores: EvaluationResult, played: list[Episodes]) -> None:
         labels = dict(zip(self.model.task_names, log_labels(self.model.task_names), strict=True))
         rates = {task: rate for task, rate in scores.success_rate.items() if rate is not None}
         for section, by_task in (("eval_return", scores.mean_return), ("eval_success", rates)):
             for task, value in by_task.items():
                 self.logger.record(f"{section}/{labels[task]}", value)
         self.logger.record("eval/mean_reward", self.last_mean_reward)
-        self.logger.record("eval/mean_ep_length", fmean(fmean(lane.lengths) for lane in lanes))
+        self.logger.record("eval/mean_ep_length", fmean(fmean(each.lengths) for each in played))
         if rates:
             self.logger.record("eval/success_rate", fmean(rates.values()))
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
 
-    def _record_episodes(self, lanes: list[Lane]) -> None:
+    def _record_episodes(self, played: list[Episodes]) -> None:
         """SB3's ``evaluations.npz``, and each episode's task."""
         names = self.model.task_names
-        episodes = sorted(((lane, number) for lane in lanes for number in range(len(lane.returns))), key=itemgetter(1))
+        episodes = list(episodes_in_turn(played))
         self.evaluations_timesteps.append(self.num_timesteps)
-        self.evaluations_results.append([lane.returns[number] for lane, number in episodes])
-        self.evaluations_length.append([lane.lengths[number] for lane, number in episodes])
-        self.evaluations_successes.append([bool(lane.successes[number]) for lane, number in episodes])
-        self._episode_tasks.append([names.index(lane.task) for lane, _ in episodes])
+        self.evaluations_results.append([each.returns[number] for each, number in episodes])
+        self.evaluations_length.append([each.lengths[number] for each, number in episodes])
+        self.evaluations_successes.append([bool(each.successes[number]) for each, number in episodes])
+        self._episode_tasks.append([names.index(each.task) for each, _ in episodes])
         if self.log_path is None:
             return
         tables: dict[str, Any] = {
@@ -207,7 +217,7 @@ class TaskEvalCallback(EventCallback):
         if any(rate is not None for _, scores in self.history for rate in scores.success_rate.values()):
             tables["successes"] = self.evaluations_successes, False
         n_rows = len(self.evaluations_timesteps)
-        arrays: Any = {name: _padded(rows, filler, n_rows) for name, (rows, filler) in tables.items()}
+        arrays: Any = {name: padded(rows, filler, n_rows) for name, (rows, filler) in tables.items()}
         with atomic_writer(Path(self.log_path, "evaluations"), ".npz") as stream:
             np.savez(stream, timesteps=self.evaluations_timesteps, task_names=names, **arrays)
 
@@ -249,10 +259,3 @@ def _checksums(policy: Any) -> list[int]:
 
 def _values(threshold: Threshold) -> list[Any]:
     return [] if threshold is None else list(threshold.values()) if isinstance(threshold, Mapping) else [threshold]
-
-
-def _padded(rows: list[list[Any]], filler: Any, n_rows: int) -> np.ndarray:
-    """Rows differ once a task is added or set aside, and the first are missing after a checkpoint of SB3's callback."""
-    width = max(map(len, rows))
-    missing = [[filler] * width] * (n_rows - len(rows))
-    return np.array(missing + [row + [filler] * (width - len(row)) for row in rows])

@@ -173,6 +173,8 @@ class SharedAlgorithm(MultiTaskAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         if (kind := self._settings.own["sampler"]) is not None:
+            if self._tasks.known_tasks is not None and not self._loaded:  # any slot may play any task
+                self._tasks.known_tasks.check_enough_envs(self.n_envs)
             sampler = make_sampler(kind, self.task_names, self._settings.own["sampler_kwargs"] or {})
             self._group.slots.samplers.by_family[None] = Sampling(sampler)
 

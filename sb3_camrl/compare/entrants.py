@@ -1,5 +1,6 @@
 """A contender's model as a run needs it, whether it is one of our algorithms or any class with the few methods."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,8 @@ from sb3_camrl.compare.contenders import SCORING_SETTINGS
 from sb3_camrl.compare.description import described
 from sb3_camrl.compare.scoring import Checkpoints, Scorer
 from sb3_camrl.multitask.evaluation import EvaluationResult, summarise
-from sb3_camrl.multitask.player import Lane, play_in_own_spaces
+from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames
+from sb3_camrl.multitask.player import play
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
 
@@ -76,13 +78,20 @@ class Guest:
 
     def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
         official, limit = self._tasks.suite_tasks, self._rules.max_episode_steps
-        lanes = [
-            Lane(name, name, n_episodes, None if name in official else limit, self._rules.success)
+        asked = [
+            Episodes(name, name, n_episodes, None if name in official else limit, self._rules.success)
             for name in self._tasks.names
         ]
-        return summarise(play_in_own_spaces(self._act, self._tasks, lanes, seed))
+        for episodes in asked:  # one task at a time, so that each has random numbers of its own
+            for _ in play(TaskGames(self._tasks, [episodes], seed, Rules()), self._act, seed):
+                pass
+        return summarise(asked)
 
-    def _act(self, task: str, observation: Any) -> Any:
+    def _act(self, games: Sequence[Game]) -> None:
+        for game in games:
+            game.action = self._predict(game.episodes.task, game.observation)
+
+    def _predict(self, task: str, observation: Any) -> Any:
         actions = self._tasks.spaces.own_actions[task]
         answer = self.model.predict(observation, task=task, deterministic=isinstance(actions, gym.spaces.Box))
         action = np.asarray(answer[0] if isinstance(answer, tuple) else answer)

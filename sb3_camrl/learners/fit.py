@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
-from sb3_contrib import CrossQ, MaskablePPO, RecurrentPPO
+from sb3_contrib import CrossQ, RecurrentPPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
@@ -16,7 +16,6 @@ from sb3_camrl.learners.hindsight import GOAL_KEYS, REWARD_METHOD, is_hindsight
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.family import TaskFamily
-from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
@@ -91,13 +90,6 @@ def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:
 def check_methods(specs: dict[str, LearnerSpec], tasks: TrainingTasks) -> None:
     """Those that learners call on the envs. This makes an env of each task, but only for such learners."""
     names = tasks.spaces.names
-    if issubclass(specs[names[0]].algo_class, MaskablePPO):
-        has_surplus = any(not common_mask(tasks.spaces, name).all() for name in names)
-        if not has_surplus and not tasks.having(MASKS_METHOD):
-            raise ValueError(
-                f"MaskablePPO has nothing to mask, since none of the tasks {names} has {MASKS_METHOD}(). "
-                "Wrap them in sb3-contrib's ActionMasker, or use 'PPO'."
-            )
     if relabelled := [name for name in names if is_hindsight(specs[name].kwargs.get("replay_buffer_class"))]:
         rewarding, sources = tasks.having(REWARD_METHOD), getattr(tasks.known_tasks, "sources", {})
         for name in relabelled:

@@ -347,7 +347,8 @@ class Learner(ABC):
         try:
             if not isinstance(parameters, dict) or "state_dicts" not in parameters:
                 raise ValueError("They must be as get_parameters gives them, with SB3's under 'state_dicts'.")
-            check_names("entries", parameters, ("state_dicts", "variables", "critic_layer_norm", "pinned"), False)
+            entries = "state_dicts", "variables", "critic_layer_norm", "pinned", "wrapper_statistics"
+            check_names("entries", parameters, entries, False)
             check_parameters(self.model, parameters, exact_match)
         except ValueError as error:
             raise ValueError(f"The parameters for {self.name!r} do not fit. {error}") from None

@@ -3,7 +3,9 @@
 import os
 import signal
 import traceback
+from collections import deque
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any, Protocol, SupportsFloat
 
 import gymnasium as gym
@@ -11,9 +13,10 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_camrl.multitask.masks import common_mask, mask_of
-from sb3_camrl.multitask.sources import TaskSource, mark_in_use
+from sb3_camrl.multitask.sources import TaskSource, count_reset, get_env, reset_count
 from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, map_arrays
 from sb3_camrl.multitask.success import judge_success
+from sb3_camrl.multitask.wrapper_state import Statistics, left_unchanged, read_statistics, write_statistics
 
 FAULT_KEY = "sb3_camrl.fault"
 LIFE_LOST_KEY = "life_lost"
@@ -43,30 +46,35 @@ class PlayableTasks(Protocol):
     """What the env needs of a ``TaskSet``."""
 
     sources: dict[str, TaskSource]
+    suite_tasks: tuple[str, ...]
 
     @property
     def spaces(self) -> TaskSpaces: ...
-
-    def make_task(self, name: str, render_mode: str | None = None) -> gym.Env: ...
 
 
 class TaskSetEnv(gym.Env):
     """Plays one task per episode, in the set's common spaces, and shows which as a one-hot under ``"task"``.
 
-    :param use_given_envs: Step the env objects that the user passed, not copies. One env per task may do so.
+    :param object_index: Which env to play of a task that was given as several env objects
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012 (Gymnasium's own form)
 
-    def __init__(self, task_set: PlayableTasks, render_mode: str | None = None, use_given_envs: bool = False) -> None:
+    def __init__(self, task_set: PlayableTasks, render_mode: str | None = None, object_index: int = 0) -> None:
         self.task_set: Any = task_set
         self.render_mode = render_mode
         self._spaces = task_set.spaces
         self._names = task_set.spaces.names
         self.observation_space = self._spaces.env_observation_space()
         self.action_space = self._spaces.action
-        self._use_given_envs = use_given_envs
+        self._object_index = object_index
         self._envs: dict[int, gym.Env] = {}
+        self._new_envs: list[gym.Env] = []  # those that are this env's to close
+        self._reset_count = 0  # of the current task's env, after this episode's reset
+        self._statistics: dict[str, Statistics] = {}  # by task, for the envs that have yet to be made
+        self._observation: dict[str, np.ndarray] = {}  # the latest
+        self._plan: deque[int] = deque()
+        self._evaluation: ExitStack | None = None
         self._attributes: dict[str, Any] = {}  # for the envs that have yet to be made
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
@@ -78,10 +86,82 @@ class TaskSetEnv(gym.Env):
         self.judge_success_by("any")
         self.assign_tasks(first=0, stride=1)
 
+    @property
+    def n_tasks(self) -> int:
+        return len(self._names)
+
+    @property
+    def task_name(self) -> str:
+        """The name of the task that is being played."""
+        return self._names[self._task]
+
     def assign_tasks(self, first: int, stride: int) -> None:
         """From the next reset on, play tasks ``first``, ``first + stride``, ... (mod the number of tasks)."""
         self._first, self._stride = first, stride
         self._task = self._next_task = first % len(self._names)
+
+    def begin_evaluation(self, contain_faults: bool) -> None:
+        """Until ``end_evaluation``, episodes leave no trace in this env's turns, seeds or statistics."""
+        self.end_evaluation()
+        self._evaluation = ExitStack()
+        kept = {name: getattr(self, name) for name in ("_next_task", "_odds", "_containing", "_fault")}
+        kept |= {"_pending_seeds": dict(self._pending_seeds), "_plan": deque(), "_record": None}
+        self._evaluation.callback(vars(self).update, kept)
+        self._evaluation.enter_context(left_unchanged(self._envs.values()))
+        self.contain_faults(contain_faults)
+        self.clear_odds()
+
+    def follow_plan(self, tasks: list[int]) -> None:
+        """From the next reset to the end of the evaluation, play these tasks in turn."""
+        self._plan = deque(tasks)
+
+    def end_evaluation(self) -> None:
+        if self._evaluation is not None:
+            self._evaluation.close()
+            self._evaluation = None
+
+    def is_interrupted(self) -> bool:
+        """Whether someone else has reset the current task's env, which is an env object, during this episode."""
+        env = self._envs.get(self._task)
+        if env is None or not self._reset_count:
+            return False
+        inner_is_interrupted = getattr(env.unwrapped, "is_interrupted", bool)  # a family has members
+        return reset_count(env) != self._reset_count or inner_is_interrupted()
+
+    def replay_episode(self) -> bool:
+        """Bring an interrupted env back to where its episode stood, by the same steps. False if it gets elsewhere."""
+        record, env, name = self._record, self.current_env(), self.task_name
+        if record is None:
+            return False
+        odds = record.get("draw", {}).get("member_odds")
+        keywords: dict[str, Any] = {} if odds is None else {"options": {ODDS_OPTION: odds}}
+        with left_unchanged([env]):
+            env.np_random = _generator(record["generator"])
+            self._reset_count = count_reset(env)
+            observation, _ = env.reset(seed=record["seed"], **keywords)
+            total_reward = 0.0
+            for action in record["actions"]:
+                observation, reward, terminated, truncated, _ = env.step(self._spaces.decode(name, action.copy()[()]))
+                total_reward += as_number(reward)
+                if terminated or truncated:
+                    return False
+        expected = self._observation
+        is_same = all(np.array_equal(part, expected[key]) for key, part in self._observe(observation).items())
+        return is_same and total_reward == record["return"]
+
+    def task_statistics(self) -> dict[str, Statistics]:
+        """By task, what its wrappers have learned. A suite's learn nothing."""
+        envs = {self._names[task]: env for task, env in self._envs.items()}
+        found = {name: read_statistics(env) for name, env in envs.items() if name not in self.task_set.suite_tasks}
+        return self._statistics | {name: statistics for name, statistics in found.items() if statistics}
+
+    def set_task_statistics(self, by_task: Mapping[str, Statistics]) -> None:
+        if self.n_tasks == 1:  # a model may know a lone task by another name
+            by_task = dict(zip(self._names, by_task.values(), strict=False))
+        self._statistics |= by_task
+        for task, env in self._envs.items():
+            if self._names[task] in by_task:
+                write_statistics(env, by_task[self._names[task]])
 
     def judge_success_by(self, rule: str) -> None:
         """Whether ``info["is_success"]`` tells of "any" step so far, or of the "last"."""
@@ -102,14 +182,16 @@ class TaskSetEnv(gym.Env):
         """The current task's env. It is made on first use, since a training slot only ever needs one."""
         if self._task not in self._envs:
             name = self._names[self._task]
-            source = self.task_set.sources[name]
-            if self._use_given_envs and isinstance(source, gym.Env):
-                self._envs[self._task] = source
-            else:
-                self._envs[self._task] = self.task_set.make_task(name, self.render_mode)
-            mark_in_use(self._envs[self._task])
+            env, is_new = get_env(name, self.task_set.sources[name], self.render_mode, self._object_index)
+            self._envs[self._task] = env
+            if is_new:
+                self._new_envs.append(env)
+            elif self._evaluation is not None:
+                self._evaluation.enter_context(left_unchanged([env]))
+            if name in self._statistics:
+                write_statistics(env, self._statistics[name])
             for attribute, value in self._attributes.items():
-                self._envs[self._task].set_wrapper_attr(attribute, value, force=False)
+                env.set_wrapper_attr(attribute, value, force=False)
         return self._envs[self._task]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -120,6 +202,9 @@ class TaskSetEnv(gym.Env):
         self._task = self._next_task
         self._next_task = (self._task + self._stride) % len(self._names)
         self._success = None
+        if self._plan:
+            self._task = self._plan[0]
+            self._plan.rotate(-1)
         if (odds := self._odds.get(None)) is not None:
             self._task = int(self.np_random.choice(len(odds), p=odds))
             # With a seed from this env's generator, a checkpoint needs none of the waiting tasks'.
@@ -137,6 +222,7 @@ class TaskSetEnv(gym.Env):
             self._odds.get(self._task),
         )
         self._record = None
+        self._reset_count = count_reset(env)
         if isinstance(env.np_random, np.random.Generator) and not options:
             self._record = {"seed": seed, "generator": env.np_random.bit_generator.state, "actions": [], "return": 0.0}
             if self._odds:
@@ -161,7 +247,10 @@ class TaskSetEnv(gym.Env):
     def _step_task(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         recorded_action = np.array(action)  # a copy, since some envs clip the action in place
         own_action = self._spaces.decode(self._names[self._task], action)
-        observation, reward, terminated, truncated, info = self.current_env().step(own_action)
+        env = self.current_env()
+        if reset_count(env) != self._reset_count:
+            raise ValueError("Two episodes are being played on one env object. Pass a function that makes a new env.")
+        observation, reward, terminated, truncated, info = env.step(own_action)
         reward = as_number(reward)
         if self._record is not None:
             self._record["actions"].append(recorded_action)
@@ -229,7 +318,8 @@ class TaskSetEnv(gym.Env):
         one_hot[self._task] = 1
         # A copy, since an env may write its next reset's observation into the array of its last one.
         encoded = map_arrays(np.array, self._spaces.encode(self._names[self._task], observation))
-        return self._spaces.with_task(encoded, one_hot)
+        self._observation = self._spaces.with_task(encoded, one_hot)
+        return self._observation
 
     def has_wrapper_attr(self, name: str) -> bool:
         return hasattr(self, name) or self.current_env().has_wrapper_attr(name)
@@ -251,6 +341,8 @@ class TaskSetEnv(gym.Env):
         return self.current_env().render()
 
     def close(self) -> None:
-        for env in self._envs.values():
+        """An env object that was given as a task stays open, since others may play it too."""
+        for env in self._new_envs:
             env.close()
+        self._new_envs.clear()
         self._envs.clear()

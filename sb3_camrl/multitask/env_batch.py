@@ -61,6 +61,14 @@ class Step:
     def infos(self, slots: slice = slice(None)) -> list[Info]:
         return [self.info(slot) for slot in range(len(self.playing))[slots]]
 
+    def truncate(self, slots: np.ndarray, first_observations: Any) -> None:
+        """End these slots' episodes after all, as a time limit does. All slots show new episodes."""
+        for slot in slots.nonzero()[0].tolist():
+            self.info(slot)[TRUNCATED_KEY] = True
+        self.truncated = self.truncated | slots
+        self.dones = self.terminated | self.truncated
+        self.observations = first_observations
+
     def read_infos(self, infos: dict[int, Info], ended: list[int]) -> None:
         """Fill the arrays from the playing slots' infos, which are in the form of SB3's ``VecEnv``."""
         for slot, info in infos.items():

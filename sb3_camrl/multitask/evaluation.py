@@ -1,10 +1,13 @@
 """The scores of an evaluation."""
 
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from sb3_camrl.multitask.player import Lane
+from sb3_camrl.multitask.games import Episodes
 
 # Far from the seeds that people train with, so that evaluation does not replay training episodes.
 EVALUATION_SEED = 1_000_003
@@ -35,11 +38,27 @@ class EvaluationResult:
         return "\n".join(lines)
 
 
-def summarise(lanes: list[Lane]) -> EvaluationResult:
+def summarise(played: Iterable[Episodes]) -> EvaluationResult:
+    """The scores of these episodes. A task that was given up scores NaN."""
     result = EvaluationResult({}, {}, {})
-    for lane in lanes:
-        has_signal = any(success is not None for success in lane.successes)
-        result.mean_return[lane.task] = float(np.mean(lane.returns))
-        result.std_return[lane.task] = float(np.std(lane.returns))
-        result.success_rate[lane.task] = lane.successes.count(True) / len(lane.successes) if has_signal else None
+    for episodes in played:
+        returns = [math.nan] if episodes.fault else episodes.returns
+        successes = [] if episodes.fault else episodes.successes
+        has_signal = any(success is not None for success in successes)
+        result.mean_return[episodes.task] = float(np.mean(returns))
+        result.std_return[episodes.task] = float(np.std(returns))
+        result.success_rate[episodes.task] = successes.count(True) / len(successes) if has_signal else None
     return result
+
+
+def episodes_in_turn(played: Sequence[Episodes]) -> Iterator[tuple[Episodes, int]]:
+    """Each task's first episode, then each one's second, and so on: the order of a row of ``evaluations.npz``."""
+    for number in range(max((len(episodes.returns) for episodes in played), default=0)):
+        yield from ((episodes, number) for episodes in played if number < len(episodes.returns))
+
+
+def padded(rows: Sequence[list[Any]], filler: object, n_rows: int) -> np.ndarray:
+    """A table of ``n_rows`` that ends with these rows. They differ in length once a task is added or set aside."""
+    width = max(map(len, rows))
+    missing = [[filler] * width] * (n_rows - len(rows))
+    return np.array(missing + [row + [filler] * (width - len(row)) for row in rows])

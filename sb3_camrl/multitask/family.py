@@ -10,12 +10,15 @@ from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.env import ODDS_OPTION, TaskSetEnv
 from sb3_camrl.multitask.samplers import Sampler, make_sampler
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
+from sb3_camrl.multitask.wrapper_state import Statistics, under_prefix, with_prefix
 
 MEMBER_KEY = "family_member"
 
 
 class TaskFamily:
     """One task made of several. In training a sampler picks each episode's member; elsewhere they take turns.
+
+    ``evaluate`` rounds its episodes up, so that each member gets as many.
 
     All of a family's envs share one sampler, which ignores probes and is saved with the model.
 
@@ -44,6 +47,13 @@ class TaskFamily:
     @property
     def timeout(self) -> float | None:
         return self._members.timeout
+
+    @property
+    def n_members(self) -> int:
+        return len(self._members)
+
+    def check_enough_envs(self, n_envs: int) -> None:
+        self._members.check_enough_envs(n_envs)
 
     def __call__(self, render_mode: str | None = None) -> gym.Env:
         return _FamilyEnv(TaskSetEnv(self._members, render_mode))
@@ -86,6 +96,19 @@ class _FamilyEnv(gym.Env):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._members.step(action)
         return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
+
+    def is_interrupted(self) -> bool:
+        return self._members.is_interrupted()
+
+    def read_statistics(self) -> Statistics:
+        found: dict[str, np.ndarray] = {}
+        for name, statistics in self._members.task_statistics().items():
+            found |= with_prefix(f"{self._spaces.index(name)}.", statistics)
+        return found
+
+    def write_statistics(self, statistics: Statistics) -> None:
+        names = self._spaces.names
+        self._members.set_task_statistics({name: under_prefix(f"{at}.", statistics) for at, name in enumerate(names)})
 
     def action_masks(self) -> np.ndarray:
         return self._members.action_masks()

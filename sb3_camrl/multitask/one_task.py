@@ -5,9 +5,9 @@ import warnings
 from numbers import Real
 from typing import Any
 
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
-from sb3_camrl.multitask.vec_env import SingleTask
+from sb3_camrl.multitask.vec_env import SingleTask, local_envs
 
 _PER_COPY = {"seed", "rank", "index", "env_id", "worker_id", "port", "render_mode"}
 _ADVICE = "A plain VecEnv is one task. For several, pass {name: function that makes its env}."
@@ -17,10 +17,10 @@ def check_one_task(env: VecEnv) -> None:
     """Envs that ``gym.make`` made with other arguments are refused. Of others, a guess gives a warning."""
     if unwrap_vec_wrapper(env, SingleTask) is None:
         return
-    specs = env.get_attr("spec") if env.has_attr("spec") else []
+    envs = [each.unwrapped for each in local_envs(env)]
+    specs = [each.spec for each in envs]
     if difference := _difference([{"id": spec.id} | spec.kwargs for spec in specs if spec]):
         raise ValueError(f"The VecEnv's envs differ in {difference}. {_ADVICE}")
-    envs = [each.unwrapped for each in env.unwrapped.envs] if isinstance(env.unwrapped, DummyVecEnv) else []
     if difference := _difference([_built_with(each) for each in envs]):
         warnings.warn(f"The VecEnv's envs differ in {difference}, and will share a model. {_ADVICE}", stacklevel=4)
 

@@ -39,3 +39,17 @@ def private_randomness(seed: int) -> Iterator[None]:
         yield
     finally:
         restore_random_state(before)
+
+
+@contextmanager
+def drawing_from(generator: th.Generator) -> Iterator[None]:
+    """Torch's draws on the generator's device continue this stream, and not the global one."""
+    device = generator.device
+    default = th.cuda.default_generators[device.index or 0] if device.type == "cuda" else th.default_generator
+    before = default.get_state()
+    default.set_state(generator.get_state())
+    try:
+        yield
+    finally:
+        generator.set_state(default.get_state())
+        default.set_state(before)

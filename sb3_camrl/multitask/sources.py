@@ -1,92 +1,162 @@
-"""The three ways to give a task: a Gymnasium id, a factory or an env."""
+"""The three ways to give a task: a Gymnasium id, a function or an env object. An env object is never copied."""
 
-import copy
 import inspect
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+import io
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.utils import EzPickle
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.multitask.wrapper_state import layers, note_initial_values
 
-TaskSource: TypeAlias = str | Callable[..., gym.Env] | gym.Env
+TaskSource: TypeAlias = str | Callable[..., gym.Env] | gym.Env | tuple[gym.Env, ...]
+"""A tuple holds the envs of a plain ``VecEnv``, one for each slot."""
 
-_in_use: WeakValueDictionary[int, gym.Env] = WeakValueDictionary()
+_RESETS = "_sb3_camrl_resets"
+_PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
 
-def check_source(task: str, source: Any) -> None:
+@dataclass(frozen=True)
+class StoredEnvs:
+    """Makes new envs from the env objects in a saved file, whose pickles hold all of them."""
+
+    envs: tuple[gym.Env, ...]
+
+    def __call__(self, index: int = 0) -> gym.Env:
+        env = pickle.loads(cloudpickle.dumps(self.envs[index % len(self.envs)]))
+        env.np_random = np.random.default_rng()  # or, without a seed, all would play the same episodes
+        vars(env.unwrapped).pop(_RESETS, None)
+        return env
+
+    def __reduce__(self) -> tuple:
+        """A file holds the envs, and does not name this class."""
+        return tuple, (self.envs,)
+
+
+def check_source(task: str, source: object) -> None:
+    _refuse_batch(task, source)
     if isinstance(source, str):
         if ":" not in source and source not in gym.registry:  # "module:id" registers itself when made
             raise ValueError(f"Task {task!r}: unknown Gymnasium id or suite {source!r}.{nearest(source, gym.registry)}")
-    elif not isinstance(source, gym.Env) and not callable(source):
+    elif not env_objects(source) and not callable(source):
         raise TypeError(f"Task {task!r} must be a Gymnasium id, a function that returns an env, or an env: {source!r}")
 
 
-def default_name(source: Any) -> str:
+def _refuse_batch(task: str, env: object) -> None:
+    is_envpool = hasattr(getattr(env, "unwrapped", None), "async_reset")  # it passes for a gym.Env
+    if is_envpool or isinstance(env, gym.vector.VectorEnv | VecEnv):
+        raise TypeError(
+            f"Task {task!r} is a batch of envs ({type(env).__name__}). Pass a function that makes one env, "
+            "and set envs_per_task to run several."
+        )
+
+
+def default_name(source: object) -> str:
     if isinstance(source, gym.Env):
-        return source.spec.id if source.spec else type(source.unwrapped).__name__
+        return getattr(source.spec, "id", type(source.unwrapped).__name__)
     return source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
 
 
+def env_objects(source: object) -> tuple[gym.Env, ...]:
+    """The envs that this source consists of. An id or a function has none."""
+    envs = source if isinstance(source, tuple) else (source,)
+    return envs if all(isinstance(env, gym.Env) for env in envs) else ()
+
+
+def n_variants(source: TaskSource) -> int:
+    """How many envs the task consists of. Those of a plain ``VecEnv`` may differ, so all of them are scored."""
+    return len(source.envs if isinstance(source, StoredEnvs) else env_objects(source)) or 1
+
+
+def held_envs(source: TaskSource) -> list[gym.Env]:
+    """The source's env objects, or those that it could hand out, as ``lambda: env`` does."""
+    held: list[object] = [source]
+    if isinstance(source, partial):
+        held = [*source.args, *source.keywords.values()]
+    elif inspect.isfunction(source):
+        with suppress(ValueError):  # a name in its closure may be unbound
+            names = inspect.getclosurevars(source)
+            held = [*names.nonlocals.values(), *names.globals.values(), *(source.__defaults__ or ())]
+    held += [item for each in held if isinstance(each, list | tuple) for item in each]
+    held += [item for each in held if isinstance(each, dict) for item in each.values()]
+    return [each for each in held if isinstance(each, gym.Env)]
+
+
 def make_env(task: str, source: TaskSource, render_mode: str | None = None) -> gym.Env:
-    """A new env that shares no state with any other."""
-    if isinstance(source, gym.Env):
-        return _copy_env(task, source)
-    rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+    """The env that an id or a function gives."""
+    if env_objects(source):
+        raise ValueError(
+            f"Task {task!r} was given as an env object, and a copy of it could behave otherwise. "
+            "Pass a function that makes a new env."
+        )
     try:
-        if isinstance(source, str):
-            env = gym.make(source, **rendering)
-        else:
-            env = (
-                source(**rendering) if rendering and "render_mode" in inspect.signature(source).parameters else source()
-            )
+        env = _make_registered(source, render_mode) if isinstance(source, str) else _call(source, render_mode)
     except Exception as error:
         error.add_note(f"Raised while making the env of task {task!r}.")
         raise
+    _refuse_batch(task, env)
     if not isinstance(env, gym.Env):
         raise TypeError(f"The factory of task {task!r} returned {env!r}, not a Gymnasium env.")
-    return _copy_env(task, env) if id(env.unwrapped) in _in_use else env  # such as from ``lambda: env``
+    return env
 
 
-def is_kept_by(source: TaskSource, env: gym.Env) -> bool:
-    """Whether the source is this env, or hands it out as ``lambda: env`` does. Then it must not be closed."""
-    kept: list[Any] = [source]
-    if inspect.isfunction(source):
-        with suppress(ValueError):  # a name in its closure may be unbound
-            names = inspect.getclosurevars(source)
-            kept = [*names.nonlocals.values(), *names.globals.values(), *(source.__defaults__ or ())]
-    return any(isinstance(each, gym.Env) and each.unwrapped is env.unwrapped for each in kept)
+def _make_registered(env_id: str, render_mode: str | None) -> gym.Env:
+    if render_mode is not None:
+        with suppress(TypeError):  # as in SB3's make_vec_env, which asks every env for pictures
+            return gym.make(env_id, render_mode=render_mode)
+    return gym.make(env_id)
 
 
-def mark_in_use(env: gym.Env) -> None:
-    _in_use[id(env.unwrapped)] = env.unwrapped
+def _call(function: Any, render_mode: str | None) -> object:
+    if render_mode is not None and "render_mode" in inspect.signature(function).parameters:
+        return function(render_mode=render_mode)
+    return function()
 
 
-def _copy_env(task: str, env: gym.Env) -> gym.Env:
-    if _pickling_loses_state(env):
-        warnings.warn(
-            f"Task {task!r} is an env whose copies forget changes made after its constructor. "
-            "Pass a function that makes it instead.",
-            stacklevel=2,
-        )
+def get_env(task: str, source: TaskSource, render_mode: str | None = None, index: int = 0) -> tuple[gym.Env, bool]:
+    """An env of the task, and whether it is new. Only a new one is the caller's to close.
+
+    :param index: Which of the source's env objects, if it has any
+    """
+    if isinstance(source, StoredEnvs):
+        env = source(index)
+    else:
+        objects = env_objects(source)
+        env = objects[index] if objects else make_env(task, source, render_mode)
+    is_held = any(each.unwrapped is env.unwrapped for each in held_envs(source))
+    is_new = not is_held and not hasattr(env.unwrapped, _RESETS)
+    note_initial_values(env)
+    return env, is_new
+
+
+@contextmanager
+def opened(task: str, source: TaskSource) -> Iterator[gym.Env]:
+    """An env of the task, which is closed afterwards if it is new."""
+    env, is_new = get_env(task, source)
     try:
-        return copy.deepcopy(env)
-    except Exception as error:
-        raise ValueError(
-            f"Task {task!r} is an env that cannot be copied ({error}). Pass a function that makes a new one."
-        ) from error
+        yield env
+    finally:
+        if is_new:
+            env.close()
 
 
-def _pickling_loses_state(source: TaskSource) -> bool:
-    return isinstance(source, gym.Env) and isinstance(source.unwrapped, EzPickle)
+def reset_count(env: gym.Env) -> int:
+    """How often this package has reset the env. Whoever finds another count than they left has lost their episode."""
+    return getattr(env.unwrapped, _RESETS, 0)
+
+
+def count_reset(env: gym.Env) -> int:
+    setattr(env.unwrapped, _RESETS, reset_count(env) + 1)
+    return reset_count(env)
 
 
 def portable(task: str, source: TaskSource) -> TaskSource:
@@ -102,11 +172,36 @@ def portable(task: str, source: TaskSource) -> TaskSource:
     return source
 
 
-def pickle_sources(sources: dict[str, TaskSource]) -> bytes | None:
-    """The sources as bytes, or None if they would not come back the same."""
-    if any(map(_pickling_loses_state, sources.values())):
-        return None
+def pickle_sources(sources: Mapping[str, TaskSource]) -> bytes | None:
+    """The sources as bytes, or None if they might not come back the same."""
+    stream = io.BytesIO()
     try:
-        return cloudpickle.dumps(sources)
+        _SourcePickler(stream).dump(sources)
     except Exception:  # a user's object can raise anything, and the weights must still be saved
         return None
+    return stream.getvalue()
+
+
+def from_file(sources: Mapping[str, TaskSource]) -> dict[str, TaskSource]:
+    """Unpickled sources, in which env objects that pickle whole have become functions."""
+    return {
+        name: StoredEnvs(env_objects(source)) if env_objects(source) and pickle_sources({name: source}) else source
+        for name, source in sources.items()
+    }
+
+
+class _SourcePickler(cloudpickle.Pickler):
+    """Refuses an env whose attributes are not all of its state, also inside a function's closure."""
+
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, gym.Env) and not all(map(_is_plain_data, layers(obj))):
+            raise TypeError(f"A pickle would not hold the whole of {obj}.")
+        return super().reducer_override(obj)
+
+
+def _is_plain_data(layer: gym.Env) -> bool:
+    """MuJoCo's envs pickle only their constructor's arguments. An env that needs closing has state elsewhere."""
+    cls = type(layer)
+    pickles_attributes = all(getattr(cls, hook) is getattr(object, hook) for hook in _PICKLING_HOOKS)
+    closes_only_windows = cls.close.__module__.partition(".")[0] in ("gymnasium", "stable_baselines3")
+    return pickles_attributes and closes_only_windows

@@ -15,8 +15,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.multitask.checks import check_flag, check_positive
 from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT, isolated, timeout_of
-from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, is_kept_by, make_env, portable
+from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, env_objects, make_env, opened, portable
 from sb3_camrl.multitask.spaces import TaskSpaces
+from sb3_camrl.multitask.thresholds import Threshold, spec_threshold
 
 Tasks: TypeAlias = Union["TaskSet", TaskSource, Iterable[TaskSource], Mapping[str, TaskSource]]
 
@@ -38,10 +39,10 @@ class TaskSet:
     - For Discrete actions the networks have the largest number, and action ``a`` is ``a mod n`` in a task with ``n``.
     - MultiDiscrete and MultiBinary actions must be the same in all tasks, and need an on-policy learner.
 
-    An env object given as a task is the one that trains, and evaluation and further envs use deep copies. Copies of
-    MuJoCo, Box2D and Atari envs forget changes made after their constructor, so pass a function for those. An object
-    that cannot be copied or pickled trains only with ``envs_per_task=1``, cannot be evaluated, and is left out by
-    ``save``. A plain ``VecEnv`` is one task, and is refused if ``gym.make`` gave its envs different arguments.
+    An env object is never copied. It serves one slot, so it needs ``envs_per_task=1``, and evaluation plays the object
+    itself. ``save`` stores it only if a pickle holds all of it, so not if it is MuJoCo's, Box2D's or Atari's, or has a
+    ``close`` of its own. A plain ``VecEnv`` is one task, and is refused if ``gym.make`` gave its envs different
+    arguments. A batched env, such as Gymnasium's ``VectorEnv`` or envpool's, is refused.
 
     An isolated task is sent to its process by cloudpickle. That process gets your environment variables and registered
     Gymnasium ids, and a reset with a seed also seeds its global generators, which are unseeded while the env is made.
@@ -129,7 +130,7 @@ class TaskSet:
         return self.spaces.action
 
     def make_task(self, name: str, render_mode: str | None = None) -> gym.Env:
-        """A new env of one task, with that task's own spaces.
+        """A new env of one task, with that task's own spaces. The task must be an id or a function.
 
         :param name: The task's
         :param render_mode: As in Gymnasium. The task must be an id, or a function that takes it.
@@ -172,36 +173,46 @@ class TaskSet:
 
     @cached_property
     def spaces(self) -> TaskSpaces:
-        observations, actions, thresholds = {}, {}, dict[str, float]()
+        observations, actions, thresholds = {}, {}, {}
         for name, env in self._envs(self.names):
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
             observations[name], actions[name] = env.observation_space, env.action_space
-            thresholds |= {} if name in self.suite_tasks else _threshold(name, env)
-        self.reward_thresholds = thresholds  # or each env would be made once more
+            thresholds[name] = self._threshold(name, env)
+        self.spec_thresholds = thresholds  # or each env would be made once more
         return TaskSpaces.unify(observations, actions)
 
     @cached_property
-    def reward_thresholds(self) -> dict[str, float]:
-        """Of the tasks whose specs have one. A suite's tasks report success themselves."""
+    def spec_thresholds(self) -> dict[str, Threshold | None]:
+        """By task, the threshold of its Gymnasium spec, where that holds."""
         own = [name for name in self.names if name not in self.suite_tasks]
-        return {name: value for pair in self._envs(own) for name, value in _threshold(*pair).items()}
+        return {name: self._threshold(name, env) for name, env in self._envs(own)}
+
+    def _threshold(self, name: str, env: gym.Env) -> Threshold | None:
+        if name in self.suite_tasks:  # which report success themselves
+            return None
+        found = {spec_threshold(each) for each in env_objects(self.sources[name]) or [env]}
+        return found.pop() if len(found) == 1 else None
 
     def having(self, method: str) -> list[str]:
         """The tasks whose envs have this method."""
         return [name for name, env in self._envs(self.names) if env.has_wrapper_attr(method)]
 
+    def check_enough_envs(self, n_envs: int) -> None:
+        """Refuse env objects that are too few for this many episodes of each task at once."""
+        for name, source in self.sources.items():
+            if hasattr(source, "check_enough_envs"):  # a family
+                source.check_enough_envs(n_envs)
+            elif 0 < len(env_objects(source)) < n_envs:
+                raise ValueError(
+                    f"Task {name!r} is needed in {n_envs} envs at once, but was given as an env object, and a copy of "
+                    "that could behave otherwise. Pass a function that makes a new env."
+                )
+
     def _envs(self, names: list[str]) -> Iterator[tuple[str, gym.Env]]:
         for name in names:
-            source = self.sources[name]
-            yield name, (env := source if isinstance(source, gym.Env) else self.make_task(name))
-            if not is_kept_by(source, env):
-                env.close()
-
-
-def _threshold(name: str, env: gym.Env) -> dict[str, float]:
-    threshold = getattr(env.unwrapped.spec, "reward_threshold", None)
-    return {} if threshold is None else {name: threshold}
+            with opened(name, self.sources[name]) as env:
+                yield name, env
 
 
 def _check_isolation(isolate: Any, timeout: Any) -> None:

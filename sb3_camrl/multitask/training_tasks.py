@@ -1,7 +1,7 @@
 """What a model trains on, however it was given: tasks, a ready ``VecEnv``, or only the spaces in a saved file."""
 
-import warnings
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,26 +12,40 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
 
+from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.run_settings import RunSettings
-from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.sources import TaskSource, held_envs
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.vec_env import (
     SingleTask,
     added_wrappers,
-    first_spec,
+    check_own_envs,
     inspect_env,
     make_pooled_env,
     make_training_env,
     pooled_tasks,
+    time_limit,
 )
+
+# An exported policy acts rightly without these.
+_PASSIVE_WRAPPERS = {
+    "ActionMasker",
+    "ClipReward",
+    "NormalizeReward",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "TransformReward",
+    "VecCheckNan",
+    "VecVideoRecorder",
+}
 
 
 @dataclass(frozen=True)
 class TrainingTasks:
     """
     :param observation_space: The training env's, after any wrappers, with images channels first.
-    :param known_tasks: None if new envs of the tasks cannot be made.
+    :param known_tasks: None if the tasks can be played only on the given env, or not at all.
     :param given_env: The user's or RL Zoo's env, if training is to use that one.
     :param wrappers: What that env, or the one that a loaded model trained on, adds to the tasks.
     :param grown: A task has just been added to a model's.
@@ -69,7 +83,7 @@ class TrainingTasks:
         other = TrainingTasks.from_arguments(tasks)
         names = self.spaces.names
         if len(names) == len(other.spaces.names) == 1:  # a lone env has no name of its own
-            other = _renamed(other, names[0])
+            other = other.renamed(names[0])
         if other.spaces.names != names:
             raise ValueError(f"The model's tasks are {names}, in this order, not {other.spaces.names}.")
         for name in names:
@@ -84,6 +98,13 @@ class TrainingTasks:
                 f"{other.observation_space} and {other.action_space}. Pass a VecEnv with the same wrappers."
             )
         return other
+
+    def renamed(self, name: str) -> "TrainingTasks":
+        """A lone task under another name."""
+        (old,) = self.spaces.names
+        renamed = TaskSpaces.unify({name: self.spaces.own_observations[old]}, {name: self.spaces.own_actions[old]})
+        task_set = self.known_tasks and TaskSet({name: self.known_tasks.sources[old]})
+        return replace(self, spaces=renamed, known_tasks=task_set)
 
     def in_spaces(self, stored: TaskSpaces) -> "TrainingTasks":
         """The same tasks in a saved model's common spaces, which format 1 did not always choose as we do now."""
@@ -111,9 +132,53 @@ class TrainingTasks:
 
     def having(self, method: str) -> list[str]:
         """The tasks whose training envs have this method."""
-        if self.given_env is not None and (self.wrappers or unwrap_vec_wrapper(self.given_env, SingleTask)):
-            return self.spaces.names if self.given_env.has_attr(method) else []
-        return self.task_set.having(method)
+        if self.given_env is None:
+            return self.task_set.having(method)
+        # A task-set env always has masks, if only of the surplus actions.
+        asks_tasks = not self.wrappers or (method == MASKS_METHOD and "ActionMasker" not in self.wrappers)
+        if asks_tasks and not self.is_plain_vec_env:
+            return self.task_set.having(method)
+        return self.spaces.names if self.given_env.has_attr(method) else []
+
+    def masked_tasks(self, expected: Sequence[str] = ()) -> list[str]:
+        """The tasks whose envs have action masks. It is an error if none has, or if an expected one has not."""
+        names, masked = self.spaces.names, self.having(MASKS_METHOD)
+        if lost := [name for name in expected if name not in masked]:
+            raise ValueError(
+                f"The model was trained with the {MASKS_METHOD}() of the tasks {lost}, and these envs have none. "
+                "Wrap them in sb3-contrib's ActionMasker, as in training."
+            )
+        if not masked and all(common_mask(self.spaces, name).all() for name in names):
+            raise ValueError(
+                f"MaskablePPO has nothing to mask, since none of the tasks {names} has {MASKS_METHOD}(). "
+                "Wrap them in sb3-contrib's ActionMasker, or use 'PPO'."
+            )
+        return masked
+
+    def reward_thresholds(self, max_episode_steps: int | None) -> dict[str, float]:
+        """The thresholds of the tasks' Gymnasium specs, where nothing in training has changed the returns."""
+        if self.known_tasks is None or self.wrappers:
+            return {}
+        return {
+            name: threshold.reward
+            for name, threshold in self.known_tasks.spec_thresholds.items()
+            if threshold is not None and threshold.episode_steps <= (max_episode_steps or math.inf)
+        }
+
+    @property
+    def is_plain_vec_env(self) -> bool:
+        return self.given_env is not None and unwrap_vec_wrapper(self.given_env, SingleTask) is not None
+
+    @property
+    def evaluation_env(self) -> VecEnv | None:
+        """The given env, if only that one plays the tasks as they train."""
+        if self.given_env is None or self.wrappers or self.is_plain_vec_env:
+            return self.given_env
+        return self.given_env if any(map(held_envs, self.task_set.sources.values())) else None
+
+    @property
+    def can_make_env(self) -> bool:
+        return self.given_env is not None or (self.known_tasks is not None and not self.wrappers)
 
     @property
     def network_space(self) -> gym.Space:
@@ -132,14 +197,16 @@ class TrainingTasks:
             )
         return self.known_tasks
 
-    def check_unwrapped(self, action: str, advice: str) -> None:
+    def check_unwrapped(self, action: str, advice: str, harmless: Container[str] = ()) -> None:
+        """Refuse an action that would go without the wrappers of the env that the model trained on."""
         plain = _channels_first(self.spaces.env_observation_space()), self.spaces.action
-        if (self.observation_space, self.action_space) != plain:
-            raise ValueError(f"{action} cannot repeat the wrappers that changed the training env's spaces. {advice}")
+        lost = [name for name in self.wrappers if name not in harmless]
+        if lost or (self.observation_space, self.action_space) != plain:
+            raise ValueError(f"{action} cannot repeat the wrappers {lost} of the training env. {advice}")
 
-    def warn_of_lost_wrappers(self, action: str) -> None:
-        if self.wrappers:
-            warnings.warn(f"{action} uses the plain tasks, without training's wrappers {self.wrappers}.", stacklevel=3)
+    def check_exportable(self) -> None:
+        advice = "Use save() and predict() behind the same wrappers, or put them inside the tasks' functions."
+        self.check_unwrapped("export", advice, _PASSIVE_WRAPPERS)
 
     def check_trainable(self) -> None:
         n_tasks = len(self.spaces.names)
@@ -147,14 +214,16 @@ class TrainingTasks:
             raise ValueError(
                 f"Training {n_tasks} tasks needs n_envs to be a multiple of {n_tasks}, not {self.given_env.num_envs}."
             )
+        if self.given_env is not None:
+            check_own_envs(self.given_env)
 
     def env_settings(self, asked: dict[str, Any], training: bool) -> dict[str, Any]:
         """The settings that a given env fixes. A new model refuses to be asked for others."""
         if self.given_env is None:
             return {}
-        fixed = {"envs_per_task": max(self.given_env.num_envs // len(self.spaces.names), 1)}
-        if spec := first_spec(self.given_env):
-            fixed["max_episode_steps"] = spec.max_episode_steps
+        fixed: dict[str, int | None] = {"envs_per_task": max(self.given_env.num_envs // len(self.spaces.names), 1)}
+        if not pooled_tasks(self.given_env):
+            fixed["max_episode_steps"] = time_limit(self.given_env)
         if training:
             self.check_trainable()
             for name, value in fixed.items():
@@ -171,27 +240,15 @@ class TrainingTasks:
             env = self.given_env
         else:
             self.check_unwrapped("This model", "Pass an env with the same wrappers to load or set_env.")
-            self.warn_of_lost_wrappers("This model")
             env = make_training_env(self.task_set, run.envs_per_task, run.max_episode_steps, part)
         if seed is not None:
             env.seed(seed)
         return BaseAlgorithm._wrap_env(env)
 
 
-def check_plays_plain_tasks(model: Any, action: str, advice: str) -> None:
-    """``check_unwrapped``, from a model's public fields."""
-    plain = TrainingTasks.from_arguments(model.task_set)
-    trained = replace(plain, observation_space=model.observation_space, action_space=model.action_space)
-    trained.check_unwrapped(action, advice)
-
-
-def suits_networks(env: VecEnv, model: Any) -> bool:
-    """Whether a task-set env, or a plain one, has the shapes that the model was built for."""
-    observations, actions = env.observation_space, env.action_space
-    if not env.has_attr("wrapped_task_set") and not pooled_tasks(env):
-        plain = TaskSpaces.unify({"eval_env": observations}, {"eval_env": actions})
-        observations, actions = plain.env_observation_space(), plain.action
-    given, built = (_channels_first(observations), actions), (model.observation_space, model.action_space)
+def suits_networks(tasks: TrainingTasks, built_for: TrainingTasks) -> bool:
+    """Whether the tasks' env has the shapes that the networks were built for."""
+    given, built = ((each.observation_space, each.action_space) for each in (tasks, built_for))
     return list(map(_shapes, given)) == list(map(_shapes, built))
 
 
@@ -210,13 +267,6 @@ def refuse_policy_first(tasks: Any, algorithm: str) -> None:
             f"{algorithm} takes the tasks first, not the policy: {algorithm}(tasks, policy={tasks!r}), "
             "where tasks is a suite's name, an env, or a list or mapping of them."
         )
-
-
-def _renamed(tasks: TrainingTasks, name: str) -> TrainingTasks:
-    (old,) = tasks.spaces.names
-    renamed = TaskSpaces.unify({name: tasks.spaces.own_observations[old]}, {name: tasks.spaces.own_actions[old]})
-    task_set = tasks.known_tasks and TaskSet({name: tasks.known_tasks.sources[old]})
-    return replace(tasks, spaces=renamed, known_tasks=task_set)
 
 
 def _shapes(space: gym.Space) -> Any:

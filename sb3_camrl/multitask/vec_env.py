@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
+    SubprocVecEnv,
     VecEnv,
     VecEnvWrapper,
     VecMonitor,
@@ -25,6 +26,15 @@ from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.wrapper_state import (
+    Statistics,
+    layers,
+    left_unchanged,
+    muted,
+    note_initial_values,
+    read_statistics,
+    write_statistics,
+)
 
 _TRANSPARENT_WRAPPERS = {
     "AssignTasks",
@@ -38,32 +48,30 @@ _TRANSPARENT_WRAPPERS = {
 }
 
 
-def assign_tasks(env: VecEnv, backwards: bool = False) -> None:
+def assign_tasks(env: VecEnv) -> None:
+    """SB3's ``evaluate_policy`` gives spare episodes to the last slots, so those lead unless each keeps one task."""
+    keep_their_tasks = env.num_envs % env.get_attr("n_tasks", indices=0)[0] == 0
     for slot in range(env.num_envs):
-        env.env_method("assign_tasks", env.num_envs - 1 - slot if backwards else slot, env.num_envs, indices=slot)
+        first = slot if keep_their_tasks else env.num_envs - 1 - slot
+        env.env_method("assign_tasks", first, env.num_envs, indices=slot)
 
 
 class AssignTasks(VecEnvWrapper):
-    """RL Zoo's ``vec_env_wrapper``: slot ``i`` of ``n`` plays tasks ``i``, ``i + n``, ... (mod T).
+    """RL Zoo's ``vec_env_wrapper``, which deals the tasks to the slots.
 
-    With ``n`` a multiple of T each slot keeps one task, as training needs. A single slot walks through all of them.
+    With a multiple of T slots, slot ``i`` keeps task ``i mod T``, as training needs. Otherwise the slots walk through
+    the tasks so that SB3's ``evaluate_policy`` gives each as many episodes, if it is asked for a multiple of T.
 
     Training keeps your own wrappers of such a ``VecEnv`` in the loop, and they see zeros from an env that is idle.
-    ``evaluate``, ``export`` and a loaded model's new envs cannot repeat them. They warn of that or, if the wrappers
-    change the spaces, refuse. Use SB3's ``evaluate_policy`` behind the same wrappers, or wrap the tasks instead.
+    ``evaluate`` plays behind them, on the env that trains. A file cannot hold them, so give ``load`` such an env.
 
     :param venv: A ``VecEnv`` of envs from ``TaskSet.make_env``
     :param observation_space: As in SB3's ``VecEnvWrapper``
     :param action_space: As in SB3's ``VecEnvWrapper``
     """
 
-    _backwards = False
-
-    def count_slots_backwards(self) -> None:
-        self._backwards = True
-
     def reset(self) -> VecEnvObs:
-        assign_tasks(self.venv, self._backwards)
+        assign_tasks(self.venv)
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -76,17 +84,19 @@ def wrapped_task_set(env: VecEnv) -> TaskSet | None:
 
 def share_episodes_equally(env: VecEnv, n_episodes: int) -> int:
     """The fewest episodes, from ``n_episodes`` up, of which SB3's ``evaluate_policy`` gives each task as many."""
-    if (task_set := wrapped_task_set(env)) is None or len(task_set) == 1:
+    task_set = wrapped_task_set(env)
+    if task_set is None or len(task_set) == 1:
         return n_episodes
-    if (assigning := unwrap_vec_wrapper(env, AssignTasks)) is None:
-        multiple = len(task_set) * env.num_envs  # each slot goes through all tasks, from wherever it stands
-    else:
-        multiple = len(task_set)
-        if env.num_envs % len(task_set):  # SB3 gives the spare episodes to the last slots, so those must lead
-            assigning.count_slots_backwards()
-    if (equal := multiple * math.ceil(n_episodes / multiple)) != n_episodes:
-        print(f"Evaluating on {equal} episodes, not {n_episodes}, so that all {len(task_set)} tasks weigh equally.")
-    return equal
+    is_assigned = unwrap_vec_wrapper(env, AssignTasks) is not None
+    # Without AssignTasks, each slot goes through all tasks, from wherever it stands.
+    return round_up_episodes(n_episodes, len(task_set) * (1 if is_assigned else env.num_envs))
+
+
+def round_up_episodes(n_episodes: int, multiple: int) -> int:
+    rounded = multiple * math.ceil(n_episodes / multiple)
+    if rounded != n_episodes:
+        print(f"Evaluating on {rounded} episodes, not {n_episodes}, so that all tasks weigh equally.")
+    return rounded
 
 
 class JudgeSuccess(VecEnvWrapper):
@@ -146,14 +156,29 @@ def make_training_env(
     """:param tasks: Those that get slots, by default all"""
     played = range(len(task_set)) if tasks is None else tasks
     n_slots = envs_per_task * len(played)
+    task_set.check_enough_envs(envs_per_task)
 
     def make_slot(slot: int) -> gym.Env:
-        env = TaskSetEnv(task_set, use_given_envs=slot < len(played))
+        env = TaskSetEnv(task_set, object_index=slot // len(played))
         env.assign_tasks(played[slot % len(played)], len(task_set))
         env.current_env()  # now, so that a broken factory fails in the constructor
         return Monitor(gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env)
 
-    return DummyVecEnv([partial(make_slot, slot) for slot in range(n_slots)])
+    env = DummyVecEnv([partial(make_slot, slot) for slot in range(n_slots)])
+    check_own_envs(env)
+    return env
+
+
+def check_own_envs(env: VecEnv) -> None:
+    """Refuse slots that play one and the same env, as from ``lambda: env``."""
+    seen = set()
+    for slot in _task_set_envs(env):
+        if id(slot.current_env().unwrapped) in seen:
+            raise ValueError(
+                f"Task {slot.task_name!r} has an env object that another slot plays too. "
+                "Pass a function that makes a new env at every call."
+            )
+        seen.add(id(slot.current_env().unwrapped))
 
 
 def make_pooled_env(
@@ -196,8 +221,12 @@ def added_wrappers(env: VecEnv) -> tuple[str, ...]:
     return tuple(name for name in _wrapper_names(env) if name not in _TRANSPARENT_WRAPPERS)
 
 
-def has_outer_time_limit(env: VecEnv) -> bool:
-    return any(name.endswith("TimeLimit") for name in _wrapper_names(env))
+def time_limit(env: VecEnv) -> int | None:
+    """The steps of the ``TimeLimit`` around a task-set env, or of that in a plain env."""
+    is_plain = unwrap_vec_wrapper(env, SingleTask) is not None
+    if is_plain or any(name.endswith("TimeLimit") for name in _wrapper_names(env)):
+        return max(env.get_attr("_max_episode_steps")) if env.has_attr("_max_episode_steps") else None
+    return None
 
 
 def _wrapper_names(env: VecEnv) -> list[str]:
@@ -224,19 +253,39 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
     if task_set := wrapped_task_set(env):
         assign_tasks(env)
         return env, task_set, task_set.spaces
-    spec = first_spec(env)
-    name = spec.id if spec else "task"
+    name = _registered_id(env) or "task"
     task_spaces = TaskSpaces.unify({name: env.observation_space}, {name: env.action_space})
-    factory = _factory_from_spec(spec) if spec and env is env.unwrapped else None  # a spec omits VecEnv wrappers
-    task_set = TaskSet({name: factory}) if factory else None
+    for each in local_envs(env):
+        note_initial_values(each)
+    task_set = _as_env_objects(name, env)
     return SingleTask(env, task_spaces, task_set), task_set, task_spaces
 
 
-def _factory_from_spec(spec: Any) -> Callable[[], gym.Env] | None:
-    wrappers = tuple(wrapper for wrapper in spec.additional_wrappers if wrapper.name != Monitor.__name__)
-    if spec.entry_point is None or any(wrapper.kwargs is None for wrapper in wrappers):
+def _registered_id(env: VecEnv) -> str | None:
+    if isinstance(env.unwrapped, SubprocVecEnv):  # whose worker would die of sending a spec that holds a lambda
+        printed = re.search(r"<([^<> ]+)>+$", env.env_method("__str__", indices=0)[0])  # <Outer<Env<id>>>
+        return printed[1] if printed else None
+    spec = env.get_attr("spec", indices=0)[0] if env.has_attr("spec") else None
+    return spec.id if spec else None
+
+
+def _as_env_objects(name: str, env: VecEnv) -> TaskSet | None:
+    """A plain ``VecEnv``'s own envs as a task, if they are here and alone give the same observations and scores."""
+    if any(not isinstance(wrapper, VecMonitor) for wrapper in _vec_wrappers(env)):
         return None
-    return partial(gym.make, replace(spec, additional_wrappers=wrappers))
+    envs = tuple(each.env if isinstance(each, Monitor) else each for each in local_envs(env))
+    if not envs or any(isinstance(layer, Monitor) for each in envs for layer in layers(each)):
+        return None  # a Monitor's score leaves out what the wrappers around it do to the rewards
+    return TaskSet({name: envs})
+
+
+def _vec_wrappers(env: VecEnv) -> list[VecEnvWrapper]:
+    return [env, *_vec_wrappers(env.venv)] if isinstance(env, VecEnvWrapper) else []
+
+
+def local_envs(env: VecEnv) -> list[gym.Env]:
+    """The slots' envs, if they are in this process."""
+    return env.unwrapped.envs if isinstance(env.unwrapped, DummyVecEnv) else []
 
 
 def tell_envs(env: Any, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
@@ -253,14 +302,54 @@ def judge_success_by(env: VecEnv, rule: str) -> None:
         judge.success_rule = rule
 
 
-def moves_training(env: VecEnv, training: VecEnv) -> bool:
-    """Whether the two share an env, as when one object is given as a task and for evaluation."""
-    theirs, ours = (
-        [each.unwrapped, *(slot.unwrapped for slot in getattr(each.unwrapped, "envs", ()))] for each in (env, training)
-    )
-    ours += [slot.current_env().unwrapped for slot in ours if isinstance(slot, TaskSetEnv)]
-    return not {*map(id, theirs)}.isdisjoint(map(id, ours))
+def steps_training(env: VecEnv, training: VecEnv) -> bool:
+    """Whether stepping this env steps one that trains, as when one object is given as a task and for evaluation."""
+    trained = _innermost(training) + [slot.current_env().unwrapped for slot in _task_set_envs(training)]
+    return not {*map(id, _innermost(env))}.isdisjoint(map(id, trained))
 
 
-def first_spec(env: VecEnv) -> Any:
-    return env.get_attr("spec", indices=0)[0] if env.has_attr("spec") else None
+def _innermost(env: VecEnv) -> list[object]:
+    return [env.unwrapped, *(each.unwrapped for each in local_envs(env))]
+
+
+def _task_set_envs(env: VecEnv) -> list[TaskSetEnv]:
+    return [each for each in _innermost(env) if isinstance(each, TaskSetEnv)]
+
+
+def replay_interrupted_episodes(env: VecEnv) -> bool:
+    """Put back the env objects that someone else has played during their episodes. False if one cannot be."""
+    return all(slot.replay_episode() for slot in _task_set_envs(env) if slot.is_interrupted())
+
+
+@contextmanager
+def lent(env: VecEnv) -> Iterator[None]:
+    """Episodes played meanwhile on a training env leave no trace in its seeds, statistics or monitors."""
+    with ExitStack() as undo:
+        undo.enter_context(left_unchanged(local_envs(env)))
+        undo.callback(setattr, env.unwrapped, "_seeds", list(env.unwrapped._seeds))  # noqa: SLF001 (SB3's)
+        if isinstance(env.unwrapped, SubprocVecEnv):
+            for slot, generator in enumerate(env.get_attr("np_random")):
+                undo.callback(env.env_method, "set_wrapper_attr", "np_random", generator, indices=slot)
+        for wrapper in _vec_wrappers(env):
+            if isinstance(wrapper, VecMonitor):
+                undo.enter_context(muted(wrapper))
+        yield
+
+
+def read_task_statistics(env: VecEnv, names: list[str]) -> dict[str, Statistics]:
+    """By task, what the wrappers of its first env have learned."""
+    if env.has_attr("task_statistics"):
+        found = {name: each for by_task in env.env_method("task_statistics")[::-1] for name, each in by_task.items()}
+    else:
+        found = dict(zip(names, map(read_statistics, local_envs(env)), strict=False))
+    return {name if len(names) > 1 else names[0]: statistics for name, statistics in found.items() if statistics}
+
+
+def write_task_statistics(env: VecEnv, by_task: Mapping[str, Statistics]) -> None:
+    if not by_task:
+        return
+    if env.has_attr("set_task_statistics"):
+        env.env_method("set_task_statistics", by_task)
+        return
+    for each in local_envs(env):
+        write_statistics(each, *by_task.values())

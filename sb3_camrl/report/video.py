@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import numpy as np
 
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.file_names import distinct_on_any_disk
-from sb3_camrl.multitask.player import Lane, Player
-from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
+from sb3_camrl.multitask.games import Episodes
 
 _LONGEST_STEM = 120
 
@@ -27,8 +27,10 @@ def record_video(model: Any, task: str, folder: Path, episodes: int, max_frames:
     path = folder / f"{stems[model.task_names.index(task)]}.mp4"
     imageio = import_extra("imageio.v2", "report")
     import_extra("imageio_ffmpeg", "report")
-    check_plays_plain_tasks(model, "A video", "Use RL Zoo's record_video, which has them.")
-    with closing(Player(model, model.task_set, seed).watch([Lane(task, task, episodes)], "rgb_array")) as envs:
+    evaluator = Evaluator(model)
+    task_set = evaluator.own_task_set("A video", "Use RL Zoo's record_video, which has them.")
+    with closing(evaluator.watch_own_envs(task_set, [Episodes(task, task, episodes)], seed, "rgb_array")) as games:
+        envs = (game.env for game in games)
         if (first := next(envs)).render_mode != "rgb_array":
             raise ValueError(f"Task {task!r} gives no pictures. Its function must take render_mode and pass it on.")
         folder.mkdir(parents=True, exist_ok=True)

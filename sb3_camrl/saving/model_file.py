@@ -16,7 +16,7 @@ from stable_baselines3.common.save_util import data_to_json, json_to_data
 from sb3_camrl.learners.learner import pinned_entry
 from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.multitask.normalization import standardizer_of
-from sb3_camrl.multitask.sources import pickle_sources
+from sb3_camrl.multitask.sources import from_file, pickle_sources
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, with_spaces
@@ -185,7 +185,7 @@ def _unpickled(archive: Archive, entry: str) -> dict[str, Any]:
 
 def _stored_tasks(file: File, archive: Archive, task_spaces: TaskSpaces) -> TaskSet | None:
     try:
-        own = _unpickled(archive, "tasks.pkl")
+        own = from_file(_unpickled(archive, "tasks.pkl"))
         if archive.state["suite"] is None:
             return with_spaces(TaskSet(own), task_spaces) if own else None
         task_set = TaskSet(gym.make(archive.state["suite"], **archive.state.get("suite_arguments", {})))

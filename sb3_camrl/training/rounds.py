@@ -95,7 +95,7 @@ class Rounds:
     def play(self, observer: Observer) -> bool:
         """Play one round. Returns False if the observer stopped training."""
         learners = self._learners
-        observer.on_round_start()
+        self.begin(observer)
         self.slots.send_odds()
         self._follow_edits()
         lengths = {index: learners[index].round_steps for index in self.awake}
@@ -119,6 +119,19 @@ class Rounds:
             if ready := [index for index in due if learners[index].ready]:
                 self._update(ready)
         return True
+
+    def begin(self, observer: Observer) -> None:
+        """Tell the observer of a new round. If it has evaluated on training's envs, start new episodes."""
+        observer.on_round_start()
+        if self.slots.interrupted:
+            self._start_episodes(np.ones(len(self._routing.owners), bool))
+            self.slots.restart()
+
+    def _start_episodes(self, slots: np.ndarray) -> None:
+        """Tell the learners that have only these slots that their next step does not follow from their last."""
+        owners = self._routing.owners
+        for index in np.setdiff1d(owners[slots], owners[~slots]).tolist():
+            self._learners[index].start_episodes()
 
     def _step(self, stepping: list[int], observer: Observer) -> bool:
         """Act, step the envs, and store what happened. Returns False if the observer stopped training."""
@@ -278,6 +291,9 @@ class Rounds:
         self.budget.count(self._routing.tasks[playing])
         self.slots.screen(step)
         keep_going = observer.on_step(playing, partial(self._rows_for_callbacks, step, decision, actions))
+        if self.slots.interrupted:
+            self._start_episodes(~step.playing)
+            self.slots.cut_off(step)
         ends = step.dones | step.lives_lost if self._terminal_on_life_loss else step.dones
         for slot, episode in self.slots.advance(step, ends, None if decision is None else decision.memory):
             self._episodes.add(episode)

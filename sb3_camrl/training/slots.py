@@ -77,6 +77,11 @@ class Slots:
         self._lengths = np.zeros(len(self.tasks), int)
         self._handed_back = np.zeros(len(self.tasks), bool)
         self.on_trial = np.zeros(len(self.tasks), bool)
+        self.interrupted = False
+        """An evaluation has played these very envs, so their episodes cannot go on."""
+        self.recovering = False
+        """A slot that plays has not finished an episode since an evaluation cut one off."""
+        self._unfinished: np.ndarray | None = None  # by slot, since the last such cut
 
     @property
     def borrowed(self) -> np.ndarray:
@@ -105,12 +110,39 @@ class Slots:
         """Abandon the episodes in progress."""
         self._forget_episodes(slice(None))
         self.routing.hand_back(slice(None))
+        self.interrupted = self.recovering = False
+        self._unfinished = None
         self.send_odds(always=True)  # so that the first episodes are sampled too
         self.observations = self.env.reset()
         self.episode_starts = np.ones(len(self.tasks), bool)
         for sampling in self.samplers:
             sampling.returns = None
             sampling.note_starts(self.observations, range(len(self.tasks)))
+
+    def restart(self) -> None:
+        """Between two rounds, replace the episodes that an evaluation has interrupted."""
+        self._reseed()
+        self.reset()
+        self._unfinished = np.ones(len(self.tasks), bool)
+        self.begin()
+
+    def cut_off(self, step: Step) -> None:
+        """End the episodes that an evaluation has interrupted, as a time limit would have. They count for nobody."""
+        running = step.playing & ~step.dones
+        self._handed_back |= running
+        for slot in (~step.playing).nonzero()[0].tolist():
+            self._forget_episodes(slot)
+            self.routing.hand_back(slot)
+        self.episode_starts = self.episode_starts | ~step.playing
+        self.interrupted = False
+        self._unfinished = np.ones(len(self.tasks), bool)
+        self._reseed()
+        step.truncate(running, self.env.reset())
+        self.screen(step)
+
+    def _reseed(self) -> None:
+        """An env with a generator of its own would go on from the evaluation's seed, each time alike."""
+        self.env.seed(int(np.random.randint(2**31)))
 
     def _forget_episodes(self, slots: int | slice) -> None:
         self._returns[slots] = self._lengths[slots] = 0
@@ -164,7 +196,11 @@ class Slots:
                 sampling.send_odds(self.env, self._critic)
 
     def step(self, actions: np.ndarray, playing: np.ndarray) -> Step:
-        return self._batch.step(actions, playing, self.observations)
+        step = self._batch.step(actions, playing, self.observations)
+        if self._unfinished is not None:
+            self._unfinished &= ~step.dones
+            self.recovering = bool((self._unfinished & playing).any())
+        return step
 
     def screen(self, step: Step) -> None:
         """Report what is faulty, and take the tasks that are set aside out of the step."""

@@ -20,7 +20,7 @@ def play_trials(
     last_steps = [budget.task_steps[task] + each.max_steps for task, each in zip(tasks, trials, strict=True)]
     seats = [slots.freshest(task)[: each.episodes].tolist() for task, each in zip(tasks, trials, strict=True)]
     keep_going = True
-    observer.on_round_start()
+    rounds.begin(observer)
     while keep_going and budget.left > 0:
         playing = np.zeros(len(slots.tasks), bool)
         for at, task in enumerate(tasks):

@@ -66,19 +66,17 @@ def test_actions_that_a_task_lacks_do_not_count():
     assert outputs.grad[2] == 0
 
 
-class Planted:
-    """Stands for a model. Option h does ``policy(h, s)`` and stops where s[1] > 0.7; the next is drawn at random."""
+def planted(actions, policy):
+    """A model in which option h does ``policy(h, s)`` and stops where s[1] > 0.7; the next is drawn at random."""
+    model, rng = small("A2C", dict.fromkeys("ab", partial(Aim, actions=actions, length=30))), np.random.default_rng(0)
 
-    def __init__(self, actions, policy):
-        self.task_set = TaskSet({name: partial(Aim, actions=actions, length=30) for name in "ab"})
-        self.task_names, self.policy, self.rng = self.task_set.names, policy, np.random.default_rng(0)
-        self.observation_space = self.task_set.spaces.env_observation_space()
-        self.action_space = self.task_set.action_space
+    def predict(observations, state=None, episode_start=(True,), deterministic=False):
+        (observation,) = observations["obs"]
+        option = rng.integers(2) if episode_start[0] or observation[1] > 0.7 else state[0].item()
+        return [policy(option, observation) - getattr(actions, "start", 0)], (np.full((1, 1, 1), option),)
 
-    def predict(self, observation, state, episode_start, deterministic, task):
-        if episode_start[0] or observation[1] > 0.7:
-            state = self.rng.integers(2)
-        return self.policy(state, observation), state
+    model.predict = predict
+    return model
 
 
 def discrete_policy(option, state):
@@ -94,7 +92,7 @@ def continuous_policy(option, state):
     ("actions", "policy"), [(spaces.Discrete(3, start=5), discrete_policy), (spaces.Box(0, 4, (1,)), continuous_policy)]
 )
 def test_planted_options_are_recovered(actions, policy):
-    options = discover_options(Planted(actions, policy), 2, n_episodes=20, n_iterations=150, learning_rate=0.03)
+    options = discover_options(planted(actions, policy), 2, n_episodes=20, n_iterations=150, learning_rate=0.03)
     assert options.recorded_steps == 1200 and min(options.usage) > 0.35
     env, played, lengths = options.wrap(Aim(actions=actions, length=10**6)), [[], []], []
     env.reset(seed=0)
@@ -182,14 +180,14 @@ def test_recording_cuts_episodes_off():
 )
 def test_bad_settings_are_named(name):
     with pytest.raises(ValueError, match=name):
-        discover_options(Planted(None, None), **{name: -1})
+        discover_options(small("A2C"), **{name: -1})
 
 
 def test_what_options_cannot_do_is_refused():
-    model = Planted(spaces.MultiBinary(2), None)
+    model = planted(spaces.MultiBinary(2), None)
     with pytest.raises(ValueError, match="Discrete or Box"):
         discover_options(model)
-    model.task_set = TaskSet({"a": partial(Noise, spaces.Box(0, 255, (36, 36, 3), np.uint8))})
+    model = small("A2C", {"a": partial(Noise, spaces.Box(0, 255, (36, 36, 3), np.uint8))})
     with pytest.raises(ValueError, match="images"):
         discover_options(model)
     with pytest.raises(TypeError, match="multi-task model"):

@@ -103,7 +103,7 @@ def end_processes():
 
 
 def test_the_reward_threshold_of_an_isolated_task_is_known():
-    assert TaskSet({"cart": "CartPole-v1"}, isolate=True).reward_thresholds == {"cart": 475}
+    assert TaskSet({"cart": "CartPole-v1"}, isolate=True).spec_thresholds == {"cart": (475, 500)}
 
 
 def test_training_and_evaluation_are_the_same_to_the_bit():

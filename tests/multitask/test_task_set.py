@@ -50,7 +50,7 @@ def test_surplus_discrete_actions_map_onto_real_ones():
 
 
 @pytest.mark.parametrize(
-    ("n_envs", "played"), [(1, [[0], [1], [2], [0]]), (2, [[0, 1], [2, 0]]), (6, [[0, 1, 2] * 2] * 3)]
+    ("n_envs", "played"), [(1, [[0], [1], [2], [0]]), (2, [[1, 0], [0, 2]]), (6, [[0, 1, 2] * 2] * 3)]
 )
 def test_slots_walk_through_the_tasks_or_keep_one(n_envs, played):
     env = AssignTasks(make_vec_env(TaskSet(aims(length=1)).make_env, n_envs))
@@ -66,14 +66,6 @@ def test_success_at_any_step_counts(key):
     env.reset()
     assert [env.step(np.zeros(1, np.float32))[4]["is_success"] for _ in range(3)] == [False, True, True]
     assert small("A2C", tasks).evaluate(3).success_rate == {"brief": 1.0, "silent": None}
-
-
-@pytest.mark.parametrize("as_factory", [False, True])
-def test_a_given_env_is_the_one_that_trains_and_evaluation_uses_a_copy(as_factory):
-    env = Aim()
-    model = small("A2C", {"given": (lambda: env) if as_factory else env, "other": Aim}, envs_per_task=2).learn(200)
-    model.evaluate(2)
-    assert env.steps_taken == 50
 
 
 @pytest.mark.parametrize(
@@ -112,24 +104,13 @@ def test_subprocesses_and_frame_stacking_stay_in_the_loop():
         for name, row in zip("ab", observation["obs"], strict=True)
     ]
     np.testing.assert_allclose(model.predict(observation, deterministic=True)[0], expected)
-    with pytest.raises(ValueError, match="evaluate cannot repeat the wrappers"):
+    with pytest.raises(ValueError, match=r"that is closed.*set_env"):
         model.evaluate()
-
-
-def test_wrappers_that_new_envs_would_lack_are_announced():
-    env = make_vec_env(
-        TaskSet(aims()).make_env, 3, wrapper_class=gym.wrappers.ClipReward, wrapper_kwargs={"min_reward": 0}
-    )
-    model = small("A2C", env)
-    model.save("model")
-    for action in (lambda: model.evaluate(1), CAMRL.load("model").get_env):
-        with pytest.warns(UserWarning, match="without training's wrappers.*ClipReward"):
-            action()
 
 
 def test_evaluating_a_task_without_an_end(monkeypatch):
     endless = partial(Aim, actions=spaces.Discrete(1), sign=0, length=None)  # a reward of 1 at every step
     assert small("A2C", {"a": endless}, max_episode_steps=7).evaluate(1).mean_return == {"a": 7}
-    monkeypatch.setattr("sb3_camrl.multitask.player.ENDLESS_STEPS", 50)
+    monkeypatch.setattr("sb3_camrl.multitask.games.ENDLESS_STEPS", 50)
     with pytest.raises(RuntimeError, match=r"task 'a' has not ended.*max_episode_steps"):
         small("A2C", {"a": endless}).evaluate(1)

@@ -367,8 +367,8 @@ def test_what_workers_cannot_do_is_refused():
             "n_workers replaces the env",
         ),
         (
-            {"n_workers": 1, "tasks": make_vec_env(lambda: gym.wrappers.TimeLimit(TaskSet(Aim).make_env(), 2))},
-            "would lose its TimeLimit",
+            {"n_workers": 1, "tasks": {"a": lambda: gym.wrappers.NormalizeObservation(Aim())}},
+            "would stay in the workers",
         ),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -15,7 +15,7 @@ from sb3_camrl.extensions.mirror.maps import Symmetry
 from sb3_camrl.extensions.mirror.replay import replay_settings
 from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, is_kept_by, make_env
+from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, opened
 
 Entries: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
 
@@ -107,10 +107,6 @@ class Mirror:
     @contextmanager
     def _fitting_env(self, task: TaskSource) -> Iterator[gym.Env]:
         check_source(default_name(task), task)
-        env = make_env(default_name(task), task)
-        try:
+        with opened(default_name(task), task) as env:
             self._symmetry.of_task(env.observation_space, env.action_space)
             yield env
-        finally:
-            if not is_kept_by(task, env):
-                env.close()

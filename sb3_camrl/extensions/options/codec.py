@@ -30,7 +30,7 @@ class Codec:
 
     def features(self, observation: Any) -> np.ndarray:
         encoded = self.common.encode(self.task, observation)
-        return np.asarray(spaces.flatten(self.common.observation, encoded), np.float32)
+        return np.array(spaces.flatten(self.common.observation, encoded), np.float32)
 
     def action_vector(self, action: Any) -> np.ndarray:
         """One-hot, or scaled to [-1, 1]. Entries that this task lacks are NaN."""

@@ -1,7 +1,6 @@
 """From a trained multi-task model to options for a new task."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,9 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.extensions.options.codec import Codec
-from sb3_camrl.extensions.options.episodes import Episode, record_episode
+from sb3_camrl.extensions.options.episodes import Episode, record_episodes
 from sb3_camrl.extensions.options.fitting import fit
 from sb3_camrl.extensions.options.likelihood import log_likelihood, posterior
 from sb3_camrl.extensions.options.networks import OptionNetworks
@@ -21,7 +21,6 @@ from sb3_camrl.multitask.masks import MASKS_METHOD
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.multitask.training_tasks import check_plays_plain_tasks
 
 
 @dataclass(frozen=True)
@@ -75,13 +74,12 @@ def discover_options(
 ) -> Options:
     """Fit options to episodes of a model's tasks, by DDO (Fox et al. 2017, arXiv 1703.08294).
 
-    The tasks share the options, and each has its own chooser. Recording plays the plain tasks, without wrappers of the
-    training env and without the model's ``max_episode_steps``. The model, its envs and the global random numbers are
-    left as they were.
+    The tasks share the options, and each has its own chooser. Recording plays the tasks as ``evaluate`` does, but
+    without the model's ``max_episode_steps``. The model and the global random numbers are left as they were.
 
     :param model: A trained multi-task model, such as ``CAMRL``, with Discrete or Box actions.
     :param n_options: How many options all tasks share.
-    :param n_episodes: Episodes to record per task, on new envs.
+    :param n_episodes: Episodes to record per task.
     :param max_episode_steps: Recording cuts an episode off here.
     :param n_iterations: Steps of Adam on the likelihood, each on up to 32 episodes. 100 steps that imitate clusters of
         actions come before them.
@@ -117,7 +115,7 @@ def discover_options(
 def _checked_task_set(model: Any) -> TaskSet:
     if not hasattr(model, "task_names"):
         raise TypeError(f"model must be a multi-task model such as CAMRL or Independent, not {type(model).__name__}.")
-    task_set = model.task_set
+    task_set = Evaluator(model).own_task_set("discover_options", "Put them inside the tasks' functions.")
     if not isinstance(task_set.action_space, spaces.Discrete | spaces.Box):
         raise ValueError(f"Options need Discrete or Box actions, and the model's tasks have {task_set.action_space}.")
     observed = task_set.observation_space
@@ -128,17 +126,17 @@ def _checked_task_set(model: Any) -> TaskSet:
             f"Options know no action masks, and would take actions that the tasks {masked} forbid. "
             "Train with 'PPO' on tasks that accept every action."
         )
-    check_plays_plain_tasks(model, "discover_options", "Put them inside the tasks' functions.")
     return task_set
 
 
 def _record(
     model: Any, task_set: TaskSet, n_episodes: int, max_steps: int, seed: int
 ) -> tuple[list[Codec], list[Episode]]:
-    codecs, episodes = [], []
+    common, codecs, episodes = task_set.spaces, [], []
     for index, name in enumerate(task_set.names):
-        with closing(task_set.make_task(name)) as env:
-            codecs.append(Codec(name, task_set.spaces, env.observation_space, env.action_space))
-            seeds = [seed * len(task_set) + index] + [None] * (n_episodes - 1)
-            episodes += [record_episode(model, env, codecs[-1], max_steps, each) for each in seeds]
+        codec = Codec(name, common, common.own_observations[name], common.own_actions[name])
+        codecs.append(codec)
+        episodes += record_episodes(
+            Evaluator(model), task_set, codec, n_episodes, max_steps, seed * len(task_set) + index
+        )
     return codecs, episodes

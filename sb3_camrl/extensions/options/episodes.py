@@ -1,13 +1,14 @@
 """Recording the episodes that options are fitted to."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 
+from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.extensions.options.codec import Codec
+from sb3_camrl.multitask.games import EnvGame, Episodes
+from sb3_camrl.multitask.task_set import TaskSet
 
 
 class Episode(NamedTuple):
@@ -18,23 +19,24 @@ class Episode(NamedTuple):
     """(steps, entries), as ``Codec.action_vector`` gives them"""
 
 
-def record_episode(model: Any, env: gym.Env, codec: Codec, max_steps: int, seed: int | None) -> Episode:
-    features, actions = map(np.stack, zip(*_play(model, env, codec, max_steps, seed), strict=True))
-    if not np.isfinite(features).all():
-        raise ValueError(f"Task {codec.task!r} gave a non-finite observation, so no options were fitted.")
-    return Episode(model.task_names.index(codec.task), th.as_tensor(features), th.as_tensor(actions))
-
-
-def _play(
-    model: Any, env: gym.Env, codec: Codec, max_steps: int, seed: int | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """As ``evaluate`` plays: continuous actions are the policy's mean, and discrete ones are drawn."""
-    greedy, state = isinstance(env.action_space, gym.spaces.Box), None
-    observation, _ = env.reset(seed=seed)
-    for step in range(max_steps):
-        action, state = model.predict(observation, state, np.array([step == 0]), deterministic=greedy, task=codec.task)
-        action = action[()]  # envs that look actions up in a dict need a scalar
-        yield codec.features(observation), codec.action_vector(action)
-        observation, _, terminated, truncated, _ = env.step(action)
-        if terminated or truncated:
-            return
+def record_episodes(
+    evaluator: Evaluator, task_set: TaskSet, codec: Codec, n_episodes: int, max_steps: int, seed: int
+) -> list[Episode]:
+    """Episodes of the codec's task, played as ``evaluate`` plays them."""
+    asked = Episodes(codec.task, codec.task, n_episodes, max_steps)
+    steps: dict[EnvGame, tuple[list[np.ndarray], list[np.ndarray]]] = {}
+    recorded = []
+    for game in evaluator.watch_own_envs(task_set, [asked], seed):
+        if game.length == 0:
+            steps[game] = [], []
+        features, actions = steps[game]
+        if game.length > 0:
+            actions.append(codec.action_vector(game.action))
+        if game.under_way:
+            features.append(codec.features(game.observation))
+            if not np.isfinite(features[-1]).all():
+                raise ValueError(f"Task {codec.task!r} gave a non-finite observation, so no options were fitted.")
+        else:
+            task = task_set.names.index(codec.task)
+            recorded.append(Episode(task, th.as_tensor(np.stack(features)), th.as_tensor(np.stack(actions))))
+    return recorded

@@ -10,6 +10,7 @@ import numpy as np
 
 from sb3_camrl.multitask.isolation.process import TaskProcess
 from sb3_camrl.multitask.sources import TaskSource
+from sb3_camrl.multitask.wrapper_state import Statistics
 
 
 class IsolatedEnv(gym.Env):
@@ -17,6 +18,7 @@ class IsolatedEnv(gym.Env):
 
     def __init__(self, task: str, source: TaskSource, timeout: float, render_mode: str | None = None) -> None:
         self._task, self._source, self._timeout, self._asked_render_mode = task, source, timeout, render_mode
+        self._statistics: Statistics = {}  # as last seen, for a process that takes a crashed one's place
         self._start()
 
     def __str__(self) -> str:
@@ -29,7 +31,9 @@ class IsolatedEnv(gym.Env):
         self._process = TaskProcess(self._task, self._timeout)
         try:
             self._process.call("set_variables", dict(os.environ))
-            self.observation_space, self.action_space, self.metadata, self.render_mode, self.spec = self._open()
+            *traits, self.spec_threshold = self._open()
+            self.observation_space, self.action_space, self.metadata, self.render_mode, self.spec = traits
+            self.write_statistics(self._statistics)
         except BaseException:
             self._process.kill()
             raise
@@ -73,6 +77,17 @@ class IsolatedEnv(gym.Env):
     @np_random.setter
     def np_random(self, generator: np.random.Generator) -> None:
         self._revived().call("set_generator", generator)
+
+    def read_statistics(self) -> Statistics:
+        if self._process.idle:
+            with suppress(ChildProcessError):  # the next step reports it
+                self._statistics = self._process.call("read_statistics")
+        return self._statistics
+
+    def write_statistics(self, statistics: Statistics) -> None:
+        self._statistics = statistics
+        if self._process.idle:
+            self._process.call("write_statistics", statistics)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return self._process.call("call_env", "has_wrapper_attr", name)

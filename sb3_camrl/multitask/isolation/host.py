@@ -15,7 +15,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_camrl.multitask.sources import make_env
+from sb3_camrl.multitask.sources import get_env
+from sb3_camrl.multitask.thresholds import spec_threshold
+from sb3_camrl.multitask.wrapper_state import Statistics, read_statistics, write_statistics
 
 
 class EnvHost(gym.Env):
@@ -53,10 +55,17 @@ class EnvHost(gym.Env):
                     gym.registry[env_id] = pickle.loads(spec)
 
     def open_env(self, task: str, source: Any, render_mode: str | None) -> tuple[Any, ...]:
-        self._env = env = make_env(task, source, render_mode)
+        env, _ = get_env(task, source, render_mode)
+        self._env = env
         spec = env.unwrapped.spec  # whose entry point and keywords may not be fit to send
         brief = spec and EnvSpec(spec.id, reward_threshold=spec.reward_threshold)
-        return env.observation_space, env.action_space, env.metadata, env.render_mode, brief
+        return env.observation_space, env.action_space, env.metadata, env.render_mode, brief, spec_threshold(env)
+
+    def read_statistics(self) -> Statistics:
+        return read_statistics(self._env)
+
+    def write_statistics(self, statistics: Statistics) -> None:
+        write_statistics(self._env, statistics)
 
     def reset_env(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         if seed is not None:  # for envs that draw from the global generators, which a model's seed sets in its process

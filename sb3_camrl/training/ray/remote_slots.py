@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import has_outer_time_limit, monitor_beside
+from sb3_camrl.multitask.vec_env import monitor_beside
 from sb3_camrl.training.ray.cluster import check_installed
 
 _ELSEWHERE = "With n_workers the training envs live in the workers. Make one with TaskSet(tasks).make_env()."
@@ -20,8 +20,13 @@ def remote_slots(tasks: TrainingTasks, run: RunSettings) -> VecEnv:
     """Refuses what cannot be moved into workers."""
     check_installed()
     monitor_file = monitor_beside(tasks.given_env, "workers", "n_workers")
-    if tasks.given_env is not None and run.max_episode_steps is None and has_outer_time_limit(tasks.given_env):
-        raise ValueError("n_workers replaces the env, and would lose its TimeLimit. Set max_episode_steps as well.")
+    own = [name for name in tasks.spaces.names if name not in tasks.task_set.suite_tasks]
+    if own and (normalized := tasks.task_set.having("obs_rms")):
+        raise ValueError(
+            f"With n_workers, the statistics of the wrappers in the tasks {normalized} would stay in the workers. "
+            "Use normalize_obs=True in their place."
+        )
+    tasks.task_set.check_enough_envs(run.envs_per_task)
     tasks.task_set.part(tasks.spaces.names)  # refuses tasks that cannot travel
     return RemoteSlots(tasks, run.envs_per_task * len(tasks.spaces.names), monitor_file)
 

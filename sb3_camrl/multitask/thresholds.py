@@ -1,0 +1,64 @@
+"""The ``reward_threshold`` of a Gymnasium spec, which holds only for the returns of the env as it was registered."""
+
+import math
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import NamedTuple
+
+import gymnasium as gym
+from gymnasium import wrappers
+from stable_baselines3.common.monitor import Monitor
+
+from sb3_camrl.multitask.wrapper_state import layers
+
+# The steps of these pass each reward on, and end no episode but by a TimeLimit, which is checked apart.
+_STEPS_THAT_KEEP_RETURNS = {
+    cls.step
+    for cls in (
+        gym.Wrapper,
+        gym.ObservationWrapper,
+        gym.ActionWrapper,
+        Monitor,
+        wrappers.FrameStackObservation,
+        wrappers.RecordEpisodeStatistics,
+        wrappers.RecordVideo,
+        wrappers.TimeAwareObservation,
+        wrappers.TimeLimit,
+    )
+}
+
+
+class Threshold(NamedTuple):
+    """The return that solves a task, in episodes of at most this length."""
+
+    reward: float
+    episode_steps: float
+
+
+def spec_threshold(env: gym.Env) -> Threshold | None:
+    """None if the spec has none, or if keywords, a time limit or a wrapper may have changed the returns."""
+    if hasattr(env.unwrapped, "spec_threshold"):  # an isolated env, whose process has seen the real one
+        inner = env.unwrapped.spec_threshold
+        return inner if env is env.unwrapped else None
+    spec = env.unwrapped.spec
+    registered = gym.registry.get(spec.id) if spec else None
+    if spec is None or registered is None or registered.reward_threshold is None:
+        return None
+    # What lies inside gym.make's checks belongs to the registered env.
+    checks = wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+    added = list(takewhile(lambda layer: not isinstance(layer, checks), layers(env)[:-1]))
+    limits = [layer._max_episode_steps for layer in added if isinstance(layer, wrappers.TimeLimit)]  # noqa: SLF001
+    episode_steps = min(limits, default=math.inf)
+    if (
+        episode_steps == (registered.max_episode_steps or math.inf)
+        and all(type(layer).step in _STEPS_THAT_KEEP_RETURNS for layer in added)
+        and _same_keywords(spec.kwargs, registered.kwargs)
+    ):
+        return Threshold(registered.reward_threshold, episode_steps)
+    return None
+
+
+def _same_keywords(given: Mapping[str, object], registered: Mapping[str, object]) -> bool:
+    """By their texts, since gym.make copies them and they may be arrays."""
+    names = {*given, *registered} - {"render_mode"}
+    return all(repr(given.get(name)) == repr(registered.get(name)) for name in names)

@@ -20,8 +20,8 @@ from printing import difference, print_table, spread
 
 from sb3_camrl import TaskSet, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.compare.comparison import FailedRuns
 from sb3_camrl.compare.contenders import CONTENDERS
-from sb3_camrl.comparison import FailedRuns
 from sb3_camrl.report.results import load_results, records_of
 
 RESULTS = Path(__file__).parent / "results"

@@ -18,7 +18,7 @@ from own_sets import OWN_SETS
 from printing import difference, print_table, spread
 
 from sb3_camrl import TaskSet, metaworld_suite, report, run_comparison
-from sb3_camrl.compare.folder import read_records
+from sb3_camrl.report.records import read_records
 
 RESULTS = Path(__file__).parent / "results" / "curriculum"
 TIMELINE = Path(__file__).parents[1] / "docs" / "figures" / "timeline.png"

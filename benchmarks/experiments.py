@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl import TaskSet, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.compare.folder import read_records
+from sb3_camrl.report.records import read_records
 
 MINIGRID = ("MiniGridLadder", "MiniGridRemapped", "MiniGridDecoy")
 CURVE_POINTS = 20

@@ -10,9 +10,9 @@ from printing import spread
 from runs import Run, complete, read_results
 
 from sb3_camrl import CAMRL
-from sb3_camrl.compare.folder import read_records
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
+from sb3_camrl.report.records import read_records
 
 GOALS = 10
 

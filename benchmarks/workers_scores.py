@@ -16,6 +16,8 @@ from sb3_camrl.compare import folder
 from sb3_camrl.compare.contenders import Contender
 from sb3_camrl.compare.protocol import Protocol, Run, perform
 from sb3_camrl.report import load_results
+from sb3_camrl.report.records import read_records
+from sb3_camrl.report.score_file import write_scores
 
 POINTS = 3  # of that comparison's evaluations; the runs with workers end at the last of these
 
@@ -27,13 +29,13 @@ def shortened(whole: Protocol) -> Protocol:
 
 def make_runs(alone: Path, with_workers: Path) -> None:
     """Each of CAMRL's runs in one process, again with workers. `compare` itself gives a run only one core."""
-    for (algo, seed), record in folder.read_records(alone).items():
-        if algo == "camrl" and (algo, seed) not in folder.read_records(with_workers):
+    for (algo, seed), record in read_records(alone).items():
+        if algo == "camrl" and (algo, seed) not in read_records(with_workers):
             settings = record["hyperparams"] | STOCK_SAC | {"rest": False, "n_workers": 2}
             protocol, contender = shortened(Protocol(**record["protocol"])), Contender(algo, algo, CAMRL, settings)
             run = Run(protocol, TaskSet("MT10"), contender, seed)
             folder.store(with_workers, run, perform(run, folder.checkpoint_folder(with_workers, run), lambda _: None))
-            folder.write_scores(with_workers, folder.read_records(with_workers))
+            write_scores(with_workers, read_records(with_workers))
             print(f"Finished seed {seed}", flush=True)
 
 

@@ -35,7 +35,7 @@ from sb3_camrl.training.faults import TaskFault
 
 if _typing.TYPE_CHECKING:
     from sb3_camrl import report
-    from sb3_camrl.comparison import run_comparison
+    from sb3_camrl.compare.comparison import run_comparison
 else:
 
     def __getattr__(name: str) -> _typing.Any:
@@ -43,7 +43,7 @@ else:
         if name in ("report", "registry"):
             return _importlib.import_module(f"sb3_camrl.{name}")
         if name == "run_comparison":
-            return _importlib.import_module("sb3_camrl.comparison").run_comparison
+            return _importlib.import_module("sb3_camrl.compare.comparison").run_comparison
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

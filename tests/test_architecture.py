@@ -10,7 +10,7 @@ from tests.toys import ROOT
 
 # Each may import only from those before it.
 LAYERS = "curriculum multitask suites policies learners training saving exporting algorithm baselines camrl"
-LAYERS = [*LAYERS.split(), "extensions", "registry", "compare", "report", "comparison", "cli"]
+LAYERS = [*LAYERS.split(), "extensions", "registry", "report", "compare", "cli"]
 
 
 def imports():

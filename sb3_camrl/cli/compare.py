@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_camrl.cli.contenders_file import read_entries
+from sb3_camrl.compare.comparison import FailedRuns, run_comparison
 from sb3_camrl.compare.contenders import CONTENDERS
-from sb3_camrl.comparison import FailedRuns, run_comparison
 
 
 def _count(text: str, minimum: int = 1) -> int:

@@ -1,1 +1,1 @@
-"""The runs of a comparison: their protocol, their files and the processes that make them."""
+"""``run_comparison``: its protocol, its files and the processes that make its runs."""

@@ -19,7 +19,7 @@ from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
 
 
-class Ours:
+class OurModel:
     """One of our algorithms, or a subclass."""
 
     def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
@@ -61,7 +61,7 @@ def count_parameters(model: Any) -> int:
     return sum(parameter.numel() for name, parameter in named if "_target." not in name)
 
 
-class Guest:
+class UsersModel:
     """Any other class. It sees each task in that task's own spaces, and has no checkpoints."""
 
     def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:

@@ -12,11 +12,11 @@ import cloudpickle
 import gymnasium as gym
 
 from sb3_camrl.compare.protocol import Finished, Run
-from sb3_camrl.compare.scoring import Tell
+from sb3_camrl.compare.scoring import Notify
 from sb3_camrl.multitask.sources import pickle_sources
 from sb3_camrl.multitask.task_set import TaskSet
 
-Work: TypeAlias = Callable[[Run, Path, Tell], Finished]
+Work: TypeAlias = Callable[[Run, Path, Notify], Finished]
 
 
 class Failed(NamedTuple):
@@ -24,8 +24,11 @@ class Failed(NamedTuple):
     traceback: str = ""
 
 
-class Parcel(NamedTuple):
-    """:param contents: Pickled apart, since they can be opened only once the rest is in place"""
+class PackedRun(NamedTuple):
+    """A run as another process gets it.
+
+    :param contents: The work, the run and its ids. They can be unpickled only once the rest is in place.
+    """
 
     import_paths: list[str]
     gym_packages: list[str]
@@ -34,7 +37,7 @@ class Parcel(NamedTuple):
 
 class Job(NamedTuple):
     run: Run
-    parcel: Parcel
+    packed: PackedRun
     checkpoints: Path
 
 
@@ -44,7 +47,7 @@ def check_portable(tasks: TaskSet) -> None:
             raise ValueError(f"Task {name!r} cannot be sent to a run's process. Pass a function that makes its env.")
 
 
-def pack(work: Work, run: Run, gym_packages: Sequence[str]) -> Parcel:
+def pack(work: Work, run: Run, gym_packages: Sequence[str]) -> PackedRun:
     """With the ids that the tasks name, and those of envs that the script itself defines."""
     ids = [source for source in run.tasks.sources.values() if isinstance(source, str)]
     specs = [
@@ -56,17 +59,17 @@ def pack(work: Work, run: Run, gym_packages: Sequence[str]) -> Parcel:
         contents = cloudpickle.dumps((work, run, specs))
     except Exception as error:  # a user's object can raise anything
         raise ValueError(f"Contender {run.contender.name!r} cannot be sent to a run's process: {error}") from error
-    return Parcel([str(Path(each).resolve()) for each in sys.path], list(gym_packages), contents)
+    return PackedRun([str(Path(each).resolve()) for each in sys.path], list(gym_packages), contents)
 
 
-def carry_out(parcel: Parcel, checkpoints: Path, tell: Tell) -> Finished | Failed:
+def execute(packed: PackedRun, checkpoints: Path, notify: Notify) -> Finished | Failed:
     try:
-        sys.path += [path for path in parcel.import_paths if path not in sys.path]
-        for package in parcel.gym_packages:
+        sys.path += [path for path in packed.import_paths if path not in sys.path]
+        for package in packed.gym_packages:
             importlib.import_module(package)
-        work, run, specs = pickle.loads(parcel.contents)
+        work, run, specs = pickle.loads(packed.contents)
         gym.registry.update({spec.id: spec for spec in specs})
-        return work(run, checkpoints, tell)
+        return work(run, checkpoints, notify)
     except BaseException as error:  # also an exit, or nobody would hear of it
         reason = " ".join(each.strip() for each in traceback.format_exception_only(error))
         return Failed(reason, traceback.format_exc())

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import torch as th
 
 from sb3_camrl.compare.contenders import Contender
-from sb3_camrl.compare.entrants import Guest, Ours
-from sb3_camrl.compare.scoring import Checkpoints, Scorer, Tell
+from sb3_camrl.compare.entrants import OurModel, UsersModel
+from sb3_camrl.compare.scoring import Checkpoints, Notify, Scorer
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.task_set import TaskSet
 
@@ -50,6 +50,8 @@ class Run:
     """
     :param earlier: Defaults that the folder's other runs of this contender began with, and that have changed since
     :param tuned: The settings that a trial tries, or that tuning chose
+    :param kept: As ``earlier``, but found by building the model, and so no part of the plan
+    :param fingerprints: Digests of the user's code, by what they are of
     """
 
     protocol: Protocol
@@ -59,6 +61,8 @@ class Run:
     device: str = "cpu"
     earlier: dict[str, Any] = field(default_factory=dict)
     tuned: dict[str, Any] = field(default_factory=dict)
+    kept: dict[str, Any] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[str, int]:
@@ -94,24 +98,27 @@ class Finished(NamedTuple):
     model: bytes | None = None
 
 
-def _entrant(run: Run) -> Ours | Guest:
+def _entrant(run: Run) -> OurModel | UsersModel:
     th.set_num_threads(1)  # so that runs side by side do not slow each other, and their times compare
-    contender, kind = run.contender, Ours if run.contender.builds_on_ours else Guest
-    return kind(contender.cls, run.tasks, run.seed, run.device, run.earlier | run.tuned | contender.keywords)
+    contender = run.contender
+    kind = OurModel if contender.builds_on_ours else UsersModel
+    return kind(contender.cls, run.tasks, run.seed, run.device, run.earlier | run.kept | run.tuned | contender.keywords)
 
 
-def rehearse(run: Run, *_: Any) -> Finished:
+def build_only(run: Run, *_: object) -> Finished:
     """Only build the model, which checks its settings, and tell what they come to."""
     with warnings.catch_warnings(action="ignore"):  # the run itself will give them
-        return Finished({"settings": _entrant(run).settings})
+        entrant = _entrant(run)
+    return Finished({"settings": entrant.settings, "device": entrant.device})
 
 
-def perform(run: Run, checkpoints: Path, tell: Tell) -> Finished:
+def perform(run: Run, checkpoints: Path, notify: Notify) -> Finished:
     """:param checkpoints: A folder of this run's own. If it holds one, the run goes on from there."""
-    protocol, entrant = run.protocol, _entrant(run)
+    protocol = run.protocol
+    entrant = _entrant(run)
     evaluate = partial(entrant.evaluate, seed=EVALUATION_SEED * (2 if run.is_trial else 1))
-    scorer = Scorer(evaluate, protocol.points, protocol.eval_episodes, tell)
-    entrant.learn(protocol.n_timesteps, scorer, Checkpoints(checkpoints, protocol.points[0], scorer, tell))
+    scorer = Scorer(evaluate, protocol.points, protocol.eval_episodes, notify)
+    entrant.learn(protocol.n_timesteps, scorer, Checkpoints(checkpoints, protocol.points[0], scorer, notify))
     if not scorer.steps:
         raise RuntimeError(
             f"{run.contender.cls.__name__}.learn told of no step. Hand its callback on to SB3's learn, "
@@ -130,7 +137,7 @@ def perform(run: Run, checkpoints: Path, tell: Tell) -> Finished:
     return Finished(facts | entrant.outcome(), None if run.is_trial else _saved(run, entrant.model))
 
 
-def _saved(run: Run, model: Any) -> bytes | None:
+def _saved(run: Run, model: object) -> bytes | None:
     if not hasattr(model, "save"):
         return None
     with tempfile.TemporaryDirectory() as folder:

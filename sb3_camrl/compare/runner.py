@@ -1,31 +1,33 @@
-"""Gives runs to a pool, shows how far they are, and keeps each as it ends."""
+"""Gives runs to an executor, shows how far they are, and keeps each as it ends."""
 
 import json
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress, TaskID
 
 from sb3_camrl.compare import folder as files
+from sb3_camrl.compare.comparable import check_rows
 from sb3_camrl.compare.contenders import CONTENDERS
+from sb3_camrl.compare.executors import Events, Executor
 from sb3_camrl.compare.jobs import Failed, Job, Work, pack
-from sb3_camrl.compare.pools import Events, Pool
-from sb3_camrl.compare.protocol import Finished, Run, perform, rehearse
+from sb3_camrl.compare.protocol import Finished, Run, build_only, perform
+from sb3_camrl.report.records import Record, Records, has_format_1, misses_budget, read_records, write_text
+from sb3_camrl.report.score_file import write_scores
 
 
 @dataclass(frozen=True)
 class Runner:
-    pool: Pool
+    executor: Executor
     gym_packages: Sequence[str]
 
-    def check(self, folder: Path, runs: list[Run]) -> dict[str, dict[str, Any]]:
-        """Build each run's model where the run will be made, and return its settings by contender."""
-        with self._events(rehearse, folder, runs) as events:
+    def check(self, folder: Path, runs: list[Run]) -> dict[str, Record]:
+        """Build each run's model where the run will be made, and return its settings and device by contender."""
+        with self._events(build_only, folder, runs) as events:
             outcomes = {run.contender.name: event for run, event in events}
         refusals = [
             f"Contender {run.contender.name!r}: {failure.reason}"
@@ -35,44 +37,52 @@ class Runner:
         ]
         if refusals:
             raise ValueError("\n".join(refusals))
-        return {name: each.facts["settings"] for name, each in outcomes.items() if isinstance(each, Finished)}
+        return {name: each.facts for name, each in outcomes.items() if isinstance(each, Finished)}
 
     def make(self, folder: Path, runs: list[Run]) -> int:
         """Returns how many failed."""
         (folder / "runs").mkdir(parents=True, exist_ok=True)
-        n_failed, records = 0, files.read_records(folder)
+        n_failed = 0
+        records = read_records(folder)
         with Display(len(runs)) as display, self._events(perform, folder, runs) as events:
             for run, event in events:
                 if isinstance(event, int):
                     display.show_steps(run, event)
                 elif isinstance(event, Failed):
-                    files.write_text(path := files.run_file(folder, run, ".error.txt"), event.traceback or event.reason)
+                    write_text(path := files.run_file(folder, run, ".error.txt"), event.traceback or event.reason)
                     display.show_end(run, f"failed: {event.reason} See {path}.")
                     n_failed += 1
                 else:
                     files.store(folder, run, event)
-                    files.write_scores(folder, records := _with_record(records, folder, run))
+                    records = _with_record(records, folder, run)
+                    _write_unless_mixed(folder, records)
                     display.show_end(run, _outcome(run, event.facts))
         if n_failed < len(runs):
-            files.write_scores(folder, files.read_records(folder))  # with the runs of any other command
+            _write_unless_mixed(folder, read_records(folder))  # with the runs of any other command
         return n_failed
 
     def _events(self, work: Work, folder: Path, runs: list[Run]) -> closing[Events]:
         jobs = [Job(run, pack(work, run, self.gym_packages), files.checkpoint_folder(folder, run)) for run in runs]
-        return closing(self.pool(jobs))
+        return closing(self.executor(jobs))
 
 
-def _with_record(records: files.Records, folder: Path, run: Run) -> files.Records:
+def _write_unless_mixed(folder: Path, records: Records) -> None:
+    with suppress(ValueError):  # the other runs go on, and the comparison raises it when they have ended
+        check_rows(folder, records)
+        write_scores(folder, records)
+
+
+def _with_record(records: Records, folder: Path, run: Run) -> Records:
     """What ``read_records`` gives, now that this run has been stored."""
-    if files.has_format_1(records):  # which changes how the others are read
-        return files.read_records(folder)
+    if has_format_1(records):  # which changes how the others are read
+        return read_records(folder)
     record = json.loads(files.run_file(folder, run, ".json").read_text(encoding="utf-8"))
     return dict(sorted((records | {run.key: record}).items()))
 
 
-def _outcome(run: Run, facts: dict[str, Any]) -> str:
+def _outcome(run: Run, facts: Record) -> str:
     taken, budget = facts["steps_taken"], run.protocol.n_timesteps
-    missed = f" after {taken:,} steps, not {budget:,}" if files.misses_budget(taken, budget) else ""
+    missed = f" after {taken:,} steps, not {budget:,}" if misses_budget(taken, budget) else ""
     resumed = f" (resumed at {facts['resumed_at'][-1]:,} steps)" if facts["resumed_at"] else ""
     return f"finished{missed}{resumed}"
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.saving.checkpoints import ResumeCallback, newest_first
 
-Tell: TypeAlias = Callable[[int | Path], None]
+Notify: TypeAlias = Callable[[int | Path], None]
 """Takes a run's steps so far, or its newest checkpoint."""
 
 _MOST_STEPS_BETWEEN_CHECKPOINTS = 100_000
@@ -28,22 +28,24 @@ class Scorer(BaseCallback):
     Its clocks stand still meanwhile.
     """
 
-    def __init__(self, evaluate: Callable[[int], EvaluationResult], due: list[int], episodes: int, tell: Tell) -> None:
+    def __init__(
+        self, evaluate: Callable[[int], EvaluationResult], due: list[int], episodes: int, notify: Notify
+    ) -> None:
         super().__init__()
         self.steps, self.times = 0, np.zeros(2)  # seconds on the wall, and of the CPU
         self.evaluations: list[dict[str, Any]] = []
         self.resumed_at: list[int] = []
-        self._evaluate, self._due, self._episodes, self._tell = evaluate, due, episodes, tell
-        self._running_since, self._next_word = _now(), 0.0
+        self._evaluate, self._due, self._episodes, self._notify = evaluate, due, episodes, notify
+        self._running_since, self._next_notice = _now(), 0.0
 
     def add_steps(self, n_steps: int = 1) -> None:
         """For a training loop that is not SB3's: this many env steps were taken since the last call."""
         self.steps += int(n_steps)
         while len(self.evaluations) < len(self._due) - 1 and self.steps >= self._due[len(self.evaluations)]:
             self._score_next()
-        if time.perf_counter() > self._next_word:
-            self._next_word = time.perf_counter() + 1
-            self._tell(self.steps)
+        if time.perf_counter() > self._next_notice:
+            self._next_notice = time.perf_counter() + 1
+            self._notify(self.steps)
 
     def finish(self, final_episodes: int) -> dict[str, Any]:
         """Score the last point, and any others that an early end has left, and return the final score."""
@@ -90,9 +92,9 @@ class Scorer(BaseCallback):
 class Checkpoints(ResumeCallback):
     """The scorer's state is in them, and the time that they take is off its clocks."""
 
-    def __init__(self, folder: Path, interval: int, scorer: Scorer, tell: Tell) -> None:
+    def __init__(self, folder: Path, interval: int, scorer: Scorer, notify: Notify) -> None:
         super().__init__(folder, min(interval, _MOST_STEPS_BETWEEN_CHECKPOINTS), keep=1)
-        self._scorer, self._tell = scorer, tell
+        self._scorer, self._notify = scorer, notify
 
     def _announce(self, message: str) -> None:
         """It would land among the command's bars. The record has the steps at which the run was resumed."""
@@ -100,4 +102,4 @@ class Checkpoints(ResumeCallback):
     def _save(self) -> None:
         with self._scorer.paused():
             super()._save()
-            self._tell(newest_first(self.folder)[0])
+            self._notify(newest_first(self.folder)[0])

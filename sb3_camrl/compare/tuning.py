@@ -11,13 +11,13 @@ import numpy as np
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.settings import flattened
-from sb3_camrl.compare import folder as files
+from sb3_camrl.compare.comparable import check_defaults, continuing
 from sb3_camrl.compare.contenders import check_methods
-from sb3_camrl.compare.likeness import check_defaults, joining
 from sb3_camrl.compare.protocol import FIRST_TUNING_SEED, Run
 from sb3_camrl.compare.runner import Runner
 from sb3_camrl.compare.search_spaces import search_space
 from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.report.records import Record, Records, read_records, write_text
 
 MAX_TRIALS = 10_000
 # A contender's trials that are proposed together, and run side by side. It is fixed, so that --jobs changes no result.
@@ -38,7 +38,7 @@ class Search:
     carried: dict[str, Any]
     standing: dict[str, Any]
 
-    def propose(self, numbers: range, finished: dict[int, files.Record]) -> Iterator[Run]:
+    def propose(self, numbers: range, finished: dict[int, Record]) -> Iterator[Run]:
         """The same trials whenever those before them have scored the same."""
         optuna = import_extra("optuna", "zoo")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -51,7 +51,7 @@ class Search:
             tuned = study.ask(self.distributions).params | self.carried if number else {}
             yield replace(self.trial_0, seed=FIRST_TUNING_SEED + number, tuned=tuned)
 
-    def as_trial(self, record: files.Record, score: float) -> Any:
+    def as_trial(self, record: Record, score: float) -> Any:
         """Optuna refuses settings that its distributions could not have given."""
         tuned = record["tuned"]
         unchanged = {name for name in tuned.keys() - self.distributions if tuned[name] == self.standing.get(name)}
@@ -72,8 +72,8 @@ def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
     sets_rate_alone = "learning_rate" in distributions and "decay_steps" not in distributions
     decays = run.contender.builds_on_ours and sets_rate_alone and settings.get("decay_steps")
     protocol = replace(run.protocol, eval_points=1, eval_episodes=run.protocol.final_episodes, tune=0)
-    records = files.read_records(folder / "tuning")
-    trial_0 = joining(folder / "tuning", records, replace(run, protocol=protocol, seed=FIRST_TUNING_SEED))
+    records = read_records(folder / "tuning")
+    trial_0 = continuing(folder / "tuning", records, replace(run, protocol=protocol, seed=FIRST_TUNING_SEED))
     check_defaults(
         folder / "tuning", {trial_0.key: records[trial_0.key]} if trial_0.key in records else {}, run, settings
     )
@@ -123,27 +123,27 @@ def tune_all(folder: Path, searches: list[Search], n_trials: int, runner: Runner
     A trial that fails has had its turn. A contender whose trials all fail is left out.
     """
     for first in range(0, n_trials + 1, _BATCH):
-        numbers, records = range(first, min(first + _BATCH, n_trials + 1)), files.read_records(folder / "tuning")
+        numbers, records = range(first, min(first + _BATCH, n_trials + 1)), read_records(folder / "tuning")
         trials = [run for each in searches for run in each.propose(numbers, _finished(records, each, n_trials))]
         if missing := [run for run in trials if run.key not in records]:
             print(f"Trials {numbers[0]} to {numbers[-1]} of {n_trials}", flush=True)
             runner.make(folder / "tuning", missing)
-    records, path = files.read_records(folder / "tuning"), folder / "tuning.json"
+    records, path = read_records(folder / "tuning"), folder / "tuning.json"
     finished = {each.trial_0.contender.name: _finished(records, each, n_trials) for each in searches}
     summaries = {name: _summary(own, n_trials) for name, own in finished.items() if _scores(own)}
     earlier = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    files.write_text(path, json.dumps(earlier | summaries, indent=1) + "\n")
+    write_text(path, json.dumps(earlier | summaries, indent=1) + "\n")
     for name, summary in summaries.items():
         print(f"{name}: trial {summary['best_trial']} was best, with {summary['chosen'] or 'the entry as it stands'}")
     return {name: summary["chosen"] for name, summary in summaries.items()}
 
 
-def _finished(records: files.Records, search: Search, n_trials: int) -> dict[int, files.Record]:
+def _finished(records: Records, search: Search, n_trials: int) -> dict[int, Record]:
     keys = {number: (search.trial_0.contender.name, FIRST_TUNING_SEED + number) for number in range(n_trials + 1)}
     return {number: records[key] for number, key in keys.items() if key in records}
 
 
-def _scores(trials: dict[int, files.Record]) -> dict[int, tuple[float, ...]]:
+def _scores(trials: dict[int, Record]) -> dict[int, tuple[float, ...]]:
     """Means over tasks at the end: of success, if there is any signal of it, and of the return, which breaks ties."""
     finals = {number: each["final"] for number, each in trials.items() if np.isfinite(each["final"]["return"]).all()}
     scores: dict[int, tuple[float, ...]] = {}
@@ -154,7 +154,7 @@ def _scores(trials: dict[int, files.Record]) -> dict[int, tuple[float, ...]]:
     return scores
 
 
-def _summary(trials: dict[int, files.Record], n_trials: int) -> dict[str, Any]:
+def _summary(trials: dict[int, Record], n_trials: int) -> dict[str, Any]:
     scores = _scores(trials)
     best = max(scores, key=scores.__getitem__)
     listed = [

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sb3_camrl.compare.folder import has_format_1
 from sb3_camrl.report import tables
 from sb3_camrl.report.curriculum_plots import mean_transfer, with_curriculum
 from sb3_camrl.report.drawing import COLOURS
 from sb3_camrl.report.markup import Html, document, folded, key, note, panels, section, table, tag
 from sb3_camrl.report.model_page import teacher_table, teaching_figures, timeline_figure
 from sb3_camrl.report.ranking import Ranking, counted, number_format
+from sb3_camrl.report.records import has_format_1
 from sb3_camrl.report.results import Results, final_scores, known_metrics, minutes, records_of, scored_tasks
 from sb3_camrl.report.score_plots import mean_chart, profile_chart, scaled_finals, task_charts
 from sb3_camrl.report.style import faded

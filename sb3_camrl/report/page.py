@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from sb3_camrl.compare.folder import write_text
 from sb3_camrl.report import model_page, tables
 from sb3_camrl.report.comparison_page import comparison_page
 from sb3_camrl.report.ranking import Ranking
+from sb3_camrl.report.records import write_text
 from sb3_camrl.report.training import Source, Training, read
 
 

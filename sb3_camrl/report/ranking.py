@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from sb3_camrl.compare.folder import misses_budget
 from sb3_camrl.multitask.checks import check_finite, check_fraction
+from sb3_camrl.report.records import misses_budget
 from sb3_camrl.report.results import (
     Results,
     chosen_metric,

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_camrl.compare.folder import Records, read_records
 from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.report.records import Records, read_records
 from sb3_camrl.report.score_file import Scores, read_scores
 
 METRICS = ("success", "return")
@@ -112,6 +112,7 @@ def load_results(folder: str | os.PathLike) -> Results:
     You may edit that file first: sort it, add titles, empty rows or columns, delete whole runs, tasks or steps, or join
     files. Save it as UTF-8, with commas between cells and points in numbers. Anything else, such as semicolons or two
     different scores for one evaluation, is an error that names the line. ``compare`` writes the file anew from runs/.
+    There a name that a spreadsheet would run or change, such as =1+1 or 007, has an apostrophe in front.
 
     Final scores come from ``final.csv`` if it has all runs and tasks of ``results.csv`` at its last step, and otherwise
     from that step. In a folder with records of format 1, every curve's last point is the final score.

@@ -1,4 +1,4 @@
-"""``results.csv``, also after it has been edited, sorted or joined to another."""
+"""Writing ``results.csv`` and ``final.csv``, and reading them also once they are edited, sorted or joined."""
 
 import csv
 import io
@@ -6,15 +6,37 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sb3_camrl.compare.folder import COLUMNS
+from sb3_camrl.report.names import as_cell, from_cell
+from sb3_camrl.report.records import Record, Records, write_text
 
+COLUMNS = ["algo", "seed", "task", "step", "return", "success"]
 Key = tuple[str, int, str, int]  # algorithm, seed, task and step
 Scores = dict[Key, dict[str, float]]
 _PARTS = (slice(0, 2), slice(2, 3), slice(3, 4))  # of a key: the run, the task and the step
+
+
+def write_scores(folder: Path, records: Records) -> None:
+    write_text(folder / "results.csv", _table(records, lambda record: record["evaluations"]))
+    write_text(folder / "final.csv", _table(records, lambda record: [record["final"]]))
+
+
+def _table(records: Records, points_of: Callable[[Record], list[Record]]) -> str:
+    lines = [_line(COLUMNS)]
+    for (algo, seed), record in records.items():
+        for point in points_of(record):
+            for task, mean_return, success in zip(record["tasks"], point["return"], point["success"], strict=True):
+                lines.append(_line([as_cell(algo), seed, as_cell(task), point["step"], mean_return, success]))
+    return "".join(lines)
+
+
+def _line(cells: Sequence[object]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(cells)  # which quotes a carriage return only if its lines end with one
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def read_scores(path: Path) -> Scores:
@@ -62,7 +84,7 @@ def _as_text(labels: tuple) -> str:
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Those that are not empty, with their line numbers."""
     try:
-        reader = csv.reader(io.StringIO(path.read_text(encoding="utf-8-sig")), skipinitialspace=True)
+        reader = csv.reader(io.StringIO(path.read_bytes().decode("utf-8-sig"), newline=""), skipinitialspace=True)
         stripped = ([cell.strip() for cell in row] for row in reader)
         yield from ((reader.line_num, cells) for cells in stripped if any(cells))
     except UnicodeDecodeError as error:
@@ -75,7 +97,8 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
 def _is_header(cells: list[str]) -> bool:
     """Or a row that is meant as one: it has most of the names, however they are separated."""
     words = re.findall(r"\w+", " ".join(cells).lower())
-    return len(set(words) & set(COLUMNS)) >= len(COLUMNS) - 2
+    has_scores = sum(cell.isdigit() for cell in cells) > 1  # a seed and a step, beside names that have those words
+    return len(set(words) & set(COLUMNS)) >= len(COLUMNS) - 2 and not has_scores
 
 
 def _checked_header(cells: list[str]) -> list[str]:
@@ -99,7 +122,7 @@ def _parsed(header: list[str], cells: list[str]) -> tuple[Key, dict[str, float]]
     success = _number(row, "success") if row["success"] else math.nan
     if success < 0 or success > 1:
         raise ValueError(f"success must be from 0 to 1, not {row['success']}")
-    key = row["algo"], _whole_number(row, "seed"), row["task"], _whole_number(row, "step")
+    key = from_cell(row["algo"]), _whole_number(row, "seed"), from_cell(row["task"]), _whole_number(row, "step")
     return key, {"success": success, "return": _number(row, "return")}
 
 

@@ -17,7 +17,7 @@ pre { overflow-x: auto; background: #f5f5f5; padding: 0.7rem }
 table { border-spacing: 0; font-variant-numeric: tabular-nums }
 th, td { padding: 0.2rem 0.6rem; text-align: right; border-bottom: 1px solid #e5e5e5 }
 td { white-space: nowrap }
-th { position: sticky; background: #fff }
+th { position: sticky; background: #fff; white-space: pre-wrap }
 thead th { top: 0; z-index: 1; vertical-align: bottom; font-size: 0.85rem; line-height: 1.25; border-color: #999 }
 th:first-child { left: 0; text-align: left; padding-left: 0; max-width: min(16rem, 36vw) }
 thead th:first-child { z-index: 2 }

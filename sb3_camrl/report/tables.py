@@ -15,6 +15,8 @@ Table = list[list[str]]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+# Line breaks, control characters, and the spaces that a table would trim or join.
+_UNUSUAL_SPACE = re.compile(r"[^\S ]|[\x00-\x1f\x7f-\x9f]|^ | $|(?<= ) ")
 
 
 def _with_bounds(value: float, low: float, high: float, pattern: str) -> str:
@@ -112,7 +114,8 @@ def without_empty_columns(table: Table) -> Table:
 
 def as_markdown(table: Table) -> str:
     def text(cell: str) -> str:
-        return re.sub(r"[\\`*_|<>&~$]|(?<=\])[(\[]", r"\\\g<0>", " ".join(cell.split()))
+        escaped = re.sub(r"[\\`*_|<>&~$]|(?<=\])[(\[]", r"\\\g<0>", cell)
+        return _UNUSUAL_SPACE.sub(lambda match: f"&#{ord(match[0])};", escaped)
 
     header, *body = (f"| {' | '.join(map(text, row))} |" for row in table)
     return "\n".join([header, "|---" * len(table[0]) + "|", *body])
@@ -120,8 +123,12 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     """For the ``booktabs`` package."""
-    cells = ([" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row] for row in table)
-    header, *body = (" & ".join(row) + r" \\" for row in cells)
+
+    def text(cell: str) -> str:
+        escaped = re.sub(r"(?<=[-'`!?,])(?=[-'`,])", "{}", cell.translate(str.maketrans(_LATEX)))  # no ligatures
+        return _UNUSUAL_SPACE.sub(r"\\ ", escaped)
+
+    header, *body = (" & ".join(map(text, row)) + r" \\" for row in table)
     begin = r"\begin{tabular}{l" + "r" * (len(table[0]) - 1) + "}"
     return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
 

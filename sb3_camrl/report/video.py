@@ -1,11 +1,9 @@
 """A video of each task's policy."""
 
-import hashlib
 import itertools
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
@@ -13,13 +11,7 @@ from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.file_names import distinct_on_any_disk
 from sb3_camrl.multitask.games import Episodes
-
-_LONGEST_STEM = 120
-
-
-def file_stem(task: str) -> str:
-    stem = quote(task, safe=" =+,").replace(".", "%2E")
-    return stem if len(stem) <= _LONGEST_STEM else f"{stem[:100]}-{hashlib.sha256(task.encode()).hexdigest()[:12]}"
+from sb3_camrl.report.names import file_stem
 
 
 def record_video(model: Any, task: str, folder: Path, episodes: int, max_frames: int, seed: int) -> Path:

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from sb3_camrl import comparison
-from sb3_camrl.compare.jobs import carry_out
+from sb3_camrl.compare import comparison
+from sb3_camrl.compare.jobs import execute
 
 
 @pytest.fixture(autouse=True)
@@ -19,13 +19,13 @@ def no_report(monkeypatch):
 
 @pytest.fixture
 def in_this_process(monkeypatch):
-    """Quicker than a process for each run. It gives the runs that the pool was given."""
+    """Quicker than a process for each run. It gives the runs that the executor was given."""
     given = []
 
     def one_by_one(jobs, at_once):
         for job in jobs:
             given.append(job.run)
-            yield job.run, carry_out(job.parcel, job.checkpoints, lambda news: None)
+            yield job.run, execute(job.packed, job.checkpoints, lambda news: None)
 
     monkeypatch.setattr(comparison, "in_processes", one_by_one)
     return given

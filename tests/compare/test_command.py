@@ -10,7 +10,7 @@ from sb3_camrl import CAMRL, metaworld_suite, report
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.compare.contenders import CONTENDERS, read_contenders
-from sb3_camrl.compare.protocol import Protocol, Run, rehearse
+from sb3_camrl.compare.protocol import Protocol, Run, build_only
 from sb3_camrl.multitask.task_set import TaskSet
 from tests.toys import ROOT
 
@@ -188,7 +188,7 @@ def test_a_registered_choice_of_a_suites_tasks_is_kept(no_report, in_this_proces
 def test_every_contender_takes_its_settings_from_the_zoos_yaml(algo):
     tasks, (contender,) = TaskSet("PendulumFamily"), read_contenders([algo], {})
     run = Run(Protocol([tasks.suite], 12, 1, 1, 1), tasks, contender, 1)
-    settings, expected = rehearse(run).facts["settings"], suite_defaults(algo.removesuffix("-paper"), tasks)
+    settings, expected = build_only(run).facts["settings"], suite_defaults(algo.removesuffix("-paper"), tasks)
     assert run.plan()["yaml"] == expected
     assert settings["reward_scale"] == expected["reward_scale"] != 1
     assert (settings["batch_size"] == expected["batch_size"]) == (algo != "camrl-paper")

@@ -190,7 +190,7 @@ def test_a_folder_takes_no_other_class_settings_or_tasks(no_report, in_this_proc
             compare(**changes)
     path = Path("out/runs/mine_1.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "of an earlier source"}))
-    with pytest.warns(UserWarning, match="The source of .*Wrapping has changed"):
+    with pytest.raises(ValueError, match=r"from another source of .*Wrapping"):
         compare()
 
 
@@ -206,7 +206,7 @@ def test_settings_that_are_objects_are_told_apart_by_what_they_hold():
 
 SCRIPT = """
 import gymnasium as gym
-from sb3_camrl import comparison
+from sb3_camrl.compare import comparison
 from tests.toys import Aim
 
 class Mine(Aim): ...

@@ -6,7 +6,7 @@ import pytest
 
 from sb3_camrl import run_comparison
 from sb3_camrl.compare.contenders import read_contenders
-from sb3_camrl.compare.protocol import Protocol, Run, rehearse
+from sb3_camrl.compare.protocol import Protocol, Run, build_only
 from sb3_camrl.compare.tuning import plan_search
 from sb3_camrl.multitask.task_set import TaskSet
 from tests.toys import Aim
@@ -86,10 +86,10 @@ def test_our_algorithms_search_what_the_entry_leaves_and_keep_their_suites_decay
     entries["uniform"] = {"class": "camrl", "use_planner": False}
     protocol, trials = Protocol([tasks.suite], 12, 1, 1, 1, 1), []
     for contender in read_contenders(entries, {"envs_per_task": 1}):
-        settings = rehearse(run := Run(protocol, tasks, contender, 1)).facts["settings"]
+        settings = build_only(run := Run(protocol, tasks, contender, 1)).facts["settings"]
         trials += plan_search(Path("out"), run, settings).propose(range(1, 2), {})
     searched = [run.tuned.keys() & {"gamma", "pull_strength", "probe_share"} for run in trials]
     assert searched == [{"pull_strength", "probe_share"}, {"gamma"}, {"gamma", "pull_strength"}]
-    tuned = rehearse(trials[0]).facts["settings"]
+    tuned = build_only(trials[0]).facts["settings"]
     assert (tuned["learning_rate"], tuned["gamma"]) == (trials[0].tuned["learning_rate"], 0.9)
     assert tuned["decay_steps"] == settings["decay_steps"] is not None

@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 
 import sb3_camrl as ours
-from tests.released.tasks import Ladder, PoolsTwo, Reach
+from tests.released.tasks import Interrupted, Ladder, PoolsTwo, Reach
 
 BOXES = ["Pendulum-v1", "MountainCarContinuous-v0"]
 CHOICES = ["CartPole-v1", "Acrobot-v1"]
@@ -138,6 +138,16 @@ FORMAT_2 = {
 PROGRAMS = {"ff2d77c": FORMAT_1, "9dfaf25": FORMAT_2}
 SAVED_AT = {"sac_curriculum": 2000, "ppo_curriculum": 2700}  # the others after 360 steps
 KEEP_THE_BEST = {("9dfaf25", "sac_options"), ("9dfaf25", "mtsac")}
+
+
+def compare_tuned(out, seeds):
+    """Its fixture has the trials, the runs of seed 1, and checkpoints of those of seed 2."""
+    settings = {"max_episode_steps": 5, "buffer_size": 50, "learning_starts": 10, "train_freq": 10, "epoch_steps": 10}
+    contenders = {"independent": {}, "paco": {}}
+    protocol = {"n_timesteps": 40, "eval_points": 2, "eval_episodes": 1, "final_episodes": 1, "tune": 4, "jobs": 1}
+    hyperparams = settings | {"policy_kwargs": {"net_arch": [2]}}
+    tasks = {"=near": partial(Interrupted, 0.1)}
+    return ours.run_comparison(tasks, contenders, out, seeds=seeds, hyperparams=hyperparams, **protocol)
 
 
 def learn(release, name, folder, more_steps=0, callback=None):

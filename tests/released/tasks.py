@@ -1,5 +1,7 @@
 """Tasks and a director that the fixtures pickle by name. What they do must stay as it is."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -58,6 +60,18 @@ class Reach(gym.Env):
     def step(self, action):
         self.place = np.clip(self.place + action / 4, -1, 1).astype(np.float32)
         return self.observe(), float(self.compute_reward(self.place, self.goal, {})), False, False, {}
+
+
+class Interrupted(Reach):
+    """Fails at its 30th step, while the working folder has a file named "interrupt"."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 30 and Path("interrupt").exists():
+            raise OSError("The run is interrupted.")
+        return super().step(action)
 
 
 class PoolsTwo:

@@ -14,14 +14,14 @@ import pytest
 
 import sb3_camrl
 from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.compare.comparable import continuing
 from sb3_camrl.compare.contenders import read_contenders
-from sb3_camrl.compare.folder import read_records
-from sb3_camrl.compare.likeness import joining
-from sb3_camrl.compare.protocol import Protocol, Run, rehearse
+from sb3_camrl.compare.protocol import Protocol, Run, build_only
 from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.report.records import read_records
 from tests.released.observed import FirstProgress, behaviour, optimizers, progress, replay, scores, standing
-from tests.released.programs import COMPARE, PROGRAMS, learn
+from tests.released.programs import COMPARE, PROGRAMS, compare_tuned, learn
 from tests.released.surface import parameters
 from tests.toys import ROOT
 
@@ -151,7 +151,26 @@ def test_a_comparison_is_done_already_and_gives_the_same_scores(release, capsys)
     assert score == pytest.approx(json.loads(Path("out/runs/camrl_1.json").read_text())["evaluations"][-1]["return"][0])
 
 
-def test_a_seed_that_is_added_to_a_released_comparison_has_its_defaults():
+def test_a_tuned_comparison_that_was_cut_short_goes_on(in_this_process, no_report):
+    shutil.copytree(FIXTURES / "9dfaf25" / "compare_tuned", "out")
+    assert sb3_camrl.report.load_results("out").tasks == ["=near"]
+    records = compare_tuned("out", seeds=3).records
+    for name in ("independent", "paco"):
+        first, resumed, new = (records[name, seed] for seed in (1, 2, 3))
+        assert (resumed["resumed_at"], new["resumed_at"]) == ([20], [])
+        assert first["settings"].items() <= resumed["settings"].items()
+        assert first["settings"].items() <= new["settings"].items()
+
+
+def test_released_trials_count_although_the_search_space_has_lost_n_steps(in_this_process, no_report):
+    shutil.copytree(FIXTURES / "9dfaf25" / "compare_tuned" / "tuning", "out/tuning")
+    stored = {key: each["tuned"] for key, each in read_records(Path("out/tuning")).items() if key[0] == "independent"}
+    assert any("n_steps" in tuned for tuned in stored.values())
+    assert compare_tuned("out", seeds=1).algos == ["independent", "paco"]
+    assert not stored.keys() & {run.key for run in in_this_process}
+
+
+def test_a_seed_that_is_added_to_a_released_comparison_has_its_defaults(in_this_process):
     shutil.copytree(FIXTURES / "ff2d77c" / "compare", "out")
     COMMANDS["compare"]([*COMPARE.split(), "--out", "out", "--seeds", "2", "--algos", "camrl"])
     first, second = (json.loads(Path(f"out/runs/camrl_{seed}.json").read_text())["settings"] for seed in (1, 2))
@@ -163,10 +182,10 @@ def test_a_released_comparison_on_minigrid_keeps_its_whole_episodes(tmp_path):
     run = Run(
         Protocol(["MiniGridLadder-v0"], 40, 2, 1, 20), TaskSet("MiniGridLadder"), *read_contenders(["camrl"], {}), 2
     )
-    assert rehearse(run).facts["settings"]["max_episode_steps"] == 400
+    assert build_only(run).facts["settings"]["max_episode_steps"] == 400
     moved = record | {name: run.plan()[name] for name in ("protocol", "tasks", "suite_arguments", "hyperparams")}
     moved["settings"] |= {"algo": "PPO"}
-    assert rehearse(joining(tmp_path, {("camrl", 1): moved}, run)).facts["settings"]["max_episode_steps"] is None
+    assert build_only(continuing(tmp_path, {("camrl", 1): moved}, run)).facts["settings"]["max_episode_steps"] is None
 
 
 def assert_takes(function, released):

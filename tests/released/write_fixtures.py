@@ -9,13 +9,14 @@ import json
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import torch as th
 
 from sb3_camrl.cli.main import COMMANDS
 from tests.released.observed import FirstProgress, behaviour, optimizers, scores, standing
-from tests.released.programs import COMPARE, PROGRAMS, learn
+from tests.released.programs import COMPARE, PROGRAMS, compare_tuned, learn
 from tests.released.surface import public_surface
 
 
@@ -34,6 +35,18 @@ def write_program(release, name, folder):
     return expected | {"resumed": first.progress}
 
 
+def write_comparisons(root):
+    COMMANDS["compare"]([*COMPARE.split(), "--out", str(root / "compare")])
+    compare_tuned(root / "compare_tuned", seeds=1)
+    Path("interrupt").touch()
+    with suppress(RuntimeError):
+        compare_tuned(root / "compare_tuned", seeds=2)
+    Path("interrupt").unlink()
+    for pattern in ("report.html", "tables.*", "*.error.txt"):
+        for derived in list(root.rglob(pattern)):
+            derived.unlink()
+
+
 def write_json(path, entries):
     lines = [f"{json.dumps(name)}: {json.dumps(value, sort_keys=True)}" for name, value in entries.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -45,6 +58,4 @@ if __name__ == "__main__":
     root.mkdir()
     write_json(root / "expected.json", {name: write_program(release, name, root / name) for name in PROGRAMS[release]})
     write_json(root / "surface.json", public_surface())
-    COMMANDS["compare"]([*COMPARE.split(), "--out", str(root / "compare")])
-    for derived in [root / "compare" / "report.html", *(root / "compare").glob("tables.*")]:
-        derived.unlink()
+    write_comparisons(root)

@@ -15,8 +15,9 @@ from loopback import is_isolated
 from ray.cluster_utils import Cluster
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_camrl import CAMRL, ResumeCallback, TaskFault, comparison
+from sb3_camrl import CAMRL, ResumeCallback, TaskFault
 from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.compare import comparison
 
 SETTINGS = {"seed": 0, "device": "cpu", "epoch_steps": 20, "learning_starts": 20, "train_freq": 10, "batch_size": 8}
 

@@ -32,10 +32,10 @@ def own_environment(monkeypatch):
 
 
 def test_each_task_gets_a_file_inside_the_folder():
-    small("PPO", dict.fromkeys(["../up", "-x", "é" * 200], Lamp), MultiTaskPPO).save("run.zip")
+    small("PPO", dict.fromkeys(["../up", "-x", "-X", "é" * 200], Lamp), MultiTaskPPO).save("run.zip")
     COMMANDS["video"](["run.zip", "--out", "clips", "--episodes", "2"])
     clips = list(Path("clips").iterdir())
-    assert len(clips) == 3
+    assert len({clip.name.lower() for clip in clips}) == 4
     for frames in (imageio.mimread(clip.resolve()) for clip in clips):
         assert len(frames) == 12
         assert frames[0][:14].min() > 200 > 50 > frames[0][18:].max()

@@ -12,18 +12,28 @@ from typing import Any
 
 from sb3_camrl.algorithm.extending import plain_id
 from sb3_camrl.algorithm.hyperparams import suite_defaults
-from sb3_camrl.compare import folder as files
+from sb3_camrl.compare.comparable import (
+    changed_defaults,
+    check_defaults,
+    check_device,
+    check_names,
+    check_rows,
+    check_scored_alike,
+    continuing,
+    fingerprints_of,
+)
 from sb3_camrl.compare.contenders import Entries, read_contenders
+from sb3_camrl.compare.executors import in_processes, on_ray
 from sb3_camrl.compare.jobs import check_portable
-from sb3_camrl.compare.likeness import check_defaults, check_names, check_scored_alike, joining
-from sb3_camrl.compare.pools import in_processes, on_ray
 from sb3_camrl.compare.protocol import FIRST_TUNING_SEED, Protocol, Run
 from sb3_camrl.compare.runner import Runner
 from sb3_camrl.compare.tuning import MAX_TRIALS, plan_search, tune_all
 from sb3_camrl.multitask.checks import check_count, check_flag, import_extra
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.report.page import write_report
+from sb3_camrl.report.records import Records, has_format_1, read_records
 from sb3_camrl.report.results import Results, load_results
+from sb3_camrl.report.score_file import write_scores
 
 
 class FailedRuns(RuntimeError):
@@ -60,8 +70,9 @@ def run_comparison(
         entry's own. A class of your own does not get ``success`` and ``max_episode_steps``, which are applied for it.
         Its optional ``save(path)`` writes the run's zip, and its optional ``parameters()`` gives the tensors or arrays
         that the report counts.
-    :param out: The comparison's folder. It holds one protocol, and for each name one class, one set of settings and one
-        version of its defaults. Anything else is refused.
+    :param out: The comparison's folder. It holds one protocol and one source of each task, and for each name one source
+        of its class, one set of settings and one kind of device. Anything else is refused. Further runs keep the
+        defaults that the first began with, but a suite whose packaged settings have changed needs a new folder.
     :param n_timesteps: Of each run, summed over tasks. Only a suite has a default.
     :param seeds: How many, counted from 1, or the seeds themselves. They must be below 10,000.
     :param hyperparams: Settings for every entry that does not give them itself. ``n_workers`` is refused.
@@ -81,15 +92,22 @@ def run_comparison(
     gym_packages = [gym_packages] if isinstance(gym_packages, str) else gym_packages
     for package in gym_packages:
         importlib.import_module(package)
-    folder, task_set, runner = Path(out), TaskSet(tasks), _runner(jobs, ray, gym_packages)
+    folder = Path(out)
+    task_set = TaskSet(tasks)
+    runner = _runner(jobs, ray, gym_packages)
     check_portable(task_set)
     steps: Any = suite_defaults("camrl", task_set).get("n_timesteps") if n_timesteps is None else n_timesteps
     protocol = _checked(Protocol(_env(tasks, task_set), steps, eval_points, eval_episodes, final_episodes, tune))
-    entries, seed_list = read_contenders(contenders, hyperparams or {}), _seed_list(seeds)
-    firsts = [Run(protocol, task_set, each, seed_list[0], str(device)) for each in entries]
+    entries = read_contenders(contenders, hyperparams or {})
+    seed_list = _seed_list(seeds)
+    firsts = [
+        Run(protocol, task_set, each, seed_list[0], str(device), fingerprints=fingerprints_of(each, task_set))
+        for each in entries
+    ]
     n_failed = _complete(folder, firsts, seed_list, runner)
-    if records := files.read_records(folder):
-        files.write_scores(folder, records)
+    if records := read_records(folder):
+        check_rows(folder, records)
+        write_scores(folder, records)
         print(f"\n{write_report(folder)}")
     if n_failed:
         n_runs = len(entries) * len(seed_list)
@@ -102,15 +120,15 @@ def _complete(folder: Path, firsts: list[Run], seeds: list[int], runner: Runner)
 
     :param firsts: A run of each contender
     """
-    records, protocol, n_runs = files.read_records(folder), firsts[0].protocol, len(firsts) * len(seeds)
+    records = read_records(folder)
+    protocol = firsts[0].protocol
+    n_runs = len(firsts) * len(seeds)
     check_names([name for name, _ in [*records, *(run.key for run in firsts)]])
-    begun = {run.contender.name: joining(folder, records, run) for run in firsts}
+    begun = {run.contender.name: continuing(folder, records, run) for run in firsts}
+    check_rows(folder, records)
     # Seed by seed, so that a comparison that is cut short is still level.
     missing = [(name, seed) for seed in seeds for name in begun if (name, seed) not in records]
-    wanted = {name: begun[name] for name, _ in missing}
-    settings = runner.check(folder, list(wanted.values())) if wanted else {}
-    for name, run in wanted.items():
-        check_defaults(folder, records, run, settings[name])
+    wanted, settings = _built(folder, records, {name: begun[name] for name, _ in missing}, runner)
     recorded = {name: record["settings"] for (name, _), record in records.items()}
     if wanted:
         check_scored_alike(firsts[0].tasks, recorded | settings)
@@ -118,12 +136,30 @@ def _complete(folder: Path, firsts: list[Run], seeds: list[int], runner: Runner)
     searches = [plan_search(folder, wanted[name], settings[name]) for name in untuned]
 
     print(f"{n_runs - len(missing)} of {n_runs} runs are done already.", flush=True)
-    if files.has_format_1(records) and protocol.eval_episodes != protocol.final_episodes:
+    if has_format_1(records) and protocol.eval_episodes != protocol.final_episodes:
         print(f"An earlier version began {folder}, so each curve's last point there is scored on the final episodes.")
     chosen = tune_all(folder, searches, protocol.tune, runner) if searches else {}
     tuned = {name: run.tuned for name, run in wanted.items() if name not in untuned} | chosen
     runs = [replace(wanted[name], seed=seed, tuned=tuned[name]) for name, seed in missing if name in tuned]
     return len(missing) - len(runs) + (runner.make(folder, runs) if runs else 0)
+
+
+def _built(
+    folder: Path, records: Records, runs: dict[str, Run], runner: Runner
+) -> tuple[dict[str, Run], dict[str, dict[str, Any]]]:
+    """By contender, its run under the defaults that its records have, and the settings that this comes to."""
+    runs = dict(runs)
+    untuned_trials = {key: each for key, each in read_records(folder / "tuning").items() if not each["tuned"]}
+    facts = runner.check(folder, list(runs.values())) if runs else {}
+    for name, run in runs.items():
+        kept = changed_defaults(records | untuned_trials, run, facts[name]["settings"])
+        if kept and run.contender.builds_on_ours:
+            print(f"The runs of {name} were begun under other defaults, and keep them: {kept}.")
+            runs[name] = replace(run, kept=kept)
+            facts |= runner.check(folder, [runs[name]])
+        check_defaults(folder, records, runs[name], facts[name]["settings"])
+        check_device(folder, records, name, facts[name]["device"])
+    return runs, {name: each["settings"] for name, each in facts.items()}
 
 
 def _runner(jobs: int | None, ray: bool, gym_packages: Sequence[str]) -> Runner:

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
-from sb3_camrl.compare.jobs import Failed, Job, Parcel, carry_out
+from sb3_camrl.compare.jobs import Failed, Job, PackedRun, execute
 from sb3_camrl.compare.protocol import Finished, Run
 from sb3_camrl.saving.archive import atomic_writer
 from sb3_camrl.saving.checkpoints import newest_first
@@ -23,25 +24,25 @@ from sb3_camrl.training.ray.cluster import connect
 Event: TypeAlias = int | Finished | Failed
 """A run's steps so far, or how it ended."""
 Events: TypeAlias = Generator[tuple[Run, Event], None, None]
-Pool: TypeAlias = Callable[[list[Job]], Events]
+Executor: TypeAlias = Callable[[list[Job]], Events]
 
 _SECONDS_FOR_A_LAST_CHECKPOINT = 20
 _TRIES_ON_RAY = 4
 
 
-def _carry_out_and_send(parcel: Parcel, checkpoints: Path, pipe: Connection) -> None:
+def _execute_and_send(packed: PackedRun, checkpoints: Path, pipe: Connection) -> None:
     # Ctrl-C is for the parent, which then ends this process. To a ResumeCallback that must be the first signal.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    outcome = carry_out(parcel, checkpoints, lambda news: pipe.send(news) if isinstance(news, int) else None)
+    outcome = execute(packed, checkpoints, lambda news: pipe.send(news) if isinstance(news, int) else None)
     with suppress(BrokenPipeError):
         pipe.send(outcome)
 
 
 @contextmanager
 def _script_hidden() -> Iterator[None]:
-    """Or a new process would run the user's script again. All that it needs of it is in the parcel."""
+    """Or a new process would run the user's script again. All that it needs of it is in the packed run."""
     script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield
@@ -54,12 +55,14 @@ def in_processes(jobs: list[Job], at_once: int) -> Events:
     if "forkserver" in multiprocessing.get_all_start_methods():  # imports torch once, and not for every run
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__, "torch._dynamo"])  # the first optimizer would import that
-    waiting, running = list(jobs), dict[Any, tuple[Run, Any]]()
+    waiting = list(jobs)
+    running: dict[Connection, tuple[Run, BaseProcess]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
-                (ours, theirs), job = context.Pipe(duplex=False), waiting.pop(0)
-                process = context.Process(target=_carry_out_and_send, args=(job.parcel, job.checkpoints, theirs))
+                job = waiting.pop(0)
+                ours, theirs = context.Pipe(duplex=False)
+                process = context.Process(target=_execute_and_send, args=(job.packed, job.checkpoints, theirs))
                 with _script_hidden():
                     process.start()
                 theirs.close()
@@ -81,7 +84,7 @@ def in_processes(jobs: list[Job], at_once: int) -> Events:
         _end([process for _, process in running.values()])
 
 
-def _end(processes: list[Any]) -> None:
+def _end(processes: list[BaseProcess]) -> None:
     deadline = time.monotonic() + _SECONDS_FOR_A_LAST_CHECKPOINT
     try:
         for process in processes:
@@ -94,14 +97,14 @@ def _end(processes: list[Any]) -> None:
             process.join()
 
 
-class _Copy(NamedTuple):
-    """Of a checkpoint, between the comparison's folder and a node that cannot see it."""
+class _CheckpointCopy(NamedTuple):
+    """A checkpoint on its way between the comparison's folder and a node that cannot see it."""
 
     name: str
     content: bytes
 
     @classmethod
-    def of(cls, path: Path) -> "_Copy":
+    def of(cls, path: Path) -> "_CheckpointCopy":
         return cls(path.name, path.read_bytes())
 
     def keep_in(self, folder: Path) -> None:
@@ -112,18 +115,18 @@ class _Copy(NamedTuple):
             path.unlink()
 
 
-def _carry_out_and_stream(parcel: Parcel, copies: list[_Copy]) -> Iterator[Event | _Copy]:
+def _execute_and_stream(packed: PackedRun, copies: list[_CheckpointCopy]) -> Iterator[Event | _CheckpointCopy]:
     """A callback cannot yield, so the run has a thread."""
-    events: queue.Queue[Event | _Copy] = queue.Queue(maxsize=1)
+    events: queue.Queue[Event | _CheckpointCopy] = queue.Queue(maxsize=1)
 
-    def tell(news: int | Path) -> None:
-        events.put(_Copy.of(news) if isinstance(news, Path) else news)
+    def notify(news: int | Path) -> None:
+        events.put(_CheckpointCopy.of(news) if isinstance(news, Path) else news)
 
     with tempfile.TemporaryDirectory() as folder:
         for copy in copies:
             copy.keep_in(Path(folder))
-        threading.Thread(target=lambda: events.put(carry_out(parcel, Path(folder), tell)), daemon=True).start()
-        while isinstance(event := events.get(), int | _Copy):
+        threading.Thread(target=lambda: events.put(execute(packed, Path(folder), notify)), daemon=True).start()
+        while isinstance(event := events.get(), int | _CheckpointCopy):
             yield event
     yield event
 
@@ -131,12 +134,13 @@ def _carry_out_and_stream(parcel: Parcel, copies: list[_Copy]) -> Iterator[Event
 def on_ray(jobs: list[Job]) -> Events:
     """A run whose worker or node is lost goes on elsewhere, from the last checkpoint that it has sent."""
     ray = connect()
-    task, running = ray.remote(max_calls=1, max_retries=0)(_carry_out_and_stream), dict[Any, tuple[Job, int]]()
+    task = ray.remote(max_calls=1, max_retries=0)(_execute_and_stream)
+    running: dict[Any, tuple[Job, int]] = {}  # by the stream of its events, a job and its attempt
 
     def start(job: Job, attempt: int) -> None:
         on_gpu = job.run.device != "cpu" and bool(ray.cluster_resources().get("GPU"))
-        copies = [_Copy.of(path) for path in newest_first(job.checkpoints)[:1]]
-        running[task.options(num_cpus=1, num_gpus=int(on_gpu)).remote(job.parcel, copies)] = job, attempt
+        copies = [_CheckpointCopy.of(path) for path in newest_first(job.checkpoints)[:1]]
+        running[task.options(num_cpus=1, num_gpus=int(on_gpu)).remote(job.packed, copies)] = job, attempt
 
     try:
         for job in jobs:
@@ -151,9 +155,9 @@ def on_ray(jobs: list[Job]) -> Events:
                     start(job, attempt + 1)
                     continue
                 event = Failed(f"Its worker was lost {attempt} times.", str(error))
-            if isinstance(event, int | _Copy):
+            if isinstance(event, int | _CheckpointCopy):
                 running[stream] = job, attempt  # at the back, so that the others are heard too
-            if isinstance(event, _Copy):
+            if isinstance(event, _CheckpointCopy):
                 event.keep_in(job.checkpoints)
             else:
                 yield job.run, event

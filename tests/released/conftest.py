@@ -1,0 +1,1 @@
+from tests.compare.conftest import in_this_process, no_report  # noqa: F401 (fixtures)

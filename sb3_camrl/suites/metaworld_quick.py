@@ -20,9 +20,12 @@ _N_GOALS = 50
 class _Bookkeeping:
     """Takes the place of methods of ``SawyerXYZEnv``."""
 
+    _arm_stays = False
+    _draws_only = False
+
     def set_xyz_action(self: Any, action: np.ndarray) -> None:
         moved = self.data.mocap_pos + np.minimum(np.maximum(action, -1), 1) * self.action_scale
-        self.data.mocap_pos = np.minimum(np.maximum(moved, self.mocap_low), self.mocap_high)
+        np.minimum(np.maximum(moved, self.mocap_low), self.mocap_high, out=self.data.mocap_pos)
         self.data.mocap_quat[0] = 1, 0, 1, 0
 
     def touching_object(self: Any, object_geom_id: int) -> bool:
@@ -44,15 +47,30 @@ class _Bookkeeping:
             observation[start + 3 : start + 7] = rotations[4 * index : 4 * index + 4]
         return observation
 
+    def _get_obs(self: Any) -> np.ndarray:
+        goal = np.zeros(3) if self._partially_observable else self._get_pos_goal()
+        current = self._get_curr_obs_combined_no_goal()
+        observation = np.concatenate([current, self._prev_obs, goal])
+        self._prev_obs = current
+        return observation
+
+    def reset(self: Any, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        """Meta-World lays the scene out twice, and wipes the physics in between. So the arm need not move at first."""
+        self._arm_stays = True
+        return super().reset(seed, options)  # type: ignore[misc]
+
+    def _reset_hand(self: Any, steps: int = 50) -> None:
+        super()._reset_hand(0 if self._arm_stays or self._draws_only else steps)  # type: ignore[misc]
+        self._arm_stays = False
+
     def draw_random_vectors(self: Any, count: int) -> list[np.ndarray]:
         """Where objects and goals lie in so many episodes. The env is of no other use afterwards."""
-        self._freeze_rand_vec, self._set_task_called = False, True
-        self._reset_hand = partial(self._reset_hand, steps=0)
+        self._freeze_rand_vec = False
+        self._set_task_called = self._draws_only = True
         vectors = []
         for _ in range(count):
             self.reset()
             vectors.append(self._last_rand_vec)
-        del self._reset_hand  # a cycle would keep the simulator in memory
         return vectors
 
     def __reduce__(self) -> tuple:
@@ -64,14 +82,65 @@ def _blank(official: type) -> Any:
     return object.__new__(_quickened(official))
 
 
+class _Rotation:
+    """SciPy's ``Rotation.from_matrix(matrix).as_quat()``, whose checks take as long as the physics."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._rows = matrix.tolist()
+
+    @classmethod
+    def from_matrix(cls, matrix: np.ndarray) -> "_Rotation":
+        return cls(matrix)
+
+    def as_quat(self) -> np.ndarray:
+        """By Markley's method: from the largest of the diagonal's entries and its sum."""
+        m = self._rows
+        trace = m[0][0] + m[1][1] + m[2][2]
+        candidates = [m[0][0], m[1][1], m[2][2], trace]
+        i = candidates.index(max(candidates))
+        quaternion = [m[2][1] - m[1][2], m[0][2] - m[2][0], m[1][0] - m[0][1], 1 + trace]
+        if i < 3:
+            quaternion = [*(m[i][j] + m[j][i] for j in range(3)), quaternion[i]]
+            quaternion[i] = 1 - trace + 2 * m[i][i]
+        x, y, z, w = quaternion
+        return np.array(quaternion) / math.sqrt(x * x + y * y + z * z + w * w)
+
+
+def _tolerance(
+    official: Any,
+    x: Any,
+    bounds: tuple[float, float] = (0.0, 0.0),
+    margin: float = 0.0,
+    sigmoid: str = "gaussian",
+    value_at_margin: float = 0.1,
+) -> Any:
+    """Meta-World's ``tolerance``, without arrays where it gets one number.
+
+    :param official: The module ``reward_utils``
+    """
+    lower, upper = bounds
+    if type(x) is not np.float64 or not (lower <= upper and margin > 0):
+        return official.tolerance(x, bounds, margin, sigmoid, value_at_margin)
+    if lower <= x <= upper:
+        return 1.0
+    distance = (lower - x if x < lower else x - upper) / margin
+    return float(official._sigmoids(distance, value_at_margin, sigmoid))  # noqa: SLF001
+
+
 @cache
-def _quickened(official: Any) -> type:
-    methods, rotations = {}, official._get_quat_objects  # noqa: SLF001 (which a subclass overrides)
-    rotation = rotations.__globals__.get("Rotation")
-    if rotation and "assume_valid" in inspect.signature(rotation.from_matrix).parameters:
-        # SciPy's check that MuJoCo's matrix is a rotation takes as long as the physics.
-        unchecked = SimpleNamespace(from_matrix=partial(rotation.from_matrix, assume_valid=True))
-        methods["_get_quat_objects"] = FunctionType(rotations.__code__, rotations.__globals__ | {"Rotation": unchecked})
+def _quickened(official: type) -> type:
+    """A subclass whose methods are the official ones, but find our stand-ins among their globals."""
+    rewards = import_extra("metaworld.utils.reward_utils", "metaworld")
+    quick_rewards = SimpleNamespace(**vars(rewards) | {"tolerance": partial(_tolerance, rewards)})
+    stand_ins = {"Rotation": _Rotation, "reward_utils": quick_rewards}
+    methods: dict[str, Any] = {}
+    for name in dir(official):
+        member = inspect.getattr_static(official, name)
+        function = member.__func__ if isinstance(member, staticmethod) else member
+        if isinstance(function, FunctionType) and not stand_ins.keys().isdisjoint(function.__code__.co_names):
+            names = function.__globals__ | stand_ins
+            quick = FunctionType(function.__code__, names, name, function.__defaults__, function.__closure__)
+            methods[name] = quick if function is member else staticmethod(quick)
     return type(official.__name__, (_Bookkeeping, official), methods)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
+from scipy.spatial.transform import Rotation
 
 from sb3_camrl.suites.metaworld_quick import draw_goals, env_class
 from sb3_camrl.suites.minigrid import Level, MiniGridTask
@@ -15,7 +16,7 @@ from sb3_camrl.suites.minigrid import Level, MiniGridTask
 pytestmark = pytest.mark.filterwarnings("ignore:Constant.s. may be too high", "ignore:.*Box")
 
 
-@pytest.mark.parametrize("name", ["pick-place-v3", "hammer-v3"])
+@pytest.mark.parametrize("name", ["pick-place-v3", "hammer-v3", "door-open-v3"])
 def test_metaworld_steps_as_the_stock_env_also_once_pickled(name):
     ours, stock, expert = env_class(name)(), ALL_V3_ENVIRONMENTS[name](), ENV_POLICY_MAP[name]()
     goal = draw_goals(name, 0)[0]
@@ -27,7 +28,18 @@ def test_metaworld_steps_as_the_stock_env_also_once_pickled(name):
         action = (expert.get_action(observation.copy()) + noise).astype(np.float32)
         np.testing.assert_equal(ours.step(action), expected := stock.step(action))
         observation, successes = expected[0], successes + expected[-1]["success"]
+    for env in (ours, stock):
+        env.set_task(draw_goals(name, 0)[1])
+    np.testing.assert_array_equal(ours.reset()[0], stock.reset()[0])
     assert successes and type(pickle.loads(pickle.dumps(ours))) is type(ours)
+
+
+def test_any_rotation_of_an_object_is_observed_as_in_the_stock_env():
+    ours, stock = env_class("reach-v3")(), ALL_V3_ENVIRONMENTS["reach-v3"]()
+    for matrix in Rotation.random(200, rng=0).as_matrix():
+        for env in (ours, stock):
+            env.data.geom("objGeom").xmat = matrix.ravel()
+        np.testing.assert_allclose(ours._get_quat_objects(), stock._get_quat_objects(), atol=1e-15)  # noqa: SLF001
 
 
 def test_metaworlds_goals_are_those_of_its_benchmark():

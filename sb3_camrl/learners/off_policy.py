@@ -91,8 +91,8 @@ class OffPolicyLearner(Learner):
         return Decision(self.model.predict(inputs, deterministic=deterministic)[0])
 
     def draw_noise(self) -> np.ndarray:
-        shape = self.model.n_envs, spaces.flatdim(self.model.action_space)
         if self.noise is None:
+            shape = self.model.n_envs, spaces.flatdim(self.model.action_space)
             self.noise = next_noise(np.zeros(shape, "f"), 0.0)
         self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
         return self.noise

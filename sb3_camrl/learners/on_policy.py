@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
@@ -44,7 +45,8 @@ class OnPolicyLearner(Learner):
 
     @th.no_grad()
     def _call(self, method: Callable[..., Any], inputs: Observation, *more: Any, **keywords: Any) -> Any:
-        self.model.policy.set_training_mode(False)
+        if self.model.policy.training:  # setting the mode takes as long as a small network
+            self.model.policy.set_training_mode(False)
         return method(obs_as_tensor(inputs, self.model.device), *more, **keywords)
 
     @staticmethod
@@ -57,10 +59,12 @@ class OnPolicyLearner(Learner):
     def begin_round(self) -> None:
         self.model.rollout_buffer.buffer_size = self.model.n_steps
         self.model.rollout_buffer.reset()
-        self._own, self._row_tasks = [], np.arange(self.model.n_envs) % self.n_tasks
+        self._own = []
+        self._row_tasks = np.arange(self.model.n_envs) % self.n_tasks
 
     def choose(self, decision: Any, rows: slice) -> Actions:
-        policy, actions = self.model.policy, decision.actions[rows]
+        policy = self.model.policy
+        actions = decision.actions[rows]
         if not isinstance(policy.action_space, spaces.Box):
             return Actions(actions, actions)
         if policy.squash_output:
@@ -74,9 +78,13 @@ class OnPolicyLearner(Learner):
             rewards += np.float32(self.model.gamma) * experience.cut_off_values[rows]
         if decision.bonuses is not None:
             rewards += decision.bonuses[rows]
-        taken = select(experience.inputs, rows), experience.actions[rows], rewards
-        judged = experience.starts[rows], decision.values[rows], decision.log_probs[rows]
-        self.model.rollout_buffer.add(*taken, *judged, **self._stored_extras(experience.extras, rows))
+        buffer = self.model.rollout_buffer
+        columns = select(experience.inputs, rows), experience.actions[rows], rewards, experience.starts[rows]
+        if type(buffer) is RolloutBuffer:
+            _add(buffer, *columns, decision.values.numpy()[rows], decision.log_probs.numpy()[rows])
+        else:
+            extras = self._stored_extras(experience.extras, rows)
+            buffer.add(*columns, decision.values[rows], decision.log_probs[rows], **extras)
         self._own.append(experience.own[rows])
 
     def _stored_extras(self, extras: Any, rows: slice) -> dict[str, Any]:
@@ -85,3 +93,12 @@ class OnPolicyLearner(Learner):
 
     def end_round(self, last_values: th.Tensor, ends: np.ndarray) -> None:
         self.model.rollout_buffer.compute_returns_and_advantage(last_values, ends)
+
+
+def _add(buffer: RolloutBuffer, *columns: Any) -> None:
+    """``RolloutBuffer.add`` without its copies, which take several times as long as the rest."""
+    arrays = buffer.observations, buffer.actions, buffer.rewards, buffer.episode_starts, buffer.values, buffer.log_probs
+    for array, column in zip(arrays, columns, strict=True):
+        array[buffer.pos] = column.reshape(array.shape[1:])
+    buffer.pos += 1
+    buffer.full = buffer.pos == buffer.buffer_size

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3 import SAC
+from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
@@ -81,10 +82,11 @@ def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:
 
 def noisy_actions(policy: Any, observations: Any, noise: np.ndarray) -> np.ndarray:
     """The actions of a SAC policy, with this noise in place of a fresh draw."""
-    policy.set_training_mode(False)
+    if policy.training:  # setting the mode takes as long as the network
+        policy.set_training_mode(False)
     with th.no_grad():
-        mean, log_std, _ = policy.actor.get_action_dist_params(policy.obs_to_tensor(observations)[0])
-        actions = mean.addcmul(log_std.exp(), mean.new_tensor(noise)).tanh()
+        mean, log_std, _ = policy.actor.get_action_dist_params(obs_as_tensor(observations, policy.device))
+        actions = mean.addcmul(log_std.exp(), th.as_tensor(noise, device=mean.device)).tanh()
     return policy.unscale_action(actions.cpu().numpy().reshape(-1, *policy.action_space.shape))
 
 

@@ -88,7 +88,9 @@ class ObservationNormalizer:
 
     def update(self, observations: Observation) -> None:
         for key, moments in self.moments.items():
-            moments.update(observations[key] if isinstance(observations, dict) else observations)
+            rows = observations[key] if isinstance(observations, dict) else observations
+            mean = np.add.reduce(rows) / len(rows)  # np.mean and np.var take several times as long on so few
+            moments.update_from_moments(mean, np.add.reduce(np.square(rows - mean)) / len(rows), len(rows))
         self._renew()
 
     def state(self) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.plain_actors import PlainActor, plain_actor
 from sb3_camrl.multitask.player import plays_greedily
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
@@ -56,13 +56,19 @@ class Engines:
         self._running: list[tuple[EnginePlan, Engine]] = []
         self._for_sleepers = StockEngine(context, [])
         self._engine_of = np.full(len(context.learners), -1)
-        self._dealt: dict[tuple[bytes, bytes], list[_Share]] = {}
+        self._dealt: dict[tuple[bytes, bytes, bool], list[_Share]] = {}
+        self._plain_actors: dict[int, PlainActor | None] = {}
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy that a callback makes has no engines yet, since its models' weights are no views of their stacks."""
-        return vars(self) | {"_running": [], "_dealt": {}, "_engine_of": np.full_like(self._engine_of, -1)}
+        return vars(self) | {
+            "_running": [],
+            "_dealt": {},
+            "_plain_actors": {},
+            "_engine_of": np.full_like(self._engine_of, -1),
+        }
 
     @property
     def name(self) -> str:
@@ -99,30 +105,43 @@ class Engines:
         decisions = [share.engine.act(*share.arguments(inputs, extras)) for share in shares]
         return Decision(*(_in_slots(column, shares, len(rows)) for column in zip(*decisions, strict=True)))
 
+    def begin_trials(self, players: list[int], only_actions: bool) -> None:
+        """
+        :param players: The learners that are about to play
+        :param only_actions: Whether nobody will look at the values, or change a model, until the trials end
+        """
+        learners = self._context.learners
+        self._plain_actors = {index: plain_actor(learners[index]) for index in players} if only_actions else {}
+
     def act_on_trial(
         self, inputs: Observation, players: np.ndarray, rows: np.ndarray, extras: np.ndarray | None
     ) -> Decision:
         """Act as ``evaluate`` does: each task with its own model, even in a pool."""
-        shares = self._deal(players, rows)
-        greedy = plays_greedily(self._context.learners[0].model.policy)
-        act = partial(self._for_sleepers.act, deterministic=greedy)
-        decisions = [act(*share.arguments(inputs, extras)) for share in shares]
+        shares = self._deal(players, rows, by_learner=True)
+        decisions = [self._act_on_trial(share.networks[0], *share.arguments(inputs, extras)) for share in shares]
         return Decision(*(_in_slots(column, shares, len(rows)) for column in zip(*decisions, strict=True)))
+
+    def _act_on_trial(self, index: int, inputs: Any, _: np.ndarray, extras: np.ndarray | None = None) -> Decision:
+        if actor := self._plain_actors.get(index):
+            return Decision(actor.act(inputs))
+        learner = self._context.learners[index]
+        return learner.act(inputs, extras, plays_greedily(learner.model.policy))
 
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
         shares = self._deal(self._context.routing.network_of[owners], rows)
         values = [share.engine.values(*share.arguments(inputs, memory)) for share in shares]
         return _in_slots(values, shares, len(rows))
 
-    def _deal(self, networks: np.ndarray, rows: np.ndarray) -> list[_Share]:
-        """Share the rows out among the engines. The latest answer is kept, since the same slots play for long."""
-        if (key := (networks.tobytes(), rows.tobytes())) not in self._dealt:
+    def _deal(self, networks: np.ndarray, rows: np.ndarray, by_learner: bool = False) -> list[_Share]:
+        """Split the rows by engine, or by learner. The latest answer is kept, since the same slots play for long."""
+        if (key := (networks.tobytes(), rows.tobytes(), by_learner)) not in self._dealt:
             engines = [engine for _, engine in self._running] + [self._for_sleepers]
-            places = self._engine_of[networks]
+            places = networks if by_learner else self._engine_of[networks]
             shares = []
             for place in sorted(set(places[rows].tolist())):
                 own = (rows & (places == place)).nonzero()[0]
-                shares.append(_Share(engines[place], None if len(own) == len(rows) else own, networks[own]))
+                engine = engines[self._engine_of[networks[own[0]]]]
+                shares.append(_Share(engine, None if len(own) == len(rows) else own, networks[own]))
             self._dealt = {key: shares}
         return self._dealt[key]
 
@@ -141,6 +160,7 @@ class Engines:
         self._running = []
         self._engine_of[:] = -1
         self._dealt = {}
+        self._plain_actors = {}
 
 
 def _in_slots(parts: Sequence[Any], shares: list[_Share], n_slots: int) -> Any:

@@ -211,6 +211,8 @@ class Group:
 
     def _run_trials(self, directive: Directive) -> Report:
         if trials := [each for each in directive.trials if self.names.index(each.task) in self.routing.here]:
+            players = self.routing.learners_of([self.names.index(each.player) for each in trials])
+            self.engines.begin_trials(players, only_actions=not self._observer.is_users)
             self.stopped = not play_trials(trials, self.names, self._rounds, self._can_learn, self._observer)
         for trial in trials:  # its next step does not follow from the last that it stored
             self.learners[self.names.index(trial.task)].start_episodes()

@@ -309,7 +309,7 @@ class Rounds:
             "tasks": self._routing.tasks,
             "probing": self.slots.borrowed,
         }
-        if decision is None or not self._on_policy:
+        if decision is None or decision.values is None:
             return rows | {"actions": actions.played, "buffer_actions": actions.stored}
         return rows | {
             "actions": actions.stored,

@@ -4,13 +4,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl import CAMRL, Independent
 from sb3_camrl.learners.algorithms import ALGORITHMS
-from tests.toys import ALGOS, SMALL, Aim, Fixed, logged, small, weights
+from tests.toys import ALGOS, SMALL, Aim, Fixed, aims, logged, small, weights
 
 
 @pytest.mark.parametrize("cls", [Independent, CAMRL])
@@ -165,3 +166,14 @@ def test_schedules_span_the_whole_run_and_never_go_negative():
     progress = []
     small("PPO", learning_rate=lambda left: progress.append(left) or 1e-3 * left, engine="sb3").learn(250)
     assert sorted(set(progress), reverse=True) == pytest.approx([1, 0.76, 0.52, 0.28, 0.04, 0])
+
+
+@pytest.mark.parametrize(("algo", "actions"), [("SAC", None), ("PPO", None), ("A2C", spaces.Discrete(3))])
+def test_trials_play_the_same_episodes_through_sb3s_policy_as_a_callback_makes_them(algo, actions):
+    def episodes(callback):
+        director = Fixed(trials=[("a", "b", 3, 100), ("c", "c", 2, 100)])
+        small(algo, aims(actions=actions), director=director, envs_per_task=2).learn(100, callback)
+        return director.episodes()
+
+    watched = episodes(lambda *_: True)
+    assert len(watched) >= 20 and episodes(None) == watched

@@ -403,7 +403,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
                 resumed = checkpoint, learning.resume_episodes(parts, checkpoint.saved.state["resume"], self.seed)
             else:
                 learning.start(parts, reset_num_timesteps)
-            parts.note_given_policies(parts.group.copies.put_back())
+            parts.note_given_policies(parts.group.kept.put_back_waiting())
             if resume:
                 snapshot = partial(storing.as_checkpoint, self, parts)
                 until_the_end.enter_context(resume.serving(env, snapshot, started_at, resumed))

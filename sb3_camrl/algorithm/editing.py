@@ -150,7 +150,7 @@ def admit(model: BaseAlgorithm, parts: Parts, candidate: Candidate, teacher: Lea
     state["task_steps"].append(0)
     state["learners"].append(newcomer.state())
     parts.group.restore(state)
-    parts.group.copies.restore(earlier.copies.state())
+    parts.group.kept.restore(earlier.kept.state())
     parts.direction.restore(None)
     if parts.schedule:
         parts.schedule.add_task(newcomer.name)

@@ -110,19 +110,19 @@ class Parts:
             return
         for task in tasks:
             self.schedule.roster.forget(task)
-            self.group.copies.drop(task)
+            self.group.kept.drop(task)
             self.group.pools.given.add(task)
 
     def note_written_weights(self) -> None:
         """Find the weights that the user has put straight into ``models``, between two calls of ``learn``."""
         if self.schedule and not self.in_learn:
-            self.note_given_policies(self.group.copies.written_to())
+            self.note_given_policies(self.group.kept.written_to())
 
     def note_other_envs(self) -> None:
         """The envs or the measure of success may have changed, so earlier scores count no more."""
         if self.schedule:
             for task in self.schedule.doubt():
-                self.group.copies.drop(task)
+                self.group.kept.drop(task)
 
     def settle_policies(self, scored: bool) -> None:
         """Choose the policies that the tasks have between two calls of ``learn``.
@@ -132,9 +132,9 @@ class Parts:
         if scored:
             self.note_given_policies(self._behind_their_copies())
         if self.schedule:
-            self.group.copies.show(self._behind_their_copies())
+            self.group.kept.show_chosen(self._behind_their_copies())
 
     def _behind_their_copies(self) -> list[int]:
         """The tasks that act with a policy which the curriculum rates below its kept copy."""
         behind = self.schedule.behind_their_copies() if self.schedule else []
-        return [task for task in behind if not self.group.copies.is_shown(task)]
+        return [task for task in behind if task not in self.group.kept.waiting]

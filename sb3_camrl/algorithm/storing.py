@@ -57,7 +57,7 @@ def _training_state(parts: Parts) -> dict[str, Any]:
     state: dict[str, Any] = {
         "group": parts.group.state(),
         "directive": parts.direction.state(list(compress(parts.names, parts.group.available()))),
-        "copies": parts.group.copies.state(),
+        "copies": parts.group.kept.state(),
         "schedule": parts.schedule and parts.schedule.state(),
         "chronicle": parts.chronicle.state(),
     }
@@ -128,7 +128,7 @@ def restore(model: Any, parts: Parts, saved: SavedModel) -> None:
     if parts.schedule and state["schedule"]:
         parts.schedule.restore(state["schedule"])
     if bool(parts.schedule) == bool(state["schedule"]):
-        parts.group.copies.restore(state["copies"])
+        parts.group.kept.restore(state["copies"])
     parts.note_given_policies(parts.tasks_of(state.get("replaced", ())))
     if parts.adviser:
         parts.adviser.restore(state["coordinator"])

@@ -1,4 +1,4 @@
-"""A copy of a learner's tensors, without its optimizers: to go back to, or to send to another process."""
+"""A copy of a learner's tensors, without its optimizers: to send to another process."""
 
 from typing import Any, NamedTuple
 
@@ -26,14 +26,6 @@ class Weights(NamedTuple):
         tensors, learner.pinned, learner.own_statistics = tensors_of(learner.model), self.pinned, self.own_statistics
         for name, array in self.arrays.items():
             tensors[name].copy_(th.from_numpy(array))
-
-    def state(self) -> list[Any]:
-        return [self.arrays, self.pinned and [self.pinned.statistics, self.pinned.clip], self.own_statistics]
-
-    @classmethod
-    def from_state(cls, state: list[Any]) -> "Weights":
-        arrays, pinned, own_statistics = state
-        return cls(arrays, pinned and Standardizer(*pinned), own_statistics)
 
 
 def tensors_of(model: Any, which: str = "all") -> dict[str, th.Tensor]:

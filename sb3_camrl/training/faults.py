@@ -10,8 +10,8 @@ import torch as th
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import reset_optimizers
 from sb3_camrl.learners.recovery import optimizer_states, recover
-from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.spaces import Observation, arrays_of
+from sb3_camrl.training.kept_weights import Shelf
 
 EPOCHS_PER_SNAPSHOT = 10
 
@@ -23,6 +23,7 @@ class TaskFault(RuntimeError):
 class FaultGuard:
     """Takes word of faults, and then stops training or sets the task aside.
 
+    :param snapshots: Where it keeps the weights to go back to
     :param steps: Gives the steps so far, for messages
     """
 
@@ -30,19 +31,22 @@ class FaultGuard:
         self,
         names: list[str],
         learners: list[Learner],
-        normalizer: ObservationNormalizer,
+        snapshots: Shelf,
         on_fault: str,
         steps: Callable[[], int],
     ) -> None:
-        self._names, self._learners, self._normalizer = names, learners, normalizer
-        self._on_fault, self._steps = on_fault, steps
+        self._names = names
+        self._learners = learners
+        self._normalizer = learners[0].pooled
+        self._snapshots = snapshots
+        self._on_fault = on_fault
+        self._steps = steps
         self.active = np.ones(len(names), bool)
         self.reasons: dict[str, str] = {}
         self.suspect: Callable[[], int | None] = lambda: None
         """Gives the task to blame if a shared model breaks."""
         self.mates: Callable[[int], list[int]] = lambda index: [index]
         """Gives all the learners of one's pool."""
-        self._snapshots: dict[int, dict[str, Any]] = {}
         self._normalizer_states: list[dict[str, Any]] = []
 
     def set_reasons(self, reasons: dict[str, str]) -> None:
@@ -52,11 +56,13 @@ class FaultGuard:
 
     def take_snapshots(self, learners: Iterable[int]) -> None:
         """What these learners' weights and the pooled statistics return to if they break."""
-        self._snapshots |= {index: self._learners[index].get_parameters() for index in learners}
+        for index in learners:
+            self._snapshots.keep(index)
         self._normalizer_states = [*self._normalizer_states[-1:], self._normalizer.state()]
 
     def drop_snapshots(self) -> None:
-        self._snapshots, self._normalizer_states = {}, []
+        self._snapshots.clear()
+        self._normalizer_states = []
 
     def check_weights(self, learners: Iterable[int], with_optimizers: bool = False) -> bool:
         """Whether all were finite."""
@@ -66,7 +72,7 @@ class FaultGuard:
             if index not in self._snapshots:
                 owner = "The shared model" if learner.shared else f"Task {learner.name!r}"
                 raise TaskFault(f"{owner} has non-finite weights.")
-            learner.set_parameters(self._snapshots[index])
+            self._snapshots.put_back(index)
         for index in broken:
             if (suspect := self.suspect()) is not None and suspect != index and suspect in self.mates(index):
                 self.report(suspect, "diverged", "Its pool is back at recent weights.", diverged=True)

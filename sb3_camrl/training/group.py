@@ -20,11 +20,11 @@ from sb3_camrl.multitask.vec_env import judge_success_by
 from sb3_camrl.training.advice import Advice
 from sb3_camrl.training.anchors import Anchors, Transfer
 from sb3_camrl.training.budget import Budget
-from sb3_camrl.training.copies import Copies
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines, Planner
 from sb3_camrl.training.episodes import EpisodeLog
 from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
+from sb3_camrl.training.kept_weights import KeptWeights
 from sb3_camrl.training.pools import PoolWeights
 from sb3_camrl.training.probes import Probes
 from sb3_camrl.training.rounds import Observer, Rounds
@@ -62,10 +62,10 @@ class Group:
         self.normalizer = learners[0].pooled
         self.budget = Budget(len(self.names))
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
-        self.guard = FaultGuard(self.names, learners, self.normalizer, settings.on_fault, self.steps_taken)
+        self.kept = KeptWeights(learners)
+        self.guard = FaultGuard(self.names, learners, self.kept.sound, settings.on_fault, self.steps_taken)
         self.anchors = Anchors(learners, transfer)
         self._survey = Survey(learners)
-        self.copies = Copies(learners)
         self.pools = PoolWeights(learners, routing)
         self.context = EngineContext(learners, self.guard, self.anchors, routing)
         self.engines = Engines(self.context, planner, self.pools)
@@ -142,9 +142,9 @@ class Group:
         if changed:
             self.engines.close()
         for name in directive.revert:
-            self.copies.revert(self.names.index(name))
+            self.kept.revert(self.names.index(name))
         for name in directive.keep:
-            self.copies.keep(self.names.index(name))
+            self.kept.chosen.keep(self.names.index(name))
         for name, source in directive.starts.items():
             learner = self.learners[self.names.index(name)]
             teacher = None if source is None else self.learners[self.names.index(source)]

@@ -121,7 +121,7 @@ class Parts:
     def note_other_envs(self) -> None:
         """The envs or the measure of success may have changed, so earlier scores count no more."""
         if self.schedule:
-            for task in self.schedule.doubt():
+            for task in self.schedule.note_other_envs():
                 self.group.kept.drop(task)
 
     def settle_policies(self, scored: bool) -> None:

@@ -6,11 +6,13 @@ import numpy as np
 
 from sb3_camrl.curriculum.standing import Score, Standing
 
-_FEWEST, _MOST = 4, 16  # episodes
+_FEWEST = 4  # episodes
+_MOST = 16  # episodes
 _SHARE_OF_STEPS = 0.08  # which keeps the T^2 pairs of a large set from taking its budget
 _SHARE_IF_SPARSE = 0.2  # since there a pupil learns next to nothing by itself
 _AT_ONCE = 5
-_MARGIN, _LUCK = 0.15, 0.21  # rates of success
+_MARGIN = 0.15  # rates of success
+_LUCK = 0.21  # rates of success
 
 
 def size(pupil: Standing, turn: int, sparse: bool) -> int:
@@ -37,11 +39,11 @@ class Audition:
     def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool, stalled: bool) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
-        doubted = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
+        cautious = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
         if sparse:  # there even an unrelated policy has luck, and what a pupil has lost seldom comes back
             has_no_luck = pupil.attempt.fails and pupil.attempt.episodes >= _MOST
-            return doubted > max(own.success + _MARGIN * (not stalled), 0 if has_no_luck else _LUCK)
-        if self.success and doubted >= max(own.success, pupil.attempt.best_success) + _MARGIN:
+            return cautious > max(own.success + _MARGIN * (not stalled), 0 if has_no_luck else _LUCK)
+        if self.success and cautious >= max(own.success, pupil.attempt.best_success) + _MARGIN:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
         bar = max(5 * (own.mean_return - pupil.floor), 0.03 * (teacher.ceiling - teacher.floor))
@@ -65,7 +67,9 @@ class Auditions:
         """
         if self.steps > np.interp(sparse, (0, 1), (_SHARE_OF_STEPS, _SHARE_IF_SPARSE)) * total_steps:
             return []
-        untried, hits, tries = allowed.copy(), np.ones(len(allowed)), np.full(len(allowed), 2)
+        untried = allowed.copy()
+        hits = np.ones(len(allowed))
+        tries = np.full(len(allowed), 2)
         for each in self.held:
             untried[each.teacher, each.pupil] = False
             hits[each.teacher] += each.success > 0

@@ -50,7 +50,8 @@ class Coordinator:
                 self.evidence.add(task, player, total_reward, success)
         if report.policy_losses is not None and np.isfinite(report.policy_losses[sources]).any():  # past the warm-up
             self._start_epoch(report, report.policy_losses, sources)
-        transferring, settings = self._transferring(sources), self.settings
+        transferring = self._transferring(sources)
+        settings = self.settings
         probing = transferring and settings.use_planner and self._expected_transfer is None
         probes = self.evidence.probe_odds(sources) if probing else None
         if not (self.curriculum_epoch or (transferring and settings.hold_plan)):
@@ -68,7 +69,8 @@ class Coordinator:
 
     def _start_epoch(self, report: Report, policy_losses: np.ndarray, sources: np.ndarray) -> None:
         """Choose the mode and, in a curriculum epoch, plan anew."""
-        settings, updated = self.settings, sources & np.isfinite(policy_losses)
+        settings = self.settings
+        updated = sources & np.isfinite(policy_losses)
         self.epoch += 1
         self.evidence.age()
         losses = 1 - self.evidence.mastery()
@@ -84,7 +86,8 @@ class Coordinator:
             self.plan = replace(plan, transfer=np.where(targets & ~updated, self.plan.transfer, plan.transfer))
 
     def _plan(self, report: Report, losses: np.ndarray, allowed: np.ndarray) -> Plan:
-        n_tasks, expected = len(losses), self._expected_transfer
+        n_tasks = len(losses)
+        expected = self._expected_transfer
         if not self.settings.use_planner:
             uniform = self.settings.radius * (1 - np.eye(n_tasks)) * allowed
             return Plan(np.arange(n_tasks), uniform, np.ones(n_tasks), 0.0)
@@ -107,7 +110,8 @@ class Coordinator:
 
     def add_task(self, source: int | None) -> None:
         """B gains a row and a column, and until its first update the newcomer learns from its source alone."""
-        order, transfer = np.append(self.plan.order, len(self.plan.order)), np.pad(self.plan.transfer, (0, 1))
+        order = np.append(self.plan.order, len(self.plan.order))
+        transfer = np.pad(self.plan.transfer, (0, 1))
         if source is not None:
             transfer[source, -1] = self.settings.radius
         like = source or 0
@@ -132,6 +136,7 @@ class Coordinator:
         vars(self.evidence).update(state["evidence"])
         vars(self._loss_history).update(state["losses"])
         vars(self._term_history).update(state["terms"])
-        self.epoch, self.indicator = state["epoch"], state["indicator"]
+        self.epoch = state["epoch"]
+        self.indicator = state["indicator"]
         self.curriculum_epoch = state["curriculum_epoch"]
         self._rng.bit_generator.state = state["rng"]

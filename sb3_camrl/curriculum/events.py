@@ -34,7 +34,8 @@ class Span(NamedTuple):
 
 def spans(events: Iterable[Event], last_step: int) -> list[Span]:
     """Each lasting event, with the step at which the next took its place."""
-    finished, current = [], dict[str, Event]()
+    finished = []
+    current = dict[str, Event]()
     for event in (each for each in events if each.kind in STATES):
         if event.task in current:
             finished.append(Span(current[event.task], event.step))

@@ -5,7 +5,8 @@ from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
 
 _FAILURES = 3  # at most, in twice as many training episodes as the exam has
-_FEWEST, _MOST = 10, 40
+_FEWEST = 10
+_MOST = 40
 _STILL_MASTERED = 0.75  # the success that confirms a rest
 
 
@@ -33,7 +34,7 @@ def due_exams(roster: Roster) -> list[Trial]:
     trials = []
     for task in filter(roster.can_succeed, roster.available):
         standing = roster.standings[task]
-        if standing.resting and standing.in_doubt:
+        if standing.resting and standing.needs_new_exam:
             trials.append(_sitting(roster, task, _size(standing, roster.turn)))
         if standing.resting or task in roster.pooling.companions:
             continue
@@ -47,9 +48,10 @@ def due_exams(roster: Roster) -> list[Trial]:
 def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
     """A first exam allows no failure, and a challenger has to beat the champion's record, on as many episodes."""
     standing = roster.standings[task]
-    exam, champion = standing.exam, standing.champion
-    if standing.resting and standing.in_doubt and asked:
-        standing.in_doubt = False
+    exam = standing.exam
+    champion = standing.champion
+    if standing.resting and standing.needs_new_exam and asked:
+        standing.needs_new_exam = False
         if sitting.successes < _STILL_MASTERED * asked:
             roster.forget(task)
             return
@@ -64,7 +66,8 @@ def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
     ):
         return
     if lost and not champion:
-        standing.exam, standing.next_exam = None, standing.attempt.episodes + max(_FEWEST, 2 * exam.episodes)
+        standing.exam = None
+        standing.next_exam = standing.attempt.episodes + max(_FEWEST, 2 * exam.episodes)
         return
     if champion and (lost or exam.score <= champion.score):
         standing.exam = champion
@@ -73,7 +76,10 @@ def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
     if not champion:
         roster.passed.append(task)
         roster.auditions.forget(task)  # those of a policy that was only ahead
-    standing.resting, standing.champion, standing.kept, standing.judged_at = True, None, None, None
+    standing.resting = True
+    standing.champion = None
+    standing.kept = None
+    standing.judged_at = None
 
 
 def left_over(roster: Roster, may_try: bool) -> tuple[list[int], list[Trial]]:

@@ -12,7 +12,8 @@ class History:
         self.variance = np.zeros(n_series)
 
     def add_series(self, like: int) -> None:
-        self.mean, self.variance = np.append(self.mean, self.mean[like]), np.append(self.variance, self.variance[like])
+        self.mean = np.append(self.mean, self.mean[like])
+        self.variance = np.append(self.variance, self.variance[like])
 
     def add(self, values: np.ndarray) -> None:
         """:param values: (new values, series)"""

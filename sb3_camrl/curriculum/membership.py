@@ -28,7 +28,9 @@ def part(roster: Roster) -> None:
 
 def settle(roster: Roster) -> None:
     """Without a mastered task's steady rewards, a pool of hard ones loses what it has learned."""
-    pooling, standings, unsolved = roster.pooling, roster.standings, roster.unsolved()
+    pooling = roster.pooling
+    standings = roster.standings
+    unsolved = roster.unsolved()
     for task in roster.passed:
         if pooling.among(task, unsolved):
             pooling.appoint(task)

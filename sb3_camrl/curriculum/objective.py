@@ -33,7 +33,9 @@ class Residuals:
     """
 
     def __init__(self, gram: np.ndarray, explaining: np.ndarray, targets: np.ndarray) -> None:
-        self._gram, self.explaining, self.targets = gram, explaining.copy(), targets.copy()
+        self._gram = gram
+        self.explaining = explaining.copy()
+        self.targets = targets.copy()
         coefficients = np.eye(len(gram)) - explaining
         self.overlap = gram @ coefficients
         """[t, s]: w_t . r_s"""
@@ -53,7 +55,8 @@ class Objective:
 
     def __init__(self, statistics: TaskStatistics, settings: TransferSettings) -> None:
         n_tasks = len(statistics.losses)
-        self._losses, self._gram = statistics.losses, statistics.gram
+        self._losses = statistics.losses
+        self._gram = statistics.gram
         self._sharpness = settings.rank_sharpness
         self._others = 1 - np.eye(n_tasks)
         self._explaining_scale = self._ranking_scale = 1.0
@@ -92,7 +95,8 @@ class Objective:
         own_part = residuals.explaining[task] * self._gram[task, task]  # row t is the variable, so take it out again
         constant = weights[0] * self._giving[task] - explaining * (residuals.overlap[task] + own_part)
         curvature = explaining * self._gram[task, task]
-        ranking, ranks = self._ranking_scale * weights[2:], self._ranks[task]
+        ranking = self._ranking_scale * weights[2:]
+        ranks = self._ranks[task]
         if not ranking.any():
             return lambda row: constant + curvature * row
         return lambda row: constant + curvature * row + ranking @ ranking_gradients(row, ranks, self._sharpness)

@@ -31,7 +31,8 @@ def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[in
     """Of those with the fewest setbacks, the easiest by the priors' ranks, and then the nearest to mastery."""
 
     def place(task: int) -> tuple[float, ...]:
-        standing, turn = roster.standings[task], own_turn(roster, task, mates)
+        standing = roster.standings[task]
+        turn = own_turn(roster, task, mates)
         stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
         setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
         success, mean_return = standing.attempt.score
@@ -47,14 +48,17 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
 
     :param turns: By task, its steps at the end of its turn
     """
-    homes, standings, queued = roster.report.homes, roster.standings, set(queue)
+    worker_of = roster.report.homes
+    standings = roster.standings
+    queued = set(queue)
     turns = {task: end for task, end in turns.items() if task in queued and standings[task].steps < end}
-    residents, taken = Counter(homes), Counter(homes[task] for task in turns)
+    n_tasks_in = Counter(worker_of)
+    taken = Counter(worker_of[task] for task in turns)
     for task in queue:
-        places = roster.settings.tasks_at_once or math.ceil(residents[homes[task]] / 5)
-        if taken[homes[task]] < places and turns.keys().isdisjoint(mates.get(task, [task])):
+        places = roster.settings.tasks_at_once or math.ceil(n_tasks_in[worker_of[task]] / 5)
+        if taken[worker_of[task]] < places and turns.keys().isdisjoint(mates.get(task, [task])):
             turns[task] = standings[task].steps + own_turn(roster, task, mates)
-            taken[homes[task]] += 1
+            taken[worker_of[task]] += 1
     return turns
 
 

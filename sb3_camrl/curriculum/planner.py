@@ -47,7 +47,9 @@ def make_plan(
     # A row stays as it is until its task is placed, so only the second term changes between placements.
     terms = np.column_stack([objective.giving_terms(transfer), np.zeros(n_tasks), objective.ranking_terms(transfer)])
     unplaced = np.ones(n_tasks, bool)
-    order, gaps, explaining_weights = [], [], np.zeros(n_tasks)
+    order = []
+    gaps = []
+    explaining_weights = np.zeros(n_tasks)
     residuals = Residuals(statistics.gram, transfer * settings.teach_all, unplaced)
     while unplaced.any():
         terms[:, 1] = objective.explaining_terms(residuals, None if settings.teach_all else transfer)
@@ -56,7 +58,8 @@ def make_plan(
         task = np.flatnonzero(unplaced)[np.argmin(terms[unplaced] @ weights)]
         gradient = objective.gradient(task, residuals, weights)
         transfer[task], gap = frank_wolfe(gradient, transfer[task], feasible[task], settings.frank_wolfe_steps)
-        unplaced[task], explaining_weights[task] = False, weights[1]
+        unplaced[task] = False
+        explaining_weights[task] = weights[1]
         residuals.set_row(task, transfer[task])
         residuals.targets[task] = settings.teach_all
         order.append(task)

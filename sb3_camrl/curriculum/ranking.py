@@ -32,7 +32,8 @@ def _by_level(values: np.ndarray, level_of: np.ndarray) -> np.ndarray:
 
 
 def _rank_errors(row: np.ndarray, ranks: np.ndarray, sharpness: float) -> tuple[np.ndarray, ...]:
-    included, (levels, level_of) = np.sign(ranks), _levels(row)
+    included = np.sign(ranks)
+    (levels, level_of) = _levels(row)
     counts = _by_level(included, level_of)
     above = np.tanh(sharpness * (levels[:, None] - levels))  # [s, j]: about 1 if level s is above level j
     soft_ranks = 0.5 + counts @ (0.5 + 0.5 * above)
@@ -54,5 +55,6 @@ def ranking_gradients(row: np.ndarray, ranks: np.ndarray, sharpness: float) -> n
     """dR/db, as (keys, T)."""
     errors, included, counts, above, level_of = _rank_errors(row, ranks, sharpness)
     slope = sharpness * (1 - above * above)
-    on_others, on_itself = _by_level(errors, level_of) @ slope, counts @ slope
+    on_others = _by_level(errors, level_of) @ slope
+    on_itself = counts @ slope
     return included * on_others.take(level_of, axis=1) - errors * on_itself.take(level_of, axis=1)

@@ -1,4 +1,4 @@
-"""How all tasks stand, and the moves that the schedule's rules have asked for since the last report."""
+"""How all tasks stand, and the moves that the curriculum's rules have asked for since the last report."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -19,9 +19,12 @@ class Roster:
     report: Report
 
     def __init__(self, names: list[str], settings: ScheduleSettings) -> None:
-        self.names, self.settings, self.turn = list(names), settings, settings.turn_steps
+        self.names = list(names)
+        self.settings = settings
+        self.turn = settings.turn_steps
         self.standings = [Standing() for _ in names]
-        self.pooling, self.auditions = Pooling(list(range(len(names)))), Auditions()
+        self.pooling = Pooling(list(range(len(names))))
+        self.auditions = Auditions()
         self.events: list[Event] = []
         self.states: dict[str, Event] = {}
         self.thresholds = settings.thresholds(self.names)
@@ -31,7 +34,8 @@ class Roster:
         self.report = replace(report, actor_gram=None, last_layer_gram=None)  # which would keep all the models
         self.available = np.flatnonzero(report.mask(report.available)).tolist()
         self.total_steps = sum(report.task_steps.values())
-        self.pretrained, self.sparse = report.mask(report.pretrained), report.mask(report.sparse)
+        self.pretrained = report.mask(report.pretrained)
+        self.sparse = report.mask(report.sparse)
         self.passed: list[int] = []
         self.keep: list[int] = []
         self.revert: list[int] = []
@@ -52,14 +56,14 @@ class Roster:
             self.states[event.task] = event
 
     def go_back(self, task: int) -> None:
-        """To the copy that it has kept."""
+        """Have the task return to the copy that it has kept."""
         self.standings[task].kept = None
         self.standings[task].start_attempt()
         self.auditions.forget(task)
         self.revert.append(task)
 
     def forget(self, task: int) -> None:
-        """Its episodes so far say nothing of it any more."""
+        """Clear the task's record, since its episodes so far say nothing of its present policy."""
         old = self.standings[task]
         self.standings[task] = Standing(steps=old.steps, has_signal=old.has_signal)
         self.pooling.keep_apart(task)
@@ -68,8 +72,11 @@ class Roster:
     def challenge(self, task: int, steps: int) -> None:
         """A resting task learns on for at least these steps, with its policy kept aside."""
         standing = self.standings[task]
-        standing.resting, standing.champion, standing.exam = False, standing.exam or Tally(), None
-        standing.judged_at, standing.challenges = standing.attempt.steps + steps, standing.challenges + 1
+        standing.resting = False
+        standing.champion = standing.exam or Tally()
+        standing.exam = None
+        standing.judged_at = standing.attempt.steps + steps
+        standing.challenges = standing.challenges + 1
         self.keep.append(task)
 
     def _threshold(self, task: int) -> float | None:
@@ -90,16 +97,18 @@ class Roster:
         return [task for task in self.available if not (self.standings[task].resting or self.standings[task].champion)]
 
     def paced(self) -> list[int]:
-        """These must not fall behind their share: a threshold may be out of reach, and the return still counts."""
+        """The tasks that keep pace with an equal share, since a threshold may be out of reach and the return counts."""
         takes_turns = [each.has_signal or self.settings.tasks_at_once is not None for each in self.standings]
         return [task for task in self.unsolved() if not (takes_turns[task] and self.can_succeed(task))]
 
     def may_pool(self) -> np.ndarray:
-        """[teacher, pupil]"""
-        kin = np.array(self.report.kin)
-        able = self.sparse & ~self.pretrained & (kin >= 0) & self.settings.pooling
+        """[teacher, pupil]: whether the two could learn as one."""
+        classes = np.array(self.report.kin)
+        able = self.sparse & ~self.pretrained & (classes >= 0) & self.settings.pooling
         able &= ~self.report.mask(self.report.families)  # which are never mastered, and so would hold a companion
-        return np.outer(able, able) & (kin[:, None] == kin) if able.any() else np.zeros((len(kin),) * 2, bool)
+        return (
+            np.outer(able, able) & (classes[:, None] == classes) if able.any() else np.zeros((len(classes),) * 2, bool)
+        )
 
     def pools(self) -> list[list[int]]:
         if self.pooling.all_apart:
@@ -109,7 +118,7 @@ class Roster:
         return self.pooling.pools(tasks, self.standings, self.report.kin)
 
     def may_pull(self) -> np.ndarray:
-        """[source, target]"""
+        """[source, target]: whether the one may pull the other."""
         allowed = np.ones((len(self.names),) * 2, bool)
         for task, standing in enumerate(self.standings):
             if standing.sources is not None:
@@ -119,10 +128,11 @@ class Roster:
 
     def teachers(self) -> np.ndarray:
         """[teacher, pupil]. To adopt a policy, it must be mastered or frozen. To join it, being well ahead will do."""
-        report, circles = self.report, np.array(self.pooling.circles)
+        report = self.report
+        team_of = np.array(self.pooling.team_of)
         mastered = np.array([each.resting for each in self.standings]) | ~report.mask(report.available)
         ahead = mastered | [each.is_ahead for each in self.standings]
         ahead[self.pooling.companions] = True
         allowed = (mastered[:, None] & self.settings.adoption) | (ahead[:, None] & self.may_pool())
         sound = np.outer(~report.mask(report.set_aside), ~self.pretrained)
-        return allowed & sound & report.alike & (circles[:, None] != circles)
+        return allowed & sound & report.alike & (team_of[:, None] != team_of)

@@ -24,18 +24,21 @@ class Schedule:
     """
 
     def __init__(self, names: list[str], settings: ScheduleSettings, coordinator: Coordinator | None, plan_steps: int):
-        self.roster, self.coordinator, self._plan_steps = Roster(names, settings), coordinator, plan_steps
+        self.roster = Roster(names, settings)
+        self.coordinator = coordinator
+        self._plan_steps = plan_steps
         self._trials: list[Trial] = []
         self._turns: dict[int, int] = {}
         self._planned_at = self._no_trials_until = 0
 
     def direct(self, report: Report) -> Directive:
-        roster, advice = self.roster, self._advice(report)
+        roster = self.roster
+        advice = self._advice(report)
         roster.open(report)
         self._take_in(report)
         membership.part(roster)
         starts.keep_the_best(roster)
-        starts.mend(roster, roster.pools())
+        starts.replace_weak_policies(roster, roster.pools())
         membership.settle(roster)
         mates = {task: pool for pool in roster.pools() for task in pool}
         self._trials = (exams.due_exams(roster) or self._due_auditions(mates)) if self._may_try() else []
@@ -43,7 +46,8 @@ class Schedule:
         self._announce(learning, mates)
         for task in roster.starts if self.coordinator else ():
             self.coordinator.evidence.forget(task)  # type: ignore[union-attr]
-        alone, names = np.array([task not in mates for task in range(len(roster.names))]), roster.names
+        alone = np.array([task not in mates for task in range(len(roster.names))])
+        names = roster.names
         return replace(
             advice,
             learning=self._in_plans_order(roster.named(learning), advice),
@@ -67,11 +71,16 @@ class Schedule:
         return self.coordinator.direct(report)
 
     def _take_in(self, report: Report) -> None:
-        roster, standings = self.roster, self.roster.standings
+        roster = self.roster
+        standings = self.roster.standings
         steps = [now - each.steps for now, each in zip(report.task_steps.values(), standings, strict=True)]
         if min(steps) < 0:  # a new call of learn counts from 0
-            steps, self._turns, self._no_trials_until = [0] * len(steps), {}, 0
-            roster.events, roster.states, roster.auditions.steps = [], {}, 0
+            steps = [0] * len(steps)
+            self._turns = {}
+            self._no_trials_until = 0
+            roster.events = []
+            roster.states = {}
+            roster.auditions.steps = 0
         trials = {roster.names.index(each.task): each for each in self._trials}
         tallies = {task: Tally() for task in trials}
         for episode in report.episodes:
@@ -89,7 +98,8 @@ class Schedule:
             self._judge(task, trials[task], tallies[task], steps[task])
 
     def _judge(self, task: int, trial: Trial, tally: Tally, steps: int) -> None:
-        roster, cut_short = self.roster, self.roster.report.cut_short
+        roster = self.roster
+        cut_short = self.roster.report.cut_short
         if cut_short and tally.episodes < trial.episodes:  # or short calls of learn could go on nothing but this
             self._no_trials_until = max(self._no_trials_until, roster.total_steps) + 3 * steps
         if trial.player == trial.task:
@@ -98,7 +108,8 @@ class Schedule:
         roster.auditions.steps += steps
         if tally.episodes or not cut_short:
             score = tally.successes / trial.episodes, tally.score.mean_return
-            teacher, held_at = roster.names.index(trial.player), roster.standings[task].steps
+            teacher = roster.names.index(trial.player)
+            held_at = roster.standings[task].steps
             roster.auditions.held.append(Audition(teacher, task, *score, trial.episodes, held_at))
 
     def _may_try(self) -> bool:
@@ -110,7 +121,8 @@ class Schedule:
         return order.in_order(self.roster, tasks, ranks, mates)
 
     def _due_auditions(self, mates: dict[int, list[int]]) -> list[Trial]:
-        roster, standings = self.roster, self.roster.standings
+        roster = self.roster
+        standings = self.roster.standings
         if self.coordinator is None or not (allowed := roster.teachers()).any():
             return []
         if self.coordinator.epoch + 1 < self.coordinator.settings.solo_epochs:  # an audition bears on the next epoch
@@ -119,7 +131,9 @@ class Schedule:
         pupils = self._in_order([task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]], mates)
         for task in (task for task in pupils if roster.sparse[task] and task not in mates):
             roster.auditions.reopen(task, standings[task].steps, roster.turn)
-        total, promise, trials = roster.total_steps, self.coordinator.promise(), []
+        total = roster.total_steps
+        promise = self.coordinator.promise()
+        trials = []
         for teacher, pupil in roster.auditions.next_pairs(pupils, allowed, promise, total, roster.sparse.mean()):
             episodes = auditions.size(standings[pupil], roster.turn, roster.sparse[pupil])
             needed = 2 * episodes * standings[pupil].attempt.episode_length  # with those under way
@@ -129,7 +143,9 @@ class Schedule:
 
     def _choose(self, mates: dict[int, list[int]]) -> list[int]:
         """The tasks that learn. If the steps are better spent on trial, that is added to the trials."""
-        roster, standings, paced = self.roster, self.roster.standings, self.roster.paced()
+        roster = self.roster
+        standings = self.roster.standings
+        paced = self.roster.paced()
         queue = self._in_order(list(filter(roster.can_succeed, roster.unsolved())), mates)
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
@@ -138,7 +154,8 @@ class Schedule:
         owed = [task for task in paced if standings[task].owed_steps >= 0]
         if not chosen and not self._trials:
             chosen, trials = exams.left_over(roster, self._may_try())
-            chosen, self._trials = chosen if chosen or trials else paced, [] if owed else trials
+            chosen = chosen if chosen or trials else paced
+            self._trials = [] if owed else trials
         return sorted({mate for task in chosen + owed for mate in mates.get(task, [task])})
 
     def _in_plans_order(self, learning: list[str], advice: Directive) -> list[str]:
@@ -169,12 +186,12 @@ class Schedule:
         companions = self.roster.pooling.companions
         return [task for task, each in enumerate(self.roster.standings) if each.is_behind(task in companions)]
 
-    def doubt(self) -> list[int]:
+    def note_other_envs(self) -> list[int]:
         """The envs or the measure of success may have changed. Returns the tasks whose copies count no more."""
         unmastered = []
         for task, standing in enumerate(self.roster.standings):
-            standing.in_doubt = bool(standing.resting or standing.champion)
-            if not standing.in_doubt:
+            standing.needs_new_exam = bool(standing.resting or standing.champion)
+            if not standing.needs_new_exam:
                 standing.kept = None
                 standing.start_attempt()
                 unmastered.append(task)
@@ -202,11 +219,16 @@ class Schedule:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        roster, held = self.roster, [Audition(**each) for each in state["auditions"]["held"]]
+        roster = self.roster
+        held = [Audition(**each) for each in state["auditions"]["held"]]
         roster.standings = list(map(Standing.from_state, state["standings"]))
-        roster.pooling, roster.auditions = Pooling(**state["pooling"]), Auditions(held, state["auditions"]["steps"])
-        roster.events, roster.states = [], {}
+        roster.pooling = Pooling(**state["pooling"])
+        roster.auditions = Auditions(held, state["auditions"]["steps"])
+        roster.events = []
+        roster.states = {}
         for step, task, kind, others in state["events"]:
             roster.add_event(Event(step, task, kind, tuple(others)))
-        self._trials, self._turns = [Trial(*each) for each in state["trials"]], dict(state["turns"])
-        self._planned_at, self._no_trials_until = state["planned_at"], state["no_trials_until"]
+        self._trials = [Trial(*each) for each in state["trials"]]
+        self._turns = dict(state["turns"])
+        self._planned_at = state["planned_at"]
+        self._no_trials_until = state["no_trials_until"]

@@ -60,7 +60,8 @@ from typing import Any
 
 from sb3_camrl.curriculum.messages import check_known
 
-OFF_POLICY_TURN, ON_POLICY_TURN = 6_000, 10_000
+OFF_POLICY_TURN = 6_000
+ON_POLICY_TURN = 10_000
 TRANSFERS = ("adoption", "pooling")  # CAMRL's alone
 
 

@@ -96,11 +96,15 @@ class Attempt:
         """:param floor: The task's lowest return"""
         success, mean_return = self.score
         if self.episodes <= WINDOW or self.best_return == -math.inf:
-            self.best_success, self.best_return, self.rose_at = success, mean_return, self.steps
+            self.best_success = success
+            self.best_return = mean_return
+            self.rose_at = self.steps
         if mean_return > self.best_return + _RISE * (self.best_return - floor):
-            self.best_return, self.rose_at = mean_return, self.steps
+            self.best_return = mean_return
+            self.rose_at = self.steps
         if success > self.best_success + 0.1:
-            self.best_success, self.rose_at = success, self.steps
+            self.best_success = success
+            self.rose_at = self.steps
 
     def is_flat(self, floor: float) -> bool:
         """As in a trap: well above the floor, and the same in each of the last four windows."""
@@ -114,7 +118,8 @@ class Attempt:
         size = min(self.episodes // 2, _MEMORY)
         if size < WINDOW // 2:
             return 0.0
-        first, latest = np.array(self.first_returns[:size]), np.array(self.returns[-size:])
+        first = np.array(self.first_returns[:size])
+        latest = np.array(self.returns[-size:])
         error = math.sqrt((first.var(ddof=1) + latest.var(ddof=1)) / size)
         return float((latest.mean() - first.mean()) / (error + 1e-12))
 
@@ -130,7 +135,7 @@ class Standing:
     :param champion: While left-over steps try to better a policy that has rested, that one's record
     :param kept: The score of the copy that it can go back to
     :param judged_at: The steps of this attempt at which its adoption is judged, or the try to better it
-    :param in_doubt: It passed its exam on other envs, or by another measure of success
+    :param needs_new_exam: It passed its exam on other envs, or by another measure of success
     """
 
     attempt: Attempt = field(default_factory=Attempt)
@@ -150,10 +155,11 @@ class Standing:
     kept: Score | None = None
     kept_this_attempt: bool = False
     judged_at: int | None = None
-    in_doubt: bool = False
+    needs_new_exam: bool = False
 
     def add(self, episode: Episode, success: bool) -> None:
-        self.floor, self.ceiling = min(self.floor, episode.total_reward), max(self.ceiling, episode.total_reward)
+        self.floor = min(self.floor, episode.total_reward)
+        self.ceiling = max(self.ceiling, episode.total_reward)
         self.attempt.add(episode.total_reward, success, episode.length)
 
     @property
@@ -182,7 +188,10 @@ class Standing:
 
     def start_attempt(self) -> None:
         self.attempt = Attempt(lengths=self.attempt.lengths)  # which size an exam that comes at once
-        self.exam, self.next_exam, self.judged_at, self.kept_this_attempt = None, 0, None, False
+        self.exam = None
+        self.next_exam = 0
+        self.judged_at = None
+        self.kept_this_attempt = False
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Standing":

@@ -5,21 +5,26 @@ from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import NO_SCORE, Tally
 
-_PATIENCE_TURNS, _LONG_PATIENCE_TURNS = 2, 8
+_PATIENCE_TURNS = 2
+_LONG_PATIENCE_TURNS = 8
 
 
 def keep_the_best(roster: Roster) -> None:
     """With few rewards a policy can unlearn, so such a task keeps a copy of the weights that have served it best."""
     for task in (task for task in roster.unsolved() if roster.sparse[task] and not roster.pretrained[task]):
         standing = roster.standings[task]
-        score, best = standing.attempt.score, standing.kept or NO_SCORE
+        score = standing.attempt.score
+        best = standing.kept or NO_SCORE
         if standing.is_settled and score.success and score.success >= best.success:
-            standing.kept, standing.kept_this_attempt = score, True
+            standing.kept = score
+            standing.kept_this_attempt = True
             roster.keep.append(task)
 
 
-def mend(roster: Roster, pools: list[list[int]]) -> None:
-    standings, mates = roster.standings, {task: pool for pool in pools for task in pool}
+def replace_weak_policies(roster: Roster, pools: list[list[int]]) -> None:
+    """Undo the adoptions that have harmed, adopt the teachers that did better, and restart the tasks that are stuck."""
+    standings = roster.standings
+    mates = {task: pool for pool in pools for task in pool}
     tasks = [task for task in roster.unsolved() if not (roster.pretrained[task] or standings[task].exam)]
     tasks = [task for task in tasks if standings[task].attempt.episodes]
     free = [task for task in tasks if standings[task].judged_at is None]
@@ -32,7 +37,8 @@ def mend(roster: Roster, pools: list[list[int]]) -> None:
         if task in mates:  # leaving a pool costs more
             tried = [each for each in tried if each.success > standing.attempt.best_success + 0.15]
         tried = [each for each in tried if each.teacher not in roster.starts]
-        sparse, stalled = roster.sparse[task], has_stalled(standing, roster.turn)
+        sparse = roster.sparse[task]
+        stalled = has_stalled(standing, roster.turn)
         better = (each for each in tried if each.clearly_beats(standing, standings[each.teacher], sparse, stalled))
         if chosen := next(better, None):
             _start(roster, task, "adopts", chosen.teacher)
@@ -78,5 +84,6 @@ def _start(roster: Roster, task: int, kind: str, teacher: int | None) -> None:
     standing.setbacks += standing.attempt.steps_since_rise // (STALL_TURNS * roster.turn)
     standing.start_attempt()
     roster.auditions.forget(task)
-    roster.starts[task], standing.sources = teacher, [] if teacher is None else [teacher]
+    roster.starts[task] = teacher
+    standing.sources = [] if teacher is None else [teacher]
     roster.note(task, kind, [] if teacher is None else [teacher])

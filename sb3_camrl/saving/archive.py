@@ -16,7 +16,7 @@ import numpy as np
 File: TypeAlias = str | os.PathLike | io.BufferedIOBase
 
 FORMAT_NAME = "sb3_camrl"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PARTIAL_FILES = ".*.partial"
 _MANIFEST = "manifest.json"
 _ARRAY = ":array:"

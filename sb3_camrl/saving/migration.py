@@ -1,4 +1,4 @@
-"""From format 1, in which all tasks had one clock, to format 2.
+"""From older formats to the present one. In format 1 all tasks had one clock, and format 2 had other names.
 
 Format 1 did not count steps by task, so its tasks get equal shares. Its runs go on with ``rest=False`` and stock SAC,
 and its models keep their padding at the end of observations. With ``fresh_anchors=False`` on the stacked engine, its
@@ -41,6 +41,14 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     if "resume" in old:
         training["resume"] = _resume(old["resume"], len(old["updates"]), settings)
     return state | {"chosen": chosen, "training": training}, settings
+
+
+def from_format_2(training: dict[str, Any]) -> None:
+    """Rename two fields of the curriculum's state, in place."""
+    if curriculum := training["schedule"]:
+        curriculum["pooling"]["team_of"] = curriculum["pooling"].pop("circles")
+        for standing in curriculum["standings"]:
+            standing["needs_new_exam"] = standing.pop("in_doubt")
 
 
 def mark_best_model(file: File, training: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, with_spaces
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
-from sb3_camrl.saving.migration import from_format_1, mark_best_model
+from sb3_camrl.saving.migration import from_format_1, from_format_2, mark_best_model
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,8 @@ def read(
     state, parameters = archive.state, tensors_from_bytes(archive.blobs["parameters.pth"])
     if archive.version == 1:
         state, settings = from_format_1(state, settings)
+    if archive.version == 2:
+        from_format_2(state["training"])
     mark_best_model(file, state["training"])
     edits, settings["task_kwargs"] = dict(settings.pop("edits", ())), dict(settings.get("task_kwargs") or ())
     return SavedModel(

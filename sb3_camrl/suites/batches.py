@@ -47,13 +47,15 @@ class PoolBatch:
         pool_id, keywords = task.pool_arguments()
         envpool = import_extra("envpool", "fast")
         self.pool = envpool.make_gymnasium(pool_id, num_envs=n_envs, num_threads=1, seed=seed, **keywords)
-        self._task, self._action_type = task, self.pool.spec.action_array_spec["action"].dtype
+        self._task = task
+        self._action_type = self.pool.spec.action_array_spec["action"].dtype
 
     def reset(self, rows: np.ndarray) -> np.ndarray:
         return self._task.observe(self.pool.reset(rows.astype(np.int32))[0])
 
     def send(self, actions: np.ndarray, rows: np.ndarray) -> None:
-        own_actions, ids = np.ascontiguousarray(self._task.act(actions), self._action_type), rows.astype(np.int32)
+        own_actions = np.ascontiguousarray(self._task.act(actions), self._action_type)
+        ids = rows.astype(np.int32)
         # Naming the ids spares envpool working them out, which takes as long as a MiniGrid step.
         self.pool.send({"action": own_actions, "env_id": ids, "players.env_id": ids})
 

@@ -40,7 +40,8 @@ class _Bookkeeping:
         observation[:3] = self.get_endeff_pos()
         gap = self.data.body("rightclaw").xpos - self.data.body("leftclaw").xpos
         observation[3] = min(math.sqrt(gap.dot(gap)) / 0.1, 1.0)
-        positions, rotations = self._get_pos_objects(), self._get_quat_objects()
+        positions = self._get_pos_objects()
+        rotations = self._get_quat_objects()
         for index in range(min(len(positions) // 3, len(rotations) // 4)):
             start = 4 + 7 * index
             observation[start : start + 3] = positions[3 * index : 3 * index + 3]

@@ -20,10 +20,12 @@ class Advice:
     """
 
     def __init__(self, names: list[str], vetted: tuple[str, ...], time_limit: int | None, reward_scales: list[Any]):
-        self._names, self._long = names, set(names if time_limit else vetted)
+        self._names = names
+        self._long = set(names if time_limit else vetted)
         self._factors = [0 if isinstance(scale, str) else scale for scale in reward_scales]
         self.compares_scales = len(vetted) < len(names)
-        self._largest, self._counts = np.zeros(len(names)), np.zeros(len(names))
+        self._largest = np.zeros(len(names))
+        self._counts = np.zeros(len(names))
 
     def on_long_episode(self, task: int) -> None:
         if (name := self._names[task]) not in self._long:

@@ -55,11 +55,14 @@ class EpisodeLog:
             recent.clear()
         for episode in state["recent"]:
             self.add(Episode(*episode))
-        self.unreported, self.count = [Episode(*episode) for episode in state["unreported"]], state["count"]
+        self.unreported = [Episode(*episode) for episode in state["unreported"]]
+        self.count = state["count"]
 
     def record(self, logger: Logger) -> None:
         """Record every task's means and, so that short episodes do not dominate, the mean of those."""
-        returns, lengths, success_rates = [], [], []
+        returns = []
+        lengths = []
+        success_rates = []
         by_task = zip(self._labels, self.recent, self.mean_returns(), self.success_rates(), strict=True)
         for label, episodes, mean_return, success_rate in by_task:
             if not episodes:

@@ -81,8 +81,8 @@ def insist(model, task, action):
 
 def joined(model):
     """As if all tasks had joined each other, which takes a teacher and an audition."""
-    circles = model.director.roster.pooling.circles
-    circles[:] = [0] * len(circles)
+    team_of = model.director.roster.pooling.team_of
+    team_of[:] = [0] * len(team_of)
     return model
 
 

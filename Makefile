@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BUILT := setup.py sb3_camrl/training/stacked/kernels.c
+BUILT := setup.py sb3_camrl/training/stacked/kernel.c
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 

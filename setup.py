@@ -30,8 +30,8 @@ CHECKS = [
 X86 = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma", "-mprefer-vector-width=512"]}
 KERNELS = [
     Extension(
-        f"sb3_camrl.training.stacked._kernels_{level}",
-        ["sb3_camrl/training/stacked/kernels.c"],
+        f"sb3_camrl.training.stacked._kernel_{level}",
+        ["sb3_camrl/training/stacked/kernel.c"],
         extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-fopenmp", *flags],
         extra_link_args=["-fopenmp"],
         py_limited_api=True,  # they use nothing of Python's

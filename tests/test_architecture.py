@@ -9,7 +9,7 @@ from sb3_camrl import CAMRL, Independent
 from tests.toys import ROOT
 
 # Each may import only from those before it.
-LAYERS = "curriculum multitask suites policies learners training saving exporting algorithm baselines camrl"
+LAYERS = "curriculum multitask suites updates policies learners training saving exporting algorithm baselines camrl"
 LAYERS = [*LAYERS.split(), "extensions", "registry", "report", "compare", "cli"]
 
 

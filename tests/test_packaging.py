@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.learners.test_kernels import CAN_BUILD
+from tests.learners.test_mlp import CAN_BUILD
 from tests.toys import ROOT
 
 
@@ -38,4 +38,4 @@ def test_an_installed_copy_trains_outside_the_checkout(route, tmp_path):
     assert str(site / "sb3_camrl" / "hyperparams" / "camrl.yml") in printed
     assert Path("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").is_file()
     assert (site / "sb3_camrl" / "py.typed").is_file()
-    assert len(list(site.rglob("_kernels_*.so"))) == (2 if CAN_BUILD else 0)
+    assert len(list(site.rglob("_kernel_*.so"))) == (2 if CAN_BUILD else 0)

@@ -1,50 +1,54 @@
 """Distral: task policies that pay for straying from a policy distilled from all of them."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch as th
 from stable_baselines3 import SAC
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
-from sb3_camrl.baselines.actor_critic_update import ActorCriticUpdate
-from sb3_camrl.baselines.sac_update import SacUpdate, Sample, squashed_log_prob
+from sb3_camrl.baselines.modules import of_the_one
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_finite, check_flag, check_positive
+from sb3_camrl.updates.networks import Inputs
+from sb3_camrl.updates.ppo import Minibatch, PpoLosses
+from sb3_camrl.updates.sac import SacLosses, Sample, mean_and_log_std, squashed_log_prob
 
 
-def reward_bonus(distilled_log_probs: th.Tensor, log_probs: th.Tensor, c_kl: float, c_ent: float) -> th.Tensor:
+def reward_bonus(distilled_log_probs: th.Tensor, log_probs: th.Tensor, settings: Mapping[str, Any]) -> th.Tensor:
     """c_kl log pi_0(a|s) - (c_kl + c_ent) log pi_i(a|s)"""
-    return c_kl * distilled_log_probs - (c_kl + c_ent) * log_probs
+    return settings["c_kl"] * distilled_log_probs - (settings["c_kl"] + settings["c_ent"]) * log_probs
 
 
-class DistralSacUpdate(SacUpdate):
-    def _distilled(self, observations: dict[str, th.Tensor]) -> tuple[th.Tensor, th.Tensor]:
-        mean, log_std = self.policy.distilled_outputs(observations).chunk(2, dim=1)
-        return mean, log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
+def _distilled_outputs(policy: Any, observations: Inputs) -> th.Tensor:
+    return policy.distilled_outputs(of_the_one(observations))[None]
 
-    def action_cost(self, observations: dict[str, th.Tensor], sample: Sample, temperatures: th.Tensor) -> th.Tensor:
+
+def _log_prob_under(outputs: th.Tensor, unsquashed: th.Tensor) -> th.Tensor:
+    mean, log_std = mean_and_log_std(outputs)
+    return squashed_log_prob((unsquashed - mean) / log_std.exp(), log_std, unsquashed.tanh())
+
+
+class DistralSacLosses(SacLosses):
+    def action_cost(self, observations: Inputs, sample: Sample, temperatures: th.Tensor) -> th.Tensor:
         with th.no_grad():  # the task policy moves toward pi_0, and pi_0 only by its own loss
-            distilled = self._distilled(observations)
-        distilled_log_probs = squashed_log_prob(sample.unsquashed, *distilled)
-        return -reward_bonus(distilled_log_probs, sample.log_probs, self.settings["c_kl"], self.settings["c_ent"])
+            distilled = _distilled_outputs(self.model.policy, observations)
+        return -reward_bonus(_log_prob_under(distilled, sample.unsquashed), sample.log_probs, self.settings)
 
-    def actor_loss(self, observations: dict[str, th.Tensor], sample: Sample, temperatures: th.Tensor) -> th.Tensor:
-        likelihood = squashed_log_prob(sample.unsquashed.detach(), *self._distilled(observations))
+    def actor_loss(self, observations: Inputs, sample: Sample, temperatures: th.Tensor) -> th.Tensor:
+        likelihood = _log_prob_under(_distilled_outputs(self.model.policy, observations), sample.unsquashed.detach())
         return super().actor_loss(observations, sample, temperatures) - self.settings["c_kl"] * likelihood
 
 
-class DistralActorCriticUpdate(ActorCriticUpdate):
-    def _distilled_log_probs(self, observations: Any, actions: th.Tensor) -> th.Tensor:
-        return self.policy.distribution(self.policy.distilled_outputs(observations)).log_prob(actions)
+class DistralPpoLosses(PpoLosses):
+    def _distilled_log_probs(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:
+        return self.distribution(_distilled_outputs(self.model.policy, observations)).log_prob(actions)
 
-    def reward_bonuses(self, observations: Any, actions: th.Tensor, log_probs: th.Tensor) -> np.ndarray:
-        distilled_log_probs = self._distilled_log_probs(observations, actions)
-        return reward_bonus(distilled_log_probs, log_probs, self.settings["c_kl"], self.settings["c_ent"]).cpu().numpy()
+    def reward_bonuses(self, observations: Inputs, actions: th.Tensor, log_probs: th.Tensor) -> th.Tensor:
+        return reward_bonus(self._distilled_log_probs(observations, actions), log_probs, self.settings)
 
-    def further_losses(self, observations: Any, actions: th.Tensor) -> dict[str, th.Tensor]:
-        return {"distillation_loss": -self._distilled_log_probs(observations, actions)}
+    def further_losses(self, batch: Minibatch) -> dict[str, th.Tensor]:
+        return {"distillation_loss": -self._distilled_log_probs(batch.observations, batch.actions)}
 
 
 def _own_defaults(off_policy: bool) -> dict[str, Any]:
@@ -74,8 +78,8 @@ class Distral(SharedAlgorithm):
 
     zoo_name = "distral"
     method = shared_method("Distral", network="DistralPolicy", own_defaults=_own_defaults)
-    _sac_update = DistralSacUpdate
-    _actor_critic_update = DistralActorCriticUpdate
+    _sac_losses = DistralSacLosses
+    _ppo_losses = DistralPpoLosses
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -5,10 +5,9 @@ from typing import Any
 
 import torch as th
 
-from sb3_camrl.baselines.replay import Transitions
-from sb3_camrl.baselines.sac_update import SacUpdate
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_positive
+from sb3_camrl.updates.sac import SacLosses, Transitions
 
 PAPERS_LOSS_LIMIT = 3000.0
 
@@ -23,43 +22,46 @@ def automatic_loss_limit(largest_reward: th.Tensor, gamma: float) -> th.Tensor:
     return largest_error.square().clamp(min=PAPERS_LOSS_LIMIT)
 
 
-class PacoSacUpdate(SacUpdate):
+class PacoSacLosses(SacLosses):
+    @property
+    def _policy(self) -> Any:
+        return self.model.policy
+
     def _masked(self, critic_losses: th.Tensor) -> th.Tensor:
         limit = self.settings["loss_limit"]
         if limit == "auto":
-            limit = automatic_loss_limit(self.policy.largest_reward, self.model.gamma)
+            limit = automatic_loss_limit(self._policy.largest_reward, self.model.gamma)
         return critic_losses > (th.inf if limit is None else limit)
 
-    def task_weights(self, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
-        return (self.active & ~self._masked(critic_losses)).float()
+    def task_weights(self, batch: Transitions, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
+        self._policy.largest_reward.clamp_(min=batch.rewards.abs().max())
+        return (batch.learning & ~self._masked(critic_losses)).float()
 
-    def gradient_step(self, batch: Transitions, with_actor: bool = True) -> dict[str, th.Tensor]:
-        self.policy.largest_reward.clamp_(min=batch.rewards.abs().max())
-        figures = super().gradient_step(batch, with_actor)
-        if (masked := self._masked(figures["critic_loss"])).any():
+    def after_step(self, batch: Transitions, critic_losses: th.Tensor) -> dict[str, th.Tensor]:
+        if (masked := self._masked(critic_losses)).any():
             warnings.warn(
                 f"PaCo leaves out a task whose critic loss is above loss_limit={self.settings['loss_limit']!r}, as the "
                 "log shows under `masked`. If that lasts, lower learning_rate or raise the limit.",
                 stacklevel=1,
             )
-            self.reset(masked, self.active & ~masked)
-        return figures | {"masked": masked.float()}
+            self.reset(masked[0], (batch.learning & ~masked)[0])
+        return {"masked": masked.float()}
 
     @th.no_grad()
     def reset(self, masked: th.Tensor, sound: th.Tensor) -> None:
         """Each masked task's w becomes a random mean of the sound tasks', the same in the actor and the critics."""
         if not sound.any():
             return
-        actor, critic, shape = self.model.actor, self.model.critic, (int(masked.sum()), int(sound.sum()))
+        actor, critic, shape = self._policy.actor, self._policy.critic, (int(masked.sum()), int(sound.sum()))
         shares = th.distributions.Dirichlet(th.ones(shape, device=masked.device)).sample()
         for owner, network in [(actor, actor.latent_pi), *((critic, each) for each in critic.q_networks)]:
-            mixtures = network.mixtures[-self.n_tasks :]  # frame stacking has the newest last
+            mixtures = network.mixtures[-len(masked) :]  # frame stacking has the newest last
             mixtures[masked] = shares @ mixtures[sound]
             for moment in owner.optimizer.state.get(network.mixtures, {}).values():
                 if th.is_tensor(moment) and moment.ndim:
-                    moment[-self.n_tasks :][masked] = 0
-        for network, target in zip(critic.q_networks, self.model.critic_target.q_networks, strict=True):
-            target.mixtures[-self.n_tasks :][masked] = network.mixtures[-self.n_tasks :][masked]
+                    moment[-len(masked) :][masked] = 0
+        for network, target in zip(critic.q_networks, self._policy.critic_target.q_networks, strict=True):
+            target.mixtures[-len(masked) :][masked] = network.mixtures[-len(masked) :][masked]
 
 
 def _own_defaults(off_policy: bool) -> dict[str, Any]:
@@ -79,7 +81,7 @@ class PaCo(SharedAlgorithm):
 
     zoo_name = "paco"
     method = shared_method("PaCo", network="PaCoPolicy", own_defaults=_own_defaults)
-    _sac_update = PacoSacUpdate
+    _sac_losses = PacoSacLosses
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -14,9 +14,8 @@ from stable_baselines3.common.utils import get_parameters_by_name
 from sb3_camrl import policies
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.settings import Method
-from sb3_camrl.baselines.actor_critic_update import ActorCriticUpdate
+from sb3_camrl.baselines.engines import plan_shared
 from sb3_camrl.baselines.replay import SharedReplayBuffer
-from sb3_camrl.baselines.sac_update import SacUpdate, give_each_task_a_temperature
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.building import learner_class
 from sb3_camrl.learners.learner import Learner
@@ -25,7 +24,9 @@ from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.samplers import make_sampler
 from sb3_camrl.multitask.sampling import Sampling
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation
-from sb3_camrl.training.engines import EnginePlan, Planner
+from sb3_camrl.training.engines import Planner
+from sb3_camrl.updates.ppo import PpoLosses
+from sb3_camrl.updates.sac import SacLosses
 
 _KINDS = {name: getattr(policies, name) for name in policies.__all__}
 _STOCK_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # each stands for the algorithm's default
@@ -112,8 +113,10 @@ def _policy(default: str, policy: Any, algo_class: type) -> Any:
     return kind + ("Policy" if algo_class is SAC else "ActorCriticPolicy")
 
 
-def _one_plan(plan: EnginePlan, learners: list[Learner], awake: list[int]) -> list[EnginePlan]:
-    return [plan]
+def _give_each_task_a_temperature(model: SAC, n_tasks: int) -> None:
+    if model.log_ent_coef is not None:
+        model.log_ent_coef = model.log_ent_coef.detach().repeat(n_tasks).requires_grad_()
+        model.ent_coef_optimizer = th.optim.Adam([model.log_ent_coef], lr=model.lr_schedule(1))
 
 
 class SharedAlgorithm(MultiTaskAlgorithm):
@@ -122,8 +125,8 @@ class SharedAlgorithm(MultiTaskAlgorithm):
     model: Any
     """That SB3 model. It sees the task-set env's spaces, and normalised observations if those are on."""
 
-    _sac_update: ClassVar[type[SacUpdate]] = SacUpdate
-    _actor_critic_update: ClassVar[type[ActorCriticUpdate]] = ActorCriticUpdate
+    _sac_losses: ClassVar[type[SacLosses]] = SacLosses
+    _ppo_losses: ClassVar[type[PpoLosses]] = PpoLosses
 
     def _check_settings(self) -> None:
         own, spec = self._settings.own, self._settings.learner
@@ -163,12 +166,12 @@ class SharedAlgorithm(MultiTaskAlgorithm):
         if spec.algo_class is SAC:
             self.model.buffer_size *= n_tasks
             self.model.n_steps = spec.kwargs.get("n_steps", 1)
-            give_each_task_a_temperature(self.model, n_tasks)
+            _give_each_task_a_temperature(self.model, n_tasks)
         return [learner_class(spec)("shared", self.model, spec, pooled, shared_by=n_tasks)]
 
     def _planner(self) -> Planner:
-        update = self._sac_update if self._settings.learner.algo_class is SAC else self._actor_critic_update
-        return partial(_one_plan, EnginePlan(partial(update, settings=self._settings.own), (0,)))
+        losses = self._sac_losses if self._settings.learner.algo_class is SAC else self._ppo_losses
+        return partial(plan_shared, losses, self._settings.own)
 
     def _setup_model(self) -> None:
         super()._setup_model()

@@ -2,15 +2,15 @@
 
 import torch as th
 
-from sb3_camrl.baselines.sac_update import SacUpdate
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
+from sb3_camrl.updates.sac import SacLosses, Transitions
 
 
-class SoftModuleSacUpdate(SacUpdate):
-    def task_weights(self, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
+class SoftModuleSacLosses(SacLosses):
+    def task_weights(self, batch: Transitions, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
         """T softmax(-log alpha): a task whose temperature has risen is nearly solved, and counts less."""
-        inverses = self.active / temperatures.clamp(min=1e-20)
-        return self.n_tasks * inverses / inverses.sum()
+        inverses = batch.learning / temperatures.clamp(min=1e-20)
+        return inverses / inverses.mean(dim=1, keepdim=True)
 
 
 class SoftModule(SharedAlgorithm):
@@ -29,4 +29,4 @@ class SoftModule(SharedAlgorithm):
 
     zoo_name = "softmodule"
     method = shared_method("SoftModule", network="SoftModulePolicy")
-    _sac_update = SoftModuleSacUpdate
+    _sac_losses = SoftModuleSacLosses

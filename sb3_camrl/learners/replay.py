@@ -1,51 +1,50 @@
-"""Reading transitions, n-step returns included, from the arrays of any of our replay buffers."""
+"""Reading n-step returns from the arrays of any of our replay buffers."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from sb3_camrl.multitask.spaces import map_arrays
+import torch as th
 
 
-class Gathered(NamedTuple):
-    observations: Any
-    actions: np.ndarray
-    next_observations: Any
-    rewards: np.ndarray  # scaled, discounted and summed
-    discounts: np.ndarray  # of the next state's value: 0 where the episode has really ended
+class Returns(NamedTuple):
+    last_rows: th.Tensor  # whose next observation is the state to bootstrap from
+    rewards: th.Tensor  # scaled, discounted and summed
+    discounts: th.Tensor  # of that state's value: 0 where the episode has really ended
 
 
-def gather(
-    buffer: Any,
-    steps: np.ndarray,
-    envs: np.ndarray,
-    n_steps: int,
-    gamma: float,
-    scaled: Callable[[np.ndarray], np.ndarray],
-    first_steps: np.ndarray | int = 0,
-) -> Gathered:
-    """The transitions that start at these positions, with raw observations.
+class Ring(NamedTuple):
+    """The fields of one or more of SB3's buffers, flat. An env's step lies in the row ``origin + step * width``.
 
-    :param buffer: Has the fields of SB3's ``ReplayBuffer``, each (steps, envs, ...)
-    :param first_steps: Where each transition's own buffer begins, if the arrays hold several end to end
+    :param length: The steps after which a buffer begins to overwrite its oldest
+    :param width: The envs of a buffer
     """
 
-    def row_at(steps: np.ndarray) -> np.ndarray:
-        return (first_steps + steps % buffer.buffer_size) * buffer.n_envs + envs
+    length: int
+    width: int
+    rewards: th.Tensor
+    dones: th.Tensor
+    timeouts: th.Tensor
 
-    def take(field: Any, rows: np.ndarray) -> Any:
-        return map_arrays(lambda array: array.reshape(-1, *array.shape[2:]).take(rows, axis=0), field)
-
-    first = last = row_at(steps)
-    newest = row_at(buffer.pos - 1)
-    rewards, discounts = scaled(buffer.rewards.take(last)), np.full(last.shape, gamma, np.float32)
-    for _ in range(n_steps - 1):
-        goes_on = (buffer.dones.take(last) == 0) & (last != newest)
-        steps = steps + goes_on
-        last = row_at(steps)
-        rewards += goes_on * discounts * scaled(buffer.rewards.take(last))
-        discounts[goes_on] *= np.float32(gamma)
-    discounts *= 1 - buffer.dones.take(last) * (1 - buffer.timeouts.take(last))
-    observations, next_observations = take(buffer.observations, first), take(buffer.next_observations, last)
-    return Gathered(observations, take(buffer.actions, first), next_observations, rewards, discounts)
+    def returns(
+        self,
+        origins: th.Tensor,
+        steps: th.Tensor,
+        newest: th.Tensor | int,
+        n_steps: int,
+        gamma: float,
+        scaled: Callable[[th.Tensor], th.Tensor],
+    ) -> Returns:
+        """Of the transitions that start at these steps. They stop early at an episode's end and at the newest step."""
+        column = (-1, *[1] * steps.ndim)
+        # th.tensor, since a recording keeps those as constants
+        powers = th.tensor([gamma**power for power in range(n_steps + 1)], dtype=th.float32, device=steps.device)
+        ahead = th.tensor(range(n_steps), device=steps.device).view(column)
+        following = (steps + ahead) % self.length
+        rows = origins.add(following, alpha=self.width)
+        goes_on = self.dones.take(rows[:-1]).logical_not() & (following[:-1] != newest)
+        n_further = goes_on.cumprod(dim=0).sum(dim=0)
+        discounted = scaled(self.rewards.take(rows)) * powers[:-1].view(column)
+        rewards = discounted.where(ahead <= n_further, powers.new_tensor(0)).sum(dim=0)
+        last = rows.gather(0, n_further[None]).squeeze(0)
+        is_open = self.dones.take(last) <= self.timeouts.take(last)
+        return Returns(last, rewards, powers[1:].take(n_further) * is_open)

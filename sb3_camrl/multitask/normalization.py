@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
@@ -123,8 +124,13 @@ class ObservationNormalizer:
         self._renew()
 
 
-def scale_rewards(rewards: np.ndarray, factors: np.ndarray, reward_scale: float | str) -> np.ndarray:
-    scaled = (np.sign(rewards) if reward_scale == "sign" else rewards) * factors
+Array = TypeVar("Array", np.ndarray, th.Tensor)
+
+
+def scale_rewards(rewards: Array, factors: Array, reward_scale: float | str) -> Array:
+    if reward_scale == "sign":
+        rewards = rewards.sign() if isinstance(rewards, th.Tensor) else np.sign(rewards)
+    scaled = rewards * factors
     return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if reward_scale == "auto" else scaled
 
 

@@ -81,7 +81,7 @@ class TaskPolicy(BasePolicy):
         check_choice("part", part, ["actor", "critic"])
         network = getattr(self, part, self)
         if not self.gradient_rules:
-            return MeanStep(network, network.optimizer)
+            return MeanStep(network.optimizer)
         return RuleStep(network, network.optimizer, self.gradient_rules["actor" if network is self else part])
 
     def optimizer_step(self, losses: th.Tensor, part: str = "actor", max_grad_norm: float | None = None) -> None:

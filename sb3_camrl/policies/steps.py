@@ -11,9 +11,9 @@ from sb3_camrl.policies.task_rows import TaskRows
 
 
 class MeanStep:
-    def __init__(self, network: nn.Module, optimizer: th.optim.Optimizer) -> None:
-        self._network, self._optimizer = network, optimizer
-        self._parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+    def __init__(self, optimizer: th.optim.Optimizer) -> None:
+        self.optimizer = optimizer
+        self.parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
 
     def forward(self, function: Callable[..., Any], tasks: th.Tensor, n_tasks: int, *inputs: Any) -> Any:
         """``function(*inputs)``: the one pass through the network that the losses will be computed from."""
@@ -21,21 +21,28 @@ class MeanStep:
 
     def take(self, losses: th.Tensor, max_grad_norm: float | None = None, errors: th.Tensor | None = None) -> None:
         """:param errors: Each task's critic loss, by which GradNorm judges its progress"""
-        self._optimizer.zero_grad()
+        self.differentiate(losses, errors)
+        self.apply(max_grad_norm)
+
+    def differentiate(self, losses: th.Tensor, errors: th.Tensor | None) -> None:
+        self.optimizer.zero_grad()
         self._write_gradients(losses, None if errors is None else errors.detach())
+
+    def apply(self, max_grad_norm: float | None) -> None:
         if max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self._parameters, max_grad_norm)
-        self._optimizer.step()
+            nn.utils.clip_grad_norm_(self.parameters, max_grad_norm)
+        self.optimizer.step()
 
     def _write_gradients(self, losses: th.Tensor, errors: th.Tensor | None) -> None:
-        losses.mean().backward(inputs=self._parameters)
+        losses.mean().backward(inputs=self.parameters)
 
 
 class RuleStep(MeanStep):
     """After ``forward``, one backward pass gives every task's gradient. Without it, that takes T passes' work."""
 
     def __init__(self, network: nn.Module, optimizer: th.optim.Optimizer, rule: Any) -> None:
-        super().__init__(network, optimizer)
+        super().__init__(optimizer)
+        self._network = network
         self._rule, self._copies = rule, dict[nn.Parameter, th.Tensor]()
         self._watched = set(rule.watched(network))
 
@@ -44,7 +51,7 @@ class RuleStep(MeanStep):
         caller, rows = _Caller(self._network, function), TaskRows(tasks, n_tasks)
         self._copies = copy_of = {
             each: each.detach().expand(n_tasks, *each.shape).requires_grad_()
-            for each in self._parameters
+            for each in self.parameters
             if each in self._watched
         }
         # Each module once: SB3 has three names for a shared extractor, and tie_weights would not put it back.
@@ -69,12 +76,12 @@ class RuleStep(MeanStep):
     def _gradients(self, losses: th.Tensor) -> dict[nn.Parameter, th.Tensor]:
         """Each task's for the parameters that the rule watches, and their sum for the others."""
         if self._copies:
-            inputs = [self._copies.get(each, each) for each in self._parameters]
+            inputs = [self._copies.get(each, each) for each in self.parameters]
             parts = th.autograd.grad(losses.sum(), inputs, allow_unused=True)
         else:
             one_each = th.eye(len(losses), dtype=losses.dtype, device=losses.device)
-            parts = th.autograd.grad(losses, self._parameters, one_each, is_grads_batched=True, allow_unused=True)
-        used = ((each, part) for each, part in zip(self._parameters, parts, strict=True) if part is not None)
+            parts = th.autograd.grad(losses, self.parameters, one_each, is_grads_batched=True, allow_unused=True)
+        used = ((each, part) for each, part in zip(self.parameters, parts, strict=True) if part is not None)
         return {each: part if self._copies or each in self._watched else part.sum(dim=0) for each, part in used}
 
 

@@ -21,8 +21,8 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import is_intercepted, optimizer_options, optimizers_of
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
-from sb3_camrl.training.stacked.mlp import ACTIVATIONS
 from sb3_camrl.training.stacked.sac import StackedSac
+from sb3_camrl.training.stacked.shape import ACTIVATIONS
 from sb3_camrl.training.stock import StockEngine
 
 # These treat every number on its own, so it does not matter how the numbers are grouped into tensors.
@@ -45,11 +45,11 @@ def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: l
         if obstacle := "schedule='sequential'" if sequential else _obstacle(learners[index]):
             obstacles[index] = obstacle
         else:
-            stacks.setdefault(_form(learners[index]), []).append(index)
+            stacks.setdefault(form_of(learners[index]), []).append(index)
     stack_class = StackedSac if learners[0].off_policy else StackedActorCritic
     plans = [
         EnginePlan(
-            stack_class, tuple(members), "stacked", "it covers every setting", (form, _objects(learners, members))
+            stack_class, tuple(members), "stacked", "it covers every setting", (form, objects_of(learners, members))
         )
         for form, members in stacks.items()
     ]
@@ -62,7 +62,7 @@ def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: l
     return [*plans, EnginePlan(StockEngine, tuple(obstacles), "sb3", f"the stacked one does not implement {obstacle}")]
 
 
-def _form(learner: Learner) -> Hashable:
+def form_of(learner: Learner) -> Hashable:
     """All that the learners of a stack must have in common."""
     model, reward_scale = learner.model, learner.reward_scaler.reward_scale
     return (
@@ -78,7 +78,7 @@ def _form(learner: Learner) -> Hashable:
     )
 
 
-def _objects(learners: list[Learner], members: list[int]) -> Hashable:
+def objects_of(learners: list[Learner], members: list[int]) -> Hashable:
     """What a stack holds on to, and a user may replace."""
     models = [learners[index].model for index in members]
     return tuple(
@@ -101,42 +101,51 @@ def _obstacle(learner: Learner) -> str | None:
         ),
         "a features_extractor_class": policy.features_extractor_class is not FlattenExtractor,
         "this activation_fn": getattr(policy, "activation_fn", None) not in ACTIVATIONS,
-        "this optimizer_class": any(type(each) not in _ELEMENTWISE_OPTIMIZERS for each in optimizers_of(model)),
         "use_sde": model.use_sde,
         "optimize_memory_usage": getattr(model, "optimize_memory_usage", False),
         f"the buffer {buffer_class.__name__}": buffer_class not in (ReplayBuffer, NStepReplayBuffer, RolloutBuffer),
-        "a loss_hook of your own": has_hook(model),
-        "frozen parameters": not learner.frozen and not all(each.requires_grad for each in policy.parameters()),
     }
-    return next((name for name, present in obstacles.items() if present), None) or _changed_by_hand(model)
+    if found := next((name for name, present in obstacles.items() if present), None):
+        return found
+    return own_code_in_update(learner) or (None if _has_stock_layers(policy) else "layers that were changed by hand")
 
 
-def _changed_by_hand(model: Any) -> str | None:
-    """The stack's kernels follow ``policy_kwargs``, so what the model really holds has to be what those describe."""
-    policy = model.policy
-    if isinstance(model, SAC):
-        critics = [*policy.critic.q_networks, *policy.critic_target.q_networks]
-        networks = [[*_layers(policy.actor.latent_pi), head] for head in (policy.actor.mu, policy.actor.log_std)]
-        networks += map(_layers, critics)
-        trained = {policy.actor.optimizer: policy.actor, policy.critic.optimizer: policy.critic}
-    else:
-        mlp, trained = policy.mlp_extractor, {policy.optimizer: policy}
-        networks = [[*_layers(mlp.policy_net), policy.action_net], [*_layers(mlp.value_net), policy.value_net]]
-    for layers in networks:
-        expected = [nn.Linear, policy.activation_fn] * (len(layers) // 2) + [nn.Linear]
-        if list(map(type, layers)) != expected or any(layer.bias is None for layer in layers[::2]):
-            return "layers that were changed by hand"
-    extractors = [module for name, module in policy.named_modules() if name.endswith("features_extractor")]
-    if any(type(each) is not FlattenExtractor for each in extractors):
-        return "layers that were changed by hand"
-    for optimizer, network in trained.items():
-        if [list(map(id, group["params"])) for group in optimizer.param_groups] != [
-            list(map(id, network.parameters()))
-        ]:
+def own_code_in_update(learner: Learner) -> str | None:
+    """What the user has put into a model's update, which neither a stack nor a recording would follow."""
+    model, policy = learner.model, learner.model.policy
+    networks = [policy.actor, policy.critic] if learner.off_policy else [policy]
+    if any(type(each) not in _ELEMENTWISE_OPTIMIZERS for each in optimizers_of(model)):
+        return "this optimizer_class"
+    if has_hook(model):
+        return "a loss_hook of your own"
+    if not learner.frozen and not all(each.requires_grad for each in policy.parameters()):
+        return "frozen parameters"
+    for network in networks:
+        groups = [list(map(id, group["params"])) for group in network.optimizer.param_groups]
+        if groups != [list(map(id, network.parameters()))]:
             return "an optimizer with parameter groups of your own"
-    if is_intercepted(model, *trained, *policy.modules()) or any(each._backward_hooks for each in policy.parameters()):
-        return "hooks or patched methods"
-    return None
+    has_hooks = is_intercepted(model, *optimizers_of(model), *policy.modules())
+    return (
+        "hooks or patched methods" if has_hooks or any(each._backward_hooks for each in policy.parameters()) else None
+    )
+
+
+def _has_stock_layers(policy: Any) -> bool:
+    """A stack follows ``policy_kwargs``, so what the model really holds has to be what those describe."""
+    if isinstance(policy, SACPolicy):
+        networks = [[*_layers(policy.actor.latent_pi), head] for head in (policy.actor.mu, policy.actor.log_std)]
+        networks += map(_layers, [*policy.critic.q_networks, *policy.critic_target.q_networks])
+    else:
+        mlp = policy.mlp_extractor
+        networks = [[*_layers(mlp.policy_net), policy.action_net], [*_layers(mlp.value_net), policy.value_net]]
+    extractors = [module for name, module in policy.named_modules() if name.endswith("features_extractor")]
+    are_flat = all(type(each) is FlattenExtractor for each in extractors)
+    return are_flat and all(is_plain_mlp(layers, policy.activation_fn) for layers in networks)
+
+
+def is_plain_mlp(layers: list[Any], activation: type[nn.Module], head: type[nn.Module] = nn.Linear) -> bool:
+    expected = [nn.Linear, activation] * (len(layers) // 2) + [head]
+    return list(map(type, layers)) == expected and all(layer.bias is not None for layer in layers[::2])
 
 
 def _layers(network: nn.Module) -> list[Any]:

@@ -9,6 +9,8 @@ import torch as th
 
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.training.engine import enough_rows, minibatches, rows_of_each
+from sb3_camrl.updates.networks import RowTasks
+from sb3_camrl.updates.ppo import normalize_per_task
 
 
 def as_vec_normalize(learner: Learner) -> Any:
@@ -84,7 +86,9 @@ class _JoinedBuffers:
     """Stands for a pool's buffers: each gives an equal part of a batch."""
 
     def __init__(self, buffers: list[Any], learners: list[Learner]) -> None:
-        self._buffers, self._learners = buffers, learners
+        self._buffers = buffers
+        self._learners = learners
+        self._normalizes = getattr(learners[0].model, "normalize_advantage", False)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._buffers[0], name)
@@ -92,7 +96,7 @@ class _JoinedBuffers:
     def get(self, batch_size: int | None = None) -> Iterator[Any]:
         rows = batch_size and rows_of_each(batch_size, len(self._learners))
         for parts in zip(*(buffer.get(rows) for buffer in self._buffers), strict=False):
-            yield _concatenated(list(map(_normalised, parts)) if self._learners[0].model.normalize_advantage else parts)
+            yield _concatenated(list(map(_normalised, parts)) if self._normalizes else parts)
 
     def sample(self, batch_size: int, env: Any = None, *args: Any, **kwargs: Any) -> Any:
         pairs = zip(self._buffers, map(as_vec_normalize, self._learners), strict=True)
@@ -102,8 +106,9 @@ class _JoinedBuffers:
 
 def _normalised(batch: Any) -> Any:
     """By task, or those that are seldom rewarded would count for nothing."""
-    advantages = batch.advantages
-    return batch._replace(advantages=(advantages - advantages.mean()) / (advantages.std().nan_to_num() + 1e-8))
+    advantages = batch.advantages[None]
+    one_task = RowTasks(th.zeros_like(advantages, dtype=th.int64), 1)
+    return batch._replace(advantages=normalize_per_task(advantages, one_task)[0])
 
 
 def _concatenated(parts: Any) -> Any:

@@ -63,7 +63,11 @@ class StockEngine(Engine):
                 if feeders := [each for each in feeders if each.can_sample]:
                     self._train_on_replay(index, feeders)
             elif rollouts := own_rollouts(feeders):
-                with _replaced(model, "rollout_buffer", joined(rollouts, feeders)):
+                is_normalized = len(rollouts) > 1 and model.normalize_advantage  # by task, as the batches are joined
+                with (
+                    _replaced(model, "rollout_buffer", joined(rollouts, feeders)),
+                    _replaced(model, "normalize_advantage", model.normalize_advantage and not is_normalized),
+                ):
                     self._train(index, self._learners[index].train)
 
     def _train_on_replay(self, index: int, feeders: list[Any]) -> None:

@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from torch.nn.functional import layer_norm
 
 from sb3_camrl import CARE, MOORE, CAGrad, FiLM, GradNorm, MultiTaskPPO, MultiTaskSAC, PaCo, TaskSet
-from tests.baselines.test_updates import assert_same_step, draw, update_of
+from sb3_camrl.baselines.modules import of_the_one
+from tests.baselines.test_updates import assert_same_step, draw, step_on
 from tests.multitask.test_checkpoints import Crash, at_step, crash, learn
 from tests.toys import Aim, aims, group_of, logged, small, weights
 
@@ -84,7 +85,7 @@ def test_the_better_sac_reaches_every_policy(kind):
     model, plain = (small("SAC", cls=MultiTaskSAC, policy=f"{kind}Policy", **each) for each in (BETTER_SAC, {}))
     inner, batch = model.learn(120).model, draw(model)
     plain.policy.load_state_dict(model.policy.state_dict())
-    inputs = batch.observations, batch.actions
+    inputs = of_the_one(batch.observations), of_the_one(batch.actions)
     assert not th.allclose(inner.critic(*inputs)[0], plain.model.critic(*inputs)[0], atol=1e-3)
     assert th.equal(inner.actor(inputs[0], True), plain.model.actor(inputs[0], True))
     inner.critic_target.load_state_dict(inner.critic.state_dict())
@@ -102,7 +103,7 @@ def test_layer_norm_comes_before_films_modulation():
 
 
 def with_exploding(batch, tasks):
-    return batch._replace(rewards=batch.rewards + 1e3 * th.isin(batch.tasks, th.tensor(tasks)))
+    return batch._replace(rewards=batch.rewards + 1e3 * batch.observations["task"][..., tasks].sum(dim=2))
 
 
 def test_paco_leaves_out_an_exploding_task_and_resets_its_mixture():
@@ -112,8 +113,8 @@ def test_paco_leaves_out_an_exploding_task_and_resets_its_mixture():
     with pytest.warns(UserWarning, match="above loss_limit=3000"):
         for each in (without, model):
             th.manual_seed(0)
-            figures = update_of(each).gradient_step(batch)
-    assert figures["masked"].tolist() == [0, 1, 0]
+            figures = step_on(each, batch._replace(learning=th.tensor(group_of(each).guard.active[None])))
+    assert figures["masked"].tolist() == [[0, 1, 0]]
     for network, target in zip(critic.q_networks, model.model.critic_target.q_networks, strict=True):
         first, reset, last = network.mixtures.detach()
         share = (reset - last) @ (first - last) / (first - last).square().sum()
@@ -145,14 +146,14 @@ def test_paco_by_default_leaves_out_a_task_whose_values_have_left_all_possible_r
     for network in model.model.critic.q_networks:
         network.mixtures.data[1] *= 1e4
     with pytest.warns(UserWarning, match="above loss_limit='auto'"):
-        assert update_of(model).gradient_step(draw(model))["masked"].tolist() == [0, 1, 0]
+        assert step_on(model, draw(model))["masked"].tolist() == [[0, 1, 0]]
 
 
 def test_paco_takes_no_step_if_all_tasks_explode():
     model = small("SAC", cls=PaCo, loss_limit=3000).learn(90)
     before = weights(model)
     with pytest.warns(UserWarning, match="above loss_limit"):
-        update_of(model).gradient_step(with_exploding(draw(model), [0, 1, 2]))
+        step_on(model, with_exploding(draw(model), [0, 1, 2]))
     assert th.equal(weights(model), before)
 
 

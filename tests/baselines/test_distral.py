@@ -8,7 +8,7 @@ from gymnasium import spaces
 from scipy.stats import norm
 
 from sb3_camrl import Distral
-from sb3_camrl.baselines.sac_update import Sample
+from sb3_camrl.updates import sac
 from tests.baselines.test_updates import draw, update_of
 from tests.toys import Aim, aims, small
 
@@ -18,22 +18,22 @@ def make_constant(layer, outputs):
     layer.bias.data[:] = th.tensor(outputs)
 
 
-def test_sacs_loss_and_target_on_a_worked_example(monkeypatch):
+def test_sacs_loss_and_target_on_a_worked_example():
     model = small("SAC", cls=Distral, c_kl=0.3, c_ent=0.1, gamma=0.5).learn(90)
-    inner, update, batch = model.model, update_of(model), draw(model, 1)
+    inner, update, batch = model.model, update_of(model).losses, draw(model, 1)
     make_constant(inner.actor.latent_pi.columns.head, [0.5, math.log(2)])
     make_constant(inner.actor.latent_pi.distilled_column.head, [-1.0, 0.0])
     for critic in (inner.critic, inner.critic_target):
         for network, value in zip(critic.q_networks, (4.0, 3.0), strict=True):
             make_constant(network.head, [value])
-    monkeypatch.setattr(th, "randn", lambda shape, device: th.full(shape, 0.25))  # so the action is tanh(1)
+    noise = th.full((1, 3, 1), 0.25)  # so the action is tanh(1)
     log_slope = math.log(1 - math.tanh(1) ** 2)
     log_own, log_distilled = norm.logpdf(1, 0.5, 2) - log_slope, norm.logpdf(1, -1, 1) - log_slope
     bonus = 0.3 * log_distilled - 0.4 * log_own
 
-    targets = update.soft_targets(batch, None)
-    assert targets.tolist() == pytest.approx((batch.rewards + 0.5 * (3 + bonus)).tolist(), abs=1e-4)
-    losses = update.actor_loss(batch.observations, Sample.draw(*update.mean_and_log_std(batch.observations)), None)
+    targets = update.soft_targets(batch, noise, None)[0]
+    assert targets.tolist() == pytest.approx((batch.rewards[0] + 0.5 * (3 + bonus)).tolist(), abs=1e-4)
+    losses = update.actor_loss(batch.observations, sac.draw(update.networks.actor(batch.observations), noise), None)[0]
     assert losses.tolist() == pytest.approx([-3 - bonus - 0.3 * log_distilled] * 3, abs=1e-4)
     inner.actor.zero_grad()
     losses.mean().backward()  # maximum likelihood alone moves the distilled mean: -c_kl (u - mean) / std^2

@@ -17,6 +17,7 @@ from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.sac import StackedSac
 from sb3_camrl.training.stock import StockEngine
+from sb3_camrl.updates.recording import on_host
 from tests.toys import ALGOS, Noise, group_of, small, weights
 
 PULLS = Pulls(np.array([[0, 0.3, 0], [1, 0, 0], [0, 0.7, 0]]), np.array([0.5, 2.0, 0.0]))
@@ -39,6 +40,19 @@ def engine_of(model, engine_class, pulls=None):
     engine = engine_class(context, [0, 1, 2])
     engine.set_pulls()
     return engine
+
+
+def one_after_another(values):
+    """A function that gives the next of the values, in a recording too."""
+    current, upcoming = th.empty_like(values[0]), iter(values)
+    return lambda *_: on_host(lambda: current.copy_(next(upcoming))) or current
+
+
+def feed(engine, steps, envs, noise):
+    """Have a SAC engine take these positions and this noise, in place of random ones."""
+    next_steps, next_envs = one_after_another(steps), one_after_another(envs)
+    engine.replay.sample = lambda _: engine.replay.gather(next_steps(), next_envs())
+    engine.draw_noise = one_after_another(noise)
 
 
 def update(engine):
@@ -89,9 +103,7 @@ def test_sac_update_matches_stock(settings, pulls, device, monkeypatch):
     update(reference := engine_of(stock, StockEngine, pulls))
 
     engine = engine_of(ours, StackedSac, pulls)
-    batches, draws = zip(steps, envs, strict=True), iter(noise.mT)
-    monkeypatch.setattr(engine.replay, "sample", lambda _: engine.replay.gather(*next(batches)))
-    monkeypatch.setattr(th, "randn", lambda *_, **__: next(draws))
+    feed(engine, th.tensor(steps), th.tensor(envs), noise)
     update(engine)
 
     assert_same_training_state(ours, stock, before)
@@ -167,7 +179,9 @@ def test_acting_draws_from_each_players_own_distribution(algo, actions):
 
 def test_sampling_reaches_every_stored_transition_and_no_other():
     model = trained("SAC", normalize_obs=False)
-    sampled = engine_of(model, StackedSac).replay.sample(2000).rewards
+    replay = engine_of(model, StackedSac).replay
+    replay.refresh()
+    sampled = replay.sample(2000).rewards
     for rewards, buffer in zip(sampled, model.replay_buffer.values(), strict=True):
         assert set(rewards.flatten().tolist()) == set(buffer.rewards[: buffer.pos].flatten().tolist())
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 
 from sb3_camrl.learners.discrete_sac.frames import FramePool
-from sb3_camrl.learners.replay import gather
+from sb3_camrl.learners.replay import Ring
 from sb3_camrl.multitask.spaces import OBS_KEY
 
 
@@ -90,18 +90,27 @@ class DiscreteReplayBuffer(ReplayBuffer):
     def gather(self, rows: np.ndarray, env: Any, n_steps: int, gamma: float) -> DiscreteSamples:
         """:param rows: Step times ``n_envs``, plus env"""
         steps, envs = np.divmod(rows, self.n_envs)
-        raw = gather(self, steps, envs, n_steps, gamma, lambda rewards: self._normalize_reward(rewards, env))
+        ring = Ring(self.buffer_size, self.n_envs, *map(th.from_numpy, (self.rewards, self.dones, self.timeouts)))
+        last_rows, rewards, discounts = ring.returns(
+            th.from_numpy(envs),
+            th.from_numpy(steps),
+            (self.pos - 1) % self.buffer_size,
+            n_steps,
+            gamma,
+            lambda raw: th.from_numpy(self._normalize_reward(raw.numpy(), env)),
+        )
         return DiscreteSamples(
-            self._observed(raw.observations, env),
-            self.to_torch(raw.actions),
-            self._observed(raw.next_observations, env),
-            self.to_torch(raw.rewards),
-            self.to_torch(raw.discounts),
+            self._observed(self.observations, rows, env),
+            self.to_torch(self.actions.take(rows)),
+            self._observed(self.next_observations, last_rows.numpy(), env),
+            rewards.to(self.device),
+            discounts.to(self.device),
             self.to_torch(self.priorities.take(rows)),
             rows,
         )
 
-    def _observed(self, parts: dict[str, np.ndarray], env: Any) -> Any:
+    def _observed(self, arrays: dict[str, np.ndarray], rows: np.ndarray, env: Any) -> Any:
+        parts = {key: array[np.divmod(rows, self.n_envs)] for key, array in arrays.items()}
         if isinstance(self.observation_space, spaces.Dict):
             normalized: Any = self._normalize_obs(parts, env)
             return {key: self.to_torch(part, copy=False) for key, part in normalized.items()}

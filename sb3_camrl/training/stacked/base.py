@@ -1,27 +1,44 @@
-"""What the stacked SAC and actor-critic engines share."""
+"""What the SAC and the actor-critic engine share: acting for their members, pulls, and the log."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch as th
 
-from sb3_camrl.learners.parameters import parameters_of
+from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.policies.task_rows import TaskRows
 from sb3_camrl.training.engine import Engine, EngineContext
-from sb3_camrl.training.stacked.pull import StackPull
-from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
+from sb3_camrl.training.stacked.networks import StackNetwork, TrainedNetwork
+from sb3_camrl.training.stacked.pull import pull_on
+from sb3_camrl.updates.networks import Inputs
+from sb3_camrl.updates.recording import Recorded
+
+Result = TypeVar("Result")
+
+
+class Figures(NamedTuple):
+    """A gradient step's figures for the log, in one tensor, (names, K, T)."""
+
+    names: tuple[str, ...]
+    values: th.Tensor
+
+    @classmethod
+    def of(cls, figures: Mapping[str, th.Tensor]) -> "Figures":
+        return cls(tuple(figures), th.stack(list(figures.values())))
 
 
 @lru_cache(maxsize=64)  # who plays where only changes when a probe starts or ends
 def _rows_of(places: tuple[int, ...], n_members: int, device: th.device) -> TaskRows:
-    with th.inference_mode(False):
-        return TaskRows(th.tensor(places, device=device), n_members)
+    return TaskRows(th.tensor(places, device=device), n_members)
 
 
 class StackedEngine(Engine):
+    """Runs one gradient step for the networks of all its K members at once."""
+
+    trained: list[TrainedNetwork]
+
     def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
         super().__init__(context, members)
         self.learners: list[Any] = [context.learners[index] for index in members]
@@ -30,55 +47,91 @@ class StackedEngine(Engine):
         self.places = np.full(len(context.learners), -1)
         """Each learner's row in the stacks."""
         self.places[self.members] = range(len(members))
-        self.stacks: list[WeightStack] = []
+        self._indices = np.array(self.members)
+        self._logged: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]] = []
 
-    def deal(self, inputs: np.ndarray, owners: np.ndarray) -> tuple[TaskRows, th.Tensor]:
-        """The rows as one block for each member, and the way back."""
-        rows = _rows_of(tuple(self.places[owners].tolist()), len(self.members), self.device)
-        flat = th.from_numpy(inputs.reshape(len(inputs), -1).astype(np.float32, copy=False))
-        return rows, rows.deal(flat.to(self.device))
+    def fast(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        """The form in which a function of tensors runs."""
+        return Recorded(function)
 
-    def _trained_stacks(self) -> list[TrainedStack]:
-        return [stack for stack in self.stacks if isinstance(stack, TrainedStack)]
+    # Acting
 
-    def pull(self, stack: TrainedStack, layout: Sequence[th.Tensor], parts: list[str]) -> None:
-        """:param layout: The first member's parameters of these parts, as the stack's rows begin"""
-        stack.pull = None
-        if parts and any(map(self.context.anchors.strength, self.members)):
-            parameters: list[th.Tensor] = [each for part in parts for each in parameters_of(self.models[0], part)]
-            sizes = [each.numel() for each in parameters]
-            places = dict(zip(parameters, th.arange(sum(sizes), device=self.device).split(sizes), strict=True))
-            columns = th.cat([places[each] for each in layout])
-            stack.pull = StackPull(self.context.anchors, self.members, stack.weights[:, : len(columns)], parts, columns)
+    def by_player(
+        self, function: Callable[..., th.Tensor], inputs: Observation, players: np.ndarray, *more: np.ndarray
+    ) -> th.Tensor:
+        """Each row's result under its player's network, on the CPU.
+
+        :param function: Takes what ``arguments`` gives, and the further arrays, with a block of rows for each member
+        """
+        rows = _rows_of(tuple(self.places[players].tolist()), len(self.members), self.device)
+        names, arrays = self.arguments(inputs)
+        blocks = [rows.deal(th.from_numpy(array).to(self.device)) for array in (*arrays, *more)]
+        return rows.collect(function(names, *blocks)).cpu()
+
+    def arguments(self, inputs: Any) -> tuple[Hashable, list[np.ndarray]]:
+        """Observations as the arrays that a recording takes, with what ``observations`` needs to join them again."""
+        return None, [inputs.reshape(len(inputs), -1).astype(np.float32, copy=False)]
+
+    def observations(self, names: Any, tensors: Sequence[th.Tensor]) -> Inputs:
+        """Those with which the tensors begin."""
+        return tensors[0]
+
+    # Updating
+
+    def set_pulls(self) -> None:
+        for network in self._stack_networks():
+            network.stack.pull = pull_on(
+                network.stack, network.parts, self.context.anchors, self.members, self.models[0]
+            )
 
     def renew_anchors(self, due: list[int]) -> None:
-        for stack in self._trained_stacks():
-            if stack.pull is not None:
-                stack.pull.renew()
+        for network in self._stack_networks():
+            if network.stack.pull is not None:
+                network.stack.pull.renew()
 
-    def record(self, name: str, rows: np.ndarray, values: Any) -> None:
-        """:param rows: By member, whether its value counts"""
-        self.context.record(name, np.array(self.members)[rows], np.asarray(values)[rows])
+    def _stack_networks(self) -> list[StackNetwork]:
+        return [network for network in self.trained if isinstance(network, StackNetwork)]
 
     def begin_update(self, due: list[int]) -> np.ndarray:
         """Returns, by member, whether it is due."""
-        active = np.zeros(len(self.members), bool)
-        active[self.places[due]] = True
+        is_due = np.zeros(len(self.members), bool)
+        is_due[self.places[due]] = True
         learning_rates = [model.lr_schedule(model._current_progress_remaining) for model in self.models]
-        self.record("learning_rate", active, learning_rates)
-        for stack in self._trained_stacks():
-            stack.begin_update(learning_rates)
-        return active
+        for network in self.trained:
+            network.begin_update(learning_rates)
+        self._logged = [(("learning_rate",), np.array(learning_rates)[None, :, None], is_due)]
+        return is_due
 
-    def end_update(self, per_task: np.ndarray) -> None:
-        """:param per_task: What each model adds to its count of updates"""
-        flat_weights = [stack.weights.view(-1) for stack in self._trained_stacks()]
-        if not math.isfinite(sum(float(flat.dot(flat)) for flat in flat_weights)):
+    def log(self, figures: Figures, counted: np.ndarray) -> None:
+        """:param counted: By member, whether it took part in the step"""
+        self._logged.append((figures.names, figures.values.cpu().numpy().copy(), counted))
+
+    def end_update(self, n_updates: np.ndarray) -> None:
+        """:param n_updates: What each model adds to its count"""
+        if not all(network.is_finite() for network in self.trained):
             self.context.guard.check_weights(self.members)
-        for model, updates in zip(self.models, per_task.tolist(), strict=True):
-            model._n_updates += updates
-        self.context.record("n_updates", self.members, [model._n_updates for model in self.models])
+        for model, count in zip(self.models, n_updates.tolist(), strict=True):
+            model._n_updates += count
+        counts = np.array([[model._n_updates] for model in self.models])
+        self.record("n_updates", counts, slice(None))
+        by_name: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+        for names, values, counted in self._logged:
+            for name, own in zip(names, values, strict=True):
+                by_name.setdefault(name, []).append((own, counted))
+        for name, steps in by_name.items():
+            self.record(name, *(steps[0] if len(steps) == 1 else _mean_of_counted(steps)))
+
+    def record(self, name: str, values: np.ndarray, counted: np.ndarray | slice) -> None:
+        """:param values: (K, T). A pool's are logged as their mean."""
+        means = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+        self.context.record(name, self._indices[counted], means[counted])
 
     def close(self) -> None:
-        for stack in self.stacks:
-            stack.release()
+        for network in self.trained:
+            network.release()
+
+
+def _mean_of_counted(steps: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    values, counted = map(np.array, zip(*steps, strict=True))
+    counts = counted.sum(axis=0)
+    return values.sum(axis=0, where=counted[..., None]) / np.maximum(counts, 1)[:, None], counts > 0

@@ -2,8 +2,11 @@
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_camrl.learners.parameters import parameters_of
 from sb3_camrl.training.anchors import Anchors
+from sb3_camrl.training.stacked.storage import WeightStack
 
 
 class StackPull:
@@ -18,13 +21,11 @@ class StackPull:
         self, anchors: Anchors, members: list[int], weights: th.Tensor, parts: list[str], columns: th.Tensor
     ) -> None:
         assert anchors.pulls is not None
-        self._anchors, self._members, self._weights, self._parts, self._columns = (
-            anchors,
-            members,
-            weights,
-            parts,
-            columns,
-        )
+        self._anchors = anchors
+        self._members = members
+        self._weights = weights
+        self._parts = parts
+        self._columns = columns
         self._followed = members if anchors.transfer.fresh else []
         self._mixing = th.as_tensor(
             anchors.pulls.mixing[np.ix_(members, members)].T, dtype=weights.dtype, device=weights.device
@@ -52,3 +53,21 @@ class StackPull:
     def add_gradient(self, gradients: th.Tensor) -> None:
         offsets = th.sub(self._weights, self._points, out=self._offsets)
         gradients[:, : offsets.shape[1]].addcmul_(offsets, self._slope)
+
+
+def pull_on(
+    stack: WeightStack, parts: tuple[str, ...], anchors: Anchors, members: list[int], first: BaseAlgorithm
+) -> StackPull | None:
+    """None if nothing in this stack is pulled.
+
+    :param parts: Those that the stack's rows hold. The pulled ones come first.
+    :param first: The first member's model
+    """
+    pulled = [part for part in parts if part in anchors.transfer.parts]
+    if not pulled or not any(map(anchors.strength, members)):
+        return None
+    parameters: list[th.Tensor] = [each for part in pulled for each in parameters_of(first, part)]
+    sizes = [each.numel() for each in parameters]
+    places = dict(zip(parameters, th.arange(sum(sizes), device=stack.weights.device).split(sizes), strict=True))
+    columns = th.cat([places[each] for each in stack.parameters[0] if each in places])
+    return StackPull(anchors, members, stack.weights[:, : len(columns)], pulled, columns)

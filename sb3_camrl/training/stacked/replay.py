@@ -1,28 +1,174 @@
-"""Sampling all tasks' replay buffers with one indexing operation per field."""
+"""Sampling several tasks' replay buffers at once, through tensors that share the memory of SB3's arrays."""
 
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.replay import gather
+from sb3_camrl.learners.replay import Ring
 from sb3_camrl.learners.replay_state import FIELDS
 from sb3_camrl.multitask.normalization import scale_rewards
+from sb3_camrl.multitask.spaces import OBS_KEY
+from sb3_camrl.updates.networks import Inputs, RowTasks
+from sb3_camrl.updates.sac import Transitions
 
 
-class ReplayBatch(NamedTuple):
-    """Each is (T, batch, features)."""
+class Replay:
+    """The buffers keep storing, and this only reads them. A batch has a block of rows from each of G tasks.
 
-    observations: th.Tensor
-    actions: th.Tensor
-    next_observations: th.Tensor
-    rewards: th.Tensor
-    discounts: th.Tensor  # of the next state's value: 0 where the episode has really ended
+    :param learner: The one whose settings and statistics the batches follow
+    :param arrays: SB3's fields, each with the axes (steps, envs) first, or a dict of such
+    :param origins: (G, envs of a task): the row of each env's first step
+    :param n_networks: K, among which the blocks are shared out in order
+    """
+
+    def __init__(self, learner: Learner, arrays: dict[str, Any], origins: np.ndarray, n_networks: int) -> None:
+        buffer = learner.model.replay_buffer
+        self._learner = learner
+        self._device = learner.model.device
+        self._n_networks = n_networks
+        self._origins = th.from_numpy(origins)
+        self._fields = {field: _as_rows(array) for field, array in arrays.items()}
+        scalars = (self._fields[field][OBS_KEY] for field in ("rewards", "dones", "timeouts"))
+        self._ring = Ring(buffer.buffer_size, buffer.n_envs, *scalars)
+        # These follow the buffers and the statistics in place, where a recording finds them.
+        self._limits = np.full((2, len(origins), 1), origins.shape[1])  # the steps that a buffer holds, and its envs
+        self._newest = np.zeros((len(origins), 1), np.int64)
+        self._factors = np.ones(len(origins), np.float32)
+        self._statistics: dict[str, np.ndarray] = {}
+
+    def refresh(self) -> tuple[float | str, ...]:
+        """Before an update. Returns what the operations of ``sample`` depend on, beside the learner's settings."""
+        standardizer = self._learner.standardizer
+        for key, pair in standardizer.statistics.items():
+            if key not in self._statistics:
+                self._statistics[key] = np.array(pair, np.float32)
+            self._statistics[key][:] = pair
+        self._follow_buffers()
+        return standardizer.clip, *standardizer.statistics
+
+    def sample(self, rows_per_task: int) -> Transitions:
+        draws = th.empty(2, len(self._origins), rows_per_task, dtype=th.int64, device="cpu").random_()
+        return self.gather(*draws.remainder_(th.from_numpy(self._limits)))
+
+    def gather(self, steps: th.Tensor, envs: th.Tensor) -> Transitions:
+        """The transitions that start at these (G, rows) positions."""
+        origins = self._origins.gather(1, envs)
+        rows = origins.add(steps, alpha=self._ring.width)
+        tasks = self._tasks_at(rows)
+        factors = th.from_numpy(self._factors).take(tasks)
+        last_rows, rewards, discounts = self._ring.returns(
+            origins,
+            steps,
+            th.from_numpy(self._newest),
+            *self._horizon(),
+            lambda raw: scale_rewards(raw, factors, self._learner.reward_scaler.reward_scale),
+        )
+        return Transitions(
+            self._inputs(self._observed("observations", rows), tasks),
+            self._read("actions", rows)[OBS_KEY].float(),
+            self._inputs(self._observed("next_observations", last_rows), tasks),
+            self._by_network(rewards.flatten()),
+            self._by_network(discounts.flatten()),
+            *self._owners(tasks),
+        )
+
+    def _by_network(self, rows: th.Tensor) -> th.Tensor:
+        return rows.unflatten(0, (self._n_networks, -1)).to(self._device)
+
+    def _read(self, field: str, rows: th.Tensor) -> dict[str, th.Tensor]:
+        parts = self._fields[field].items()
+        return {key: self._by_network(part.index_select(0, rows.flatten())) for key, part in parts}
+
+    def _observed(self, field: str, rows: th.Tensor) -> dict[str, th.Tensor]:
+        parts, standardizer = self._read(field, rows), self._learner.standardizer
+        for key in standardizer.statistics:
+            mean, std = th.from_numpy(self._statistics[key]).to(self._device)
+            parts[key] = (parts[key].float() - mean) / std
+            if standardizer.clip != math.inf:
+                parts[key].clamp_(-standardizer.clip, standardizer.clip)
+        return parts
+
+    def _follow_buffer(self, blocks: int | slice, learner: Learner) -> None:
+        buffer = learner.model.replay_buffer
+        self._limits[0, blocks] = max(buffer.size(), 1)
+        self._newest[blocks] = (buffer.pos - 1) % buffer.buffer_size
+        self._factors[blocks] = learner.reward_scaler.factors
+
+    # Where the buffers of the tasks' own models differ from the one of a shared model
+
+    def _follow_buffers(self) -> None:
+        raise NotImplementedError
+
+    def _horizon(self) -> tuple[int, float]:
+        """The steps of a return, and gamma."""
+        raise NotImplementedError
+
+    def _tasks_at(self, rows: th.Tensor) -> th.Tensor:
+        """The block that each row's task has, in a shape that broadcasts to the rows'."""
+        raise NotImplementedError
+
+    def _inputs(self, observations: dict[str, th.Tensor], tasks: th.Tensor) -> Inputs:
+        raise NotImplementedError
+
+    def _owners(self, tasks: th.Tensor) -> tuple[RowTasks, th.Tensor]:
+        """Whose each network's rows are, and which of its tasks learn."""
+        raise NotImplementedError
 
 
-def _stack_in_place(buffers: list[Any], field: str) -> np.ndarray:
+class OwnReplay(Replay):
+    """Of tasks that have a model each.
+
+    :param feeders: One for each network or, in a pool, all for one
+    :param everyone: All learners' buffers of this size share the arrays, so that none is copied when a stack changes.
+    """
+
+    def __init__(self, feeders: list[Learner], everyone: list[Learner], n_networks: int) -> None:
+        buffers = [each.model.replay_buffer for each in feeders]
+        first = buffers[0]
+        peers = [each.model.replay_buffer for each in everyone if _is_like(each.model.replay_buffer, first)]
+        stacks = {field: _stack_in_place(peers, field) for field in FIELDS}
+        arrays = {field: stack.reshape(-1, *stack.shape[2:]) for field, stack in stacks.items()}
+        places = np.array([[peers.index(buffer)] for buffer in buffers])
+        origins = places * first.buffer_size * first.n_envs + np.arange(first.n_envs)
+        super().__init__(feeders[0], arrays, origins, n_networks)
+        self._feeders = feeders
+        self._blocks = th.arange(len(feeders), device="cpu")[:, None]
+        n_rows = feeders[0].model.batch_size * len(feeders) // n_networks
+        self._one_task_each = RowTasks(th.zeros(n_networks, n_rows, dtype=th.int64, device=self._device), 1)
+        self._all_learn = th.ones(n_networks, 1, dtype=th.bool, device=self._device)
+
+    def _follow_buffers(self) -> None:
+        for block, feeder in enumerate(self._feeders):
+            self._follow_buffer(slice(block, block + 1), feeder)
+
+    def _horizon(self) -> tuple[int, float]:
+        model = self._learner.model
+        return getattr(model.replay_buffer, "n_steps", 1), getattr(model.replay_buffer, "gamma", model.gamma)
+
+    def _tasks_at(self, rows: th.Tensor) -> th.Tensor:
+        return self._blocks
+
+    def _inputs(self, observations: dict[str, th.Tensor], tasks: th.Tensor) -> Inputs:
+        return observations[OBS_KEY].flatten(2).float()
+
+    def _owners(self, tasks: th.Tensor) -> tuple[RowTasks, th.Tensor]:
+        return self._one_task_each, self._all_learn
+
+
+def _as_rows(field: np.ndarray | dict[str, np.ndarray]) -> dict[str, th.Tensor]:
+    parts = field if isinstance(field, dict) else {OBS_KEY: field}
+    return {key: th.from_numpy(part).flatten(0, 1) for key, part in parts.items()}
+
+
+def _is_like(buffer: Any, other: ReplayBuffer) -> bool:
+    return type(buffer) is type(other) and buffer.buffer_size == other.buffer_size and not buffer.optimize_memory_usage
+
+
+def _stack_in_place(buffers: list[ReplayBuffer], field: str) -> np.ndarray:
     """One array for all buffers, of which each buffer's own becomes a view. It outlives the engine."""
     arrays = [getattr(buffer, field) for buffer in buffers]
     shape, stack = (len(arrays), *arrays[0].shape), arrays[0].base
@@ -33,51 +179,3 @@ def _stack_in_place(buffers: list[Any], field: str) -> np.ndarray:
         view[: buffer.size()] = array[: buffer.size()]  # untouched rows take no memory
         setattr(buffer, field, view)
     return stack
-
-
-class StackedReplay:
-    """The models' own SB3 buffers keep storing; this only reads them.
-
-    :param everyone: All learners' buffers of this size share the arrays, so that none is copied when a stack changes.
-    :param n_batches: One for each member or, in a pool, one for all
-    """
-
-    def __init__(self, members: list[Learner], everyone: list[Learner], n_batches: int) -> None:
-        self._n_batches = n_batches
-        self._members, self._buffers = members, [each.model.replay_buffer for each in members]
-        first = self._buffers[0]
-        peers = [each.model.replay_buffer for each in everyone if _is_like(each.model.replay_buffer, first)]
-        stacks = {field: _stack_in_place(peers, field) for field in FIELDS}
-        end_to_end = {field: stack.reshape(-1, *stack.shape[2:]) for field, stack in stacks.items()}
-        self._arrays = SimpleNamespace(buffer_size=first.buffer_size, n_envs=first.n_envs, **end_to_end)
-        self._first_steps = np.array([[peers.index(buffer) * first.buffer_size] for buffer in self._buffers])
-
-    def sample(self, batch_size: int) -> ReplayBatch:
-        sizes = np.array([[buffer.size() * buffer.n_envs] for buffer in self._buffers])
-        picks = (np.random.random_sample((len(sizes), batch_size)) * sizes).astype(np.int64)
-        return self.gather(*np.divmod(picks, self._arrays.n_envs))
-
-    def gather(self, steps: np.ndarray, envs: np.ndarray) -> ReplayBatch:
-        """The transitions that start at these (T, batch) positions of each task's buffer."""
-        first, buffer = self._members[0], self._buffers[0]
-        self._arrays.pos = np.array([[each.pos] for each in self._buffers])
-        factors = np.array([each.reward_scaler.factors for each in self._members])
-        raw = gather(
-            self._arrays,
-            steps,
-            envs,
-            getattr(buffer, "n_steps", 1),
-            getattr(buffer, "gamma", first.model.gamma),
-            lambda rewards: scale_rewards(rewards, factors, first.reward_scaler.reward_scale),
-            self._first_steps,
-        )
-        inputs, next_inputs = first.standardizer(raw.observations), first.standardizer(raw.next_observations)
-        fields = (
-            each.reshape(self._n_batches, steps.size // self._n_batches, -1)
-            for each in (inputs, raw.actions, next_inputs, *raw[3:])
-        )
-        return ReplayBatch(*(th.as_tensor(field, dtype=th.float32, device=buffer.device) for field in fields))
-
-
-def _is_like(buffer: Any, other: Any) -> bool:
-    return type(buffer) is type(other) and buffer.buffer_size == other.buffer_size and not buffer.optimize_memory_usage

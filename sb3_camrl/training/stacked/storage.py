@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch as th
 
-from sb3_camrl.training.stacked.pull import StackPull
+
+class Pull(Protocol):
+    def renew(self) -> None: ...
+
+    def add_gradient(self, gradients: th.Tensor) -> None: ...
 
 
 def _alias(view: th.Tensor) -> th.Tensor:
@@ -19,7 +23,8 @@ class WeightStack:
     """``weights[t]`` holds task t's parameters, which become views of it until ``release``."""
 
     def __init__(self, parameters: Sequence[Sequence[th.Tensor]]) -> None:
-        self._parameters, self._shapes = parameters, [parameter.shape for parameter in parameters[0]]
+        self.parameters = parameters
+        self._shapes = [parameter.shape for parameter in parameters[0]]
         self._sizes = list(map(math.prod, self._shapes))
         self.weights = th.stack([th.cat([each.detach().flatten() for each in row]) for row in parameters])
         for row, flat in zip(parameters, self.weights, strict=True):
@@ -30,7 +35,7 @@ class WeightStack:
         return [piece.view(shape) for piece, shape in zip(flat.split(self._sizes), self._shapes, strict=True)]
 
     def release(self) -> None:
-        for row in self._parameters:
+        for row in self.parameters:
             for parameter in row:
                 parameter.data = parameter.data.clone()
 
@@ -45,7 +50,9 @@ class TrainedStack(WeightStack):
     def __init__(self, parameters: Sequence[Sequence[th.Tensor]], optimizers: Sequence[th.optim.Optimizer]) -> None:
         super().__init__(parameters)
         self.gradients = th.zeros_like(self.weights)
-        self._rows, self._gradient_rows = list(self.weights), list(self.gradients)
+        self._flat_weights = self.weights.view(-1)
+        self._rows = list(self.weights)
+        self._gradient_rows = list(self.gradients)
         self._model_optimizers = optimizers
         options = {name: value for name, value in optimizers[0].param_groups[0].items() if name != "params"}
         if "fused" in options and self.weights.device.type in ("cpu", "cuda"):
@@ -61,14 +68,14 @@ class TrainedStack(WeightStack):
         self._unshared: set[int] = set()  # tasks whose optimizer has no state to share yet
         self._adopted: dict[int, Any] = {}
         self._rates = [options["lr"]] * len(self._rows)
-        self.pull: StackPull | None = None
+        self.pull: Pull | None = None
         for row, gradient in zip(self._rows, self._gradient_rows, strict=True):
             row.grad = gradient
         self._adopt_state()
 
     def _adopt_state(self) -> None:
         """Take over the models' optimizer states: at first, and again if ``set_parameters`` has replaced one."""
-        for task, (row, optimizer) in enumerate(zip(self._parameters, self._model_optimizers, strict=True)):
+        for task, (row, optimizer) in enumerate(zip(self.parameters, self._model_optimizers, strict=True)):
             if self._adopted.get(task) is not optimizer.state:
                 self._adopted[task] = optimizer.state
                 states: list[Any] = [optimizer.state.get(parameter) for parameter in row]
@@ -76,6 +83,10 @@ class TrainedStack(WeightStack):
                 self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in keys}
                 self._unshared.add(task)
         self._share_state()
+
+    def is_finite(self) -> bool:
+        """The weights' squares too, or the next forward pass would overflow."""
+        return math.isfinite(self._flat_weights.dot(self._flat_weights))
 
     def _joined(self, key: str, states: list[Any]) -> Any:
         if key != "step":
@@ -91,7 +102,7 @@ class TrainedStack(WeightStack):
             self._hand_state_to_model(task, copy=False)
 
     def _hand_state_to_model(self, task: int, copy: bool) -> None:
-        row, state = self._parameters[task], self._model_optimizers[task].state
+        row, state = self.parameters[task], self._model_optimizers[task].state
         for key, value in self._optimizer.state[self._rows[task]].items():
             for parameter, piece in zip(row, [value] * len(row) if key == "step" else self._split(value), strict=True):
                 if isinstance(piece, th.Tensor):
@@ -119,9 +130,8 @@ class TrainedStack(WeightStack):
             if self._plain_adam and not first_step:
                 self._step_adam(tasks)
                 continue
-            with th.inference_mode(False):  # the first step makes the state, which the models keep
-                self._optimizer.step()
-                self._share_state()
+            self._optimizer.step()
+            self._share_state()
 
     def _step_adam(self, tasks: list[int]) -> None:
         """The kernel that ``Adam.step`` ends in. On small networks the way there costs more than the kernel."""

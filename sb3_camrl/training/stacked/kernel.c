@@ -1,4 +1,4 @@
-/* The passes of small multi-layer perceptrons on a CPU. compiled.py calls them, and mlp.py is the same in torch.
+/* Small multi-layer perceptrons on a CPU, as the one operation that kernel.py hands to autograd. mlp.py defines it.
 
    A batch goes through a network in tiles of a few rows, which stay in the cache from the first layer to the last.
    A tile is stored by feature, so every operation is on whole vectors, however narrow the layer, and the weights are
@@ -33,7 +33,10 @@ typedef struct {
     float *weights, *gradients; /* by layer, the weight (out, in) and then the bias */
     Line *workspace;
     const int64_t *sizes; /* n_layers + 1 of them */
-    int64_t weight_stride, gradient_stride, n_networks, n_layers, n_rows, tanh, layer_norm, n_threads;
+    int64_t weight_stride; /* from one model's networks to the next model's */
+    int64_t n_copies; /* networks of each model, which lie side by side and read the same inputs */
+    int64_t keeps; /* whether a backward pass may follow, which needs every tile of the forward pass */
+    int64_t n_networks, n_layers, n_rows, tanh, layer_norm, n_threads;
 } Stack;
 
 /* How many of these fit into the tile that begins at the first. */
@@ -61,15 +64,17 @@ INLINE int64_t widest(const Stack *stack) {
     return width;
 }
 
-/* The workspace has every network's tiles, and then each thread's scratch. */
+/* The workspace has every network's tiles and then each thread's scratch, or else one tile for each thread. */
 INLINE Line *tile_of(const Stack *stack, int64_t network, int64_t tile) {
-    return stack->workspace + (network * n_tiles(stack) + tile) * lines_before(stack, stack->n_layers);
+    const int64_t place = stack->keeps ? network * n_tiles(stack) + tile : omp_get_thread_num();
+    return stack->workspace + place * lines_before(stack, stack->n_layers);
 }
 
 /* Room for the gradients at two layers, and for a line of each row. */
 INLINE int64_t scratch_lines(const Stack *stack) { return n_tiles(stack) * (2 * widest(stack) + TILE); }
 
 int64_t workspace_size(const Stack *stack) {
+    if (!stack->keeps) return stack->n_threads * lines_before(stack, stack->n_layers) * TILE;
     const int64_t kept = stack->n_networks * n_tiles(stack) * lines_before(stack, stack->n_layers);
     return (kept + stack->n_threads * scratch_lines(stack)) * TILE;
 }
@@ -194,7 +199,9 @@ static void normalize_backward(const Line *restrict normal, Line *restrict gradi
 /* Of a layer's weight with its input or, transposed, with the gradient at its output. */
 INLINE Product with_weight(const Stack *stack, int64_t network, int64_t layer, int transposed, Line *right, Line *out) {
     const int64_t n_in = stack->sizes[layer], n_out = stack->sizes[layer + 1];
-    const float *weight = stack->weights + network * stack->weight_stride + parameters_before(stack, layer);
+    const float *model = stack->weights + network / stack->n_copies * stack->weight_stride;
+    const float *own = model + network % stack->n_copies * parameters_before(stack, stack->n_layers);
+    const float *weight = own + parameters_before(stack, layer);
     Product p = {.left = weight, .n_parts = 1, .right = right, .out = (float *)out};
     p.out_stride = p.out_width = TILE;
     if (transposed) p.i_stride = 1, p.k_stride = n_in, p.k_count = n_out;
@@ -205,7 +212,7 @@ INLINE Product with_weight(const Stack *stack, int64_t network, int64_t layer, i
 static void forward_tile(const Stack *stack, int64_t network, int64_t tile, const Batch *inputs, const Batch *outputs) {
     const int64_t last = stack->n_layers - 1;
     Line *const first = tile_of(stack, network, tile), *lines = first;
-    load(stack, inputs, network, tile, stack->sizes[0], lines);
+    load(stack, inputs, network / stack->n_copies, tile, stack->sizes[0], lines);
     EACH(layer, last) {
         const int64_t width = stack->sizes[layer + 1];
         Line *next = first + lines_before(stack, layer + 1), *raw = stack->layer_norm ? next + width : next;
@@ -221,7 +228,7 @@ static void forward_tile(const Stack *stack, int64_t network, int64_t tile, cons
 /* The gradient at the layer's output has one tile after another. */
 static void write_gradients(const Stack *stack, int64_t network, int64_t layer, const Line *gradient, Line *by_row) {
     const int64_t n_in = stack->sizes[layer], n_out = stack->sizes[layer + 1];
-    float *out = stack->gradients + network * stack->gradient_stride + parameters_before(stack, layer);
+    float *out = stack->gradients + network * parameters_before(stack, stack->n_layers) + parameters_before(stack, layer);
     Product p = {*gradient, NULL, TILE, 1, n_out * TILE, TILE, n_tiles(stack), by_row, .out_stride = n_in};
     EACH_SPAN(first, n_in) {
         p.out = out + first, p.out_width = span(first, n_in);

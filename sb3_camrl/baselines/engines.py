@@ -1,0 +1,149 @@
+"""The engines of SAC and PPO for one network that serves all tasks."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+
+from sb3_camrl.baselines.modules import actor_critic_module, sac_modules
+from sb3_camrl.baselines.replay import SharedReplay
+from sb3_camrl.baselines.stacks import actor_critic_stack_of, can_stack, sac_stack
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation
+from sb3_camrl.policies.features import TaskFeatures
+from sb3_camrl.training.engine import EngineContext
+from sb3_camrl.training.engines import EnginePlan
+from sb3_camrl.training.selection import form_of, objects_of, own_code_in_update
+from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
+from sb3_camrl.training.stacked.base import Result, StackedEngine
+from sb3_camrl.training.stacked.networks import SacParts, TrainedNetwork
+from sb3_camrl.training.stacked.replay import Replay
+from sb3_camrl.training.stacked.sac import StackedSac
+from sb3_camrl.updates.networks import Inputs
+from sb3_camrl.updates.ppo import PpoLosses
+from sb3_camrl.updates.sac import SacLosses, SacNetworks
+
+_KNOWN_PACKAGES = ("torch", "stable_baselines3", "sb3_camrl")
+
+
+class Route(Enum):
+    """How a shared network runs, from the quickest way to the one that takes anything."""
+
+    STACKED = auto()
+    RECORDED = auto()
+    EAGER = auto()
+
+
+def route_of(learner: Learner) -> Route:
+    policy = learner.model.policy
+    modules = list(policy.modules())
+    extractors = [each.extractor for each in modules if isinstance(each, TaskFeatures)]
+    is_known = (
+        all(type(each).__module__.partition(".")[0] in _KNOWN_PACKAGES for each in modules)
+        and all(type(each) in (FlattenExtractor, CombinedExtractor) and not [*each.parameters()] for each in extractors)
+        and not any(isinstance(each, th.nn.Dropout | th.nn.RReLU | th.nn.BatchNorm1d) for each in modules)
+        and isinstance(policy.action_space, spaces.Box | spaces.Discrete)
+    )
+    if not is_known or policy.gradient_rules or own_code_in_update(learner):
+        return Route.EAGER
+    return Route.STACKED if can_stack(policy) else Route.RECORDED
+
+
+def plan_shared(
+    losses: type[SacLosses | PpoLosses], settings: Mapping[str, Any], learners: list[Learner], awake: list[int]
+) -> list[EnginePlan]:
+    route, engine = route_of(learners[0]), SharedSac if issubclass(losses, SacLosses) else SharedActorCritic
+    layers = tuple(map(id, learners[0].model.policy.modules()))
+    trained = tuple(each.requires_grad for each in learners[0].model.policy.parameters())
+    form = route, form_of(learners[0]), objects_of(learners, [0]), layers, trained
+    return [EnginePlan(partial(engine, route=route, losses=losses, settings=settings), (0,), form=form)]
+
+
+class SharedEngine(StackedEngine):
+    """
+    :param losses: The class of the baseline's equations
+    :param settings: The algorithm's own, beside the learner's
+    """
+
+    def __init__(
+        self, context: EngineContext, members: Sequence[int], route: Route, losses: type, settings: Mapping[str, Any]
+    ) -> None:
+        self.route = route
+        self.losses_class = losses
+        self.settings = settings
+        self.n_tasks = context.learners[0].n_tasks
+        super().__init__(context, members)
+
+    def fast(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        return function if self.route is Route.EAGER else super().fast(function)
+
+    def arguments(self, inputs: Any) -> tuple[Hashable, list[np.ndarray]]:
+        return tuple(inputs), list(inputs.values())
+
+    def observations(self, names: Any, tensors: Sequence[th.Tensor]) -> Inputs:
+        return dict(zip(names, tensors, strict=False))
+
+    def by_player(
+        self, function: Callable[..., th.Tensor], inputs: Observation, players: np.ndarray, *more: np.ndarray
+    ) -> th.Tensor:
+        self._set_training_mode(False)
+        return super().by_player(function, inputs, players, *more)
+
+    def begin_update(self, due: list[int]) -> np.ndarray:
+        self._set_training_mode(True)
+        return super().begin_update(due)
+
+    def _set_training_mode(self, training: bool) -> None:
+        if self.route is Route.EAGER:  # the other routes have no layer that it changes
+            self.models[0].policy.set_training_mode(training)
+
+    def record(self, name: str, values: np.ndarray, counted: np.ndarray | slice) -> None:
+        for by_task in values[counted]:
+            self.context.record(name, slice(None), by_task)
+
+
+class SharedSac(SharedEngine, StackedSac):
+    def make_parts(self) -> SacParts:
+        if self.route is Route.STACKED:
+            parts = sac_stack(self.models[0], self.options.critic_layer_norm)
+        else:
+            parts = sac_modules(self.models[0], self.n_tasks)
+        parts.actor.max_grad_norm = parts.critics.max_grad_norm = self.settings["max_grad_norm"]
+        return parts
+
+    def make_losses(self, networks: SacNetworks) -> SacLosses:
+        return self.losses_class(networks, self.models[0], vars(self.options) | dict(self.settings))
+
+    def make_replay(self) -> Replay:
+        return SharedReplay(self.learners[0], self.context.guard.active)
+
+
+class SharedActorCritic(SharedEngine, StackedActorCritic):
+    def make_network(self) -> TrainedNetwork:
+        policy = self.models[0].policy
+        return (
+            actor_critic_stack_of(policy) if self.route is Route.STACKED else actor_critic_module(policy, self.n_tasks)
+        )
+
+    def make_losses(self) -> PpoLosses:
+        return self.losses_class(self.network, self.models[0], self.settings)
+
+    def row_tasks(self, feeders: list[Any]) -> tuple[np.ndarray, int]:
+        """A row without a one-hot is nobody's, and so are those of a task that is set aside."""
+        one_hots = self.models[0].rollout_buffer.observations[TASK_KEY].swapaxes(0, 1)[..., -self.n_tasks :]
+        tasks = one_hots.argmax(axis=-1)
+        return np.where(one_hots.any(axis=-1) & self.context.guard.active[tasks], tasks, -1).reshape(
+            1, -1
+        ), self.n_tasks
+
+    def update(self, due: list[int]) -> None:
+        try:
+            super().update(due)
+        except ValueError:  # how torch's distributions answer to NaN weights
+            if self.context.guard.check_weights(self.members):
+                raise

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_camrl.curriculum.coordinator import Coordinator
-from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.curriculum.messages import CheckedDirective, Report
 
 _CURVE_POINTS, _TRANSFER_POINTS = 100, 50
 _TRANSFER_NUMBERS = 125_000  # a megabyte, so more than 50 tasks get fewer points
@@ -58,7 +58,7 @@ class Chronicle:
         self._scores = Stretches(**state["scores"] if state else {})
         self._teaching = Stretches(**state["teaching"] if state else {})
 
-    def add(self, report: Report, directive: Directive, coordinator: Coordinator | None) -> None:
+    def add(self, report: Report, directive: CheckedDirective, coordinator: Coordinator | None) -> None:
         """Take in an epoch that has ended, and the directive that it followed.
 
         :param coordinator: CAMRL's. Without one there is no B to keep.
@@ -73,7 +73,7 @@ class Chronicle:
         episodes, returns, successes, signals = tallies.T
         self._scores.add(step, _CURVE_POINTS, episodes=episodes, returns=returns, successes=successes, signals=signals)
         if coordinator is not None and not directive.trials:
-            pupils = report.mask(report.available) & report.mask(directive.learning or ())
+            pupils = report.mask(report.available) & report.mask(directive.learning)
             transfer = np.zeros((n_tasks, n_tasks)) if directive.transfer is None else directive.transfer * pupils
             most = min(max(_TRANSFER_NUMBERS // n_tasks**2, 1), _TRANSFER_POINTS)
             switch = {"indicator": coordinator.indicator, "mode": coordinator.curriculum_epoch}

@@ -9,54 +9,63 @@ from typing import Any
 
 import cloudpickle
 
-from sb3_camrl.curriculum.messages import Directive, Director, Report, Trial
+from sb3_camrl.curriculum.messages import CheckedDirective, Directive, Director, Report, Trial
 from sb3_camrl.learners.old_paths import old_module_paths
+
+_STORED_FIELDS = ("learning", "transfer", "probes", "pull_strength", "pools", "trials")
 
 
 class Direction:
-    """:param transfers: Whether a directive may ask for pulls and probes"""
+    """The one door through which a directive enters training.
+
+    :param transfers: Whether a directive may ask for pulls and probes
+    """
 
     def __init__(self, director: Director, transfers: bool) -> None:
-        self.director, self._transfers = director, transfers
-        self.directive: Directive | None = None
+        self.director = director
+        self._transfers = transfers
+        self.directive: CheckedDirective | None = None
         self._given_for: list[str] = []
 
-    def ask(self, report: Report, move: Callable[[Directive], Any]) -> Directive:
-        """:param move: Does what the directive wants done at once, which is then no longer part of it"""
-        self.directive, directive = None, self.director.direct(report)
-        if not isinstance(directive, Directive):
-            raise TypeError(f"{type(self.director).__name__}.direct must return a Directive, not {directive!r}.")
-        fields = directive.as_arrays(report.names)
-        if not self._transfers and _has_transfer(fields):
+    def directive_after(self, report: Report, move: Callable[[CheckedDirective], object]) -> CheckedDirective:
+        """The directive in force. The director is asked anew after each epoch, and when other tasks can learn.
+
+        :param move: Does what a new directive wants done at once, which is then no longer part of it
+        """
+        if self.directive and not report.epoch_ended and self._given_for == report.available:
+            return self.directive
+        self.directive = None
+        directive = self._checked(self.director.direct(report), report.names)
+        move(directive)
+        self.directive = replace(directive, revert=[], keep=[], starts={})
+        self._given_for = report.available
+        return self.directive
+
+    def _checked(self, answer: object, names: list[str]) -> CheckedDirective:
+        if not isinstance(answer, Directive):
+            raise TypeError(f"{type(self.director).__name__}.direct must return a Directive, not {answer!r}.")
+        directive = CheckedDirective(**answer.as_arrays(names))
+        if directive.has_transfer and not self._transfers:
             raise ValueError(
                 "A directive with transfer or probes needs CAMRL, as do pools and teachers. Independent has none."
             )
-        move(directive := Directive(**fields))
-        self.directive, self._given_for = replace(directive, revert=(), keep=(), starts={}), report.available
-        return self.directive
-
-    def in_force(self, report: Report, move: Callable[[Directive], Any]) -> Directive:
-        """The last directive, unless other tasks can learn now than when it was given."""
-        return self.directive if self.directive and self._given_for == report.available else self.ask(report, move)
+        return directive
 
     def state(self, available: list[str]) -> dict[str, Any] | None:
         """A directive holds to its epoch's end though a task is frozen or set aside, unless that leaves it nobody."""
         if self.directive is None:
             return None
-        holds = not set(self.directive.learning or ()).isdisjoint(available)
-        return {"fields": vars(self.directive), "given_for": available if holds else self._given_for}
+        holds = not set(self.directive.learning).isdisjoint(available)
+        fields = {name: getattr(self.directive, name) for name in _STORED_FIELDS}
+        return {"fields": fields, "given_for": available if holds else self._given_for}
 
     def restore(self, state: dict[str, Any] | None) -> None:
-        self.directive, self._given_for = None, []
+        self.directive = None
         if state:
-            fields = state["fields"] | {"trials": [Trial(*each) for each in state["fields"]["trials"]]}
-            self.directive, self._given_for = Directive(**fields), state["given_for"]
-
-
-def _has_transfer(fields: dict[str, Any]) -> bool:
-    pairs = any(fields[name] is not None and fields[name].any() for name in ("transfer", "probes"))
-    guests = any(each.player != each.task for each in fields["trials"])
-    return bool(pairs or guests or fields["pools"] or any(fields["starts"].values()))
+            fields = {name: state["fields"][name] for name in _STORED_FIELDS}
+            fields["trials"] = [Trial(*each) for each in fields["trials"]]
+            self.directive = CheckedDirective(**fields)
+            self._given_for = state["given_for"]
 
 
 class LostDirector:

@@ -15,6 +15,7 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.checks import check_positive
 from sb3_camrl.multitask.randomness import restore_random_state
 from sb3_camrl.multitask.vec_env import replay_interrupted_episodes
+from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver
 
 
@@ -106,16 +107,22 @@ def _play_epochs(model: BaseAlgorithm, parts: Parts, log_interval: int | None) -
     group = parts.group
     runner = parts.driver or group
     engines = ""
-    while group.budget.left > 0 and not group.stopped and group.available().any():
-        directive = parts.direction.in_force(group.report(), runner.move)
+    report = group.report()
+    # The director hears of every epoch that ends, the last one too.
+    while report.available and (report.epoch_ended or _goes_on(group)):
+        directive = parts.direction.directive_after(report, runner.move)
+        if not _goes_on(group) or report.available != group.available_names():  # the director may freeze a task
+            report = group.report()
+            continue
         report = runner.run(directive)
         if model.verbose >= 1 and describe_engines(group) != engines:
             engines = describe_engines(group)
             model.logger.info(engines)
-        if not report.epoch_ended:
-            continue
-        parts.chronicle.add(report, directive, parts.adviser)
-        if log_interval and group.epochs % log_interval == 0 and not directive.trials:
-            model.dump_logs()
-        if report.available:
-            parts.direction.ask(report, runner.move)
+        if report.epoch_ended:
+            parts.chronicle.add(report, directive, parts.adviser)
+            if log_interval and group.epochs % log_interval == 0 and not directive.trials:
+                model.dump_logs()
+
+
+def _goes_on(group: Group) -> bool:
+    return group.budget.left > 0 and not group.stopped

@@ -34,7 +34,7 @@ def task_rows(parts: Parts) -> list[TaskRow]:
         states |= {name: STATES[event.kind] for name, event in schedule.roster.states.items()}
     elif schedule:
         states |= dict.fromkeys(parts.resting, "resting")
-    elif in_learn and directive and directive.learning is not None:
+    elif in_learn and directive:
         states |= dict.fromkeys(states.keys() - directive.learning, "waiting")
     states |= {name: "frozen" for name, free in zip(group.names, group.available(), strict=True) if not free}
     states |= dict.fromkeys(group.guard.reasons, "set aside")

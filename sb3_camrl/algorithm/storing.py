@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 from sb3_camrl.algorithm import direction, editing
@@ -56,7 +55,7 @@ def _training_state(parts: Parts) -> dict[str, Any]:
     """What training has changed, besides the parameters, as JSON values and arrays."""
     state: dict[str, Any] = {
         "group": parts.group.state(),
-        "directive": parts.direction.state(list(compress(parts.names, parts.group.available()))),
+        "directive": parts.direction.state(parts.group.available_names()),
         "copies": parts.group.kept.state(),
         "schedule": parts.schedule and parts.schedule.state(),
         "chronicle": parts.chronicle.state(),

@@ -145,6 +145,28 @@ class Directive:
         }
 
 
+@dataclass(frozen=True)
+class CheckedDirective:
+    """A ``Directive`` once it has entered, as all that trains reads it. Pairs are arrays, [source, target]."""
+
+    learning: list[str]
+    transfer: np.ndarray | None
+    probes: np.ndarray | None
+    pull_strength: np.ndarray | None
+    pools: list[list[str]]
+    trials: list[Trial]
+    revert: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)
+    starts: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def has_transfer(self) -> bool:
+        """Whether any task pulls, pools with, plays for or starts from another."""
+        pairs = any(matrix is not None and matrix.any() for matrix in (self.transfer, self.probes))
+        guests = any(each.player != each.task for each in self.trials)
+        return bool(pairs or guests or self.pools or any(self.starts.values()))
+
+
 class Director(Protocol):
     def direct(self, report: Report) -> Directive: ...
 

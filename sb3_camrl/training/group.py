@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.curriculum.messages import CheckedDirective, Report
 from sb3_camrl.curriculum.pulls import Pulls, make_pulls
 from sb3_camrl.learners.hindsight import GoalRewards
 from sb3_camrl.learners.learner import Learner
@@ -109,6 +109,9 @@ class Group:
     def _can_learn(self, task: int) -> bool:
         return self.guard.active[task] and not self.learners[self.routing.learner_of[task]].frozen
 
+    def available_names(self) -> list[str]:
+        return [name for name, can in zip(self.names, self.available(), strict=True) if can]
+
     def set_steps(self, steps: int) -> None:
         """As if the tasks had taken these in equal shares."""
         if steps and steps == self.budget.spent:
@@ -125,7 +128,7 @@ class Group:
         self.episodes.unreported = [each for each in self.episodes.unreported if task not in (each.task, each.player)]
         self.anchors.held, self.slots.observations = {}, None
 
-    def move(self, directive: Directive) -> list[int]:
+    def move(self, directive: CheckedDirective) -> list[int]:
         """Do what happens at once. Returns the tasks whose weights it has changed."""
         self.pools.given = set()
         if directive.pools:
@@ -200,7 +203,7 @@ class Group:
         self.guard.take_snapshots(self.own_learners)
         self.slots.begin()
 
-    def run(self, directive: Directive) -> Report:
+    def run(self, directive: CheckedDirective) -> Report:
         """Play the rest of the epoch, or until the budget is spent or the observer stops training."""
         if directive.trials:
             return self._run_trials(directive)
@@ -209,7 +212,7 @@ class Group:
         finally:
             self.pools.share_all()
 
-    def _run_trials(self, directive: Directive) -> Report:
+    def _run_trials(self, directive: CheckedDirective) -> Report:
         if trials := [each for each in directive.trials if self.names.index(each.task) in self.routing.here]:
             players = self.routing.learners_of([self.names.index(each.player) for each in trials])
             self.engines.begin_trials(players, only_actions=not self._observer.is_users)
@@ -222,7 +225,7 @@ class Group:
         episodes, self.episodes.unreported = self.episodes.unreported, []
         return self.report(epoch_ended=True, cut_short=self.stopped or self.budget.left <= 0, episodes=episodes)
 
-    def _learn(self, directive: Directive) -> Report:
+    def _learn(self, directive: CheckedDirective) -> Report:
         routing = self.routing
         rounds = self._rounds
         named = [self.learners[index] for index in routing.learners_of(self._named(directive))]
@@ -247,20 +250,19 @@ class Group:
     def rounds_per_epoch(self, round_steps: int) -> int:
         return math.ceil(self.settings.epoch_steps / (round_steps * self.settings.envs_per_task))
 
-    def learning(self, directive: Directive) -> list[int]:
+    def learning(self, directive: CheckedDirective) -> list[int]:
         """The tasks that learn under this directive, in its order."""
         available = self.available()
         return [task for task in self._named(directive) if available[task]]
 
-    def _named(self, directive: Directive) -> list[int]:
+    def _named(self, directive: CheckedDirective) -> list[int]:
         places = {name: task for task, name in enumerate(self.names)}
-        return [places[name] for name in (self.names if directive.learning is None else directive.learning)]
+        return [places[name] for name in directive.learning]
 
-    def follow(self, directive: Directive) -> tuple[list[int], Pulls | None]:
+    def follow(self, directive: CheckedDirective) -> tuple[list[int], Pulls | None]:
         """Put to sleep those who do not learn, and set the probes. Returns the tasks that do learn, and their pulls."""
-        fields = directive.as_arrays(self.names)
-        named = set(fields["learning"])
-        pools = [list(map(self.names.index, pool)) for pool in fields["pools"]]
+        named = set(directive.learning)
+        pools = [list(map(self.names.index, pool)) for pool in directive.pools]
         asked = {
             index for index, name in zip(self.routing.learner_of.tolist(), self.names, strict=True) if name in named
         }
@@ -269,17 +271,17 @@ class Group:
         if not learning:
             frozen = [learner.name for learner in self.learners if learner.frozen]
             raise ValueError(
-                f"The directive leaves nobody learning: it names {fields['learning']}, the frozen tasks are {frozen}, "
+                f"The directive leaves nobody learning: it names {directive.learning}, the frozen tasks are {frozen}, "
                 f"and those set aside are {list(self.guard.reasons)}."
             )
         for index in set(range(len(self.learners))) - set(self.routing.learners_of(learning)):
             self.learners[index].sleep()
         self.routing.direct(learning, self._sound_pools(pools, learning))
         allowed = np.outer(self.guard.active, self.routing.awake)
-        self.probes.set_odds(None if fields["probes"] is None else fields["probes"] * allowed)
-        if fields["transfer"] is None:
+        self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
+        if directive.transfer is None:
             return learning, None
-        transfer, strength = fields["transfer"] * allowed, fields["pull_strength"]
+        transfer, strength = directive.transfer * allowed, directive.pull_strength
         if (unlike := (transfer > 0) & ~self._alike()).any():
             source, target = np.argwhere(unlike)[0]
             raise ValueError(
@@ -301,7 +303,7 @@ class Group:
         routing = self.routing
         return self._survey.pooling_classes(routing.learner_of[tasks].tolist(), routing.worker_of[tasks].tolist())
 
-    def _line_up(self, directive: Directive) -> None:
+    def _line_up(self, directive: CheckedDirective) -> None:
         earlier_pools = self.routing.pools
         learning, pulls = self.follow(directive)
         here = set(self.routing.here)
@@ -346,7 +348,7 @@ class Group:
         self._survey.renew()
         by_task: Any = self.budget.task_steps.tolist(), self.episodes.mean_returns(), self.episodes.success_rates()
         task_steps, mean_return, success = (dict(zip(self.names, each, strict=True)) for each in by_task)
-        available = [name for name, can in zip(self.names, self.available(), strict=True) if can]
+        available = self.available_names()
         pretrained = [learner.name for learner in self.learners if learner.frozen or learner.imported]
         families = [self.names[task] for task in self.slots.samplers.by_family if task is not None]
         sparse = [learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared]

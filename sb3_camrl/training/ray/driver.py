@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.curriculum.messages import CheckedDirective, Report
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
 from sb3_camrl.learners.weights import Weights
@@ -76,22 +77,22 @@ class Driver:
             worker_state=WorkerState(self._parameters_of(worker), replay_state(self._models_of(worker))),
         )
 
-    def run(self, directive: Directive) -> Report:
+    def run(self, directive: CheckedDirective) -> Report:
         """As ``Group.run``. The epoch is played first, and then told to the observer."""
         group, crew = self._group, self._crew
         self._observer.on_round_start()
         if not (directive.trials or group.learning(directive)):  # a callback has just frozen them
             return group.report()
-        fields = directive.as_arrays(group.names) | {"probes": None}
+        ordered = replace(directive, probes=None)
         if directive.trials:
             playing, group.anchors.pulls = [group.names.index(each.task) for each in directive.trials], None
         else:
             playing, group.anchors.pulls = group.follow(directive)
             group.engines.plan(sorted(playing))
-            fields["probes"] = group.probes.draw_probers()
+            ordered = replace(directive, probes=group.probes.draw_probers())
         busy = [worker for worker, share in enumerate(self._shares) if set(share) & set(playing)]
         bytes_before = crew.bytes_sent + crew.bytes_received
-        outcomes: dict[int, Outcome] = crew.ask("play", {worker: self._order(worker, fields) for worker in busy})
+        outcomes: dict[int, Outcome] = crew.ask("play", {worker: self._order(worker, ordered) for worker in busy})
         self.epoch_bytes = crew.bytes_sent + crew.bytes_received - bytes_before
         if all(each.set_aside.keys() <= group.guard.reasons.keys() for each in outcomes.values()):
             group.normalizer.merge([each.state["normalizer"] for each in outcomes.values()])
@@ -108,7 +109,7 @@ class Driver:
             return group.end_trials()
         return group.end_epoch([]) if any(each.epoch_ended for each in outcomes.values()) else group.report()
 
-    def move(self, directive: Directive) -> None:
+    def move(self, directive: CheckedDirective) -> None:
         """As ``Group.move``. The mirror has all that this needs, and its outcome goes to the workers."""
         group = self._group
         if changed := group.move(directive):
@@ -120,7 +121,7 @@ class Driver:
             }
             self._crew.ask("take_moves", moves)
 
-    def _order(self, worker: int, fields: dict[str, Any]) -> Order:
+    def _order(self, worker: int, directive: CheckedDirective) -> Order:
         group, anchors, share = self._group, self._group.anchors, self._shares[worker]
         from_elsewhere = {
             (target, part): anchors.mix([target], part, sources)[0].cpu().numpy()
@@ -128,9 +129,9 @@ class Driver:
             if (sources := anchors.sources([target], without=share))
             for part in anchors.transfer.parts
         }
-        probers = [] if fields["probes"] is None else np.flatnonzero(fields["probes"][:, share].any(axis=1)).tolist()
+        probers = [] if directive.probes is None else np.flatnonzero(directive.probes[:, share].any(axis=1)).tolist()
         probers += [
-            group.names.index(each.player) for each in fields["trials"] if group.names.index(each.task) in share
+            group.names.index(each.player) for each in directive.trials if group.names.index(each.task) in share
         ]
         weights = {
             task: Weights.read(group.learners[task], "none" if task in share else "acting") for task in probers + share
@@ -139,9 +140,7 @@ class Driver:
         edits = {task: each.settings.edits for task, each in enumerate(group.learners) if changes[task] != sent[task]}
         self._changes_sent[worker] = changes
         state = group.state() | {"episodes": _NO_EPISODES, "samplers": [], "probe_steps": 0}
-        return Order(
-            Directive(**fields), group.budget.total, state, group.guard.reasons, edits, weights, from_elsewhere
-        )
+        return Order(directive, group.budget.total, state, group.guard.reasons, edits, weights, from_elsewhere)
 
     def _take(self, share: list[int], outcome: Outcome) -> None:
         group, state = self._group, outcome.state

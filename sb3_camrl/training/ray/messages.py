@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_camrl.curriculum.messages import Directive, Episode
+from sb3_camrl.curriculum.messages import CheckedDirective, Episode
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.run_settings import RunSettings
@@ -50,7 +50,7 @@ class Order:
     :param anchors: By target and part, what the sources in other workers add
     """
 
-    directive: Directive
+    directive: CheckedDirective
     budget: int
     state: dict[str, Any]
     set_aside: dict[str, str]

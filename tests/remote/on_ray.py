@@ -12,6 +12,7 @@ import gymnasium as gym
 import pytest
 import ray
 from loopback import is_isolated
+from patience import fix_the_agents_ports
 from ray.cluster_utils import Cluster
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -122,5 +123,6 @@ def cluster():
 if __name__ == "__main__":
     assert is_isolated(), "Start this through loopback.py."
     os.environ["FOLDER"] = os.getcwd()
+    fix_the_agents_ports(ray)
     {"local": local, "cluster": cluster}[sys.argv[1]]()
     ray.shutdown()  # or this process would take the end of a cluster for a failure

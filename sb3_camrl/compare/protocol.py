@@ -16,6 +16,7 @@ from sb3_camrl.compare.contenders import Contender
 from sb3_camrl.compare.entrants import OurModel, UsersModel
 from sb3_camrl.compare.scoring import Checkpoints, Notify, Scorer
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
+from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
 
 FIRST_TUNING_SEED = 10_000
@@ -102,7 +103,18 @@ def _entrant(run: Run) -> OurModel | UsersModel:
     th.set_num_threads(1)  # so that runs side by side do not slow each other, and their times compare
     contender = run.contender
     kind = OurModel if contender.builds_on_ours else UsersModel
-    return kind(contender.cls, run.tasks, run.seed, run.device, run.earlier | run.kept | run.tuned | contender.keywords)
+    return kind(
+        contender.cls,
+        _with_functions(run.tasks),
+        run.seed,
+        run.device,
+        run.earlier | run.kept | run.tuned | contender.keywords,
+    )
+
+
+def _with_functions(tasks: TaskSet) -> TaskSet:
+    """Env objects have come here by a pickle that holds all of them, from which a run can make as many as it needs."""
+    return TaskSet(from_file(tasks.sources)) if any(map(env_objects, tasks.sources.values())) else tasks
 
 
 def build_only(run: Run, *_: object) -> Finished:

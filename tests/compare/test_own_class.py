@@ -194,6 +194,16 @@ def test_a_folder_takes_no_other_class_settings_or_tasks(no_report, in_this_proc
         compare()
 
 
+def test_an_env_object_is_scored_as_its_function_is(no_report, in_this_process):
+    def scores(task, out):
+        contenders = {"mine": {"class": Wrapping, "algo": "A2C", "max_episode_steps": 9, "envs_per_task": 2}}
+        results = run_comparison({"moon": task}, contenders, out, n_timesteps=20, seeds=1, eval_points=2)
+        return results.scores("mine", "return")
+
+    moon = partial(gym.make, "Pendulum-v1", g=1.6)
+    np.testing.assert_array_equal(scores(moon(), "object"), scores(moon, "function"))
+
+
 def test_settings_that_are_objects_are_told_apart_by_what_they_hold():
     def settings(number):
         loop = Idle(None, 0, "cpu", number)

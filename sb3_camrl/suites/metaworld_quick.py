@@ -15,6 +15,7 @@ from sb3_camrl.suites.suite import has_release
 
 _RELEASE = "3.1"  # the one that they have been compared with. Any other runs as it is.
 _N_GOALS = 50
+_POINTING_DOWN = np.array([1.0, 0.0, 1.0, 0.0])
 
 
 class _Bookkeeping:
@@ -24,9 +25,10 @@ class _Bookkeeping:
     _draws_only = False
 
     def set_xyz_action(self: Any, action: np.ndarray) -> None:
-        moved = self.data.mocap_pos + np.minimum(np.maximum(action, -1), 1) * self.action_scale
-        np.minimum(np.maximum(moved, self.mocap_low), self.mocap_high, out=self.data.mocap_pos)
-        self.data.mocap_quat[0] = 1, 0, 1, 0
+        position = self.data.mocap_pos[0]
+        position += np.minimum(np.maximum(action, -1), 1) * self.action_scale
+        np.minimum(np.maximum(position, self.mocap_low), self.mocap_high, out=position)
+        self.data.mocap_quat[0] = _POINTING_DOWN
 
     def touching_object(self: Any, object_geom_id: int) -> bool:
         data = self.data
@@ -120,11 +122,11 @@ def _tolerance(
     :param official: The module ``reward_utils``
     """
     lower, upper = bounds
-    if type(x) is not np.float64 or not (lower <= upper and margin > 0):
+    if not isinstance(x, float) or not (lower <= upper and margin > 0):
         return official.tolerance(x, bounds, margin, sigmoid, value_at_margin)
     if lower <= x <= upper:
         return 1.0
-    distance = (lower - x if x < lower else x - upper) / margin
+    distance = np.float64(lower - x if x < lower else x - upper) / margin
     return float(official._sigmoids(distance, value_at_margin, sigmoid))  # noqa: SLF001
 
 

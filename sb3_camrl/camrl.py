@@ -48,7 +48,7 @@ _FOR_THE_PLANNER = {"probe_share", "feasible_set", "evidence_caps", "frank_wolfe
 _FOR_THE_PLANNER |= {"giving_cost", "receiving_gain", "rank_sharpness", "variance_floor"}
 _FOR_THE_PLANNER |= {"evaluation_weight", "difficulty_weight", "similarity_weight"}
 
-# They have shown no gain, and the schedule has its own order. One who tunes them, or feeds them priors, gets them.
+# They have shown no gain, and the curriculum has its own order. One who tunes them, or feeds them priors, gets them.
 _UNPROVEN = {"mode_switch": False, "evaluation_weight": 0.0, "difficulty_weight": 0.0, "similarity_weight": 0.0}
 _TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds", "hold_plan", "rank_sharpness"}
 

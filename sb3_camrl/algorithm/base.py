@@ -34,7 +34,7 @@ from sb3_camrl.algorithm.stock_evaluation import playing_for_eval_callbacks
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Director, Report
-from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.exporting.files import export_task
 from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.learners.learner import Learner
@@ -262,7 +262,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     @property
     def events(self) -> list[Event]:
         """With ``rest=True``: what the curriculum did, to whom, and at which step."""
-        return list(self._parts.schedule.roster.events) if self._parts.schedule else []
+        return list(self._parts.curriculum.roster.events) if self._parts.curriculum else []
 
     @property
     def resting(self) -> list[str]:
@@ -593,7 +593,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         model = cls.__new__(cls)
         saved, stored, changes, arguments = storing.with_changes(saved, custom_objects or {}, kwargs, model)
         settings = cls._resolve(training_tasks, changes, stored)
-        ScheduleSettings.among(settings.own, changes)
+        CurriculumSettings.among(settings.own, changes)
         arguments |= settings.flat() | {"env": None, "device": device, "_loaded": (training_tasks, settings.chosen)}
         cls.__init__(model, None, **arguments)
         parts = model._parts  # noqa: SLF001 (of this very class)

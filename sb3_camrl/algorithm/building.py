@@ -8,9 +8,9 @@ from sb3_camrl.algorithm.direction import Direction
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.settings import Settings
 from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.curriculum import Curriculum
 from sb3_camrl.curriculum.messages import EqualShares
-from sb3_camrl.curriculum.schedule import Schedule
-from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.learners.building import share_initial_weights, task_learner
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import check_choice, check_count, check_flag
@@ -85,10 +85,12 @@ def build_group(model: BaseAlgorithm, parts: Parts, learners: list[Learner], tra
 
 def build_director(parts: Parts, adviser: Coordinator | None, loaded: bool) -> None:
     """:param adviser: The director of pulls and probes, if the method has one"""
-    spending = ScheduleSettings.among(parts.settings.own, () if loaded else parts.settings.chosen)
+    spending = CurriculumSettings.among(parts.settings.own, () if loaded else parts.settings.chosen)
     parts.adviser = adviser
-    parts.schedule = Schedule(parts.names, spending, adviser, parts.settings.run.epoch_steps) if spending.rest else None
-    director = parts.own_director or parts.schedule or adviser or EqualShares()
+    parts.curriculum = (
+        Curriculum(parts.names, spending, adviser, parts.settings.run.epoch_steps) if spending.rest else None
+    )
+    director = parts.own_director or parts.curriculum or adviser or EqualShares()
     parts.direction = Direction(director, bool(parts.group.anchors.transfer.parts))
     parts.chronicle = Chronicle()
     parts.note_written_weights()

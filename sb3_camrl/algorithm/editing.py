@@ -152,6 +152,6 @@ def admit(model: BaseAlgorithm, parts: Parts, candidate: Candidate, teacher: Lea
     parts.group.restore(state)
     parts.group.kept.restore(earlier.kept.state())
     parts.direction.restore(None)
-    if parts.schedule:
-        parts.schedule.add_task(newcomer.name)
+    if parts.curriculum:
+        parts.curriculum.add_task(newcomer.name)
         parts.note_written_weights()

@@ -37,8 +37,8 @@ def ready_env(model: BaseAlgorithm, parts: Parts) -> VecEnv:
         raise ValueError(f"Nobody can learn, since all of {parts.frozen} are frozen. Unfreeze a task first.")
     parts.group.slots.samplers.find_families(parts.tasks.known_tasks)
     parts.masked_tasks = parts.check_masks(parts.tasks)
-    if parts.schedule:
-        parts.schedule.roster.spec_thresholds = parts.tasks.reward_thresholds(parts.settings.run.max_episode_steps)
+    if parts.curriculum:
+        parts.curriculum.roster.spec_thresholds = parts.tasks.reward_thresholds(parts.settings.run.max_episode_steps)
     return env
 
 

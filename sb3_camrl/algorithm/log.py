@@ -15,8 +15,8 @@ from sb3_camrl.training.group import Group
 def record_model(logger: Logger, parts: Parts, n_steps: int, since_ns: float) -> None:
     """:param n_steps: Those taken since the time ``since_ns``"""
     _record_group(logger, parts.group)
-    if parts.schedule:
-        _record_states(logger, parts.schedule.roster)
+    if parts.curriculum:
+        _record_states(logger, parts.curriculum.roster)
     if parts.driver is not None:
         logger.record("workers/epoch_bytes", parts.driver.epoch_bytes)
     _record_pace(logger, n_steps, since_ns)

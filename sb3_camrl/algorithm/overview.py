@@ -27,12 +27,12 @@ class TaskRow(NamedTuple):
 
 
 def task_rows(parts: Parts) -> list[TaskRow]:
-    group, schedule, in_learn = parts.group, parts.schedule, parts.in_learn
+    group, curriculum, in_learn = parts.group, parts.curriculum, parts.in_learn
     directive = parts.direction.directive
     states = dict.fromkeys(group.names, "learning" if in_learn else "")
-    if in_learn and schedule:
-        states |= {name: STATES[event.kind] for name, event in schedule.roster.states.items()}
-    elif schedule:
+    if in_learn and curriculum:
+        states |= {name: STATES[event.kind] for name, event in curriculum.roster.states.items()}
+    elif curriculum:
         states |= dict.fromkeys(parts.resting, "resting")
     elif in_learn and directive:
         states |= dict.fromkeys(states.keys() - directive.learning, "waiting")

@@ -10,8 +10,8 @@ from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.direction import Direction
 from sb3_camrl.algorithm.settings import Settings
 from sb3_camrl.curriculum.coordinator import Coordinator
+from sb3_camrl.curriculum.curriculum import Curriculum
 from sb3_camrl.curriculum.messages import Director
-from sb3_camrl.curriculum.schedule import Schedule
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import read_task_statistics
@@ -39,7 +39,7 @@ class Parts:
     planner: Planner = field(init=False)
     direction: Direction = field(init=False)
     chronicle: Chronicle = field(init=False)
-    schedule: Schedule | None = None
+    curriculum: Curriculum | None = None
     adviser: Coordinator | None = None
 
     masked_tasks: list[str] = field(default_factory=list)  # of MaskablePPO: those whose envs have action masks
@@ -73,10 +73,10 @@ class Parts:
     @property
     def resting(self) -> list[str]:
         """The tasks that have passed an exam, and act with the weights that did."""
-        if self.schedule is None:
+        if self.curriculum is None:
             return []
         on_other_weights = {self.names[task] for task in self._behind_their_copies()}
-        return [name for name in self.schedule.resting(self.in_learn) if name not in on_other_weights]
+        return [name for name in self.curriculum.resting(self.in_learn) if name not in on_other_weights]
 
     def learner_of(self, task: str) -> Learner:
         return self.group.learners[self.group.routing.learner_of[self.tasks.spaces.index(task)]]
@@ -106,22 +106,22 @@ class Parts:
 
     def note_given_policies(self, tasks: Iterable[int]) -> None:
         """The user has given these tasks other policies, so the curriculum forgets what it knew of the old ones."""
-        if self.schedule is None:
+        if self.curriculum is None:
             return
         for task in tasks:
-            self.schedule.roster.forget(task)
+            self.curriculum.roster.forget(task)
             self.group.kept.drop(task)
             self.group.pools.given.add(task)
 
     def note_written_weights(self) -> None:
         """Find the weights that the user has put straight into ``models``, between two calls of ``learn``."""
-        if self.schedule and not self.in_learn:
+        if self.curriculum and not self.in_learn:
             self.note_given_policies(self.group.kept.written_to())
 
     def note_other_envs(self) -> None:
         """The envs or the measure of success may have changed, so earlier scores count no more."""
-        if self.schedule:
-            for task in self.schedule.note_other_envs():
+        if self.curriculum:
+            for task in self.curriculum.note_other_envs():
                 self.group.kept.drop(task)
 
     def settle_policies(self, scored: bool) -> None:
@@ -131,10 +131,10 @@ class Parts:
         """
         if scored:
             self.note_given_policies(self._behind_their_copies())
-        if self.schedule:
+        if self.curriculum:
             self.group.kept.show_chosen(self._behind_their_copies())
 
     def _behind_their_copies(self) -> list[int]:
         """The tasks that act with a policy which the curriculum rates below its kept copy."""
-        behind = self.schedule.behind_their_copies() if self.schedule else []
+        behind = self.curriculum.behind_their_copies() if self.curriculum else []
         return [task for task in behind if task not in self.group.kept.waiting]

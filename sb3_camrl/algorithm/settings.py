@@ -13,7 +13,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.algorithm.zoo_spellings import in_own_spelling, refuse_rollout_as_n_step_return
-from sb3_camrl.curriculum.schedule_settings import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, ScheduleSettings
+from sb3_camrl.curriculum.rules import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, CurriculumSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.fit import check_fit, check_methods
 from sb3_camrl.learners.sac_options import option_names
@@ -29,8 +29,10 @@ _MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
 def per_task_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
     """Those of ``Independent``, which CAMRL has too."""
     turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
-    schedule = {name: value for name, value in vars(ScheduleSettings(turn_steps=turn)).items() if name not in TRANSFERS}
-    return {"engine": "auto", "shared_init": True, "n_workers": 0} | schedule
+    curriculum = {
+        name: value for name, value in vars(CurriculumSettings(turn_steps=turn)).items() if name not in TRANSFERS
+    }
+    return {"engine": "auto", "shared_init": True, "n_workers": 0} | curriculum
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def _training_state(parts: Parts) -> dict[str, Any]:
         "group": parts.group.state(),
         "directive": parts.direction.state(parts.group.available_names()),
         "copies": parts.group.kept.state(),
-        "schedule": parts.schedule and parts.schedule.state(),
+        "curriculum": parts.curriculum and parts.curriculum.state(),
         "chronicle": parts.chronicle.state(),
     }
     if parts.masked_tasks:
@@ -124,9 +124,9 @@ def restore(model: Any, parts: Parts, saved: SavedModel) -> None:
     parts.masked_tasks = state.get("masked_tasks", [])
     editing.set_parameters(model, parts, saved.parameters)
     parts.note_written_weights()
-    if parts.schedule and state["schedule"]:
-        parts.schedule.restore(state["schedule"])
-    if bool(parts.schedule) == bool(state["schedule"]):
+    if parts.curriculum and state["curriculum"]:
+        parts.curriculum.restore(state["curriculum"])
+    if bool(parts.curriculum) == bool(state["curriculum"]):
         parts.group.kept.restore(state["copies"])
     parts.note_given_policies(parts.tasks_of(state.get("replaced", ())))
     if parts.adviser:

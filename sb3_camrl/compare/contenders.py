@@ -13,7 +13,7 @@ from sb3_camrl.algorithm.hyperparams import hyperparams_file, suite_defaults
 from sb3_camrl.algorithm.settings import flattened
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.compare.description import described, path_of
-from sb3_camrl.curriculum.schedule_settings import TRANSFERS
+from sb3_camrl.curriculum.rules import TRANSFERS
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.registry import ALGORITHMS

@@ -9,7 +9,7 @@ from sb3_camrl.curriculum.auditions import Auditions
 from sb3_camrl.curriculum.events import STATES, Event
 from sb3_camrl.curriculum.messages import Episode, Report
 from sb3_camrl.curriculum.pooling import Pooling
-from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.curriculum.standing import Standing, Tally
 
 
@@ -18,7 +18,7 @@ class Roster:
 
     report: Report
 
-    def __init__(self, names: list[str], settings: ScheduleSettings) -> None:
+    def __init__(self, names: list[str], settings: CurriculumSettings) -> None:
         self.names = list(names)
         self.settings = settings
         self.turn = settings.turn_steps

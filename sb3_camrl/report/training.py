@@ -12,7 +12,7 @@ from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.report.results import METRICS, Results, load_results
 from sb3_camrl.saving.archive import read_archive
-from sb3_camrl.saving.migration import from_format_1
+from sb3_camrl.saving.migration import from_format_1, from_format_2
 from sb3_camrl.training.episodes import EpisodeLog
 
 
@@ -100,10 +100,12 @@ def _of_file(path: str | os.PathLike) -> Training:
         raise ValueError(f"{path} holds no model of sb3_camrl.")
     if archive.version == 1:
         state, _ = from_format_1(state, {"algo": None})  # no setting bears on what is read here
+    if archive.version == 2:
+        from_format_2(state["training"])
     tasks, training = state["tasks"], state["training"]
     recent = EpisodeLog(tasks, len(training["group"]["episodes"]["recent"]))
     recent.restore(training["group"]["episodes"])
-    events = (training["schedule"] or {}).get("events", [])
+    events = (training["curriculum"] or {}).get("events", [])
     return Training(
         state["algorithm"],
         dict(zip(tasks, training["group"]["task_steps"], strict=True)),

@@ -35,7 +35,7 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
         "group": _group(old, len(state["tasks"])),
         "directive": None,
         "copies": [[], []],
-        "schedule": None,
+        "curriculum": None,
     }
     training |= {name: old[name] for name in ("coordinator", "run") if name in old}
     if "resume" in old:
@@ -44,8 +44,9 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
 
 
 def from_format_2(training: dict[str, Any]) -> None:
-    """Rename two fields of the curriculum's state, in place."""
-    if curriculum := training["schedule"]:
+    """Rename the curriculum's state and two of its fields, in place."""
+    curriculum = training["curriculum"] = training.pop("schedule")
+    if curriculum:
         curriculum["pooling"]["team_of"] = curriculum["pooling"].pop("circles")
         for standing in curriculum["standings"]:
             standing["needs_new_exam"] = standing.pop("in_doubt")

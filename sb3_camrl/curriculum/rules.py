@@ -66,7 +66,7 @@ TRANSFERS = ("adoption", "pooling")  # CAMRL's alone
 
 
 @dataclass(frozen=True)
-class ScheduleSettings:
+class CurriculumSettings:
     """``help(Independent)`` and ``help(CAMRL)`` explain each one."""
 
     rest: bool = False
@@ -86,7 +86,7 @@ class ScheduleSettings:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
     @classmethod
-    def among(cls, settings: Mapping[str, Any], chosen: Container[str]) -> "ScheduleSettings":
+    def among(cls, settings: Mapping[str, Any], chosen: Container[str]) -> "CurriculumSettings":
         """:param chosen: The names of those that the user has just given"""
         own = cls(**{name: settings[name] for name in vars(cls()) if name in settings})
         asked = sorted(

@@ -13,17 +13,19 @@ from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Directive, Report, Trial
 from sb3_camrl.curriculum.pooling import Pooling
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.schedule_settings import ScheduleSettings
+from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.curriculum.standing import Standing, Tally
 
 
-class Schedule:
+class Curriculum:
     """
     :param coordinator: CAMRL's, which sets the pulls and the probes of those who learn alone
     :param plan_steps: Steps of each task, on average, from one of its plans to the next
     """
 
-    def __init__(self, names: list[str], settings: ScheduleSettings, coordinator: Coordinator | None, plan_steps: int):
+    def __init__(
+        self, names: list[str], settings: CurriculumSettings, coordinator: Coordinator | None, plan_steps: int
+    ):
         self.roster = Roster(names, settings)
         self.coordinator = coordinator
         self._plan_steps = plan_steps

@@ -1,9 +1,8 @@
 """Where a model's episodes are played: on new envs of its tasks, on the envs that train, or on an evaluation env."""
 
-import math
 import warnings
 from collections.abc import Container, Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
@@ -15,8 +14,8 @@ from sb3_camrl.multitask.player import Player
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, suits_networks
 from sb3_camrl.multitask.vec_env import (
+    evaluating_on,
     judge_success_by,
-    lent,
     replay_interrupted_episodes,
     steps_training,
     write_task_statistics,
@@ -60,6 +59,8 @@ class Evaluator:
                 "It needs the tasks and the wrappers of training."
             )
         parts.check_masks(tasks)
+        if not tasks.is_plain_vec_env and env.num_envs not in (1, len(parts.names)):  # two slots may meet on a task
+            tasks.task_set.check_enough_envs(2)
         assert tasks.given_env is not None
         return tasks.given_env
 
@@ -99,9 +100,6 @@ class Evaluator:
         if not asked:
             return
         if env is None:
-            for episodes in asked:
-                n_members = getattr(parts.tasks.task_set.sources[episodes.task], "n_members", 1)  # of a family
-                episodes.n_episodes = n_members * math.ceil(episodes.n_episodes / n_members)
             with self._telling_training(on_its_envs=False):
                 yield from player.watch(TaskGames(parts.tasks.task_set, asked, seed, rules, parts.wrapper_statistics()))
         else:
@@ -139,7 +137,7 @@ class Evaluator:
             write_task_statistics(env, parts.wrapper_statistics())
         judge_success_by(env, success_rule)
         try:
-            with self._telling_training(is_training), lent(env) if is_training else nullcontext():
+            with self._telling_training(is_training), evaluating_on(env, is_training):
                 yield
         finally:
             judge_success_by(env, parts.settings.run.success)
@@ -153,6 +151,9 @@ class Evaluator:
         slots = self._parts.group.slots
         try:
             yield
+        except Exception:
+            slots.interrupted |= self._parts.in_learn  # a callback may catch it, and let training go on
+            raise
         finally:
             slots.interrupted |= on_its_envs
         if self._parts.in_learn and not slots.interrupted:  # or else the next call of learn sees to it

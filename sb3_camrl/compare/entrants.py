@@ -16,6 +16,7 @@ from sb3_camrl.multitask.evaluation import EvaluationResult, summarise
 from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames
 from sb3_camrl.multitask.player import play
 from sb3_camrl.multitask.run_settings import RunSettings
+from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
 
 
@@ -65,6 +66,8 @@ class UsersModel:
     """Any other class. It sees each task in that task's own spaces, and has no checkpoints."""
 
     def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
+        if any(map(env_objects, tasks.sources.values())):  # they have come by pickle, and it needs envs of its own
+            tasks = TaskSet(from_file(tasks.sources))
         self._tasks, self.settings, self.device = tasks, described(settings), device
         self._rules = RunSettings(**{name: settings[name] for name in SCORING_SETTINGS if name in settings})
         if limit := self._rules.max_episode_steps:

@@ -100,15 +100,14 @@ class TaskSetEnv(gym.Env):
         self._first, self._stride = first, stride
         self._task = self._next_task = first % len(self._names)
 
-    def begin_evaluation(self, contain_faults: bool) -> None:
-        """Until ``end_evaluation``, episodes leave no trace in this env's turns, seeds or statistics."""
-        self.end_evaluation()
+    def begin_evaluation(self, is_training: bool) -> None:
+        """Until ``end_evaluation``, episodes leave no trace in this env's turns, or in the envs that train."""
         self._evaluation = ExitStack()
         kept = {name: getattr(self, name) for name in ("_next_task", "_odds", "_containing", "_fault")}
-        kept |= {"_pending_seeds": dict(self._pending_seeds), "_plan": deque(), "_record": None}
-        self._evaluation.callback(vars(self).update, kept)
-        self._evaluation.enter_context(left_unchanged(self._envs.values()))
-        self.contain_faults(contain_faults)
+        kept |= {"_pending_seeds": dict(self._pending_seeds)} if is_training else {}
+        self._evaluation.callback(vars(self).update, kept | {"_plan": deque(), "_record": None})
+        may_train = [env for env in self._envs.values() if is_training or env not in self._new_envs]
+        self._evaluation.enter_context(left_unchanged(may_train))
         self.clear_odds()
 
     def follow_plan(self, tasks: list[int]) -> None:
@@ -130,24 +129,33 @@ class TaskSetEnv(gym.Env):
 
     def replay_episode(self) -> bool:
         """Bring an interrupted env back to where its episode stood, by the same steps. False if it gets elsewhere."""
-        record, env, name = self._record, self.current_env(), self.task_name
+        record, expected = self._record, self._observation
         if record is None:
             return False
-        odds = record.get("draw", {}).get("member_odds")
-        keywords: dict[str, Any] = {} if odds is None else {"options": {ODDS_OPTION: odds}}
-        with left_unchanged([env]):
-            env.np_random = _generator(record["generator"])
-            self._reset_count = count_reset(env)
-            observation, _ = env.reset(seed=record["seed"], **keywords)
-            total_reward = 0.0
-            for action in record["actions"]:
-                observation, reward, terminated, truncated, _ = env.step(self._spaces.decode(name, action.copy()[()]))
-                total_reward += as_number(reward)
-                if terminated or truncated:
-                    return False
-        expected = self._observation
+        try:
+            with left_unchanged([self.current_env()]):
+                observation, total_reward = self._repeat(record)
+        except Exception:  # the reset that follows reports a task that is broken
+            return False
         is_same = all(np.array_equal(part, expected[key]) for key, part in self._observe(observation).items())
         return is_same and total_reward == record["return"]
+
+    def _repeat(self, record: dict[str, Any]) -> tuple[Any, float]:
+        """Play a record's actions. Returns the last observation, and the return or NaN if the episode ends."""
+        env = self.current_env()
+        odds = record.get("draw", {}).get("member_odds")
+        keywords: dict[str, Any] = {} if odds is None else {"options": {ODDS_OPTION: odds}}
+        env.np_random = _generator(record["generator"])
+        self._reset_count = count_reset(env)
+        observation, _ = env.reset(seed=record["seed"], **keywords)
+        total_reward = 0.0
+        for action in record["actions"]:
+            own_action = self._spaces.decode(self.task_name, action.copy()[()])
+            observation, reward, terminated, truncated, _ = env.step(own_action)
+            if terminated or truncated:
+                return observation, np.nan
+            total_reward += as_number(reward)
+        return observation, total_reward
 
     def task_statistics(self) -> dict[str, Statistics]:
         """By task, what its wrappers have learned. A suite's learn nothing."""

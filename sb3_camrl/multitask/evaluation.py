@@ -54,7 +54,7 @@ def summarise(played: Iterable[Episodes]) -> EvaluationResult:
 def episodes_in_turn(played: Sequence[Episodes]) -> Iterator[tuple[Episodes, int]]:
     """Each task's first episode, then each one's second, and so on: the order of a row of ``evaluations.npz``."""
     for number in range(max((len(episodes.returns) for episodes in played), default=0)):
-        yield from ((episodes, number) for episodes in played if number < len(episodes.returns))
+        yield from ((episodes, number) for episodes in played)
 
 
 def padded(rows: Sequence[list[Any]], filler: object, n_rows: int) -> np.ndarray:

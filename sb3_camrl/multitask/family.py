@@ -18,8 +18,6 @@ MEMBER_KEY = "family_member"
 class TaskFamily:
     """One task made of several. In training a sampler picks each episode's member; elsewhere they take turns.
 
-    ``evaluate`` rounds its episodes up, so that each member gets as many.
-
     All of a family's envs share one sampler, which ignores probes and is saved with the model.
 
     :param tasks: The members, in any form that ``TaskSet`` takes. The policy is not told which one it plays.
@@ -47,10 +45,6 @@ class TaskFamily:
     @property
     def timeout(self) -> float | None:
         return self._members.timeout
-
-    @property
-    def n_members(self) -> int:
-        return len(self._members)
 
     def check_enough_envs(self, n_envs: int) -> None:
         self._members.check_enough_envs(n_envs)

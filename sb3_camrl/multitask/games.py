@@ -268,7 +268,7 @@ class SlotGame(Game):
 
 
 class VecEnvGames:
-    """Games on a task-set ``VecEnv``, behind its wrappers. Each slot is told which tasks to play.
+    """Games on a task-set ``VecEnv``, behind its wrappers, within ``evaluating_on``. Slots are told what to play.
 
     :param seed: None lets the env go on with its own random numbers.
     """
@@ -311,7 +311,7 @@ class VecEnvGames:
         self.playing = self._deal(asked) if asked else []
         if not self.playing:
             return
-        tell_envs(self._env, "begin_evaluation", self._rules.contain_faults)
+        tell_envs(self._env, "contain_faults", self._rules.contain_faults)
         for game in self.playing:
             tasks = [self._spaces.index(episodes.task) for episodes in game.plan]
             tell_envs(self._env, "follow_plan", tasks, slots=[game.slot])
@@ -379,7 +379,7 @@ class VecEnvGames:
         self._must_start = True
 
     def close(self) -> None:
-        tell_envs(self._env, "end_evaluation")
+        """The env is the caller's, and stays open."""
 
 
 def _is_finite(observation: Observation, reward: float) -> bool:

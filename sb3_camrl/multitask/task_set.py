@@ -184,9 +184,14 @@ class TaskSet:
 
     @cached_property
     def spec_thresholds(self) -> dict[str, Threshold | None]:
-        """By task, the threshold of its Gymnasium spec, where that holds."""
+        """``reward_thresholds``, each with the length of episode that it is meant for."""
         own = [name for name in self.names if name not in self.suite_tasks]
         return {name: self._threshold(name, env) for name, env in self._envs(own)}
+
+    @property
+    def reward_thresholds(self) -> dict[str, float]:
+        """By task, the ``reward_threshold`` of its Gymnasium spec, if it has one and its returns are the spec's."""
+        return {name: threshold.reward for name, threshold in self.spec_thresholds.items() if threshold is not None}
 
     def _threshold(self, name: str, env: gym.Env) -> Threshold | None:
         if name in self.suite_tasks:  # which report success themselves

@@ -159,11 +159,9 @@ class TrainingTasks:
         """The thresholds of the tasks' Gymnasium specs, where nothing in training has changed the returns."""
         if self.known_tasks is None or self.wrappers:
             return {}
-        return {
-            name: threshold.reward
-            for name, threshold in self.known_tasks.spec_thresholds.items()
-            if threshold is not None and threshold.episode_steps <= (max_episode_steps or math.inf)
-        }
+        specs, limit = self.known_tasks.spec_thresholds, max_episode_steps or math.inf
+        cut_short = {name for name, threshold in specs.items() if threshold and threshold.episode_steps > limit}
+        return {name: reward for name, reward in self.known_tasks.reward_thresholds.items() if name not in cut_short}
 
     @property
     def is_plain_vec_env(self) -> bool:

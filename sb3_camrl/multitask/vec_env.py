@@ -33,9 +33,12 @@ from sb3_camrl.multitask.wrapper_state import (
     muted,
     note_initial_values,
     read_statistics,
+    under_prefix,
+    with_prefix,
     write_statistics,
 )
 
+_OBS_RMS = "NormalizeObservation.0.obs_rms."  # in the keys of Statistics
 _TRANSPARENT_WRAPPERS = {
     "AssignTasks",
     "VecMonitor",
@@ -262,7 +265,7 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
 
 
 def _registered_id(env: VecEnv) -> str | None:
-    if isinstance(env.unwrapped, SubprocVecEnv):  # whose worker would die of sending a spec that holds a lambda
+    if _is_in_subprocesses(env):  # whose worker would die of sending a spec that holds a lambda
         printed = re.search(r"<([^<> ]+)>+$", env.env_method("__str__", indices=0)[0])  # <Outer<Env<id>>>
         return printed[1] if printed else None
     spec = env.get_attr("spec", indices=0)[0] if env.has_attr("spec") else None
@@ -322,24 +325,33 @@ def replay_interrupted_episodes(env: VecEnv) -> bool:
 
 
 @contextmanager
-def lent(env: VecEnv) -> Iterator[None]:
-    """Episodes played meanwhile on a training env leave no trace in its seeds, statistics or monitors."""
+def evaluating_on(env: VecEnv, is_training: bool) -> Iterator[None]:
+    """Spans an evaluation, which leaves no trace in the seeds, statistics or monitors of an env that trains."""
     with ExitStack() as undo:
-        undo.enter_context(left_unchanged(local_envs(env)))
-        undo.callback(setattr, env.unwrapped, "_seeds", list(env.unwrapped._seeds))  # noqa: SLF001 (SB3's)
-        if isinstance(env.unwrapped, SubprocVecEnv):
-            for slot, generator in enumerate(env.get_attr("np_random")):
+        tell_envs(env, "begin_evaluation", is_training)
+        undo.callback(tell_envs, env, "end_evaluation")
+        if is_training:
+            undo.enter_context(left_unchanged(local_envs(env)))
+            undo.callback(setattr, env.unwrapped, "_seeds", list(env.unwrapped._seeds))  # noqa: SLF001 (SB3's)
+            for slot, generator in enumerate(env.get_attr("np_random") if _is_in_subprocesses(env) else ()):
                 undo.callback(env.env_method, "set_wrapper_attr", "np_random", generator, indices=slot)
-        for wrapper in _vec_wrappers(env):
-            if isinstance(wrapper, VecMonitor):
-                undo.enter_context(muted(wrapper))
+            for monitor in (wrapper for wrapper in _vec_wrappers(env) if isinstance(wrapper, VecMonitor)):
+                undo.enter_context(muted(monitor))
         yield
+
+
+def _is_in_subprocesses(env: VecEnv) -> bool:
+    return isinstance(env.unwrapped, SubprocVecEnv)
 
 
 def read_task_statistics(env: VecEnv, names: list[str]) -> dict[str, Statistics]:
     """By task, what the wrappers of its first env have learned."""
     if env.has_attr("task_statistics"):
         found = {name: each for by_task in env.env_method("task_statistics")[::-1] for name, each in by_task.items()}
+    elif _is_in_subprocesses(env) and env.has_attr("obs_rms"):  # the one kind that is within reach there
+        found = {
+            names[0]: with_prefix(_OBS_RMS, {k: np.array(v) for k, v in vars(env.get_attr("obs_rms", 0)[0]).items()})
+        }
     else:
         found = dict(zip(names, map(read_statistics, local_envs(env)), strict=False))
     return {name if len(names) > 1 else names[0]: statistics for name, statistics in found.items() if statistics}
@@ -350,6 +362,10 @@ def write_task_statistics(env: VecEnv, by_task: Mapping[str, Statistics]) -> Non
         return
     if env.has_attr("set_task_statistics"):
         env.env_method("set_task_statistics", by_task)
-        return
-    for each in local_envs(env):
-        write_statistics(each, *by_task.values())
+    elif _is_in_subprocesses(env) and env.has_attr("obs_rms"):
+        (running_mean,) = env.get_attr("obs_rms", 0)
+        vars(running_mean).update(under_prefix(_OBS_RMS, *by_task.values()))
+        env.env_method("set_wrapper_attr", "obs_rms", running_mean)
+    else:
+        for each in local_envs(env):
+            write_statistics(each, *by_task.values())

@@ -12,7 +12,7 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 
 Statistics: TypeAlias = Mapping[str, np.ndarray]
-"""The numbers that have changed since an env was made, under keys like ``"0.NormalizeObservation.obs_rms.mean"``."""
+"""The numbers that have changed since an env was made, under keys like ``"NormalizeObservation.0.obs_rms.mean"``."""
 
 _INITIAL = "_sb3_camrl_initial_values"
 _NUMERIC = (int, float, np.number, np.ndarray)
@@ -62,7 +62,8 @@ def left_unchanged(envs: Iterable[gym.Env]) -> Iterator[None]:
     """Episodes played meanwhile leave no trace in these envs' generators, statistics or monitors."""
     with ExitStack() as undo:
         for env in envs:
-            undo.callback(setattr, env, "np_random", env.np_random)  # a seeded reset replaces it
+            # A seeded reset replaces the generator. Its property would wake the process of an isolated env.
+            undo.callback(setattr, env.unwrapped, "_np_random", env.unwrapped._np_random)  # noqa: SLF001 (Gymnasium's)
             undo.callback(write_statistics, env, read_statistics(env))
             for monitor in layers(env):
                 if isinstance(monitor, Monitor):
@@ -89,8 +90,9 @@ def _learning_wrappers(env: gym.Env) -> list[tuple[str, gym.Env]]:
         is_users_transform = isinstance(wrapper, _TRANSFORMS) and not type(wrapper).__module__.startswith("gymnasium.")
         return is_users_transform or any("mean" in path for path in _numbers(wrapper))
 
-    wrappers = filter(may_learn, reversed(layers(env)[:-1]))
-    return [(f"{index}.{type(wrapper).__name__}.", wrapper) for index, wrapper in enumerate(wrappers)]
+    wrappers = list(filter(may_learn, reversed(layers(env)[:-1])))
+    names = [type(wrapper).__name__ for wrapper in wrappers]
+    return [(f"{name}.{names[:at].count(name)}.", wrappers[at]) for at, name in enumerate(names)]
 
 
 def _numbers(wrapper: gym.Env) -> dict[str, np.ndarray]:

@@ -187,13 +187,15 @@ def test_a_state_that_cannot_be_found_needs_place():
         Mirror(-1, 1).check(task, place=place)
 
 
-def test_the_users_env_is_not_played():
+def test_the_users_env_is_checked_as_it_is_and_stays_open():
     env = gym.make("Pendulum-v1")
-    env.reset(seed=0)
-    state = env.unwrapped.state.copy()
+    env.close = lambda: pytest.fail("closed")
     PENDULUM.check(env, n_steps=20)
-    PENDULUM.replay(env)
-    assert (env.unwrapped.state == state).all()
+    tilted = gym.wrappers.TransformReward(
+        env, lambda reward: reward + env.unwrapped.state[1]
+    )  # a copy reads the original
+    with pytest.raises(ValueError, match="the reward is off"):
+        PENDULUM.check(tilted, n_steps=20)
 
 
 @pytest.mark.parametrize(

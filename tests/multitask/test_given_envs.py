@@ -320,3 +320,43 @@ def test_a_batch_of_envs_is_refused_by_its_tasks_name(make):
     for task in (make, make()):
         with pytest.raises(TypeError, match=r"'plant' is a batch of envs.*envs_per_task"):
             CAMRL({"plant": task})
+
+
+def test_statistics_come_out_of_a_plain_subprocess_env_and_go_into_another():
+    make = partial(counting, gym.wrappers.NormalizeObservation)
+    first, second = (make_vec_env(make, **FORKED) for _ in range(2))
+    model = small("A2C", first).learn(20)
+    first.close()
+    for tasks in (second, make):
+        assert reloaded(model, env=tasks).evaluate(1).mean_return == {"task": 43}
+    second.close()
+
+
+def test_a_seeded_eval_env_gives_a_run_the_same_scores_again():
+    def scores():
+        callback = TaskEvalCallback(make_vec_env(TaskSet(aims()).make_env, seed=3), n_eval_episodes=1, eval_freq=30)
+        small("A2C").learn(90, callback)
+        return callback.history
+
+    assert scores() == scores()
+
+
+def test_a_set_of_env_objects_can_be_its_own_eval_env_in_one_slot():
+    tasks = TaskSet({"a": Clock(3), "b": Clock(4)})
+    with pytest.raises(ValueError, match="'a' is needed in 2 envs"):
+        small("A2C", tasks).learn(40, TaskEvalCallback(make_vec_env(tasks.make_env, 3)))
+    model = small("A2C", tasks).learn(60, callback := TaskEvalCallback(tasks.make_env(), eval_freq=22))
+    assert [scores.mean_return for _, scores in callback.history] == [{"a": 3, "b": 4}] * 2
+    assert model.report().mean_return == {"a": 3, "b": 4}
+
+
+@pytest.mark.filterwarnings("ignore:.*(set aside|no score)")
+def test_an_env_object_that_breaks_in_an_evaluation_does_not_end_the_run():
+    class Fragile(Aim):
+        def step(self, action):
+            assert self.steps_taken < 14
+            return super().step(action)
+
+    model = small("A2C", {"a": Aim(), "fragile": Fragile()}, on_fault="set_aside")
+    model.learn(100, callback := TaskEvalCallback(eval_freq=24))
+    assert list(model.set_aside) == ["fragile"] and list(callback.history[-1][1].mean_return) == ["a"]

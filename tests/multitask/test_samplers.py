@@ -135,8 +135,7 @@ def test_a_family_is_one_task_of_camrl_with_a_curriculum_that_is_saved(capsys):
     counts = Counter()
     straight = build().learn(800, count_pay(counts))
     assert counts[-1.0] == 400 and counts[0.5] == 0 and min(counts[0.0], counts[1.0]) > 80
-    for n_episodes in (1, 3, 4):  # all members, equally often
-        assert straight.evaluate(n_episodes).mean_return["family"] == pytest.approx(4 * 1.5 / 3)
+    assert straight.evaluate(3).mean_return["family"] == pytest.approx(4 * 1.5 / 3)  # all members, in turn
     learn(build(), 440)
     assert_same_run(learn(build(), 800), straight)
     assert "restart" not in capsys.readouterr().out

@@ -15,7 +15,8 @@ from sb3_camrl.extensions.mirror.maps import Symmetry
 from sb3_camrl.extensions.mirror.replay import replay_settings
 from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, opened
+from sb3_camrl.multitask.sources import TaskSource, check_source, count_reset, default_name, opened
+from sb3_camrl.multitask.wrapper_state import left_unchanged
 
 Entries: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
 
@@ -63,7 +64,7 @@ class Mirror:
         It warns of entries that are too random to judge, and raises ``RuntimeError`` if all are. It cannot reach into
         an isolated env, so check a task before isolating it.
 
-        :param task: A Gymnasium id, a function that returns an env, or an env, of which a copy is played.
+        :param task: A Gymnasium id, a function that returns an env, or an env, which is then played itself.
         :param place: ``place(env, observation)`` puts the env into the state behind an observation. By default the
             check sets those attributes of the env, or of MuJoCo, that the observation shows.
         :param n_steps: How many steps are compared.
@@ -99,7 +100,7 @@ class Mirror:
         :param n_steps: For n-step returns. Give it here, since SB3 does not pass it on to a buffer of one's own.
         :param gamma: The discount, which n-step returns need. It becomes the model's too.
         """
-        if isinstance(task, gym.Env):  # only its spaces are wanted, so it need not be copied
+        if isinstance(task, gym.Env):  # only its spaces are wanted, so it is not played
             return replay_settings(self._symmetry.of_task(task.observation_space, task.action_space), n_steps, gamma)
         with private_randomness(0), self._fitting_env(task) as env:
             return self.replay(env, n_steps=n_steps, gamma=gamma)
@@ -109,4 +110,6 @@ class Mirror:
         check_source(default_name(task), task)
         with opened(default_name(task), task) as env:
             self._symmetry.of_task(env.observation_space, env.action_space)
-            yield env
+            count_reset(env)  # so that a model which trains on this env starts its episode again
+            with left_unchanged([env]):
+                yield env

@@ -6,11 +6,10 @@ import json
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sb3_camrl.cli.contenders_file import read_entries
 from sb3_camrl.compare.comparison import FailedRuns, run_comparison
-from sb3_camrl.compare.contenders import CONTENDERS
+from sb3_camrl.compare.contenders import CONTENDERS, Entries
 
 
 def _count(text: str, minimum: int = 1) -> int:
@@ -20,7 +19,7 @@ def _count(text: str, minimum: int = 1) -> int:
     return int(number)
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _setting(text: str) -> tuple[str, object]:
     name, colon, value = text.partition(":")
     if not colon:
         raise argparse.ArgumentTypeError(f"must be NAME:VALUE, not {text}")
@@ -51,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _contenders(algos: list[str] | None, file: Path | None) -> dict[str, Any]:
+def _contenders(algos: list[str] | None, file: Path | None) -> Entries:
     if file is None:
         return dict.fromkeys(algos or ["camrl", "independent"])
     return dict.fromkeys(algos or ()) | read_entries(file)

@@ -1,7 +1,7 @@
 """The env of RL Zoo's ``enjoy``: a suite at its official length, and scores in which tasks weigh equally."""
 
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +12,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.cli.scored_env import at_official_length, is_suite, registered_set, samples_actions
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
@@ -27,7 +28,9 @@ class Enjoyment:
 
     _env: VecEnv
 
-    def __init__(self, create: Callable[..., VecEnv], flags: Namespace, algorithms: Mapping[str, Any]) -> None:
+    def __init__(
+        self, create: Callable[..., VecEnv], flags: Namespace, algorithms: Mapping[str, type[MultiTaskAlgorithm]]
+    ) -> None:
         self._create = create
         self._flags = flags
         self._samples = False
@@ -45,14 +48,15 @@ class Enjoyment:
         self._samples = tasks is not None and samples_actions(tasks) and not self._flags.deterministic
         return self._env
 
-    def _load(self, algorithm: Any, *arguments: Any, **keywords: Any) -> SimpleNamespace:
+    def _load(self, algorithm: type[MultiTaskAlgorithm], *arguments: Any, **keywords: Any) -> SimpleNamespace:
         model = algorithm.load(*arguments, **keywords)
         judge_success_by(self._env, model.settings["success"])
         masked = takes_masks(model)
 
-        def predict(observation: VecEnvObs, deterministic: bool, **memory: Any) -> Any:
-            masks = {"action_masks": get_action_masks(self._env)} if masked else {}
-            return model.predict(observation, deterministic=deterministic and not self._samples, **memory, **masks)
+        def predict(observation: VecEnvObs, deterministic: bool, **memory: Any) -> tuple[np.ndarray, object]:
+            masks = get_action_masks(self._env) if masked else None
+            greedy = deterministic and not self._samples
+            return model.predict(observation, deterministic=greedy, action_masks=masks, **memory)
 
         return SimpleNamespace(predict=predict)
 
@@ -86,6 +90,6 @@ class ScoresByTask(VecEnvWrapper):
         self.venv.close()
 
 
-def _described(mean_return: float, successes: Any) -> str:
+def _described(mean_return: float, successes: Iterable[float]) -> str:
     known = [each for each in successes if not np.isnan(each)]
     return f"return {mean_return:.2f}" + (f", success {np.mean(known):.2f}" if known else "")

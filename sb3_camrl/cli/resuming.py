@@ -1,16 +1,22 @@
 """Checkpoints under RL Zoo, which has no flag that adds a callback."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.saving.model_file import SavedModel
 
 
-def resuming(algorithm: Any, resume: ResumeCallback) -> Any:
+def resuming(algorithm: type[MultiTaskAlgorithm], resume: ResumeCallback) -> type[MultiTaskAlgorithm]:
     """The class with our callback added."""
 
-    def learn(model: Any, total_timesteps: int, callback: list[Any] | None = None, **kwargs: Any) -> Any:
-        return algorithm.learn(model, total_timesteps, [resume, *(callback or [])], **kwargs)
+    def learn(
+        model: MultiTaskAlgorithm, total_timesteps: int, callback: Sequence[BaseCallback] = (), **kwargs: Any
+    ) -> MultiTaskAlgorithm:
+        return algorithm.learn(model, total_timesteps, [resume, *callback], **kwargs)
 
     return type(algorithm.__name__, (algorithm,), {"learn": learn})
 

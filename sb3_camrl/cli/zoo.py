@@ -43,6 +43,7 @@ import argparse
 import importlib
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -152,7 +153,7 @@ def enjoy(arguments: list[str]) -> None:
     )
 
 
-def _run(script: str, arguments: list[str], algorithms: dict[str, Any], **replaced: Any) -> None:
+def _run(script: str, arguments: list[str], algorithms: Mapping[str, type], **replaced: Any) -> None:
     """The zoo reads ``sys.argv``, where a later flag overrides an earlier one.
 
     :param replaced: Names in the script's module

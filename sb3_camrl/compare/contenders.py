@@ -20,7 +20,7 @@ from sb3_camrl.registry import ALGORITHMS
 
 Entries: TypeAlias = Mapping[str, Mapping[str, Any] | type | None] | Iterable[str]
 
-CONTENDERS: dict[str, Any] = ALGORITHMS | {"camrl-paper": CAMRL}
+CONTENDERS: dict[str, type[MultiTaskAlgorithm]] = ALGORITHMS | {"camrl-paper": CAMRL}
 MAX_NAME_LENGTH = 50
 SCORING_SETTINGS = {"success": "any", "max_episode_steps": None}
 """They decide what an episode's score is, and so are not a contender's own affair. With their defaults."""
@@ -84,7 +84,7 @@ def read_contenders(entries: Entries, for_all: Mapping[str, Any]) -> list[Conten
     return contenders
 
 
-def _contender(name: str, entry: Any, for_all: Mapping[str, Any]) -> Contender:
+def _contender(name: str, entry: object, for_all: Mapping[str, Any]) -> Contender:
     if not isinstance(name, str):
         raise TypeError("its name must be text. Write a class as {name: {'class': ...}}.")
     if not (name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_NAME_LENGTH):
@@ -109,7 +109,7 @@ def _contender(name: str, entry: Any, for_all: Mapping[str, Any]) -> Contender:
     return Contender(name, kind, cls, settings, None if kind in CONTENDERS else _digest_of_source(cls))
 
 
-def _find_class(given: Any) -> tuple[str, type]:
+def _find_class(given: object) -> tuple[str, type]:
     if isinstance(given, str) and given in CONTENDERS:
         return given, CONTENDERS[given]
     if isinstance(given, str) and ":" not in given:
@@ -122,7 +122,7 @@ def _find_class(given: Any) -> tuple[str, type]:
     return next((name for name, each in ALGORITHMS.items() if each is cls), path_of(cls)), cls
 
 
-def _imported(path: str) -> Any:
+def _imported(path: str) -> object:
     try:
         return pkgutil.resolve_name(path.replace(".py:", ":"))
     except Exception as error:  # the module's own code runs here

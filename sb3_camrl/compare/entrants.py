@@ -16,8 +16,8 @@ from sb3_camrl.multitask.evaluation import EvaluationResult, summarise
 from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames
 from sb3_camrl.multitask.player import play
 from sb3_camrl.multitask.run_settings import RunSettings
-from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.report.records import Record
 
 
 class OurModel:
@@ -44,8 +44,9 @@ class OurModel:
     def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
         return self.model.evaluate(n_episodes, seed=seed)
 
-    def outcome(self) -> dict[str, Any]:
-        model, curriculum = self.model, self.model.chronicle.curriculum()
+    def outcome(self) -> Record:
+        model = self.model
+        curriculum = model.chronicle.curriculum()
         first_rests = {event.task: event.step for event in reversed(model.events) if event.kind == "rests"}
         return {
             "parameters": count_parameters(model),
@@ -66,9 +67,9 @@ class UsersModel:
     """Any other class. It sees each task in that task's own spaces, and has no checkpoints."""
 
     def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
-        if any(map(env_objects, tasks.sources.values())):  # they have come by pickle, and it needs envs of its own
-            tasks = TaskSet(from_file(tasks.sources))
-        self._tasks, self.settings, self.device = tasks, described(settings), device
+        self._tasks = tasks
+        self.settings = described(settings)
+        self.device = device
         self._rules = RunSettings(**{name: settings[name] for name in SCORING_SETTINGS if name in settings})
         if limit := self._rules.max_episode_steps:
             tasks = TaskSet({name: partial(_time_limited, tasks, name, limit) for name in tasks.names})
@@ -80,7 +81,8 @@ class UsersModel:
         self.model.learn(n_timesteps, scorer)
 
     def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
-        official, limit = self._tasks.suite_tasks, self._rules.max_episode_steps
+        official = self._tasks.suite_tasks
+        limit = self._rules.max_episode_steps
         asked = [
             Episodes(name, name, n_episodes, None if name in official else limit, self._rules.success)
             for name in self._tasks.names
@@ -94,7 +96,7 @@ class UsersModel:
         for game in games:
             game.action = self._predict(game.episodes.task, game.observation)
 
-    def _predict(self, task: str, observation: Any) -> Any:
+    def _predict(self, task: str, observation: object) -> np.ndarray:
         actions = self._tasks.spaces.own_actions[task]
         answer = self.model.predict(observation, task=task, deterministic=isinstance(actions, gym.spaces.Box))
         action = np.asarray(answer[0] if isinstance(answer, tuple) else answer)
@@ -102,7 +104,7 @@ class UsersModel:
             raise ValueError(f"predict gave {action!r} for task {task!r}, whose actions are {actions}.")
         return action[()]
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self) -> Record:
         arrays = {id(each): each for each in self.model.parameters()} if hasattr(self.model, "parameters") else None
         return {
             "parameters": None if arrays is None else sum(int(np.prod(each.shape)) for each in arrays.values()),

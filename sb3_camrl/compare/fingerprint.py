@@ -7,6 +7,7 @@ import dis
 import hashlib
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -41,7 +42,7 @@ def fingerprint(value: object) -> str:
     while waiting:
         item = waiting.pop()
         if isinstance(item, _PLAIN):
-            digest.update(f"{item!r};".encode())
+            digest.update(re.sub(r" at 0x\w+", "", f"{item!r};").encode())
             if isinstance(item, str) and _is_users_id(item):
                 waiting.append(gym.registry[item])
         elif isinstance(item, tuple) or id(item) not in seen:

@@ -18,6 +18,7 @@ from sb3_camrl.compare.scoring import Checkpoints, Notify, Scorer
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.report.records import Record
 
 FIRST_TUNING_SEED = 10_000
 """Seeds from here up are those of trials, which are also scored on episodes of their own."""
@@ -77,7 +78,7 @@ class Run:
         which = f"trial {self.seed - FIRST_TUNING_SEED}" if self.is_trial else f"seed {self.seed}"
         return f"{self.contender.name}, {which}"
 
-    def plan(self) -> dict[str, Any]:
+    def plan(self) -> Record:
         """The part of its record that is known before it starts."""
         return {
             "algo": self.contender.name,
@@ -95,7 +96,7 @@ class Run:
 class Finished(NamedTuple):
     """:param facts: The rest of the run's record"""
 
-    facts: dict[str, Any]
+    facts: Record
     model: bytes | None = None
 
 

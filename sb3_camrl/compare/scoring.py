@@ -12,6 +12,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.saving.checkpoints import ResumeCallback, newest_first
 
+Point: TypeAlias = dict[str, float | list[float] | list[float | None]]
+"""One evaluation, as in a record: its step and times, and each task's return and success."""
 Notify: TypeAlias = Callable[[int | Path], None]
 """Takes a run's steps so far, or its newest checkpoint."""
 
@@ -32,11 +34,16 @@ class Scorer(BaseCallback):
         self, evaluate: Callable[[int], EvaluationResult], due: list[int], episodes: int, notify: Notify
     ) -> None:
         super().__init__()
-        self.steps, self.times = 0, np.zeros(2)  # seconds on the wall, and of the CPU
-        self.evaluations: list[dict[str, Any]] = []
+        self.steps = 0
+        self.times = np.zeros(2)  # seconds on the wall, and of the CPU
+        self.evaluations: list[Point] = []
         self.resumed_at: list[int] = []
-        self._evaluate, self._due, self._episodes, self._notify = evaluate, due, episodes, notify
-        self._running_since, self._next_notice = _now(), 0.0
+        self._evaluate = evaluate
+        self._due = due
+        self._episodes = episodes
+        self._notify = notify
+        self._running_since = _now()
+        self._next_notice = 0.0
 
     def add_steps(self, n_steps: int = 1) -> None:
         """For a training loop that is not SB3's: this many env steps were taken since the last call."""
@@ -47,7 +54,7 @@ class Scorer(BaseCallback):
             self._next_notice = time.perf_counter() + 1
             self._notify(self.steps)
 
-    def finish(self, final_episodes: int) -> dict[str, Any]:
+    def finish(self, final_episodes: int) -> Point:
         """Score the last point, and any others that an early end has left, and return the final score."""
         while len(self.evaluations) < len(self._due):
             self._score_next()
@@ -74,17 +81,18 @@ class Scorer(BaseCallback):
         self._counted = self.model.num_timesteps
 
     def _on_step(self) -> bool:
-        new, self._counted = self.model.num_timesteps - self._counted, self.model.num_timesteps
+        new = self.model.num_timesteps - self._counted
+        self._counted = self.model.num_timesteps
         self.add_steps(new)
         return True
 
     def _score_next(self) -> None:
         with self.paused():
             seconds, cpu_seconds = self.times.round(3).tolist()
-            point = {"step": self._due[len(self.evaluations)], "seconds": seconds, "cpu_seconds": cpu_seconds}
+            point: Point = {"step": self._due[len(self.evaluations)], "seconds": seconds, "cpu_seconds": cpu_seconds}
             self.evaluations.append(point | self._scores(self._episodes))
 
-    def _scores(self, n_episodes: int) -> dict[str, list]:
+    def _scores(self, n_episodes: int) -> Point:
         result = self._evaluate(n_episodes)
         return {"return": list(result.mean_return.values()), "success": list(result.success_rate.values())}
 
@@ -94,7 +102,8 @@ class Checkpoints(ResumeCallback):
 
     def __init__(self, folder: Path, interval: int, scorer: Scorer, notify: Notify) -> None:
         super().__init__(folder, min(interval, _MOST_STEPS_BETWEEN_CHECKPOINTS), keep=1)
-        self._scorer, self._notify = scorer, notify
+        self._scorer = scorer
+        self._notify = notify
 
     def _announce(self, message: str) -> None:
         """It would land among the command's bars. The record has the steps at which the run was resumed."""

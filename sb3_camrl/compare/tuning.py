@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,13 @@ from sb3_camrl.compare.comparable import check_defaults, continuing
 from sb3_camrl.compare.contenders import check_methods
 from sb3_camrl.compare.protocol import FIRST_TUNING_SEED, Run
 from sb3_camrl.compare.runner import Runner
-from sb3_camrl.compare.search_spaces import search_space
+from sb3_camrl.compare.search_spaces import SearchSpace, search_space
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.report.records import Record, Records, read_records, write_text
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+    from optuna.trial import FrozenTrial
 
 MAX_TRIALS = 10_000
 # A contender's trials that are proposed together, and run side by side. It is fixed, so that --jobs changes no result.
@@ -34,7 +38,7 @@ class Search:
     """
 
     trial_0: Run
-    distributions: dict[str, Any]
+    distributions: dict[str, "BaseDistribution"]
     carried: dict[str, Any]
     standing: dict[str, Any]
 
@@ -51,7 +55,7 @@ class Search:
             tuned = study.ask(self.distributions).params | self.carried if number else {}
             yield replace(self.trial_0, seed=FIRST_TUNING_SEED + number, tuned=tuned)
 
-    def as_trial(self, record: Record, score: float) -> Any:
+    def as_trial(self, record: Record, score: float) -> "FrozenTrial":
         """Optuna refuses settings that its distributions could not have given."""
         tuned = record["tuned"]
         unchanged = {name for name in tuned.keys() - self.distributions if tuned[name] == self.standing.get(name)}
@@ -88,9 +92,10 @@ def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
     return search
 
 
-def _space(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
-    """Less what the entry fixes."""
-    contender, space = run.contender, dict(getattr(run.contender.cls, "search_space", {}))
+def _space(run: Run, settings: dict[str, Any]) -> SearchSpace:
+    """The contender's search space, less what its entry fixes."""
+    contender = run.contender
+    space = dict(getattr(contender.cls, "search_space", {}))
     if issubclass(contender.cls, MultiTaskAlgorithm):
         space = search_space(contender.cls, settings, run.tasks.observation_space) | space
         fixed = flattened(contender.settings)
@@ -104,17 +109,18 @@ def _space(run: Run, settings: dict[str, Any]) -> dict[str, Any]:
     return {name: values for name, values in space.items() if name not in fixed}
 
 
-def _distribution(name: str, values: Any) -> Any:
+def _distribution(name: str, values: object) -> "BaseDistribution":
     kinds = import_extra("optuna", "zoo").distributions
     if isinstance(values, list) and values and all(isinstance(each, str | int | float | None) for each in values):
         return kinds.CategoricalDistribution(values)
-    is_pair = isinstance(values, tuple) and len(values) == 2 and all(isinstance(each, int | float) for each in values)
-    if not (is_pair and 0 < values[0] < values[1] < math.inf):
-        raise ValueError(
-            f"{name} in search_space must be a tuple (low, high) above 0 or a list of numbers or words, not {values!r}."
-        )
-    whole = all(isinstance(each, int) for each in values)
-    return (kinds.IntDistribution if whole else kinds.FloatDistribution)(*values, log=True)
+    match values:
+        case tuple((int() as low, int() as high)) if 0 < low < high:
+            return kinds.IntDistribution(low, high, log=True)
+        case tuple((int() | float() as low, int() | float() as high)) if 0 < low < high < math.inf:
+            return kinds.FloatDistribution(low, high, log=True)
+    raise ValueError(
+        f"{name} in search_space must be a tuple (low, high) above 0 or a list of numbers or words, not {values!r}."
+    )
 
 
 def tune_all(folder: Path, searches: list[Search], n_trials: int, runner: Runner) -> dict[str, dict[str, Any]]:
@@ -123,12 +129,14 @@ def tune_all(folder: Path, searches: list[Search], n_trials: int, runner: Runner
     A trial that fails has had its turn. A contender whose trials all fail is left out.
     """
     for first in range(0, n_trials + 1, _BATCH):
-        numbers, records = range(first, min(first + _BATCH, n_trials + 1)), read_records(folder / "tuning")
+        numbers = range(first, min(first + _BATCH, n_trials + 1))
+        records = read_records(folder / "tuning")
         trials = [run for each in searches for run in each.propose(numbers, _finished(records, each, n_trials))]
         if missing := [run for run in trials if run.key not in records]:
             print(f"Trials {numbers[0]} to {numbers[-1]} of {n_trials}", flush=True)
             runner.make(folder / "tuning", missing)
-    records, path = read_records(folder / "tuning"), folder / "tuning.json"
+    records = read_records(folder / "tuning")
+    path = folder / "tuning.json"
     finished = {each.trial_0.contender.name: _finished(records, each, n_trials) for each in searches}
     summaries = {name: _summary(own, n_trials) for name, own in finished.items() if _scores(own)}
     earlier = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}

@@ -1,7 +1,6 @@
 """The page of a comparison. It opens with the answer, and the evidence follows."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from sb3_camrl.report.drawing import COLOURS
 from sb3_camrl.report.markup import Html, document, folded, key, note, panels, section, table, tag
 from sb3_camrl.report.model_page import teacher_table, teaching_figures, timeline_figure
 from sb3_camrl.report.ranking import Ranking, counted, number_format
-from sb3_camrl.report.records import has_format_1
+from sb3_camrl.report.records import Record, has_format_1
 from sb3_camrl.report.results import Results, final_scores, known_metrics, minutes, records_of, scored_tasks
 from sb3_camrl.report.score_plots import mean_chart, profile_chart, scaled_finals, task_charts
 from sb3_camrl.report.style import faded
@@ -132,7 +131,7 @@ def _threshold(ranking: Ranking) -> Html:
     return section(tables.threshold_title(ranking), meaning, _stacked(tables.to_threshold(ranking), "whole fits"))
 
 
-def _curves(ranking: Ranking, protocol: dict[str, Any]) -> Html:
+def _curves(ranking: Ranking, protocol: Record) -> Html:
     """The key stays in view for as long as there are plots that it explains."""
     results, metrics = ranking.results, _metrics(ranking)
     n_shown = len(results.algos) if len(results.algos) <= len(COLOURS) else _IN_COLOUR
@@ -206,7 +205,7 @@ def _curricula(results: Results) -> Iterator[Html]:
         yield section("The curriculum", *parts)
 
 
-def _appendix(ranking: Ranking, protocol: dict[str, Any]) -> Iterator[Html]:
+def _appendix(ranking: Ranking, protocol: Record) -> Iterator[Html]:
     results = ranking.results
     yield _stacked(tables.overall(results), "whole")
     yield note(
@@ -230,10 +229,10 @@ def _appendix(ranking: Ranking, protocol: dict[str, Any]) -> Iterator[Html]:
     yield note("The files tables.md and tables.tex have these tables as Markdown and LaTeX.")
 
 
-def _recorded(records: dict[str, list[dict[str, Any]]], part: str) -> Table:
+def _recorded(records: dict[str, list[Record]], part: str) -> Table:
     """Where an algorithm's seeds differ, a cell has all their values."""
 
-    def cell(runs: list[dict[str, Any]], name: str) -> str:
+    def cell(runs: list[Record], name: str) -> str:
         return " / ".join(dict.fromkeys(str(run.get(part, {}).get(name, "")) for run in runs))
 
     names = dict.fromkeys(name for runs in records.values() for run in runs for name in run.get(part, {}))

@@ -9,6 +9,8 @@ import numpy as np
 from sb3_camrl.multitask.checks import import_extra
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Okabe and Ito's without the yellow, which white swallows. No longer list stays apart under colour blindness.
@@ -22,7 +24,7 @@ class Line(NamedTuple):
     """:param per_seed: (seeds, points)"""
 
     name: str
-    x: Any
+    x: np.ndarray | Sequence[float]
     per_seed: np.ndarray
 
 
@@ -47,42 +49,52 @@ def plain(name: str, longest: int = 40) -> str:
     return (name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}").replace("$", r"\$")
 
 
-def draw_lines(axes: Any, lines: Sequence[Line], n_markers: int = 10, stairs: bool = False) -> list[Any]:
+def draw_lines(axes: "Axes", lines: Sequence[Line], n_markers: int = 10, stairs: bool = False) -> list["Artist"]:
     """The mean over seeds, in a band of their range. The first line lies on top.
 
     :param n_markers: About how many on each line
     :param stairs: Whether a value holds until the next point
     """
-    handles = []
+    handles: list[Artist] = []
     for index, (_, x, per_seed) in enumerate(lines):
         if len(per_seed) > 1:
-            band = {"color": colour(index), "alpha": 0.12, "linewidth": 0, "step": "post" if stairs else None}
+            band: dict[str, Any] = {
+                "color": colour(index),
+                "alpha": 0.12,
+                "linewidth": 0,
+                "step": "post" if stairs else None,
+            }
             axes.fill_between(x, per_seed.min(axis=0), per_seed.max(axis=0), gid=f"band-{index}", **band)
         every = max(len(x) // n_markers, 1)
-        line = {"markersize": 3.5, "markevery": (index % every, every), "linewidth": 1.3, "zorder": 2 + 1 / (index + 2)}
+        line: dict[str, Any] = {
+            "markersize": 3.5,
+            "markevery": (index % every, every),
+            "linewidth": 1.3,
+            "zorder": 2 + 1 / (index + 2),
+        }
         line["drawstyle"] = "steps-post" if stairs else "default"
         handles += axes.plot(x, per_seed.mean(axis=0), gid=f"line-{index}", **look(index), **line)
     return handles
 
 
-def short_number(value: float, _: Any = None) -> str:
+def short_number(value: float, _: object = None) -> str:
     unit, sign = (1e6, "M") if abs(value) >= 1e6 else (1e3, "k") if abs(value) >= 1e3 else (1, "")
     return f"{round(value / unit, 12) + 0:g}{sign}"
 
 
-def style(axes: Any, **labels: Any) -> None:
+def style(axes: "Axes", **labels: Any) -> None:
     axes.set(**labels)
     axes.spines[["top", "right"]].set_visible(False)
     if labels.get("xlabel") == "steps":
         axes.xaxis.set_major_formatter(short_number)
 
 
-def legend(figure: "Figure", handles: list[Any], names: list[str]) -> None:
+def legend(figure: "Figure", handles: list["Artist"], names: list[str]) -> None:
     columns = 1 + int(0.23 * len(names) / figure.get_figheight())
     figure.legend(handles, map(plain, names), loc="outside right upper", frameon=False, ncols=columns)
 
 
-def legend_above(figure: "Figure", handles: list[Any], names: list[str], **options: Any) -> None:
+def legend_above(figure: "Figure", handles: list["Artist"], names: list[str], **options: Any) -> None:
     """No wider than a phone, so that the figure can be drawn that narrow."""
     labels = [plain(name) for name in names]
     columns = max(int(PHONE_WIDTH / (0.75 + text_width(labels))), 1)
@@ -95,5 +107,5 @@ def text_width(labels: Iterable[str]) -> float:
     return 0.075 * max(map(len, labels), default=0)
 
 
-def patch(shade: str) -> Any:
+def patch(shade: str) -> "Artist":
     return import_extra("matplotlib.patches", "report").Patch(color=shade)

@@ -4,12 +4,11 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice
-from sb3_camrl.report.records import Records, read_records
+from sb3_camrl.report.records import Record, Records, read_records
 from sb3_camrl.report.score_file import Scores, read_scores
 
 METRICS = ("success", "return")
@@ -94,7 +93,7 @@ def chosen_metric(metric: str | None, known: list[str]) -> str:
     return metric
 
 
-def records_of(results: Results, algo: str) -> list[dict[str, Any]]:
+def records_of(results: Results, algo: str) -> list[Record]:
     """One for each seed, or none where ``results.csv`` has come without them."""
     keys = [(algo, seed) for seed in results.seeds[algo]]
     return [results.records[key] for key in keys] if results.records.keys() >= set(keys) else []

@@ -1,7 +1,7 @@
 """Plots of scores: a comparison's evaluations, or one model's training episodes."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from sb3_camrl.report.statistics import interquartile_mean, profile
 from sb3_camrl.report.training import Source, Training, read
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _PANELS_IN_A_ROW = 4
@@ -38,7 +40,7 @@ class Chart(NamedTuple):
     stairs: bool = False
     end: float | None = None
 
-    def draw(self, axes: Any, n_markers: int = 10) -> list[Any]:
+    def draw(self, axes: "Axes", n_markers: int = 10) -> list["Artist"]:
         handles = draw_lines(axes, self.lines, n_markers, self.stairs)
         style(axes, xlabel=self.xlabel, ylabel=self.ylabel, xlim=(0, self.end), ylim=_SHARE if self.is_share else None)
         return handles

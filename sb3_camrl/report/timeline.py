@@ -1,7 +1,7 @@
 """What the curriculum did with each task over a run, as a plot and as text."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sb3_camrl.curriculum.events import STATES, Event, spans
 from sb3_camrl.multitask.checks import check_choice
@@ -10,6 +10,7 @@ from sb3_camrl.report.results import Results, records_of
 from sb3_camrl.report.training import Source, check_algo, read
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.figure import Figure
 
 _BARS = {"learns": COLOURS[0], "rests": COLOURS[2], "waits": "#e5e5e5"}
@@ -43,7 +44,9 @@ def plot_timeline(run: Source, algo: str = "camrl") -> "Figure":
     if not events:
         raise ValueError(NO_TIMELINE)
     figure, rows = new_figure(10, 0.9 + 0.25 * len(names)), {name: row for row, name in enumerate(names)}
-    axes, shades, shown = figure.add_subplot(), _pool_shades(events), dict[str, Any]()
+    axes = figure.add_subplot()
+    shades = _pool_shades(events)
+    shown: dict[str, Artist] = {}
     for event, until in spans(events, end):
         shade, bar = shades.get(event[:2]) or _BARS[event.kind], [(event.step, until - event.step)]
         shown.setdefault(STATES[event.kind], patch(shade))

@@ -3,10 +3,10 @@
 import itertools
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.file_names import distinct_on_any_disk
@@ -14,7 +14,7 @@ from sb3_camrl.multitask.games import Episodes
 from sb3_camrl.report.names import file_stem
 
 
-def record_video(model: Any, task: str, folder: Path, episodes: int, max_frames: int, seed: int) -> Path:
+def record_video(model: MultiTaskAlgorithm, task: str, folder: Path, episodes: int, max_frames: int, seed: int) -> Path:
     stems = distinct_on_any_disk(map(file_stem, model.task_names))
     path = folder / f"{stems[model.task_names.index(task)]}.mp4"
     imageio = import_extra("imageio.v2", "report")

@@ -1,5 +1,6 @@
 """Lets Ray start on a busy machine, where it would give up after 15 to 30 seconds. Only for a network of its own."""
 
+import inspect
 import itertools
 import os
 
@@ -23,11 +24,15 @@ def environment():
 
 def fix_the_agents_ports(ray):
     """A raylet waits a fixed 15 seconds for its agents to choose their ports, and not at all if it is told them."""
-    services = ray._private.services  # noqa: SLF001 (ray.init takes no such ports)
+    services, raylet = ray._private.services, ray._raylet  # noqa: SLF001 (ray.init takes no such ports)
     start_raylet = services.start_raylet
-    ports = itertools.count(7000)
+    numbers = itertools.count(7000)
 
     def with_ports(*arguments, **keywords):
-        return start_raylet(*arguments, **keywords | {name: next(ports) for name in _AGENTS_PORTS})
+        given = inspect.signature(start_raylet).bind(*arguments, **keywords).arguments
+        ports = {name: next(numbers) for name in _AGENTS_PORTS}
+        name = raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME  # which a raylet hears of only through a file
+        raylet.persist_port(given["session_dir"], given["node_id"], name, ports["dashboard_agent_listen_port"])
+        return start_raylet(**given | ports)
 
     services.start_raylet = with_ports

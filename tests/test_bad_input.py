@@ -5,11 +5,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
 
-from sb3_camrl import CAMRL, Independent, TaskSet
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
 from tests.toys import Aim, Noise, aims, small
 
 SHARED = Aim()
@@ -131,3 +135,38 @@ def test_a_missing_extra_gives_the_install_command(module, extra, suite, setting
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"pip install '.\[{extra}\]'"):
         CAMRL(suite, **settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"policy": MaskableActorCriticPolicy}, "needs algo='MaskablePPO', not 'A2C'"),
+        ({"algo": "PPO", "policy": RecurrentActorCriticPolicy}, "needs algo='RecurrentPPO', not 'PPO'"),
+        ({"algo": "DQN", "policy": ActorCriticPolicy}, "needs algo='A2C' or 'PPO'"),
+        ({"policy": "MLPPolicy"}, "Did you mean 'MlpPolicy'"),
+        ({"policy": "MultiInputPolicy"}, "needs Dict observations"),
+        ({"policy_kwargs": {"net_arch": 64}}, r"as in \[64, 64\]"),
+        ({"policy_kwargs": {"activation_fn": nn.ReLU()}}, "the class ReLU, not an object"),
+        ({"normalize": {"norm_obs_keys": None}}, "'norm_obs_keys': it is a keyword of VecNormalize"),
+    ],
+)
+def test_a_slip_in_the_policy_or_its_normalisation_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        CAMRL("CartPole-v1", **settings)
+
+
+def test_a_slip_with_a_file_is_named():
+    model = small().learn(15)
+    model.save_replay_buffer("replay.pkl")
+    with pytest.raises(ValueError, match="holds replay buffers, not a model"):
+        CAMRL.load("replay.pkl")
+    with pytest.raises(TypeError, match="path or an open file, not CAMRL"):
+        model.set_parameters(model)
+    with pytest.raises(TypeError, match=r"exclude must be a list of names, such as \['env'\]"):
+        model.save("model", exclude="env")
+
+
+def test_a_checkpoint_does_not_go_on_under_another_activation():
+    small(policy_kwargs={"activation_fn": nn.Tanh}).learn(15, ResumeCallback("run"))
+    with pytest.raises(ValueError, match=r"from a run with policy_kwargs=.*Tanh"):
+        small(policy_kwargs={"activation_fn": nn.ELU}).learn(30, ResumeCallback("run"))

@@ -14,6 +14,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl import CAMRL, Directive, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskEvalCallback
+from sb3_camrl.saving.archive import read_archive, write_archive
 from tests.toys import Aim, Fixed, small, weights
 
 SEEN = np.random.default_rng(0).normal(size=(20, 2)).astype("f")
@@ -55,6 +56,16 @@ def test_best_model_has_the_best_weights_while_the_curriculum_keeps_others():
     assert model.resting == ["a"] and loaded.resting == []
     before = actions(loaded)
     np.testing.assert_array_equal(actions(loaded.learn(0)), before)
+
+
+def test_so_has_a_best_model_whose_file_does_not_say_that_it_was_scored():
+    """As those of format 2's release."""
+    callback = TaskEvalCallback(n_eval_episodes=2, eval_freq=100, best_model_save_path=".")
+    challenged().learn(1300, callback)
+    archive = read_archive("best_model.zip")
+    del archive.state["training"]["scored"], archive.state["training"]["replaced"]
+    write_archive("best_model.zip", archive)
+    assert CAMRL.load("best_model.zip").evaluate(2) == callback.best_scores
 
 
 def test_so_has_that_of_sb3s_own_callback():

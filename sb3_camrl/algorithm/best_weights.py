@@ -1,7 +1,7 @@
 """The weights with which each task has scored best, and the model files that hold them."""
 
 import io
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from sb3_camrl.saving.model_file import tensors_from_bytes, tensors_to_bytes, wi
 from sb3_camrl.training.episodes import log_labels
 
 SHARED = "shared"  # the name under which ``get_parameters`` has the one network of all tasks
+SCORES = ("mean_return", "std_return", "success_rate")  # the fields of an EvaluationResult that a checkpoint keeps
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,8 @@ class BestWeights:
         """Those of ``parameters``."""
         if self.overall is not None:
             return self.overall.scores
-        fields = ("mean_return", "std_return", "success_rate")
         return EvaluationResult(
-            *({task: getattr(kept.scores, name)[task] for task, kept in self.by_task.items()} for name in fields)
+            *({task: getattr(kept.scores, name)[task] for task, kept in self.by_task.items()} for name in SCORES)
         )
 
     def write(self, model: Any, folder: Path, improved: list[str], changed: bool) -> None:
@@ -109,7 +109,7 @@ class BestWeights:
         """As bytes, in which parameters that are best for several tasks stand once."""
 
         def plain(kept: Kept | None) -> Any:
-            return kept and (kept.step, asdict(kept.scores), kept.parameters)
+            return kept and (kept.step, {name: getattr(kept.scores, name) for name in SCORES}, kept.parameters)
 
         by_task = {task: plain(kept) for task, kept in self.by_task.items()}
         return np.frombuffer(tensors_to_bytes([by_task, plain(self.overall), self.ranges]), np.uint8)

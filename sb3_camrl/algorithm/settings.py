@@ -189,9 +189,11 @@ def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, dict[st
 
 
 def same_value(first: Any, second: Any) -> bool:
-    """As far as plain values tell. Schedules and other objects cannot be compared, and count as the same."""
+    """As far as plain values and the names of classes tell. Schedules and other objects count as the same."""
 
     def plain(unknown: Any) -> Any:
+        if isinstance(unknown, type):
+            return unknown.__name__
         return unknown.item() if isinstance(unknown, np.generic) else getattr(unknown, "val", "?")  # a ConstantSchedule
 
     return json.loads(json.dumps(first, default=plain)) == json.loads(json.dumps(second, default=plain))

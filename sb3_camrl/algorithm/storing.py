@@ -74,6 +74,9 @@ def save(
     attributes: Callable[[set[str]], dict[str, Any]],
 ) -> None:
     """:param attributes: Gives the user's own attributes of the model, and those that it is asked for"""
+    for keyword, names in (("exclude", exclude), ("include", include)):
+        if isinstance(names, str):
+            raise TypeError(f"{keyword} must be a list of names, such as [{names!r}].")
     included = set(include)
     with_replay = "replay_buffer" in included
     parts.fetch(with_replay)

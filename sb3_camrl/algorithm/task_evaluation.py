@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_camrl.algorithm.best_weights import BestWeights
+from sb3_camrl.algorithm.best_weights import SCORES, BestWeights
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
@@ -242,7 +242,7 @@ class TaskEvalCallback(EventCallback):
     def checkpoint_state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the counters that it keeps of SB3's ``EvalCallback``."""
         # Without dicts by task, whose keys the file could take for its own.
-        history = [(step, *(list(each.items()) for each in vars(scores).values())) for step, scores in self.history]
+        history = [(step, *(list(getattr(scores, name).items()) for name in SCORES)) for step, scores in self.history]
         own = {"checked_at": self._checked_at, "episode_tasks": self._episode_tasks}
         return own | {"history": history, "best": self._best.state()}
 

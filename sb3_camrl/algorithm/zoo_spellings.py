@@ -71,8 +71,8 @@ def with_own_normalization(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in asked.items():
         if name in _ONLY_IN_VEC_NORMALIZE:
             raise ValueError(
-                f"normalize: {name} is a keyword of VecNormalize, and the model normalises by itself. "
-                "Leave it out: only norm_obs and norm_reward can be set."
+                f"Each key of normalize must be norm_obs or norm_reward. Leave out {name!r}: it is a keyword of "
+                "VecNormalize, and the model normalises by itself."
             )
         check_choice("Each key of normalize", name, ["norm_obs", "norm_reward"])
         check_flag(f"{name} in normalize", value)

@@ -20,6 +20,15 @@ def cosines(gram: np.ndarray) -> np.ndarray:
     return gram / np.outer(norms, norms)
 
 
+# The names in a saved file
+_STORED_PLAN = ("order", "transfer", "explaining_weights", "duality_gap")
+_STORED_HISTORY = ("count", "mean", "variance")
+_STORED_EVIDENCE = (
+    *("episodes", "own_return", "lowest_own_return", "success_rate", "has_success", "pretrained"),
+    *("best", "worst", "best_failure", "worst_failure", "probes", "lead_sum"),
+)
+
+
 class Coordinator:
     """CAMRL's director: it takes a report once an epoch, and answers with B and with whom to probe.
 
@@ -122,21 +131,32 @@ class Coordinator:
         self._loss_history.add_series(like)
 
     def state(self) -> dict[str, Any]:
-        parts = {
-            "plan": self.plan,
-            "evidence": self.evidence,
-            "losses": self._loss_history,
-            "terms": self._term_history,
+        return {
+            "plan": _stored(self.plan, _STORED_PLAN),
+            "evidence": _stored(self.evidence, _STORED_EVIDENCE),
+            "losses": _stored(self._loss_history, _STORED_HISTORY),
+            "terms": _stored(self._term_history, _STORED_HISTORY),
+            "epoch": self.epoch,
+            "indicator": self.indicator,
+            "curriculum_epoch": self.curriculum_epoch,
+            "rng": self._rng.bit_generator.state,
         }
-        mode = {"epoch": self.epoch, "indicator": self.indicator, "curriculum_epoch": self.curriculum_epoch}
-        return {name: dict(vars(part)) for name, part in parts.items()} | mode | {"rng": self._rng.bit_generator.state}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.plan = Plan(**state["plan"])
-        vars(self.evidence).update(state["evidence"])
-        vars(self._loss_history).update(state["losses"])
-        vars(self._term_history).update(state["terms"])
+        _restore(self.evidence, _STORED_EVIDENCE, state["evidence"])
+        _restore(self._loss_history, _STORED_HISTORY, state["losses"])
+        _restore(self._term_history, _STORED_HISTORY, state["terms"])
         self.epoch = state["epoch"]
         self.indicator = state["indicator"]
         self.curriculum_epoch = state["curriculum_epoch"]
         self._rng.bit_generator.state = state["rng"]
+
+
+def _stored(part: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(part, name) for name in names}
+
+
+def _restore(part: object, names: tuple[str, ...], state: dict[str, Any]) -> None:
+    for name in state.keys() & names:  # format 1 lacks some
+        setattr(part, name, state[name])

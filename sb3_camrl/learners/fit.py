@@ -5,8 +5,10 @@ from typing import Any, cast
 import numpy as np
 from gymnasium import spaces
 from sb3_contrib import CrossQ, RecurrentPPO
+from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.her.goal_selection_strategy import KEY_TO_GOAL_STRATEGY
 
@@ -23,10 +25,8 @@ _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
 
 def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) -> None:
     observations, actions, settings = tasks.network_space, tasks.action_space, spec.kwargs
-    if spec.policy in RecurrentPPO.policy_aliases and spec.policy not in spec.algo_class.policy_aliases:
-        raise ValueError(f"policy={spec.policy!r} needs algo='RecurrentPPO', not {spec.algo_class.__name__!r}.")
-    if isinstance(spec.policy, type) and not shared:
-        _check_policy_class(spec.policy, spec.algo_class)
+    if not shared and spec.policy is not None:
+        _check_policy(spec, observations, task)
     flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))
     if not flattens and "features_extractor_class" not in (settings.get("policy_kwargs") or {}):
         for part in observations.values() if isinstance(observations, spaces.Dict) else [observations]:
@@ -55,6 +55,22 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
     own_buffer = shared or settings.get("replay_buffer_class")
     if isinstance(observations, spaces.Dict) and settings.get("n_steps", 1) > 1 and not own_buffer:
         raise ValueError(f"Task {task!r} has Dict observations, for which SB3 has no n-step returns. Set n_steps=1.")
+
+
+def _check_policy(spec: LearnerSpec, observations: spaces.Space, task: str) -> None:
+    policy, algo_class = spec.policy, spec.algo_class
+    if isinstance(policy, BasePolicy):
+        raise TypeError(f"policy must be a name or a class, not a {type(policy).__name__}. See import_model.")
+    if isinstance(policy, type):
+        _check_policy_class(policy, algo_class)
+    if not isinstance(policy, str):
+        return
+    if policy in RecurrentPPO.policy_aliases and policy not in algo_class.policy_aliases:
+        raise ValueError(f"policy={policy!r} needs algo='RecurrentPPO', not {algo_class.__name__!r}.")
+    check_choice("policy", policy, list(dict.fromkeys([*algo_class.policy_aliases, *PPO.policy_aliases])))
+    own_extractor = "features_extractor_class" in (spec.kwargs.get("policy_kwargs") or {})
+    if policy.startswith("MultiInput") and not isinstance(observations, spaces.Dict) and not own_extractor:
+        raise ValueError(f"policy={policy!r} needs Dict observations, and task {task!r} has none. Leave policy out.")
 
 
 def _check_policy_class(policy: type, algo_class: type[BaseAlgorithm]) -> None:

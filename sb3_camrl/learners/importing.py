@@ -57,6 +57,11 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_norm
         policy, temperature, was_normalised = _read(source)
     expected = model_on_own_spaces(learner, task_spaces, "take a stock model")
     _check_exact_export(policy, model, task)
+    if not isinstance(policy, type(expected.policy)) and not isinstance(expected.policy, type(policy)):
+        raise ValueError(
+            f"The model does not fit task {task!r}: its policy is {type(policy).__name__}, and the task's "
+            f"{type(expected.policy).__name__}. Give the constructor the model's algo, and its policy."
+        )
     if differences := _differences(policy, expected.policy):
         raise ValueError(
             f"The model does not fit task {task!r}: {'; '.join(differences)}. "
@@ -105,6 +110,8 @@ def _read(source: Any) -> _Source:
     except ModuleNotFoundError as error:
         error.add_note(f"{source} holds objects of {error.name!r}, which must be installed to read it.")
         raise
+    except FileNotFoundError as error:  # SB3's names the last of its tries, with another ".zip"
+        raise FileNotFoundError(error.errno, error.strerror, str(source)) from None
     except ValueError as error:
         error.add_note("The order is import_model(task, the model's .zip, VecNormalize's .pkl).")
         raise
@@ -175,8 +182,6 @@ def _differences(theirs: Any, ours: Any) -> list[str]:
     def differ(what: str, their: Any, our: Any) -> str:
         return f"its {what} is {getattr(their, '__name__', their)}, and the task's {getattr(our, '__name__', our)}"
 
-    if not isinstance(theirs, type(ours)) and not isinstance(ours, type(theirs)):
-        return [differ("policy", type(theirs), type(ours))]
     found = []
     if _form(theirs.observation_space) != _form(ours.observation_space):
         found.append(differ("observation space", theirs.observation_space, ours.observation_space))
@@ -205,7 +210,9 @@ def _read_statistics(given: Any) -> VecNormalize | None:
         return None
     if isinstance(given, str | os.PathLike):
         if zipfile.is_zipfile(given):
-            raise ValueError(f"vec_normalize must be the file that VecNormalize.save wrote, and {given} is a model's.")
+            raise ValueError(
+                f"vec_normalize must be the file that VecNormalize.save wrote, and {given} is a zip file, like a model."
+            )
         try:
             given = pickle.loads(Path(given).read_bytes())  # VecNormalize.load would need an env
         except (pickle.UnpicklingError, EOFError) as error:

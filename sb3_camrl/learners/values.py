@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from torch import nn
+
 from sb3_camrl.multitask.checks import check_count, check_finite, check_fraction, check_positive
 
 _FRACTIONS = (
@@ -42,13 +44,23 @@ def check_value(name: str, value: Any, default: Any) -> None:
         _check_number(name, value)
     if name.endswith("_kwargs") and not isinstance(value, Mapping):
         raise ValueError(f"{name} must be a dict, not {value!r}.")
-    if name == "policy_kwargs" and (texts := [key for key in _CLASSES if isinstance(value.get(key), str)]):
-        raise ValueError(
-            f"{texts[0]} must be a class, not text. In YAML, write all of policy_kwargs as Python in quotes, "
-            'as in "dict(activation_fn=nn.Tanh)".'
-        )
+    if name == "policy_kwargs":
+        _check_policy_kwargs(value)
     if name == "action_noise" and (isinstance(value, type) or not callable(value)):
         raise ValueError(f"action_noise must be an object such as NormalActionNoise(mean, sigma), not {value!r}.")
+
+
+def _check_policy_kwargs(given: Mapping[str, Any]) -> None:
+    for key in _CLASSES:
+        if isinstance(given.get(key), str):
+            raise ValueError(
+                f"{key} must be a class, not text. In YAML, write all of policy_kwargs as Python in quotes, "
+                'as in "dict(activation_fn=nn.Tanh)".'
+            )
+        if isinstance(given.get(key), nn.Module):
+            raise ValueError(f"{key} must be the class {type(given[key]).__name__}, not an object of it.")
+    if isinstance(given.get("net_arch"), Real):
+        raise ValueError(f"net_arch must list the layers' widths, as in [{given['net_arch']}, {given['net_arch']}].")
 
 
 def _check_text(name: str, value: str, default: Any) -> None:

@@ -92,6 +92,8 @@ def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
 
 
 def read_archive(file: File, suffix: str = ".zip") -> Archive:
+    if not isinstance(file, str | os.PathLike) and not hasattr(file, "read"):
+        raise TypeError(f"Expected a path or an open file, not {type(file).__name__}.")
     source: Any = file
     if isinstance(file, str | os.PathLike):
         source = with_suffix(file, suffix)  # where a save under this name went
@@ -114,7 +116,7 @@ def read_archive(file: File, suffix: str = ".zip") -> Archive:
 def _refusal(entries: zipfile.ZipFile) -> str | None:
     """Why a sound zip file is not for this release to read."""
     if "_stable_baselines3_version" in entries.namelist():
-        return "was not saved by sb3_camrl. Load it with its SB3 class, as an export."
+        return "was not saved by sb3_camrl. Load it with its SB3 class, as an export, or give it to import_model."
     header = json.loads(entries.read(_MANIFEST))
     if header["format"] != FORMAT_NAME:
         return "was not saved by sb3_camrl."

@@ -59,7 +59,7 @@ class ResumeCallback(BaseCallback):
     - On a full disk the previous checkpoint stays whole. A periodic save then warns, and other saves raise.
     - A damaged checkpoint is renamed ``.damaged`` with a warning. If none is good, that is an error.
     - If the folder is another run's, an error names what differs. The budget, ``engine``, ``n_workers``, ``on_fault``
-      and logging may differ. Schedules and other objects are not compared.
+      and logging may differ. So may schedules and noise objects, of which the rerun's count.
     - If another callback stops training, the last checkpoint falls inside a round. A rerun trains on from there, says
       so, and is not exact.
     - While tasks are idle, callbacks get steps in batches of ``n_envs``. One that is not yet full is not saved.

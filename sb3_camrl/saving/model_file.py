@@ -129,11 +129,15 @@ def with_parameters(archive: Archive, parameters: dict[str, Any], replaced: list
     return Archive(state, archive.blobs | {"parameters.pth": tensors_to_bytes(parameters)})
 
 
+def _require_model(file: File, archive: Archive) -> None:
+    if "algorithm" not in archive.state:
+        raise ValueError(f"{file} holds replay buffers, not a model. Open it with load_replay_buffer.")
+
+
 def read_parameters(file: File) -> tuple[dict[str, Any], dict[str, Any]]:
     """By learner, its parameters with the statistics that they read; and the state of the pooled statistics."""
     archive = read_archive(file)
-    if "parameters.pth" not in archive.blobs:
-        raise ValueError(f"{file} holds no parameters. It is not what save() wrote.")
+    _require_model(file, archive)
     training = archive.state["training"]
     normalizer = (training if archive.version == 1 else training["group"])["normalizer"]
     pooled = {"pinned": pinned_entry(standardizer_of(normalizer))}
@@ -146,8 +150,9 @@ def read(
     file: File, algorithm: str, custom_objects: dict[str, Any] | None = None, unpickle_tasks: bool = False
 ) -> SavedModel:
     archive = read_archive(file)
-    if archive.state.get("algorithm") != algorithm:
-        raise ValueError(f"{file} holds {archive.state.get('algorithm')!r}, not a model of {algorithm!r}.")
+    _require_model(file, archive)
+    if archive.state["algorithm"] != algorithm:
+        raise ValueError(f"{file} holds {archive.state['algorithm']!r}, not a model of {algorithm!r}.")
     spaces = json_to_data(archive.blobs["spaces.json"].decode())
     own = [dict(zip(archive.state["tasks"], spaces[key], strict=True)) for key in ("own_observations", "own_actions")]
     task_spaces = TaskSpaces(own[0], own[1], spaces["observation"], spaces["action"], spaces.get("aligned", False))

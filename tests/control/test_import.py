@@ -115,7 +115,7 @@ def test_a_model_from_behind_vec_normalize_is_refused_without_it(algo, dtype, as
 def test_the_two_files_of_an_import_are_told_apart():
     stock("PPO", env := VecNormalize(make_vec_env(Aim))).save("stock.zip")
     env.save("statistics.pkl")
-    with pytest.raises(ValueError, match=r"stock\.zip is a model's"):
+    with pytest.raises(ValueError, match=r"stock\.zip is a zip file"):
         small("PPO").import_model("a", "stock.zip", "stock.zip")
     with pytest.raises(ValueError, match="The order is"):
         small("PPO").import_model("a", "statistics.pkl", "stock.zip")

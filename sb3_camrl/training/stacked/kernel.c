@@ -10,18 +10,19 @@
 #include <string.h>
 
 #if defined(__AVX512F__)
-enum { LANES = 16, BLOCK = 8 }; /* BLOCK: how many lines of sums the registers can hold */
+enum { STAGES = 4, BLOCK = 8 }; /* BLOCK: how many lines of sums the registers can hold */
 #else
-enum { LANES = 8, BLOCK = 6 };
+enum { STAGES = 3, BLOCK = 6 };
 #endif
-enum { TILE = 2 * LANES };
+enum { LANES = 1 << STAGES, TILE = 2 * LANES };
 
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(index, count) for (int64_t index = 0; index < (count); index++)
 #define EACH_SPAN(first, count) for (int64_t first = 0; first < (count); first += TILE)
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Lanes __attribute__((vector_size(4 * LANES)));
 typedef float Line[TILE]; /* one feature of a tile's rows */
 
 typedef struct {
@@ -109,24 +110,40 @@ INLINE void multiply_block(const Product p, int64_t first, const int count) {
 INLINE void multiply(const Product product, int64_t n_lines) {
     int64_t first = 0;
     for (; first + BLOCK <= n_lines; first += BLOCK) multiply_block(product, first, BLOCK);
+    for (; first + 4 <= n_lines; first += 4) multiply_block(product, first, 4);
     for (; first + 2 <= n_lines; first += 2) multiply_block(product, first, 2);
     if (first < n_lines) multiply_block(product, first, 1);
 }
 
-/* Interleaving an array's halves rotates the bits of each index by one, and compilers do it in whole vectors. */
-INLINE void interleave(const float *restrict from, float *restrict to) {
-    EACH(i, TILE * TILE / 2) to[2 * i] = from[i], to[2 * i + 1] = from[TILE * TILE / 2 + i];
+/* Each stage swaps the off-diagonal blocks of its size. It all stays in the registers. */
+INLINE void transpose_square(const float *from, int64_t stride, float *to) {
+    Vector rows[LANES];
+    Lanes lane;
+    UNROLLED EACH(i, LANES) rows[i] = *(const Vector *)(from + i * stride), lane[i] = i;
+    UNROLLED EACH(stage, STAGES) {
+        const int size = 1 << stage;
+        const Lanes first = lane + (((lane & size) != 0) & (LANES - size));
+        UNROLLED EACH(i, LANES) if (!(i & size)) {
+            const Vector upper = rows[i], lower = rows[i + size];
+            rows[i] = __builtin_shuffle(upper, lower, first);
+            rows[i + size] = __builtin_shuffle(upper, lower, first + size);
+        }
+    }
+    UNROLLED EACH(i, LANES) *(Vector *)(to + i * TILE) = rows[i];
+}
+
+static void transpose_tile(const float *from, int64_t stride, Line *to) {
+    UNROLLED EACH(i, 2) UNROLLED EACH(j, 2)
+        transpose_square(from + (i * stride + j) * LANES, stride, to[j * LANES] + i * LANES);
 }
 
 /* From n_lines lines of this width to as many lines as they are wide, which are filled up with zeros. */
 static void transpose(const float *from, int64_t stride, int64_t n_lines, int64_t width, Line *to) {
-    _Alignas(64) Line room[2][TILE];
-    if (n_lines < TILE || width < TILE) memset(room[0], 0, sizeof room[0]);
-    if (width == TILE) EACH(i, n_lines) memcpy(room[0][i], from + i * stride, sizeof(Line));
-    else EACH(i, n_lines) memcpy(room[0][i], from + i * stride, width * sizeof(float));
-    int at = 0;
-    for (int rotated = 1; rotated < TILE; rotated *= 2, at = !at) interleave((float *)room[at], (float *)room[!at]);
-    memcpy(to, room[at], width * sizeof(Line));
+    if (n_lines == TILE && width == TILE) return transpose_tile(from, stride, to);
+    _Alignas(64) Line padded[TILE] = {0}, turned[TILE];
+    EACH(i, n_lines) memcpy(padded[i], from + i * stride, width * sizeof(float));
+    transpose_tile(*padded, TILE, turned);
+    memcpy(to, turned, width * sizeof(Line));
 }
 
 /* ---- Between torch's tensors and tiles ---- */

@@ -102,8 +102,8 @@ class SharedEngine(StackedEngine):
         if self.route is Route.EAGER:  # the other routes have no layer that it changes
             self.models[0].policy.set_training_mode(training)
 
-    def record(self, name: str, values: np.ndarray, counted: np.ndarray | slice) -> None:
-        for by_task in values[counted]:
+    def record(self, names: tuple[str, ...], values: np.ndarray, counted: np.ndarray) -> None:
+        for name, by_task in zip(names, values[:, 0], strict=True):
             self.context.record(name, slice(None), by_task)
 
 

@@ -34,20 +34,26 @@ class RowTasks:
     """
 
     def __init__(self, tasks: th.Tensor, n_tasks: int) -> None:
-        self._membership = (tasks[:, None] == th.arange(n_tasks, device=tasks.device)[:, None]).float()
+        numbers = th.tensor(range(n_tasks), device=tasks.device)  # which a recording keeps as a constant
+        self._membership = (tasks[:, None] == numbers[:, None]).float()
         self.counts = self._membership.sum(dim=2)
         """Each task's number of rows, (K, T)."""
         self.counted = tasks >= 0
         """Whether a row is anybody's, (K, rows)."""
-        self._share = n_tasks / self.counts.sum(dim=1, keepdim=True).clamp(min=1)
+        self._shares = self._membership / self.counts.mean(dim=1).clamp(min=1 / n_tasks)[:, None, None]
 
     def sums(self, values: th.Tensor) -> th.Tensor:
         """From (K, rows) to each task's sum, (K, T)."""
-        return th.bmm(self._membership, values[:, :, None]).squeeze(2)
+        return th.bmm(self._membership, values.unsqueeze(2)).squeeze(2)
 
     def losses(self, values: th.Tensor) -> th.Tensor:
-        """Each task's mean, weighted by its share of the rows, so that the mean over tasks is that over rows."""
-        return self.sums(values) * self._share
+        """From (K, rows) to (K, T), or from (K, n, rows) to (K, n, T).
+
+        It is each task's mean, weighted by its share of the rows, so that the mean over tasks is that over rows.
+        """
+        if values.ndim == 2:
+            return self.losses(values.unsqueeze(1)).squeeze(1)
+        return th.bmm(values, self._shares.mT)
 
     def by_row(self, values: th.Tensor) -> th.Tensor:
         """From (K, T) to the value of each row's task, (K, rows). Nobody's rows get 0."""

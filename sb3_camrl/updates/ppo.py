@@ -161,15 +161,13 @@ def ppo_step(losses: PpoLosses, batch: Minibatch, clips: th.Tensor) -> dict[str,
         terms["entropy_loss"] = -distribution.entropy()
     terms |= losses.further_losses(batch)
 
-    factors = {"value_loss": model.vf_coef, "entropy_loss": model.ent_coef}
-    first, *others = (name for name in terms if name.endswith("_loss"))
-    total = terms[first]
-    for name in others:
-        total = total.add(terms[name], alpha=factors.get(name, 1))
-    figures = {name: batch.tasks.losses(term.detach()) for name, term in terms.items()}
+    by_task = batch.tasks.losses(th.stack(list(terms.values()), dim=1))
+    weights = {"value_loss": model.vf_coef, "entropy_loss": model.ent_coef}
+    factors = by_task.new_tensor([[weights.get(name, name.endswith("_loss"))] for name in terms])
+    figures = dict(zip(terms, by_task.detach().unbind(1), strict=True))
     target_kl = getattr(model, "target_kl", None)
     skip = None if target_kl is None else has_strayed(target_kl, figures["approx_kl"])
-    losses.network.descend(batch.tasks.losses(total), figures["value_loss"], skip)
+    losses.network.descend((factors * by_task).sum(dim=1), figures["value_loss"], skip)
     return figures
 
 

@@ -20,8 +20,37 @@ MOST_BYTES = 64 * 2**20
 _READS_VALUES = {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 # Common operations whose function in torch has the dispatcher's arguments, and takes half as long to call.
-_BOUND = _ARITHMETIC | {"addcmul", "neg", "exp", "log", "tanh", "clamp", "where", "remainder", "eq", "ne", "le", "ge"}
-_BOUND |= {"amin", "cumprod", "cat", "stack", "take", "gather", "index_select", "bmm", "mm", "addmm"}
+_BOUND = _ARITHMETIC | {
+    "addcmul",
+    "neg",
+    "exp",
+    "log",
+    "tanh",
+    "clamp",
+    "where",
+    "remainder",
+    "eq",
+    "ne",
+    "le",
+    "ge",
+    "gt",
+}
+_BOUND |= {
+    "abs",
+    "sqrt",
+    "bitwise_and",
+    "logical_not",
+    "amin",
+    "cumprod",
+    "cat",
+    "stack",
+    "take",
+    "gather",
+    "index_select",
+    "bmm",
+    "mm",
+    "addmm",
+}
 _BOUND_OVERLOADS = {th.ops.aten.sum.dim_IntList, th.ops.aten.mean.dim}
 
 Call = Callable[[], object]
@@ -61,6 +90,12 @@ class _Recorder(TorchDispatchMode):
 def _writing_into(op: OpOverload, args: tuple, kwargs: dict[str, Any], result: Any) -> Call:
     """The quickest call that has the operation write to where it wrote the first time."""
     name = op.overloadpacket.__name__
+    if name in ("zeros", "zeros_like", "new_zeros"):
+        return result.zero_
+    if name == "arange":
+        return partial(result.copy_, result.clone())
+    if name == "relu":  # whose own such form computes and then copies
+        return partial(th.clamp_min, args[0], 0, out=result)
     if name in ("clone", "_to_copy"):
         return partial(result.copy_, args[0])
     if name == "rsub" and len(args) == 2 and not kwargs:

@@ -61,8 +61,9 @@ class StackedActorCritic(StackedEngine):
     def update(self, due: list[int]) -> None:
         first, n_members = self.models[0], len(self.members)
         self.network.max_grad_norm = first.max_grad_norm
-        learning = self.begin_update(due)  # until target_kl stops a member
-        feeders = self._feeders(learning)
+        is_due = self.begin_update(due)
+        learning = is_due  # until target_kl stops a member
+        feeders = self._feeders(is_due)
         tasks, n_tasks = self.row_tasks(feeders)
         form = self._rollout.load([each.model.rollout_buffer for each in feeders], tasks), n_tasks
         n_epochs, batch_size = 1, tasks.shape[1]
@@ -83,7 +84,7 @@ class StackedActorCritic(StackedEngine):
                     self.log(figures, moving)
                     has_stepped |= moving
                     learning = learning & ~(moving & self._strayed(figures))
-        self.end_update(epochs_begun * has_stepped)
+        self.end_update(is_due, epochs_begun * has_stepped)
 
     def _feeders(self, is_due: np.ndarray) -> list[Any]:
         """The learners whose rollouts are read: one for each member, or a pool's."""

@@ -48,7 +48,8 @@ class StackedEngine(Engine):
         """Each learner's row in the stacks."""
         self.places[self.members] = range(len(members))
         self._indices = np.array(self.members)
-        self._logged: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]] = []
+        self._logged: dict[tuple[str, ...], list[tuple[np.ndarray, np.ndarray]]] = {}
+        self._learning_rates: list[float] = []
 
     def fast(self, function: Callable[..., Result]) -> Callable[..., Result]:
         """The form in which a function of tensors runs."""
@@ -96,35 +97,32 @@ class StackedEngine(Engine):
         """Returns, by member, whether it is due."""
         is_due = np.zeros(len(self.members), bool)
         is_due[self.places[due]] = True
-        learning_rates = [model.lr_schedule(model._current_progress_remaining) for model in self.models]
+        self._learning_rates = [model.lr_schedule(model._current_progress_remaining) for model in self.models]
         for network in self.trained:
-            network.begin_update(learning_rates)
-        self._logged = [(("learning_rate",), np.array(learning_rates)[None, :, None], is_due)]
+            network.begin_update(self._learning_rates)
+        self._logged = {}
         return is_due
 
     def log(self, figures: Figures, counted: np.ndarray) -> None:
         """:param counted: By member, whether it took part in the step"""
-        self._logged.append((figures.names, figures.values.cpu().numpy().copy(), counted))
+        self._logged.setdefault(figures.names, []).append((figures.values.numpy(force=True).copy(), counted))
 
-    def end_update(self, n_updates: np.ndarray) -> None:
+    def end_update(self, is_due: np.ndarray, n_updates: np.ndarray) -> None:
         """:param n_updates: What each model adds to its count"""
         if not all(network.is_finite() for network in self.trained):
             self.context.guard.check_weights(self.members)
         for model, count in zip(self.models, n_updates.tolist(), strict=True):
             model._n_updates += count
-        counts = np.array([[model._n_updates] for model in self.models])
-        self.record("n_updates", counts, slice(None))
-        by_name: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for names, values, counted in self._logged:
-            for name, own in zip(names, values, strict=True):
-                by_name.setdefault(name, []).append((own, counted))
-        for name, steps in by_name.items():
-            self.record(name, *(steps[0] if len(steps) == 1 else _mean_of_counted(steps)))
+        progress = np.array([self._learning_rates, [model._n_updates for model in self.models]])
+        self.record(("learning_rate", "n_updates"), progress[:, :, None], is_due)
+        for names, steps in self._logged.items():
+            self.record(names, *(steps[0] if len(steps) == 1 else _mean_of_counted(steps)))
 
-    def record(self, name: str, values: np.ndarray, counted: np.ndarray | slice) -> None:
-        """:param values: (K, T). A pool's are logged as their mean."""
-        means = values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
-        self.context.record(name, self._indices[counted], means[counted])
+    def record(self, names: tuple[str, ...], values: np.ndarray, counted: np.ndarray) -> None:
+        """:param values: (names, K, T). A pool's are logged as their mean."""
+        tasks, own = self._indices[counted], values.compress(counted, axis=1)
+        for name, means in zip(names, own[:, :, 0] if own.shape[2] == 1 else own.mean(axis=2), strict=True):
+            self.context.record(name, tasks, means)
 
     def close(self) -> None:
         for network in self.trained:
@@ -134,4 +132,4 @@ class StackedEngine(Engine):
 def _mean_of_counted(steps: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
     values, counted = map(np.array, zip(*steps, strict=True))
     counts = counted.sum(axis=0)
-    return values.sum(axis=0, where=counted[..., None]) / np.maximum(counts, 1)[:, None], counts > 0
+    return values.sum(axis=0, where=counted[:, None, :, None]) / np.maximum(counts, 1)[:, None], counts > 0

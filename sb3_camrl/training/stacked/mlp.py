@@ -21,19 +21,18 @@ def mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor) -> th.Tensor:
 
 def plain_mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor) -> th.Tensor:
     tensors = weights.reshape(-1, shape.n_parameters).split(shape.tensor_sizes, dim=1)
-    *layers, (head, head_bias) = zip(tensors[::2], tensors[1::2], strict=True)
     hidden = th.cat(inputs, dim=-1) if len(inputs) > 1 else inputs[0]
     hidden = hidden[:, None].expand(-1, shape.n_copies, -1, -1).flatten(0, 1)
-    for weight, bias in layers:
+    for layer, (weight, bias) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
+        if layer:
+            hidden = _activate(shape, hidden)
         hidden = th.bmm(hidden, weight.unflatten(1, (bias.shape[1], -1)).mT).add_(bias[:, None])
-        if shape.layer_norm:
-            hidden = th.layer_norm(hidden, hidden.shape[-1:])
-        hidden = hidden.relu() if shape.activation is nn.ReLU else _tanh(hidden)
-    # Transposed, since a CPU's matrix product is several times slower when the result's rows are short.
-    outputs = th.bmm(head.unflatten(1, (head_bias.shape[1], -1)), hidden.mT).add_(head_bias[:, :, None]).mT
-    return outputs.unflatten(0, (len(weights), shape.n_copies))
+    return hidden.unflatten(0, (len(weights), shape.n_copies))
 
 
-def _tanh(values: th.Tensor) -> th.Tensor:
-    """Through the sigmoid, whose CPU kernel is three times as fast as tanh's."""
-    return (2 * values).sigmoid_().mul(2).sub_(1)
+def _activate(shape: MlpShape, hidden: th.Tensor) -> th.Tensor:
+    if shape.layer_norm:
+        hidden = th.layer_norm(hidden, hidden.shape[-1:])
+    if shape.activation is nn.ReLU:
+        return hidden.relu_()
+    return hidden.mul_(2).sigmoid_().mul(2).sub_(1)  # tanh, whose own CPU kernel takes three times as long

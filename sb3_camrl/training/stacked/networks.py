@@ -90,12 +90,13 @@ class StackNetwork(TrainedNetwork):
 
     def descend(self, losses: th.Tensor, errors: th.Tensor | None = None, skip: th.Tensor | None = None) -> None:
         shares = th.tensor(1 / losses.shape[1], dtype=losses.dtype, device=losses.device).expand_as(losses)
-        gradients = th.autograd.grad(losses, self._variables, shares, materialize_grads=True)
-        th.cat(gradients, dim=1, out=self.stack.gradients)
-        on_host(self._step, skip)
+        pieces = th.autograd.grad(losses, self._variables, shares, materialize_grads=True)
+        gradients = th.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0].contiguous()
+        on_host(self._step, gradients, gradients.unbind(), skip)
 
-    def _step(self, skip: th.Tensor | None) -> None:
-        self.stack.step(self.moving if skip is None else self.moving & ~skip.cpu().numpy(), self.max_grad_norm)
+    def _step(self, gradients: th.Tensor, rows: Sequence[th.Tensor], skip: th.Tensor | None) -> None:
+        moving = self.moving if skip is None else self.moving & ~skip.numpy(force=True)
+        self.stack.step(gradients, rows, moving, self.max_grad_norm)
 
     def begin_update(self, learning_rates: list[float]) -> None:
         self.stack.begin_update(learning_rates)
@@ -118,7 +119,7 @@ class StackTargets:
 
     def follow(self, tau: float, moving: np.ndarray) -> None:
         weights = self._stack.weights
-        weights.lerp_(self._critics.weights, tau if moving.all() else weights.new_tensor(tau * moving[:, None]))
+        weights.lerp_(self._critics.weights, tau if all(moving) else weights.new_tensor(tau * moving[:, None]))
 
     def release(self) -> None:
         self._stack.release()

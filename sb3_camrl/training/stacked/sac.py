@@ -66,7 +66,7 @@ class StackedSac(StackedEngine):
             self.log(of_critics, is_due)
             if of_actors is not None:
                 self.log(of_actors, actors_move)
-        self.end_update(gradient_steps * is_due)
+        self.end_update(is_due, gradient_steps * is_due)
 
     def _step(self, with_actor: bool, replay_form: Hashable) -> tuple[Figures, Figures | None]:
         batch = self.replay.sample(self.models[0].batch_size)

@@ -41,7 +41,7 @@ class WeightStack:
 
 
 class TrainedStack(WeightStack):
-    """A stack with gradients, a pull and an optimizer.
+    """A stack with a pull and an optimizer.
 
     The optimizer is of the models' own class and has one tensor per task, so each task keeps its own step count
     and can sit out a step. The models' optimizers see its state through views.
@@ -49,10 +49,8 @@ class TrainedStack(WeightStack):
 
     def __init__(self, parameters: Sequence[Sequence[th.Tensor]], optimizers: Sequence[th.optim.Optimizer]) -> None:
         super().__init__(parameters)
-        self.gradients = th.zeros_like(self.weights)
         self._flat_weights = self.weights.view(-1)
         self._rows = list(self.weights)
-        self._gradient_rows = list(self.gradients)
         self._model_optimizers = optimizers
         options = {name: value for name, value in optimizers[0].param_groups[0].items() if name != "params"}
         if "fused" in options and self.weights.device.type in ("cpu", "cuda"):
@@ -69,8 +67,6 @@ class TrainedStack(WeightStack):
         self._adopted: dict[int, Any] = {}
         self._rates = [options["lr"]] * len(self._rows)
         self.pull: Pull | None = None
-        for row, gradient in zip(self._rows, self._gradient_rows, strict=True):
-            row.grad = gradient
         self._adopt_state()
 
     def _adopt_state(self) -> None:
@@ -82,7 +78,8 @@ class TrainedStack(WeightStack):
                 keys = states[0] if all(states) else []
                 self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in keys}
                 self._unshared.add(task)
-        self._share_state()
+        if self._unshared:
+            self._share_state()
 
     def is_finite(self) -> bool:
         """The weights' squares too, or the next forward pass would overflow."""
@@ -115,34 +112,43 @@ class TrainedStack(WeightStack):
         for optimizer, rate in zip(self._model_optimizers, learning_rates, strict=True):
             optimizer.param_groups[0]["lr"] = rate
 
-    def step(self, active: np.ndarray, max_norm: float | None = None) -> None:
-        """Add the pull to ``gradients``, clip each task's, and step the ``active`` tasks, each at its own rate."""
-        if self.pull is not None:
-            self.pull.add_gradient(self.gradients)
-        if max_norm is not None:
-            norms = th.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
-            self.gradients.mul_((max_norm / (norms + 1e-6)).clamp_(max=1.0))
-        batches: dict[tuple[float, bool], list[int]] = {}
-        for task in active.nonzero()[0].tolist():  # a fused kernel cannot mix first steps with later ones
-            batches.setdefault((self._rates[task], task in self._unshared), []).append(task)
-        for (rate, first_step), tasks in batches.items():
-            self._optimizer.param_groups[0].update(lr=rate, params=[self._rows[task] for task in tasks])
-            if self._plain_adam and not first_step:
-                self._step_adam(tasks)
-                continue
-            self._optimizer.step()
-            self._share_state()
+    def step(self, gradients: th.Tensor, rows: Sequence[th.Tensor], moving: np.ndarray, max_norm: float | None) -> None:
+        """Add the pull to the gradients, clip each model's, and step those that are moving, each at its own rate.
 
-    def _step_adam(self, tasks: list[int]) -> None:
+        :param rows: Those of the gradients, as views
+        """
+        if self.pull is not None:
+            self.pull.add_gradient(gradients)
+        if max_norm is not None:  # as torch's clip_grad_norm_
+            norms = th.linalg.vector_norm(gradients, dim=1, keepdim=True).add_(1e-6)
+            gradients.div_(norms.div_(max_norm).clamp_(min=1.0))
+        batches: dict[tuple[float, bool], list[int]] = {}
+        for task in moving.nonzero()[0].tolist():  # a fused kernel cannot mix first steps with later ones
+            batches.setdefault((self._rates[task], task in self._unshared), []).append(task)
+        for (rate, is_first_step), tasks in batches.items():
+            weights = [self._rows[task] for task in tasks]
+            own_gradients = [rows[task] for task in tasks]
+            if self._plain_adam and not is_first_step:
+                self._step_adam(weights, own_gradients, rate)
+            else:
+                self._step_optimizer(weights, own_gradients, rate)
+
+    def _step_optimizer(self, weights: list[th.Tensor], gradients: list[th.Tensor], rate: float) -> None:
+        for row, gradient in zip(weights, gradients, strict=True):
+            row.grad = gradient
+        self._optimizer.param_groups[0].update(lr=rate, params=weights)
+        self._optimizer.step()
+        self._share_state()
+
+    def _step_adam(self, weights: list[th.Tensor], gradients: list[th.Tensor], rate: float) -> None:
         """The kernel that ``Adam.step`` ends in. On small networks the way there costs more than the kernel."""
         options = self._optimizer.param_groups[0]
-        rows, gradients = options["params"], [self._gradient_rows[task] for task in tasks]
-        states = [self._optimizer.state[row] for row in rows]
+        states = [self._optimizer.state[row] for row in weights]
         means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
         th._foreach_add_(steps, self._one, alpha=1.0)
         beta1, beta2 = options["betas"]
-        constants = {key: options[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        th._fused_adam_(rows, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **constants)
+        constants = {key: options[key] for key in ("weight_decay", "eps", "amsgrad", "maximize")}
+        th._fused_adam_(weights, gradients, means, squares, [], steps, lr=rate, beta1=beta1, beta2=beta2, **constants)
 
     def release(self) -> None:
         super().release()

@@ -40,6 +40,15 @@ def act_by_task(
     return _by_task(learners, tasks, observation, lambda learner, own, _: learner.predict(own, deterministic))
 
 
+def act_by_learner(
+    learners: Mapping[int, Learner], tasks: np.ndarray, observation: Observation, deterministic: bool
+) -> np.ndarray:
+    """:param learners: By task. Tasks that have the same one act in one batch."""
+    distinct = list(dict.fromkeys(learners.values()))
+    places = np.array([distinct.index(learners[task]) for task in tasks.ravel().tolist()])
+    return act_by_task(distinct, places, observation, deterministic)
+
+
 def _by_task(learners: list[Learner], tasks: np.ndarray, observation: Observation, act: Callable) -> np.ndarray:
     """:param act: From a learner, its observations and their rows"""
     distinct, space = sorted(set(tasks.ravel().tolist())), learners[0].model.action_space

@@ -102,10 +102,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """
         refuse_policy_first(tasks, type(self).__name__)
         direction.check_director(director)
-        if director is not None:
-            self._require_own_models("director")
-            if settings.setdefault("rest", False):
-                raise ValueError("rest=True is a director of its own, and yours would take its place.")
+        if director is not None and settings.setdefault("rest", False):
+            raise ValueError("rest=True is a director of its own, and yours would take its place.")
         if seed is not None:
             check_count("seed", seed, minimum=0)
             seed = int(seed)
@@ -300,7 +298,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         :param task: Its name
         """
-        return self._parts.learner_of(task).standardizer
+        return self._parts.acting_for(task).standardizer
 
     # Editing the tasks
 
@@ -470,7 +468,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """None where a ``predict`` of the user's has to be asked."""
         self._parts.note_played()
         plain = getattr(self.predict, "__func__", None) is MultiTaskAlgorithm.predict
-        return shortcut_for(self._parts.learner_of(task), deterministic) if plain else None
+        return shortcut_for(self._parts.acting_for(task), deterministic) if plain else None
 
     def evaluate(
         self,
@@ -506,6 +504,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._parts.fetch()
         parameters = {each.name: each.get_parameters(with_statistics) for each in self._group.learners}
         editing.add_wrapper_statistics(self._parts, parameters)
+        editing.add_task_copies(self._parts, parameters)
         return parameters
 
     def set_parameters(
@@ -546,7 +545,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param task: Its name
         :param path: If it ends in ".onnx", an ONNX graph of the deterministic ``predict``. Else a stock SB3 file.
         """
-        learner = self._parts.learner_of(task)
+        learner = self._parts.acting_for(task)
         self._tasks.check_exportable()
         export_task(learner, self._tasks, task, path)
 

@@ -135,7 +135,12 @@ def reached_threshold(callback: BaseCallback) -> bool:
 
 def _same_policy(first: dict[str, Any], second: dict[str, Any]) -> bool:
     tensors = zip(first["state_dicts"]["policy"].values(), second["state_dicts"]["policy"].values(), strict=True)
-    return all(th.equal(one.cpu(), other.cpu()) for one, other in tensors)
+    copies, other_copies = (each.get("task_copies", {}) for each in (first, second))
+    return (
+        all(th.equal(one.cpu(), other.cpu()) for one, other in tensors)
+        and copies.keys() == other_copies.keys()
+        and all(_same_policy(copies[task], other_copies[task]) for task in copies)
+    )
 
 
 def _rank(scores: EvaluationResult, task: str) -> tuple[float, float]:

@@ -87,10 +87,12 @@ def build_director(parts: Parts, adviser: Coordinator | None, loaded: bool) -> N
     """:param adviser: The director of pulls and probes, if the method has one"""
     spending = CurriculumSettings.among(parts.settings.own, () if loaded else parts.settings.chosen)
     parts.adviser = adviser
-    parts.curriculum = (
-        Curriculum(parts.names, spending, adviser, parts.settings.run.epoch_steps) if spending.rest else None
-    )
+    shared = parts.group.learners[0].shared
+    parts.curriculum = None
+    if spending.rest:
+        together = shared and spending.tasks_at_once is None
+        parts.curriculum = Curriculum(parts.names, spending, adviser, parts.settings.run.epoch_steps, together)
     director = parts.own_director or parts.curriculum or adviser or EqualShares()
-    parts.direction = Direction(director, bool(parts.group.anchors.transfer.parts))
+    parts.direction = Direction(director, bool(parts.group.anchors.transfer.parts), shared)
     parts.chronicle = Chronicle()
     parts.note_written_weights()

@@ -19,11 +19,13 @@ class Direction:
     """The one door through which a directive enters training.
 
     :param transfers: Whether a directive may ask for pulls and probes
+    :param shared: Whether all tasks learn in one network
     """
 
-    def __init__(self, director: Director, transfers: bool) -> None:
+    def __init__(self, director: Director, transfers: bool, shared: bool) -> None:
         self.director = director
         self._transfers = transfers
+        self._shared = shared
         self.directive: CheckedDirective | None = None
         self._given_for: list[str] = []
 
@@ -45,6 +47,8 @@ class Direction:
         if not isinstance(answer, Directive):
             raise TypeError(f"{type(self.director).__name__}.direct must return a Directive, not {answer!r}.")
         directive = CheckedDirective(**answer.as_arrays(names))
+        if self._shared:
+            _check_for_one_network(directive)
         if directive.has_transfer and not self._transfers:
             raise ValueError(
                 "A directive with transfer or probes needs CAMRL, as do pools and teachers. Independent has none."
@@ -66,6 +70,26 @@ class Direction:
             fields["trials"] = [Trial(*each) for each in fields["trials"]]
             self.directive = CheckedDirective(**fields)
             self._given_for = state["given_for"]
+
+
+def _check_for_one_network(directive: CheckedDirective) -> None:
+    asked = {
+        "transfer": directive.transfer is not None and directive.transfer.any(),
+        "probes": directive.probes is not None and directive.probes.any(),
+        "pull_strength": directive.pull_strength is not None,
+        "pools": directive.pools,
+        "starts": directive.starts,
+        "trials of another task's policy": any(each.player != each.task for each in directive.trials),
+    }
+    if refused := [name for name, is_asked in asked.items() if is_asked]:
+        raise ValueError(f"A directive with {refused[0]} needs a model for each task, as in CAMRL. Here all share one.")
+    # With a copy kept again, or for a trial, the revert has a use even so.
+    pointless = [task for task in directive.revert if task in directive.learning and task not in directive.keep]
+    if pointless and not directive.trials:
+        raise ValueError(
+            f"Task {pointless[0]!r} cannot both revert and learn, since it learns in the network that all share. "
+            "Leave it out of the directive's learning."
+        )
 
 
 class LostDirector:

@@ -67,6 +67,13 @@ def add_wrapper_statistics(parts: Parts, parameters: dict[str, dict[str, Any]]) 
         by_task[task] = {key: th.tensor(value) for key, value in statistics.items()}
 
 
+def add_task_copies(parts: Parts, parameters: dict[str, dict[str, Any]]) -> None:
+    """Beside a shared network, the copies of it through which some tasks act."""
+    copies = parts.group.kept.task_copies
+    if copies and (by_task := copies.get_parameters()):
+        parameters[parts.group.learners[0].name]["task_copies"] = by_task
+
+
 def _set_wrapper_statistics(model: BaseAlgorithm, parts: Parts, parameters: Mapping[str, Any]) -> None:
     by_task = {
         task: {key: value.cpu().numpy() for key, value in statistics.items()}
@@ -85,11 +92,14 @@ def set_parameters(
     if not isinstance(given, Mapping):
         given, statistics = model_file.read_parameters(given)
     names = [learner.name for learner in group.learners]
+    copies = group.kept.task_copies
     if not given.keys() <= set(names) or (exact_match and len(given) != len(names)):
         raise ValueError(f"The parameters are for the tasks {list(given)}, and the model has {names}.")
     learners = [learner for learner in group.learners if learner.name in given]
     for learner in learners:
         learner.check_parameters(given[learner.name], exact_match)
+        if copies:
+            copies.check_parameters(given[learner.name].get("task_copies", {}))
 
     parts.fetch()  # for the tasks that are not given
     if statistics and statistics.keys() == group.normalizer.moments.keys() and not group.normalizer.has_data:
@@ -98,6 +108,8 @@ def set_parameters(
         was_awake = learner.pinned is None
         learner.set_parameters(given[learner.name])
         _set_wrapper_statistics(model, parts, given[learner.name])
+        if copies and "policy" in given[learner.name]["state_dicts"]:
+            copies.set_parameters(given[learner.name].get("task_copies", {}))
         if parts.in_learn and was_awake and not learner.frozen:
             learner.wake()
         elif parts.in_learn:

@@ -81,6 +81,10 @@ class Parts:
     def learner_of(self, task: str) -> Learner:
         return self.group.learners[self.group.routing.learner_of[self.tasks.spaces.index(task)]]
 
+    def acting_for(self, task: str) -> Learner:
+        """The task's learner or, while it has a copy of a shared network, that."""
+        return self.group.kept.acting_for(self.tasks.spaces.index(task))
+
     def tasks_of(self, learners: Container[str]) -> list[int]:
         """The tasks that the learners of these names act for."""
         return [task for task, name in enumerate(self.names) if self.learner_of(name).name in learners]

@@ -26,13 +26,15 @@ _RUN_NAMES = [field.name for field in fields(RunSettings)]
 _MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
 
 
+def curriculum_defaults(algo_class: type) -> dict[str, Any]:
+    """Those of the curriculum's settings that every method has."""
+    turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
+    return {name: value for name, value in vars(CurriculumSettings(turn_steps=turn)).items() if name not in TRANSFERS}
+
+
 def per_task_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
     """Those of ``Independent``, which CAMRL has too."""
-    turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
-    curriculum = {
-        name: value for name, value in vars(CurriculumSettings(turn_steps=turn)).items() if name not in TRANSFERS
-    }
-    return {"engine": "auto", "shared_init": True, "n_workers": 0} | curriculum
+    return {"engine": "auto", "shared_init": True, "n_workers": 0} | curriculum_defaults(algo_class)
 
 
 @dataclass(frozen=True)

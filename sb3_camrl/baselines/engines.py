@@ -16,7 +16,7 @@ from sb3_camrl.baselines.stacks import actor_critic_stack_of, can_stack, sac_sta
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation
 from sb3_camrl.policies.features import TaskFeatures
-from sb3_camrl.training.engine import EngineContext
+from sb3_camrl.training.engine import EngineContext, minibatches
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.selection import form_of, objects_of, own_code_in_update
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
@@ -29,6 +29,7 @@ from sb3_camrl.updates.ppo import PpoLosses
 from sb3_camrl.updates.sac import SacLosses, SacNetworks
 
 _KNOWN_PACKAGES = ("torch", "stable_baselines3", "sb3_camrl")
+_WEIGHTED_BY_ROWS = ("_loss", "approx_kl", "clip_fraction")  # so that a task's grows as others stop
 
 
 class Route(Enum):
@@ -77,6 +78,9 @@ class SharedEngine(StackedEngine):
         self.losses_class = losses
         self.settings = settings
         self.n_tasks = context.learners[0].n_tasks
+        self.awake = context.routing.awake.copy()
+        """By task. Other tasks get another engine."""
+        self._share_awake = float(self.awake.mean())
         super().__init__(context, members)
 
     def fast(self, function: Callable[..., Result]) -> Callable[..., Result]:
@@ -104,7 +108,8 @@ class SharedEngine(StackedEngine):
 
     def record(self, names: tuple[str, ...], values: np.ndarray, counted: np.ndarray) -> None:
         for name, by_task in zip(names, values[:, 0], strict=True):
-            self.context.record(name, slice(None), by_task)
+            own = by_task[self.awake] if len(by_task) > 1 else by_task
+            self.context.record(name, self.awake, own * self._share_awake if name.endswith(_WEIGHTED_BY_ROWS) else own)
 
 
 class SharedSac(SharedEngine, StackedSac):
@@ -120,7 +125,7 @@ class SharedSac(SharedEngine, StackedSac):
         return self.losses_class(networks, self.models[0], vars(self.options) | dict(self.settings))
 
     def make_replay(self) -> Replay:
-        return SharedReplay(self.learners[0], self.context.guard.active)
+        return SharedReplay(self.learners[0], self.awake, self.context.guard.active)
 
 
 class SharedActorCritic(SharedEngine, StackedActorCritic):
@@ -140,6 +145,16 @@ class SharedActorCritic(SharedEngine, StackedActorCritic):
         return np.where(one_hots.any(axis=-1) & self.context.guard.active[tasks], tasks, -1).reshape(
             1, -1
         ), self.n_tasks
+
+    @property
+    def tasks_per_buffer(self) -> int:
+        return int(self.awake.sum())
+
+    def split(self, tasks: np.ndarray, batch_size: int) -> list[np.ndarray]:
+        """Leave out the rows of the slots that are paused."""
+        slots_play = self.awake[self.context.routing.tasks]
+        (rows,) = slots_play.repeat(len(tasks) // len(slots_play)).nonzero()
+        return [rows[places] for places in minibatches(rows, batch_size)]
 
     def update(self, due: list[int]) -> None:
         try:

@@ -19,6 +19,9 @@ class MultiTaskSAC(SharedAlgorithm):
         saved with the model. ``simulator="envpool"``, ``on_fault="set_aside"`` and ``reward_scale="auto"`` need each
         env to keep its task, and are refused with a sampler.
     :param sampler_kwargs: That sampler's settings, which ``help(SampleTasks)`` lists
+    :param rest: Let mastered tasks rest, each with a copy of the network that passed its exam. Default False. It takes
+        the curriculum's settings in ``help(Independent)`` but for ``restarts``, and without ``tasks_at_once`` all
+        unsolved tasks learn together. Neither it nor a ``director`` goes with a sampler.
     :param max_grad_norm: SAC takes it too, for the actor and the critics. By default it does not clip.
 
     ``batch_size``, ``buffer_size`` and ``learning_starts`` count per task. ``model.policy`` is the policy, and

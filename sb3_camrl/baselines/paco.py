@@ -27,18 +27,19 @@ class PacoSacLosses(SacLosses):
     def _policy(self) -> Any:
         return self.model.policy
 
-    def _masked(self, critic_losses: th.Tensor) -> th.Tensor:
+    def _masked(self, batch: Transitions, critic_losses: th.Tensor) -> th.Tensor:
         limit = self.settings["loss_limit"]
         if limit == "auto":
             limit = automatic_loss_limit(self._policy.largest_reward, self.model.gamma)
-        return critic_losses > (th.inf if limit is None else limit)
+        own_losses = critic_losses * batch.learning.float().mean()  # a task's share of the rows grows as others stop
+        return own_losses > (th.inf if limit is None else limit)
 
     def task_weights(self, batch: Transitions, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
         self._policy.largest_reward.clamp_(min=batch.rewards.abs().max())
-        return (batch.learning & ~self._masked(critic_losses)).float()
+        return (batch.learning & ~self._masked(batch, critic_losses)).float()
 
     def after_step(self, batch: Transitions, critic_losses: th.Tensor) -> dict[str, th.Tensor]:
-        if (masked := self._masked(critic_losses)).any():
+        if (masked := self._masked(batch, critic_losses)).any():
             warnings.warn(
                 f"PaCo leaves out a task whose critic loss is above loss_limit={self.settings['loss_limit']!r}, as the "
                 "log shows under `masked`. If that lasts, lower learning_rate or raise the limit.",

@@ -12,10 +12,11 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_camrl import policies
+from sb3_camrl.algorithm.acting import act_by_learner
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.algorithm.settings import Method
+from sb3_camrl.algorithm.settings import Method, curriculum_defaults
 from sb3_camrl.baselines.engines import plan_shared
-from sb3_camrl.baselines.replay import SharedReplayBuffer
+from sb3_camrl.baselines.replay import SharedReplayBuffer, SharedSacLearner
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.building import learner_class
 from sb3_camrl.learners.learner import Learner
@@ -78,7 +79,8 @@ def shared_method(
         common = {"sampler": None, "sampler_kwargs": None, "gradients": gradients, "gradients_kwargs": None}
         if gradients and given.get("gradients", gradients) != gradients:
             raise ValueError(f"{name}'s gradients must be {gradients!r}. MultiTaskSAC and MultiTaskPPO take any.")
-        return common | clipping | own_defaults(algo_class is SAC)
+        curriculum = curriculum_defaults(algo_class) | {"restarts": False}
+        return common | curriculum | clipping | own_defaults(algo_class is SAC)
 
     def own_policy(given: Any, algo_class: type) -> Any:
         chosen = _policy(network or policy, given, algo_class)
@@ -134,6 +136,11 @@ class SharedAlgorithm(MultiTaskAlgorithm):
             raise ValueError(f"{type(self).__name__} does not implement {unsupported[0]}.")
         if own.get("max_grad_norm") is not None:
             check_positive("max_grad_norm", own["max_grad_norm"])
+        if own["restarts"]:
+            raise ValueError("restarts needs a model for each task, as in CAMRL and Independent. Here all share one.")
+        if own["sampler"] is not None and (own["rest"] or self._parts.own_director is not None):
+            rival = "rest=True" if own["rest"] else "a director"
+            raise ValueError(f"A sampler and {rival} would both choose the tasks that play. Give only one.")
         if own["sampler"] is None and own["sampler_kwargs"]:
             raise ValueError("sampler_kwargs were given without a sampler.")
         for name, value in _NEED_PINNED_SLOTS.items() if own["sampler"] is not None else ():
@@ -167,7 +174,8 @@ class SharedAlgorithm(MultiTaskAlgorithm):
             self.model.buffer_size *= n_tasks
             self.model.n_steps = spec.kwargs.get("n_steps", 1)
             _give_each_task_a_temperature(self.model, n_tasks)
-        return [learner_class(spec)("shared", self.model, spec, pooled, shared_by=n_tasks)]
+        kind = SharedSacLearner if spec.algo_class is SAC else learner_class(spec)
+        return [kind("shared", self.model, spec, pooled, shared_by=n_tasks)]
 
     def _planner(self) -> Planner:
         losses = self._sac_losses if self._settings.learner.algo_class is SAC else self._ppo_losses
@@ -188,4 +196,5 @@ class SharedAlgorithm(MultiTaskAlgorithm):
         key = next(iter(inputs))
         batch_shape = inputs[key].shape[: inputs[key].ndim - len(self._tasks.observation_space[key].shape or ())]
         inputs[TASK_KEY] = np.broadcast_to(one_hots, (*batch_shape, width)).copy()
-        return self._group.learners[0].predict(inputs, deterministic)
+        learners = {task: self._group.kept.acting_for(task) for task in set(tasks.ravel().tolist())}
+        return act_by_learner(learners, tasks, inputs, deterministic)

@@ -10,7 +10,7 @@ class SoftModuleSacLosses(SacLosses):
     def task_weights(self, batch: Transitions, temperatures: th.Tensor, critic_losses: th.Tensor) -> th.Tensor:
         """T softmax(-log alpha): a task whose temperature has risen is nearly solved, and counts less."""
         inverses = batch.learning / temperatures.clamp(min=1e-20)
-        return inverses / inverses.mean(dim=1, keepdim=True)
+        return inverses * (batch.learning.sum(dim=1, keepdim=True) / inverses.sum(dim=1, keepdim=True))
 
 
 class SoftModule(SharedAlgorithm):

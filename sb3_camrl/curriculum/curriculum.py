@@ -21,14 +21,21 @@ class Curriculum:
     """
     :param coordinator: CAMRL's, which sets the pulls and the probes of those who learn alone
     :param plan_steps: Steps of each task, on average, from one of its plans to the next
+    :param together: All unsolved tasks learn at once, as suits a network that they share.
     """
 
     def __init__(
-        self, names: list[str], settings: CurriculumSettings, coordinator: Coordinator | None, plan_steps: int
-    ):
+        self,
+        names: list[str],
+        settings: CurriculumSettings,
+        coordinator: Coordinator | None,
+        plan_steps: int,
+        together: bool,
+    ) -> None:
         self.roster = Roster(names, settings)
         self.coordinator = coordinator
         self._plan_steps = plan_steps
+        self._together = together
         self._trials: list[Trial] = []
         self._turns: dict[int, int] = {}
         self._planned_at = self._no_trials_until = 0
@@ -151,6 +158,8 @@ class Curriculum:
         queue = self._in_order(list(filter(roster.can_succeed, roster.unsolved())), mates)
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
+        if self._together:
+            chosen = roster.unsolved()
         chosen = chosen or [task for task in paced if not order.has_stalled(standings[task], roster.turn)]
         chosen += [task for task in roster.available if standings[task].champion and task not in mates]
         owed = [task for task in paced if standings[task].owed_steps >= 0]

@@ -87,7 +87,8 @@ class Directive:
 
     A director's ``direct(report)`` returns one when ``learn`` starts, unless it resumes, and after each epoch. The
     director is pickled with the model, and a resumed run puts its attributes back. In ``Independent``, its tasks must
-    never pull, pool with, play for or start from each other.
+    never pull, pool with, play for or start from each other. In a shared network they cannot start again either, and
+    one that is left out or reverts acts through a copy of the network until it next learns.
 
     :param learning: The tasks that step and update, by default all. Frozen ones and those set aside are left out. The
         others cost nothing, and their episodes wait where they are.

@@ -331,6 +331,13 @@ class Learner(ABC):
         """Forget the episodes in progress, since its envs are about to be reset."""
         self.reward_scaler.returns = self.sparseness.last_rewards = 0.0
 
+    def abandon_episodes(self, rows: np.ndarray) -> None:
+        """:param rows: By slot of its own: whether the next step there does not follow from the last one stored"""
+        if rows.all():
+            self.start_episodes()
+        else:
+            self.reward_scaler.returns = np.where(rows, 0.0, self.reward_scaler.returns)
+
     def get_parameters(self, with_statistics: bool = False, with_optimizers: bool = True) -> dict[str, Any]:
         """Copies of the weights, optimizer states and temperature, and the statistics if it is pinned to some.
 
@@ -347,7 +354,7 @@ class Learner(ABC):
         try:
             if not isinstance(parameters, dict) or "state_dicts" not in parameters:
                 raise ValueError("They must be as get_parameters gives them, with SB3's under 'state_dicts'.")
-            entries = "state_dicts", "variables", "critic_layer_norm", "pinned", "wrapper_statistics"
+            entries = "state_dicts", "variables", "critic_layer_norm", "pinned", "wrapper_statistics", "task_copies"
             check_names("entries", parameters, entries, False)
             check_parameters(self.model, parameters, exact_match)
         except ValueError as error:

@@ -120,18 +120,21 @@ class OffPolicyLearner(Learner):
 
     def store(self, experience: Experience, rows: slice) -> None:
         model = self.model
+        self._add_to_replay(experience, rows)
+        if model.action_noise is not None:
+            for env in experience.ends[rows].nonzero()[0].tolist():
+                model.action_noise.reset(**({"indices": [env]} if model.n_envs > 1 else {}))
+
+    def _add_to_replay(self, experience: Experience, rows: slice) -> None:
+        buffer = self.model.replay_buffer
         step = experience.step
-        ends = experience.ends[rows]
-        if type(model.replay_buffer) in _READ_ONLY_TIMEOUTS:
+        if type(buffer) in _READ_ONLY_TIMEOUTS:
             infos = [{TRUNCATED_KEY: truncated} for truncated in step.truncated[rows].tolist()]
         else:
             infos = step.infos(rows)
         observations = select(experience.observations, rows)
         results = select(experience.results, rows)
-        model.replay_buffer.add(observations, results, experience.actions[rows], step.rewards[rows], ends, infos)
-        if model.action_noise is not None:
-            for env in ends.nonzero()[0].tolist():
-                model.action_noise.reset(**({"indices": [env]} if model.n_envs > 1 else {}))
+        buffer.add(observations, results, experience.actions[rows], step.rewards[rows], experience.ends[rows], infos)
 
     def _noises(self) -> list[Any]:
         """One per slot, or none."""
@@ -143,15 +146,23 @@ class OffPolicyLearner(Learner):
         self.noise = None
         for noise in self._noises():
             noise.reset()
+        if self.model.replay_buffer is not None:
+            self._cut_off_replay(np.ones(self.model.n_envs, bool))
+
+    def abandon_episodes(self, rows: np.ndarray) -> None:
+        super().abandon_episodes(rows)
+        self._cut_off_replay(rows)
+
+    def _cut_off_replay(self, rows: np.ndarray) -> None:
+        """Mark these slots' episodes as cut off, or n-step returns would run on into the next ones."""
         buffer = self.model.replay_buffer
         if isinstance(buffer, HerReplayBuffer):
             hindsight.cut_off_episodes(buffer)
-        elif buffer is not None and buffer.size() and buffer.handle_timeout_termination:
-            # Mark the abandoned episodes as cut off, or n-step returns would run on into the next ones.
-            running = buffer.dones[buffer.pos - 1] == 0
+        elif buffer.size() and buffer.handle_timeout_termination:
+            running = rows & (buffer.dones[buffer.pos - 1] == 0)
             buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1
-        elif buffer is not None and buffer.size() and buffer.optimize_memory_usage:
-            buffer.dones[buffer.pos - 1] = 1  # as in SB3, since the reset will overwrite where that step led
+        elif buffer.size() and buffer.optimize_memory_usage:
+            buffer.dones[buffer.pos - 1, rows] = 1  # as in SB3, since the reset will overwrite where that step led
 
     def episode_state(self) -> dict[str, Any]:
         return super().episode_state() | {

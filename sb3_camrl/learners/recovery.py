@@ -24,12 +24,13 @@ def recover(learner: Learner, task: int) -> None:
     if buffer is None or not buffer.size() or getattr(buffer, "generator_ready", False):  # that rollout is spent
         return
     envs = slice(task % learner.n_tasks, None, learner.n_tasks)
+    size = max(buffer.sizes[task], 1) if hasattr(buffer, "sizes") else buffer.size()
     names = [name for name in ("observations", "next_observations", "rewards", "values") if hasattr(buffer, name)]
-    arrays = [array[: buffer.size(), envs] for name in names for array in arrays_of(getattr(buffer, name))]
+    arrays = [array[:size, envs] for name in names for array in arrays_of(getattr(buffer, name))]
     floats = [array for array in arrays if array.dtype.kind == "f"]
     sizes = np.max([np.abs(array).reshape(*array.shape[:2], -1).max(axis=2) for array in floats], axis=0)
     wild = ~(sizes <= _WILD_OVER_TYPICAL * max(np.quantile(sizes, 0.1, method="lower"), 1))
     for array in floats:  # a shared rollout's one-hots too, and a row without one is nobody's
         array[wild] = 0
     if hasattr(buffer, "tasks"):
-        buffer.tasks[: buffer.size(), envs][wild] = -1
+        buffer.tasks[:size, envs][wild] = -1

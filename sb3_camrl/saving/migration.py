@@ -44,7 +44,9 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
 
 
 def from_format_2(training: dict[str, Any]) -> None:
-    """Rename the curriculum's state and two of its fields, in place."""
+    """In place. The curriculum's state had other names, and in a shared network every task always learned."""
+    group = training["group"]
+    group["has_learned"] = [steps > 0 for steps in group["task_steps"]]
     curriculum = training["curriculum"] = training.pop("schedule")
     if curriculum:
         curriculum["pooling"]["team_of"] = curriculum["pooling"].pop("circles")
@@ -71,6 +73,7 @@ def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
             "count": old["episodes"],
         },
         "samplers": old.get("samplers", []),
+        "has_learned": [clock > 0] * n_tasks,
         "learners": [
             {
                 "clock": clock,

@@ -1,6 +1,6 @@
 """The engines of the learners that are awake, as one."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -35,9 +35,9 @@ Planner = Callable[[list[Learner], list[int]], list[EnginePlan]]
 
 
 class _Share(NamedTuple):
-    """The slots that one engine acts in, or None for all, and the network of each."""
+    """The slots that go to one engine or player, or None for all, and the network of each."""
 
-    engine: Engine
+    place: int
     slots: np.ndarray | None
     networks: np.ndarray
 
@@ -75,13 +75,15 @@ class Engines:
         return "sb3" if any(plan.name == "sb3" for plan in self.plans) else self.plans[0].name
 
     def plan(self, awake: list[int]) -> None:
-        """A pool's lead has an engine to itself, since its batches are larger."""
+        """A network that serves several tasks has an engine to itself, whose batches are laid out for just those."""
         learners = self._context.learners
         pools = self._context.routing.pools
         pooled = {index for pool in pools.values() for index in pool}
         plans = self._planner(learners, [index for index in awake if index not in pooled])
         for lead in filter(pools.get, awake):
             plans += [replace(plan, form=(plan.form, *pools[lead])) for plan in self._planner(learners, [lead])]
+        if learners[0].shared:
+            plans = [replace(plan, form=(plan.form, self._context.routing.awake.tobytes())) for plan in plans]
         self.plans = plans or self.plans
 
     def arrange(self, awake: list[int]) -> None:
@@ -102,48 +104,58 @@ class Engines:
         :param rows: By slot, whether an action is wanted. The others get zeros.
         """
         shares = self._deal(self._context.routing.network_of[players], rows)
-        decisions = [share.engine.act(*share.arguments(inputs, extras)) for share in shares]
-        return Decision(*(_in_slots(column, shares, len(rows)) for column in zip(*decisions, strict=True)))
+        decisions = [self._engine_at(share.place).act(*share.arguments(inputs, extras)) for share in shares]
+        return _joined(decisions, shares, len(rows))
 
-    def begin_trials(self, players: list[int], only_actions: bool) -> None:
+    def begin_trials(self, players: Mapping[int, Learner], only_actions: bool) -> None:
         """
-        :param players: The learners that are about to play
+        :param players: By task that is about to play, the learner that has its policy
         :param only_actions: Whether nobody will look at the values, or change a model, until the trials end
         """
-        learners = self._context.learners
-        self._plain_actors = {index: plain_actor(learners[index]) for index in players} if only_actions else {}
+        self._plain_actors = {task: plain_actor(learner) for task, learner in players.items()} if only_actions else {}
 
     def act_on_trial(
-        self, inputs: Observation, players: np.ndarray, rows: np.ndarray, extras: np.ndarray | None
+        self,
+        learners: Mapping[int, Learner],
+        inputs: Observation,
+        players: np.ndarray,
+        rows: np.ndarray,
+        extras: np.ndarray | None,
     ) -> Decision:
-        """Act as ``evaluate`` does: each task with its own model, even in a pool."""
-        shares = self._deal(players, rows, by_learner=True)
-        decisions = [self._act_on_trial(share.networks[0], *share.arguments(inputs, extras)) for share in shares]
-        return Decision(*(_in_slots(column, shares, len(rows)) for column in zip(*decisions, strict=True)))
+        """Act as ``evaluate`` does: each task with its own model, even in a pool.
 
-    def _act_on_trial(self, index: int, inputs: Any, _: np.ndarray, extras: np.ndarray | None = None) -> Decision:
-        if actor := self._plain_actors.get(index):
-            return Decision(actor.act(inputs))
-        learner = self._context.learners[index]
-        return learner.act(inputs, extras, plays_greedily(learner.model.policy))
+        :param players: By slot, the task whose learner plays there
+        """
+        shares = self._deal(players, rows, by_engine=False)
+        decisions = []
+        for share in shares:
+            own_inputs, _, *own_extras = share.arguments(inputs, extras)
+            learner = learners[share.place]
+            if actor := self._plain_actors.get(share.place):
+                decisions.append(Decision(actor.act(own_inputs)))
+            else:
+                greedy = plays_greedily(learner.model.policy)
+                decisions.append(learner.act(own_inputs, own_extras[0] if own_extras else None, greedy))
+        return _joined(decisions, shares, len(rows))
 
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
         shares = self._deal(self._context.routing.network_of[owners], rows)
-        values = [share.engine.values(*share.arguments(inputs, memory)) for share in shares]
+        values = [self._engine_at(share.place).values(*share.arguments(inputs, memory)) for share in shares]
         return _in_slots(values, shares, len(rows))
 
-    def _deal(self, networks: np.ndarray, rows: np.ndarray, by_learner: bool = False) -> list[_Share]:
-        """Split the rows by engine, or by learner. The latest answer is kept, since the same slots play for long."""
-        if (key := (networks.tobytes(), rows.tobytes(), by_learner)) not in self._dealt:
-            engines = [engine for _, engine in self._running] + [self._for_sleepers]
-            places = networks if by_learner else self._engine_of[networks]
+    def _deal(self, networks: np.ndarray, rows: np.ndarray, by_engine: bool = True) -> list[_Share]:
+        """Split the rows by engine, or by network. The latest answer is kept, since the same slots play for long."""
+        if (key := (networks.tobytes(), rows.tobytes(), by_engine)) not in self._dealt:
+            places = self._engine_of[networks] if by_engine else networks
             shares = []
             for place in sorted(set(places[rows].tolist())):
                 own = (rows & (places == place)).nonzero()[0]
-                engine = engines[self._engine_of[networks[own[0]]]]
-                shares.append(_Share(engine, None if len(own) == len(rows) else own, networks[own]))
+                shares.append(_Share(place, None if len(own) == len(rows) else own, networks[own]))
             self._dealt = {key: shares}
         return self._dealt[key]
+
+    def _engine_at(self, place: int) -> Engine:
+        return self._for_sleepers if place < 0 else self._running[place][1]
 
     def update(self, due: list[int]) -> None:
         shares = [(engine, [each for each in due if each in plan.members]) for plan, engine in self._running]
@@ -161,6 +173,10 @@ class Engines:
         self._engine_of[:] = -1
         self._dealt = {}
         self._plain_actors = {}
+
+
+def _joined(decisions: list[Decision], shares: list[_Share], n_slots: int) -> Decision:
+    return Decision(*(_in_slots(column, shares, n_slots) for column in zip(*decisions, strict=True)))
 
 
 def _in_slots(parts: Sequence[Any], shares: list[_Share], n_slots: int) -> Any:

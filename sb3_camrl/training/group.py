@@ -62,7 +62,7 @@ class Group:
         self.normalizer = learners[0].pooled
         self.budget = Budget(len(self.names))
         self.episodes = EpisodeLog(self.names, settings.stats_window_size)
-        self.kept = KeptWeights(learners)
+        self.kept = KeptWeights(self.names, learners)
         self.guard = FaultGuard(self.names, learners, self.kept.sound, settings.on_fault, self.steps_taken)
         self.anchors = Anchors(learners, transfer)
         self._survey = Survey(learners)
@@ -86,7 +86,13 @@ class Group:
         self.guard.suspect = self.slots.wildest_task
         self.guard.mates = routing.mates
         self._rounds = Rounds(
-            self.context, self.engines, self.slots, self.episodes, self.budget, settings.terminal_on_life_loss
+            self.context,
+            self.engines,
+            self.slots,
+            self.episodes,
+            self.budget,
+            self.kept.acting_for,
+            settings.terminal_on_life_loss,
         )
         self.epochs = self.rounds_into_epoch = 0
         self.stopped = False
@@ -140,8 +146,8 @@ class Group:
                     "no hook, prioritised replay or recurrent policy."
                 )
         changed = [self.names.index(name) for name in (*directive.revert, *directive.starts)]
-        for learner in (self.learners[task] for task in changed if self.learners[task].frozen):
-            raise ValueError(f"A directive would change the policy of task {learner.name!r}, which is frozen.")
+        if frozen := [self.names[task] for task in changed if self.learners[self.routing.learner_of[task]].frozen]:
+            raise ValueError(f"A directive would change the policy of task {frozen[0]!r}, which is frozen.")
         if changed:
             self.engines.close()
         for name in directive.revert:
@@ -161,7 +167,7 @@ class Group:
     def note_new_policies(self, tasks: list[int]) -> None:
         if tasks:
             self.slots.disown(np.flatnonzero(np.isin(self.slots.tasks, tasks)))
-            self.guard.take_snapshots(tasks)
+            self.guard.take_snapshots(self.routing.learners_of(tasks))
 
     def seed(self, seed: int) -> None:
         self.probes.seed(seed)
@@ -178,7 +184,7 @@ class Group:
                 yield
         finally:
             self.guard.drop_snapshots()
-            self.routing.direct([])
+            self.routing.direct(range(len(self.names)))
             self._survey.release()
             vars(self).pop("_observer", None)  # or the model would keep the callbacks
 
@@ -214,11 +220,11 @@ class Group:
 
     def _run_trials(self, directive: CheckedDirective) -> Report:
         if trials := [each for each in directive.trials if self.names.index(each.task) in self.routing.here]:
-            players = self.routing.learners_of([self.names.index(each.player) for each in trials])
-            self.engines.begin_trials(players, only_actions=not self._observer.is_users)
+            players = [self.names.index(each.player) for each in trials]
+            learners = {task: self.kept.acting_for(task) for task in players}
+            self.engines.begin_trials(learners, only_actions=not self._observer.is_users)
             self.stopped = not play_trials(trials, self.names, self._rounds, self._can_learn, self._observer)
-        for trial in trials:  # its next step does not follow from the last that it stored
-            self.learners[self.names.index(trial.task)].start_episodes()
+            self._rounds.abandon_episodes(np.isin(self.routing.tasks, [self.names.index(each.task) for each in trials]))
         return self.end_trials()
 
     def end_trials(self) -> Report:
@@ -276,6 +282,8 @@ class Group:
             )
         for index in set(range(len(self.learners))) - set(self.routing.learners_of(learning)):
             self.learners[index].sleep()
+        if self.kept.task_copies:
+            self.kept.task_copies.follow(directive.learning)
         self.routing.direct(learning, self._sound_pools(pools, learning))
         allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
@@ -367,6 +375,7 @@ class Group:
             "normalizer": self.normalizer.state(),
             "samplers": self.slots.samplers.state(),
             "learners": [learner.state() for learner in self.learners],
+            "has_learned": self.kept.task_copies and self.kept.task_copies.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -379,6 +388,8 @@ class Group:
         self.slots.samplers.restore(state["samplers"])
         for learner, own in zip(self.learners, state["learners"], strict=True):
             learner.restore(own)
+        if self.kept.task_copies:
+            self.kept.task_copies.restore(state["has_learned"])
 
     def epoch_state(self) -> dict[str, Any]:
         """What a checkpoint adds, so that the epoch and the episodes go on as if they had never stopped."""

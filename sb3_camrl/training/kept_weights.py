@@ -1,7 +1,7 @@
 """The one store of weights that a group keeps aside, so that its learners can go back to them."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch as th
@@ -9,6 +9,7 @@ import torch as th
 from sb3_camrl.learners.learner import Learner, pinned_entry
 from sb3_camrl.learners.parameters import reset_optimizers
 from sb3_camrl.multitask.normalization import Standardizer
+from sb3_camrl.training.task_copies import TaskCopies, TaskPolicy
 
 
 class Shelf:
@@ -17,7 +18,9 @@ class Shelf:
     :param with_statistics: A copy acts as the learner did, however the pooled statistics move.
     """
 
-    def __init__(self, learners: list[Learner], with_statistics: bool = False, with_optimizers: bool = False) -> None:
+    def __init__(
+        self, learners: Sequence[Learner | TaskPolicy], with_statistics: bool = False, with_optimizers: bool = False
+    ) -> None:
         self._learners = learners
         self._with_statistics = with_statistics
         self._with_optimizers = with_optimizers
@@ -53,34 +56,43 @@ class Shelf:
 class KeptWeights:
     """A group's shelves. Between two calls of ``learn`` a task shows its best policy, and the one that learns waits."""
 
-    def __init__(self, learners: list[Learner]) -> None:
+    def __init__(self, names: list[str], learners: list[Learner]) -> None:
         self._learners = learners
-        self.chosen = Shelf(learners, with_statistics=True)
+        self.task_copies = TaskCopies(names, learners[0]) if learners[0].shared else None
+        """Of a shared network: those through which the tasks act that do not learn."""
+        self._policies: Sequence[Learner | TaskPolicy] = self.task_copies.policies if self.task_copies else learners
+        self.chosen = Shelf(self._policies, with_statistics=True)
         """The policies that a directive has asked to keep."""
-        self.waiting = Shelf(learners)
+        self.waiting = Shelf(self._policies)
         """The policies that were learning, while the chosen ones are shown in their place."""
         self.sound = Shelf(learners, with_optimizers=True)
         """Recent finite weights, to go back to after a fault."""
         self._checksums: list[list[int]] = []
 
+    def acting_for(self, task: int) -> Learner:
+        """The learner that has the task's policy."""
+        policy = self._policies[task]
+        return policy.learner if isinstance(policy, TaskPolicy) else policy
+
     def revert(self, index: int) -> None:
         """Go back to the chosen policy for good."""
         if index not in self.chosen:
-            raise ValueError(f"Task {self._learners[index].name!r} cannot revert, since no directive has kept a copy.")
+            raise ValueError(f"Task {self._policies[index].name!r} cannot revert, since no directive has kept a copy.")
         self.chosen.put_back(index)
         self.chosen.drop(index)
-        reset_optimizers(self._learners[index].model)
+        if not self.task_copies:
+            reset_optimizers(self._learners[index].model)
 
     def show_chosen(self, indices: Iterable[int]) -> None:
         for index in indices:
-            if index in self.chosen and index not in self.waiting and not self._learners[index].frozen:
+            if index in self.chosen and index not in self.waiting and not self._policies[index].frozen:
                 self.waiting.keep(index)
                 self.chosen.put_back(index)
         self.written_to()
 
     def put_back_waiting(self) -> list[int]:
         """Undo ``show_chosen``. Returns the learners that stay as they are, since they are frozen now."""
-        frozen = [index for index in self.waiting.indices if self._learners[index].frozen]
+        frozen = [index for index in self.waiting.indices if self._policies[index].frozen]
         for index in self.waiting.indices:
             if index not in frozen:
                 self.waiting.put_back(index)
@@ -88,13 +100,16 @@ class KeptWeights:
         return frozen
 
     def written_to(self) -> list[int]:
-        """The learners whose weights have changed since this was last asked."""
+        """The tasks whose weights have changed since this was last asked."""
         before = self._checksums
         self._checksums = [
             [zlib.crc32(each.detach().cpu().numpy().tobytes()) for each in learner.model.policy.parameters()]
             for learner in self._learners
         ]
-        return [index for index, checksums in enumerate(before) if checksums != self._checksums[index]]
+        written = [index for index, checksums in enumerate(before) if checksums != self._checksums[index]]
+        if written and self.task_copies:
+            return [task for task, policy in enumerate(self.task_copies.policies) if policy.copy is None]
+        return written
 
     def drop(self, index: int) -> None:
         """The curriculum's copies of this learner count no more."""
@@ -120,7 +135,9 @@ def _as_arrays(parameters: dict[str, Any]) -> list[Any]:
     return [arrays, [statistics, pinned["clip"]], pinned["own"]]
 
 
-def _from_arrays(learner: Learner, arrays: dict[str, Any], pinned: list[Any] | None, own: bool) -> dict[str, Any]:
+def _from_arrays(
+    learner: Learner | TaskPolicy, arrays: dict[str, Any], pinned: list[Any] | None, own: bool
+) -> dict[str, Any]:
     tensors = {name: th.from_numpy(array) for name, array in arrays.items()}
     variables = {"log_ent_coef": tensors.pop("log_ent_coef")} if "log_ent_coef" in tensors else {}
     return {

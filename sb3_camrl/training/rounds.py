@@ -54,6 +54,8 @@ class _Parties(NamedTuple):
 
 
 class Rounds:
+    """:param acting_for: From a task to the learner that has its policy, which may be a copy of a shared network"""
+
     def __init__(
         self,
         context: EngineContext,
@@ -61,6 +63,7 @@ class Rounds:
         slots: Slots,
         episodes: EpisodeLog,
         budget: Budget,
+        acting_for: Callable[[int], Learner],
         terminal_on_life_loss: bool,
     ) -> None:
         self._learners: list[Any] = context.learners
@@ -70,6 +73,7 @@ class Rounds:
         self.slots = slots
         self._episodes = episodes
         self.budget = budget
+        self._acting_for = acting_for
         self._terminal_on_life_loss = terminal_on_life_loss
         self._normalizer = context.learners[0].pooled
         self._on_policy = not context.learners[0].off_policy
@@ -124,14 +128,13 @@ class Rounds:
         """Tell the observer of a new round. If it has evaluated on training's envs, start new episodes."""
         observer.on_round_start()
         if self.slots.interrupted:
-            self._start_episodes(np.ones(len(self._routing.owners), bool))
+            self.abandon_episodes(np.ones(len(self._routing.owners), bool))
             self.slots.restart()
 
-    def _start_episodes(self, slots: np.ndarray) -> None:
-        """Tell the learners that have only these slots that their next step does not follow from their last."""
-        owners = self._routing.owners
-        for index in np.setdiff1d(owners[slots], owners[~slots]).tolist():
-            self._learners[index].start_episodes()
+    def abandon_episodes(self, slots: np.ndarray) -> None:
+        """Tell the learners that the next step in these slots does not follow from the last one that they stored."""
+        for index in self._routing.learners_of(self._routing.tasks[slots]):
+            self._learners[index].abandon_episodes(slots[self._routing.rows_of[index]])
 
     def _step(self, stepping: list[int], observer: Observer) -> bool:
         """Act, step the envs, and store what happened. Returns False if the observer stopped training."""
@@ -142,7 +145,7 @@ class Rounds:
         lent = self._routing.lent
 
         extras = self._lasting_noise(stepping) if self._noise_lasts else self._masks_or_memory(parties.deciding)
-        inputs, decision = self._decide(self._engines.act, observations, parties.deciding, extras)
+        inputs, decision = self._decide(observations, parties.deciding, extras, on_trial=False)
         actions = self._choose(stepping, decision)
         slots.probes.count_step(parties.playing & lent, parties.by_policy)
 
@@ -175,7 +178,7 @@ class Rounds:
         """Step these slots as ``evaluate`` would, and store nothing. Returns False if the observer stopped training."""
         slots = self.slots
         observations = slots.for_models(slots.observations)
-        _, decision = self._decide(self._engines.act_on_trial, observations, playing, self._masks_or_memory(playing))
+        _, decision = self._decide(observations, playing, self._masks_or_memory(playing), on_trial=True)
         slots.probes.probe_steps += int(np.count_nonzero(playing & self._routing.lent))
         _, _, keep_going = self._step_envs(playing, decision, self._learners[0].as_decided(decision), observer)
         return keep_going
@@ -233,38 +236,41 @@ class Rounds:
         return noise
 
     def _decide(
-        self, act: Callable[..., Decision], observations: Observation, rows: np.ndarray, extras: np.ndarray | None
+        self, observations: Observation, rows: np.ndarray, extras: np.ndarray | None, on_trial: bool
     ) -> tuple[Observation | None, Decision | None]:
         """The policies' inputs and their say on these rows, if there are any.
 
         Weights that broke since the last update, in a callback say, are put back before an action of theirs is played.
         """
-        players = self._routing.learner_of[self._routing.players]
-        acting = sorted(set(players[rows].tolist()))
+        routing = self._routing
+        players = routing.players if on_trial else routing.learner_of[routing.players]
+        find = self._acting_for if on_trial else self._learners.__getitem__
+        acting = {player: find(player) for player in set(players[rows].tolist())}
         if not acting:
             return None, None
         inputs = self._inputs(observations, players, acting)
+        act = partial(self._engines.act_on_trial, acting) if on_trial else self._engines.act
         try:
             decision = act(inputs, players, rows, extras)
         except (ValueError, RuntimeError):  # how torch's distributions answer to NaN weights
-            if self._guard.check_weights(acting):
+            if self._guard.check_weights(routing.learners_of(routing.players[rows])):
                 raise
         else:
-            if decision.is_finite() or self._guard.check_weights(acting):
+            if decision.is_finite() or self._guard.check_weights(routing.learners_of(routing.players[rows])):
                 return inputs, decision
         return inputs, act(inputs, players, rows, extras)
 
-    def _inputs(self, observations: Observation, readers: np.ndarray, wanted: list[int]) -> Observation:
-        """The rows of the wanted learners, each standardised for the one that reads it.
+    def _inputs(self, observations: Observation, readers: np.ndarray, learners: dict[int, Learner]) -> Observation:
+        """The rows that these learners read, each standardised for its reader.
 
-        :param readers: By slot, a learner
+        :param readers: By slot, a key of ``learners``, or another number if the row is not wanted
         """
         inputs = self._normalizer.current(observations)
-        if pinned := [index for index in wanted if self._learners[index].pinned is not None]:
+        if pinned := {reader: each.pinned for reader, each in learners.items() if each.pinned is not None}:
             inputs = map_arrays(np.copy, inputs)
-        for index in pinned:
-            rows = readers == index
-            assign(inputs, rows, self._learners[index].pinned(select(observations, rows)))
+        for reader, standardizer in pinned.items():
+            rows = readers == reader
+            assign(inputs, rows, standardizer(select(observations, rows)))
         return inputs
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> Actions:
@@ -292,7 +298,7 @@ class Rounds:
         self.slots.screen(step)
         keep_going = observer.on_step(playing, partial(self._rows_for_callbacks, step, decision, actions))
         if self.slots.interrupted:
-            self._start_episodes(~step.playing)
+            self.abandon_episodes(~step.playing)
             self.slots.cut_off(step)
         ends = step.dones | step.lives_lost if self._terminal_on_life_loss else step.dones
         for slot, episode in self.slots.advance(step, ends, None if decision is None else decision.memory):
@@ -342,7 +348,8 @@ class Rounds:
 
     def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
         owners = self._routing.owners
-        return self._engines.values(self._inputs(observations, owners, self.awake), owners, rows, memory)
+        inputs = self._inputs(observations, owners, {index: self._learners[index] for index in self.awake})
+        return self._engines.values(inputs, owners, rows, memory)
 
 
 def _allow(learner: Learner, steps: int) -> int:

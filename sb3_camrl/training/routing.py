@@ -36,7 +36,7 @@ class Routing:
         self.rows_of = {each: _as_slice(np.flatnonzero(self.owners == each)) for each in self.learners_of(self.here)}
         """By learner that has slots here: those slots."""
 
-        self.awake = np.zeros(n_tasks, bool)
+        self.awake = np.ones(n_tasks, bool)
         """By task: whether it learns under the directive in force, here or in another process."""
         self.awake_elsewhere: list[int] = []
         self.pools: dict[int, list[int]] = {}

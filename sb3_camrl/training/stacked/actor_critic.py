@@ -69,9 +69,9 @@ class StackedActorCritic(StackedEngine):
         n_epochs, batch_size = 1, tasks.shape[1]
         if isinstance(first, PPO):
             n_epochs = first.n_epochs
-            batch_size = rows_of_each(first.batch_size * self.learners[0].n_tasks, len(feeders) // n_members)
+            batch_size = rows_of_each(first.batch_size * self.tasks_per_buffer, len(feeders) // n_members)
             self._read_clips()
-        splits = [[minibatches(own, batch_size) for _ in range(n_epochs)] for own in tasks]
+        splits = [[self.split(own, batch_size) for _ in range(n_epochs)] for own in tasks]
         epochs_begun, has_stepped = np.zeros(n_members, int), np.zeros(n_members, bool)
         for epoch in range(n_epochs):
             epochs_begun += learning
@@ -85,6 +85,17 @@ class StackedActorCritic(StackedEngine):
                     has_stepped |= moving
                     learning = learning & ~(moving & self._strayed(figures))
         self.end_update(is_due, epochs_begun * has_stepped)
+
+    @property
+    def tasks_per_buffer(self) -> int:
+        return 1
+
+    def split(self, tasks: np.ndarray, batch_size: int) -> list[np.ndarray]:
+        """One buffer's rows, shuffled into minibatches.
+
+        :param tasks: By row, as ``row_tasks`` gives them
+        """
+        return minibatches(tasks, batch_size)
 
     def _feeders(self, is_due: np.ndarray) -> list[Any]:
         """The learners whose rollouts are read: one for each member, or a pool's."""

@@ -92,12 +92,6 @@ class Replay:
                 parts[key].clamp_(-standardizer.clip, standardizer.clip)
         return parts
 
-    def _follow_buffer(self, blocks: int | slice, learner: Learner) -> None:
-        buffer = learner.model.replay_buffer
-        self._limits[0, blocks] = max(buffer.size(), 1)
-        self._newest[blocks] = (buffer.pos - 1) % buffer.buffer_size
-        self._factors[blocks] = learner.reward_scaler.factors
-
     # Where the buffers of the tasks' own models differ from the one of a shared model
 
     def _follow_buffers(self) -> None:
@@ -143,7 +137,10 @@ class OwnReplay(Replay):
 
     def _follow_buffers(self) -> None:
         for block, feeder in enumerate(self._feeders):
-            self._follow_buffer(slice(block, block + 1), feeder)
+            buffer = feeder.model.replay_buffer
+            self._limits[0, block] = max(buffer.size(), 1)
+            self._newest[block] = (buffer.pos - 1) % buffer.buffer_size
+            self._factors[block] = feeder.reward_scaler.factors[0]
 
     def _horizon(self) -> tuple[int, float]:
         model = self._learner.model

@@ -17,6 +17,7 @@ from sb3_camrl.multitask.checks import nearest
 
 # A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
 _TEMPERATURE = ("ent_coef_optimizer", "log_ent_coef", "ent_coef_tensor")
+_GRADIENT_RULES = "gradient_rules."  # a shared policy's, which load may change
 _INTERCEPTS = (
     *("train", "forward", "step", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
     *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
@@ -125,8 +126,9 @@ def check_parameters(model: BaseAlgorithm, parameters: dict[str, Any], exact_mat
     for name in given.keys() & own.keys():
         if isinstance(module := recursive_getattr(model, name), nn.Module):
             counters = [key for key, buffer in module.named_buffers() if not buffer.ndim]  # no action depends on them
-            check_names(f"tensors of {name}", given[name], own[name], exact_match, optional=counters)
-            _check_tensors(given[name], own[name])
+            of_rules = [key for key in (*given[name], *own[name]) if key.startswith(_GRADIENT_RULES)]
+            check_names(f"tensors of {name}", given[name], own[name], exact_match, optional=counters + of_rules)
+            _check_tensors({key: each for key, each in given[name].items() if key in own[name]}, own[name])
     if getattr(model, "log_ent_coef", None) is not None and "log_ent_coef" in variables:
         _check_tensors({"log_ent_coef": variables["log_ent_coef"]}, vars(model))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.masks import as_masks, common_mask, mask_size
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation, TaskSpaces, arrays_of, map_arrays, select, task_indices
 
+Act: TypeAlias = Callable[[np.ndarray, Observation], np.ndarray]
+"""From each row's task, or one task for all, and observations in the common space, to actions in the common space."""
 
-def answer(
-    task_spaces: TaskSpaces, act: Callable[[np.ndarray, Observation], np.ndarray], observation: Any, task: str | None
-) -> np.ndarray:
-    """:param act: In the common spaces, from one task for each row, or one for all"""
+
+def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Any, task: str | None) -> np.ndarray:
+    """Act in the spaces that the observation is from: a task-set env's, or the named task's own."""
     if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
         raise ValueError("predict got the (observation, info) pair of env.reset(). Pass the observation alone.")
     names = task_spaces.names
@@ -50,8 +51,12 @@ def act_by_learner(
 
 
 def _by_task(learners: list[Learner], tasks: np.ndarray, observation: Observation, act: Callable) -> np.ndarray:
-    """:param act: From a learner, its observations and their rows"""
-    distinct, space = sorted(set(tasks.ravel().tolist())), learners[0].model.action_space
+    """Have each task's learner act on its own rows.
+
+    :param act: From a learner, its observations and their rows
+    """
+    distinct = sorted(set(tasks.ravel().tolist()))
+    space = learners[0].model.action_space
     if len(distinct) == 1:
         return act(learners[distinct[0]], observation, slice(None))
     actions = np.zeros((len(tasks), *space.shape), space.dtype)
@@ -72,21 +77,22 @@ class Prediction:
     episode_start: Any
     action_masks: Any
 
-    def __call__(self, observation: Any, plainly: Callable[..., np.ndarray]) -> tuple[np.ndarray, Any]:
-        """:param plainly: Acts for learners that need neither masks nor state"""
+    def __call__(self, observation: Any, act_without_extras: Callable[..., np.ndarray]) -> tuple[np.ndarray, Any]:
+        """:param act_without_extras: Acts for learners that need neither masks nor state"""
         first = self.learners[0]
         if self.action_masks is not None and not first.masked:
             raise ValueError(f"action_masks needs algo='MaskablePPO', and this model has {type(first.model).__name__}.")
-        plain = partial(plainly, deterministic=self.deterministic)
+        plain: Act = partial(act_without_extras, deterministic=self.deterministic)
         act = self._with_masks if first.masked else self._with_state if first.memory_size else plain
-        return answer(self.task_spaces, act, observation, self.task), self.state
+        return act_in_given_spaces(self.task_spaces, act, observation, self.task), self.state
 
     def _n_rows(self, observation: Observation) -> int:
         batched = self.learners[0].model.policy.is_vectorized_observation(observation)
         return len(arrays_of(observation)[0]) if batched else 1
 
     def _with_masks(self, tasks: np.ndarray, observation: Observation) -> np.ndarray:
-        n_rows, names = self._n_rows(observation), self.task_spaces.names
+        n_rows = self._n_rows(observation)
+        names = self.task_spaces.names
         if self.action_masks is None:
             masks = np.stack([common_mask(self.task_spaces, names[task]) for task in np.broadcast_to(tasks, n_rows)])
         elif self.task is not None:
@@ -100,7 +106,7 @@ class Prediction:
         return _by_task(self.learners, tasks, observation, act)
 
     def _with_state(self, tasks: np.ndarray, observation: Observation) -> np.ndarray:
-        """Without a task's name the state fits the largest LSTM, since a row's next episode may be any task's."""
+        """Act with an LSTM. Without a task's name its state fits the largest LSTM, as a row may change its task."""
         learners = self.learners if self.task is None else [self.learners[int(tasks)]]
         n_layers, n_units = np.max([each.state_shape for each in learners], axis=0).tolist()
         shape = 2, n_layers, self._n_rows(observation), n_units

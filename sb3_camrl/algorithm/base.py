@@ -591,6 +591,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         training_tasks = saved.tasks if given is None else saved.tasks.with_tasks(given)
         model = cls.__new__(cls)
         saved, stored, changes, arguments = storing.with_changes(saved, custom_objects or {}, kwargs, model)
+        if given is not None and "envs_per_task" in stored.settings:
+            n_envs = training_tasks.fit_slots(stored.settings["envs_per_task"])
+            stored = stored._replace(settings={**stored.settings, "envs_per_task": n_envs})
         settings = cls._resolve(training_tasks, changes, stored)
         CurriculumSettings.among(settings.own, changes)
         arguments |= settings.flat() | {"env": None, "device": device, "_loaded": (training_tasks, settings.chosen)}

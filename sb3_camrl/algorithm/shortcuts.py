@@ -1,12 +1,13 @@
 """The actions of ``predict`` for single observations, bit for bit, where a learner has a plain actor."""
 
-from functools import lru_cache, partial
+import math
+from functools import lru_cache
 
 import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.plain_actors import PlainActor, draw, plain_actor
+from sb3_camrl.learners.plain_actors import PlainActor, plain_actor
 from sb3_camrl.multitask.player import Shortcut
 
 _REMEMBERED = 128  # observations of each task, since an agent in a grid meets the same ones again and again
@@ -18,26 +19,39 @@ def shortcut_for(learner: Learner, deterministic: bool) -> Shortcut | None:
         return None
     if actor.is_discrete:
         return _chooser(learner, actor, deterministic)
-    return partial(_mean, learner, actor) if deterministic else None
+    return _mean(learner, actor) if deterministic else None
 
 
-def _mean(learner: Learner, actor: PlainActor, observation: np.ndarray, _: th.Generator) -> np.ndarray | None:
-    (action,) = actor.means(learner.standardizer(observation[None]))
-    if np.isnan(action).any():
-        return None
-    policy = learner.model.policy
-    return action if policy.squash_output else action.clip(policy.action_space.low, policy.action_space.high)
+def _mean(learner: Learner, actor: PlainActor) -> Shortcut:
+    standardise, policy = learner.standardizer, learner.model.policy
+    bounds = None if policy.squash_output else (policy.action_space.low, policy.action_space.high)
+
+    def act(observation: np.ndarray, _: th.Generator) -> np.ndarray | None:
+        action = actor.means(standardise(observation)[None])[0]
+        if math.isnan(action.sum()):
+            return None
+        return action if bounds is None else action.clip(*bounds)
+
+    return act
 
 
 def _chooser(learner: Learner, actor: PlainActor, deterministic: bool) -> Shortcut:
+    standardise = learner.standardizer
+    waits = th.empty(learner.model.action_space.n, dtype=th.float32)
+    drawn_waits = waits.numpy()
+
     @lru_cache(maxsize=_REMEMBERED)
     def chances(observation: bytes, shape: tuple[int, ...]) -> np.ndarray | None:
-        (found,) = actor.chances(learner.standardizer(np.frombuffer(observation, np.float32).reshape(1, *shape)))
-        return None if np.isnan(found).any() else found
+        found = actor.chances(standardise(np.frombuffer(observation, np.float32).reshape(shape))[None])[0]
+        return None if math.isnan(found.sum()) else found
 
-    def choose(observation: np.ndarray, generator: th.Generator) -> np.ndarray | np.integer | None:
-        if (odds := chances(observation.tobytes(), observation.shape)) is None:
+    def choose(observation: np.ndarray, generator: th.Generator) -> np.integer | None:
+        odds = chances(observation.tobytes(), observation.shape)
+        if odds is None:
             return None
-        return odds.argmax() if deterministic else draw(odds, generator)
+        if deterministic:
+            return odds.argmax()
+        waits.exponential_(generator=generator)  # as in plain_actors.draw, without a new tensor at every step
+        return (odds / drawn_waits).argmax()
 
     return choose

@@ -30,11 +30,11 @@ class PlainActor:
         ]
         self.is_discrete = isinstance(policy.action_space, spaces.Discrete)
 
-    @th.no_grad()
     def _outputs(self, inputs: np.ndarray) -> th.Tensor:
         values = th.from_numpy(np.array(inputs).reshape(len(inputs), -1))
-        for layer in self._layers:
-            values = layer(values)
+        with th.no_grad():  # which as a decorator is made anew at every call
+            for layer in self._layers:
+                values = layer(values)
         return values
 
     def chances(self, inputs: np.ndarray) -> np.ndarray:
@@ -44,17 +44,19 @@ class PlainActor:
 
     def means(self, inputs: np.ndarray) -> np.ndarray:
         """The deterministic continuous actions. Those of PPO and A2C have yet to be clipped."""
-        outputs = self._outputs(inputs).reshape(-1, *self._policy.action_space.shape or ())
-        return self._policy.unscale_action(outputs.tanh().numpy()) if self._policy.squash_output else outputs.numpy()
+        outputs, shape = self._outputs(inputs), (-1, *(self._policy.action_space.shape or ()))
+        if self._policy.squash_output:
+            return self._policy.unscale_action(outputs.tanh().numpy().reshape(shape))
+        return outputs.numpy().reshape(shape)
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         """Act as ``evaluate`` does by default."""
         return draw(self.chances(inputs)) if self.is_discrete else self.means(inputs)
 
 
-def draw(chances: np.ndarray, generator: th.Generator | None = None) -> np.ndarray:
+def draw(chances: np.ndarray) -> np.ndarray:
     """An action for each row, by the race with which ``th.multinomial`` draws."""
-    waits = th.empty(chances.shape, dtype=th.float32).exponential_(generator=generator)
+    waits = th.empty(chances.shape, dtype=th.float32).exponential_()
     return (chances / waits.numpy()).argmax(axis=-1)
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, is_vecenv_wrapped
 
 from sb3_camrl.multitask.env import FAULT_KEY, as_number, monitored_return
 from sb3_camrl.multitask.masks import MASKS_METHOD, mask_of
-from sb3_camrl.multitask.pausing import step_some
+from sb3_camrl.multitask.pausing import can_pause, step_some
 from sb3_camrl.multitask.sources import count_reset, get_env, n_variants
 from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of
 from sb3_camrl.multitask.success import judge_success
@@ -250,7 +250,7 @@ class SlotGame(Game):
 
     @property
     def counts(self) -> bool:
-        """A slot steps on after its plan is done, until all are."""
+        """A slot that cannot be paused steps on after its plan is done, until all are."""
         return self.n_played < self.n_to_play
 
     @property
@@ -289,13 +289,15 @@ class VecEnvGames:
         self._rules = rules
         self._is_monitored = is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0]
         self._has_masks = rules.masked and env.has_attr(MASKS_METHOD)
+        self._may_pause = can_pause(env) and isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv)
         self._must_start = True
 
     def start_episodes(self) -> Iterator[SlotGame]:
         while self._must_start:
             self._start()
-        if not any(game.counts for game in self.playing):
-            self.playing = []
+        counting = [game for game in self.playing if game.counts]
+        if self._may_pause or not counting:  # then the draws are those of the same episodes on the tasks' own envs
+            self.playing = counting
         for game in self.playing:
             if not game.under_way:
                 game.episodes = game.next_in_plan

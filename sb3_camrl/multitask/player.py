@@ -1,7 +1,7 @@
 """The one loop that plays whole episodes outside training: evaluations, a newcomer's auditions, videos and options."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import gymnasium as gym
@@ -82,23 +82,28 @@ class Player:
             yield from play(games, self._act, self._seed)
 
     def _act(self, games: Sequence[Game]) -> None:
+        if len(games) == 1:  # as at every step of a suite, where grouping would be much of the time
+            self._act_with_one_network(games)
+            return
         by_network: dict[BasePolicy, list[Game]] = {}
         for game in games:
             by_network.setdefault(self._networks[game.episodes.player], []).append(game)
-        for network, own in by_network.items():
-            for game, action in zip(own, self._actions(own, self._generators[network]), strict=True):
-                game.choose(action)
+        for own in by_network.values():
+            self._act_with_one_network(own)
 
-    def _actions(self, games: list[Game], generator: th.Generator) -> Any:
-        shortcut = self._shortcuts[games[0].episodes.player] if len(games) == 1 else None
-        if shortcut and (action := shortcut(games[0].common_observation(), generator)) is not None:
-            return [action]
-        if self._greedy:
-            return self._predict(games)
-        with drawing_from(generator):
-            return self._predict(games)
+    def _act_with_one_network(self, games: Sequence[Game]) -> None:
+        first = games[0]
+        shortcut = self._shortcuts[first.episodes.player] if len(games) == 1 else None
+        generator = self._generators[self._networks[first.episodes.player]]
+        if shortcut and (action := shortcut(first.common_observation(), generator)) is not None:
+            first.choose(action)
+            return
+        with nullcontext() if self._greedy else drawing_from(generator):
+            actions = self._predict(games)
+        for game, action in zip(games, actions, strict=True):
+            game.choose(action)
 
-    def _predict(self, games: list[Game]) -> np.ndarray:
+    def _predict(self, games: Sequence[Game]) -> np.ndarray:
         observations = stack([game.with_task(self._one_hots[game.episodes.player]) for game in games])
         keywords: dict[str, Any] = {}
         if games[0].masks is not None:

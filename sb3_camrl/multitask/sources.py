@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -82,10 +83,14 @@ def held_envs(source: TaskSource) -> list[gym.Env]:
     held: list[object] = [source]
     if isinstance(source, partial):
         held = [*source.args, *source.keywords.values()]
+    elif inspect.ismethod(source):
+        held = [source.__self__]
     elif inspect.isfunction(source):
         with suppress(ValueError):  # a name in its closure may be unbound
             names = inspect.getclosurevars(source)
             held = [*names.nonlocals.values(), *names.globals.values(), *(source.__defaults__ or ())]
+    owners = [each for each in held if not isinstance(each, gym.Env | type | ModuleType)]  # as in ``lambda: self.env``
+    held += [item for each in owners for item in getattr(each, "__dict__", {}).values()]
     held += [item for each in held if isinstance(each, list | tuple) for item in each]
     held += [item for each in held if isinstance(each, dict) for item in each.values()]
     return [each for each in held if isinstance(each, gym.Env)]

@@ -16,7 +16,7 @@ def judge_success(rule: str, so_far: bool | None, info: Mapping[str, Any]) -> bo
 
     :param rule: Whether "any" step counts, or only the "last". Under either, a step that says nothing is no success.
     """
-    now = success_in(info)
+    now = success_in(info) if info else None
     if now is None and so_far is None:
         return None
     return bool(so_far or now) if rule == "any" else bool(info.get(LAST_SUCCESS_KEY, now))

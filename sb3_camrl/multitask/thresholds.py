@@ -35,6 +35,10 @@ class Threshold(NamedTuple):
     episode_steps: float
 
 
+def keeps_returns(wrapper: gym.Env) -> bool:
+    return type(wrapper).step in _STEPS_THAT_KEEP_RETURNS
+
+
 def spec_threshold(env: gym.Env) -> Threshold | None:
     """None if the spec has none, or if keywords, a time limit or a wrapper may have changed the returns."""
     if hasattr(env.unwrapped, "spec_threshold"):  # an isolated env, whose process has seen the real one
@@ -51,7 +55,7 @@ def spec_threshold(env: gym.Env) -> Threshold | None:
     episode_steps = min(limits, default=math.inf)
     if (
         episode_steps == (registered.max_episode_steps or math.inf)
-        and all(type(layer).step in _STEPS_THAT_KEEP_RETURNS for layer in added)
+        and all(map(keeps_returns, added))
         and _same_keywords(spec.kwargs, registered.kwargs)
     ):
         return Threshold(registered.reward_threshold, episode_steps)

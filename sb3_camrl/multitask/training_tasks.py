@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_v
 
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.run_settings import RunSettings
-from sb3_camrl.multitask.sources import TaskSource, held_envs
+from sb3_camrl.multitask.sources import TaskSource, env_objects, held_envs
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.vec_env import (
@@ -205,6 +205,11 @@ class TrainingTasks:
     def check_exportable(self) -> None:
         advice = "Use save() and predict() behind the same wrappers, or put them inside the tasks' functions."
         self.check_unwrapped("export", advice, _PASSIVE_WRAPPERS)
+
+    def fit_slots(self, envs_per_task: int) -> int:
+        """A loaded model's ``envs_per_task``, lowered as in SB3 if it is given fewer env objects."""
+        sources = self.known_tasks.sources.values() if self.known_tasks else ()
+        return min([envs_per_task, *(len(env_objects(source)) for source in sources if env_objects(source))])
 
     def check_trainable(self) -> None:
         n_tasks = len(self.spaces.names)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.thresholds import keeps_returns
 from sb3_camrl.multitask.wrapper_state import (
     Statistics,
     layers,
@@ -277,9 +279,13 @@ def _as_env_objects(name: str, env: VecEnv) -> TaskSet | None:
     if any(not isinstance(wrapper, VecMonitor) for wrapper in _vec_wrappers(env)):
         return None
     envs = tuple(each.env if isinstance(each, Monitor) else each for each in local_envs(env))
-    if not envs or any(isinstance(layer, Monitor) for each in envs for layer in layers(each)):
-        return None  # a Monitor's score leaves out what the wrappers around it do to the rewards
-    return TaskSet({name: envs})
+    return TaskSet({name: envs}) if envs and all(map(_scores_as_its_monitor, envs)) else None
+
+
+def _scores_as_its_monitor(env: gym.Env) -> bool:
+    """A ``Monitor``'s score leaves out what the wrappers around it do to rewards and episodes."""
+    around = list(takewhile(lambda layer: not isinstance(layer, Monitor), layers(env)))
+    return len(around) == len(layers(env)) or all(map(keeps_returns, around))
 
 
 def _vec_wrappers(env: VecEnv) -> list[VecEnvWrapper]:

@@ -360,3 +360,28 @@ def test_an_env_object_that_breaks_in_an_evaluation_does_not_end_the_run():
     model = small("A2C", {"a": Aim(), "fragile": Fragile()}, on_fault="set_aside")
     model.learn(100, callback := TaskEvalCallback(eval_freq=24))
     assert list(model.set_aside) == ["fragile"] and list(callback.history[-1][1].mean_return) == ["a"]
+
+
+@pytest.mark.parametrize("wrapper", [None, gym.wrappers.FlattenObservation])
+def test_a_sampled_score_on_a_vec_env_is_that_of_its_file(wrapper):
+    model = small("A2C", make_vec_env("CartPole-v1", 4, wrapper_class=wrapper)).learn(40)
+    for n_episodes in (3, 6):
+        assert reloaded(model).evaluate(n_episodes) == model.evaluate(n_episodes)
+
+
+def test_a_model_of_several_envs_is_loaded_with_one_as_in_sb3():
+    loaded = reloaded(small("A2C", make_vec_env(Aim, 2)), env=(env := Aim()))
+    assert loaded.learn(10).n_envs == 1 and env.steps_taken == 10
+
+
+def test_an_env_that_a_method_hands_out_stays_open():
+    class Laboratory:
+        def __init__(self):
+            self.robot = Connected()
+
+        def env(self):
+            return self.robot
+
+    laboratory = Laboratory()
+    small("A2C", {"a": laboratory.env}).learn(10).evaluate(1)
+    assert laboratory.robot.steps_taken == 15

@@ -66,7 +66,8 @@ class Evaluator:
 
     def episodes(self, n_each: int, success: str | None = None, without: Container[str] = ()) -> list[Episodes]:
         """What an evaluation plays. A suite's tasks have their official length, whatever training's was."""
-        run, known = self._parts.settings.run, self._parts.tasks.known_tasks
+        run = self._parts.settings.run
+        known = self._parts.tasks.known_tasks
         official = known.suite_tasks if known else ()
         return [
             Episodes(name, name, n_each, None if name in official else run.max_episode_steps, success or run.success)
@@ -131,7 +132,8 @@ class Evaluator:
 
     @contextmanager
     def _on_vec_env(self, env: VecEnv, success_rule: str) -> Iterator[None]:
-        parts, training = self._parts, self._model.env
+        parts = self._parts
+        training = self._model.env
         is_training = training is not None and steps_training(env, training)
         if not is_training:
             write_task_statistics(env, parts.wrapper_statistics())

@@ -23,7 +23,8 @@ def shortcut_for(learner: Learner, deterministic: bool) -> Shortcut | None:
 
 
 def _mean(learner: Learner, actor: PlainActor) -> Shortcut:
-    standardise, policy = learner.standardizer, learner.model.policy
+    standardise = learner.standardizer
+    policy = learner.model.policy
     bounds = None if policy.squash_output else (policy.action_space.low, policy.action_space.high)
 
     def act(observation: np.ndarray, _: th.Generator) -> np.ndarray | None:

@@ -85,16 +85,21 @@ class TaskEvalCallback(EventCallback):
         if not isinstance(eval_env, gym.Env | VecEnv | None):
             raise TypeError(f"eval_env must be an env, not {eval_env!r}. Leave it out to play the model's own tasks.")
         self.eval_env = DummyVecEnv([lambda: Monitor(eval_env)]) if isinstance(eval_env, gym.Env) else eval_env
-        self.n_eval_episodes, self.eval_freq, self.deterministic = n_eval_episodes, eval_freq, deterministic
-        self.success_threshold, self.reward_threshold = success_threshold, reward_threshold
-        self.best_model_save_path, self.log_path = best_model_save_path, log_path
+        self.n_eval_episodes = n_eval_episodes
+        self.eval_freq = eval_freq
+        self.deterministic = deterministic
+        self.success_threshold = success_threshold
+        self.reward_threshold = reward_threshold
+        self.best_model_save_path = best_model_save_path
+        self.log_path = log_path
         self.callback_on_new_best = callback_on_new_best
         if callback_on_new_best is not None:
             callback_on_new_best.parent = self
         self._start_record(None)
 
     def _start_record(self, model: Any) -> None:
-        self._scored, self._best = model, BestWeights()
+        self._scored = model
+        self._best = BestWeights()
         self.history: list[tuple[int, EvaluationResult]] = []
         """Each evaluation's step and scores."""
         # As on SB3's EvalCallback, whose child callbacks read them. The lists have a row of episodes per evaluation.
@@ -173,7 +178,8 @@ class TaskEvalCallback(EventCallback):
 
     def _play(self) -> list[Episodes]:
         """The episodes of the tasks that are not set aside, and do not fail now."""
-        model, evaluator = self.model, Evaluator(self.model)
+        model = self.model
+        evaluator = Evaluator(self.model)
         # On its own envs, a frozen or resting task with the weights of last time would play the same episodes again.
         idle = [*model.frozen, *model.resting] if self.eval_env is None else []
         policies = policies_of(model)
@@ -226,7 +232,8 @@ class TaskEvalCallback(EventCallback):
             self._best.write(self.model, Path(self.best_model_save_path), improved, changed)
 
     def _all_pass(self, scores: EvaluationResult) -> bool:
-        rates, returns = self._by_task(self.success_threshold), self._by_task(self.reward_threshold)
+        rates = self._by_task(self.success_threshold)
+        returns = self._by_task(self.reward_threshold)
         if silent := [task for task in rates if scores.success_rate.get(task, 0) is None]:
             warnings.warn(
                 f"success_threshold: the tasks {silent} report no success, so they cannot pass. "
@@ -247,7 +254,8 @@ class TaskEvalCallback(EventCallback):
         return own | {"history": history, "best": self._best.state()}
 
     def restore_checkpoint(self, state: dict[str, Any]) -> None:
-        self._checked_at, self._episode_tasks = state["checked_at"], state["episode_tasks"]
+        self._checked_at = state["checked_at"]
+        self._episode_tasks = state["episode_tasks"]
         self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]
         self._best = BestWeights.from_state(state["best"])
         self._write_best([], False)  # RL Zoo gives every start a new folder

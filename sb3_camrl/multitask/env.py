@@ -31,7 +31,7 @@ def as_number(reward: Any) -> float:
 
 
 def monitored_return(info: Mapping[str, Any], summed: float) -> float:
-    """A Monitor's, which no outer wrapper has shaped. Without one, an env may have its own use for that key."""
+    """The return that a ``Monitor`` saw, or else ``summed``. An env may have its own use for the key "episode"."""
     episode = info.get("episode")
     return as_number(episode["r"] if isinstance(episode, Mapping) and "r" in episode else summed)
 
@@ -97,7 +97,8 @@ class TaskSetEnv(gym.Env):
 
     def assign_tasks(self, first: int, stride: int) -> None:
         """From the next reset on, play tasks ``first``, ``first + stride``, ... (mod the number of tasks)."""
-        self._first, self._stride = first, stride
+        self._first = first
+        self._stride = stride
         self._task = self._next_task = first % len(self._names)
 
     def begin_evaluation(self, is_training: bool) -> None:
@@ -129,7 +130,8 @@ class TaskSetEnv(gym.Env):
 
     def replay_episode(self) -> bool:
         """Bring an interrupted env back to where its episode stood, by the same steps. False if it gets elsewhere."""
-        record, expected = self._record, self._observation
+        record = self._record
+        expected = self._observation
         if record is None:
             return False
         try:
@@ -158,7 +160,7 @@ class TaskSetEnv(gym.Env):
         return observation, total_reward
 
     def task_statistics(self) -> dict[str, Statistics]:
-        """By task, what its wrappers have learned. A suite's learn nothing."""
+        """The statistics that each task's wrappers have learned. A suite's wrappers learn none."""
         envs = {self._names[task]: env for task, env in self._envs.items()}
         found = {name: read_statistics(env) for name, env in envs.items() if name not in self.task_set.suite_tasks}
         return self._statistics | {name: statistics for name, statistics in found.items() if statistics}
@@ -172,7 +174,7 @@ class TaskSetEnv(gym.Env):
                 write_statistics(env, by_task[self._names[task]])
 
     def judge_success_by(self, rule: str) -> None:
-        """Whether ``info["is_success"]`` tells of "any" step so far, or of the "last"."""
+        """Set whether ``info["is_success"]`` tells of "any" step so far, or of the "last"."""
         self._success_rule = rule
 
     def set_odds(self, odds: np.ndarray, family: int | None) -> None:
@@ -224,11 +226,9 @@ class TaskSetEnv(gym.Env):
         return self._blank(), {}
 
     def _reset_task(self, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
-        env, seed, member_odds = (
-            self.current_env(),
-            self._pending_seeds.pop(self._task, None),
-            self._odds.get(self._task),
-        )
+        env = self.current_env()
+        seed = self._pending_seeds.pop(self._task, None)
+        member_odds = self._odds.get(self._task)
         self._record = None
         self._reset_count = count_reset(env)
         if isinstance(env.np_random, np.random.Generator) and not options:
@@ -244,7 +244,8 @@ class TaskSetEnv(gym.Env):
         return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        masks_failed, self._masks_failed = self._masks_failed, False  # which only a step can report
+        masks_failed = self._masks_failed  # which only a step can report
+        self._masks_failed = False
         try:
             if not masks_failed:
                 return self._step_task(action)
@@ -281,8 +282,10 @@ class TaskSetEnv(gym.Env):
         return common_mask(self._spaces, name)
 
     def contain_faults(self, contain: bool) -> None:
-        """Whether an exception of the task gives a blank step, and leaves its traceback in ``fault()``."""
-        self._containing, self._fault, self._masks_failed = contain, "", False
+        """Set whether an exception of the task gives a blank step, and leaves its traceback in ``fault()``."""
+        self._containing = contain
+        self._fault = ""
+        self._masks_failed = False
 
     def leave_signals_to(self, process_id: int | None) -> None:
         """In a ``SubprocVecEnv`` worker, outlive Ctrl-C and SIGTERM while that process saves. None undoes it."""
@@ -317,7 +320,8 @@ class TaskSetEnv(gym.Env):
         """Make the next reset start the recorded episode."""
         if draw := record.get("draw"):  # the samplers send their odds again before the episode after
             self._task = self._next_task = draw["task"]
-            self.np_random, self._odds = _generator(draw["generator"]), {self._task: draw["member_odds"]}
+            self.np_random = _generator(draw["generator"])
+            self._odds = {self._task: draw["member_odds"]}
         self.current_env().np_random = _generator(record["generator"])
         self._pending_seeds = {} if record["seed"] is None else {self._task: record["seed"]}
 
@@ -333,11 +337,11 @@ class TaskSetEnv(gym.Env):
         return hasattr(self, name) or self.current_env().has_wrapper_attr(name)
 
     def get_wrapper_attr(self, name: str) -> Any:
-        """Its own, or else the current task's."""
+        """This env's attribute, or else that of the current task's env."""
         return getattr(self, name) if hasattr(self, name) else self.current_env().get_wrapper_attr(name)
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """Its own, or else that of every task that it plays, now or later, and that has such an attribute."""
+        """Set this env's attribute, or else that of every task that has one, also in envs that are made later."""
         if hasattr(self, name):
             return super().set_wrapper_attr(name, value, force=force)
         self.current_env()

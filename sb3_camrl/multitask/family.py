@@ -29,7 +29,9 @@ class TaskFamily:
 
     def __init__(self, tasks: Tasks, sampler: str = "mastering_rate", **settings: Any) -> None:
         check_choice("A family's sampler", sampler, ["mastering_rate", "staged"])
-        self._members, self._sampler, self._settings = TaskSet(tasks), sampler, settings
+        self._members = TaskSet(tasks)
+        self._sampler = sampler
+        self._settings = settings
         self.new_sampler()
 
     def new_sampler(self) -> Sampler:
@@ -73,13 +75,17 @@ class _FamilyEnv(gym.Env):
     metadata = TaskSetEnv.metadata
 
     def __init__(self, members: TaskSetEnv) -> None:
-        self._members, self._spaces, self.render_mode = members, members.task_set.spaces, members.render_mode
-        self.observation_space, self.action_space = self._spaces.observation, self._spaces.action
+        self._members = members
+        self._spaces = members.task_set.spaces
+        self.render_mode = members.render_mode
+        self.observation_space = self._spaces.observation
+        self.action_space = self._spaces.action
         self._member = -1
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        n_members, odds = len(self._spaces.names), (options or {}).get(ODDS_OPTION)
+        n_members = len(self._spaces.names)
+        odds = (options or {}).get(ODDS_OPTION)
         in_turn = (self._member + 1) % n_members if seed is None else 0
         self._member = in_turn if odds is None else int(self.np_random.choice(n_members, p=odds))
         self._members.assign_tasks(self._member, n_members)

@@ -219,7 +219,8 @@ class TaskGames:
 
     def _open(self, task: str) -> list[gym.Env]:
         self._task_set.spaces.index(task)  # which names the tasks if this is none of them
-        source, envs = self._task_set.sources[task], []
+        source = self._task_set.sources[task]
+        envs = []
         for index in range(n_variants(source)):
             env, is_new = get_env(task, source, self._render_mode, index)
             if is_new:
@@ -309,7 +310,9 @@ class VecEnvGames:
         self._must_start = False
         asked = [episodes for episodes in self._asked if not episodes.fault]
         for episodes in asked:
-            episodes.returns, episodes.successes, episodes.lengths = [], [], []
+            episodes.returns = []
+            episodes.successes = []
+            episodes.lengths = []
         self.playing = self._deal(asked) if asked else []
         if not self.playing:
             return
@@ -322,26 +325,25 @@ class VecEnvGames:
         self._observe(self._env.reset())
 
     def _deal(self, asked: list[Episodes]) -> list[SlotGame]:
-        """If the tasks share the slots equally, each keeps its own, as in training, and the others' stand still."""
-        n_slots, names = self._env.num_envs, self._spaces.names
+        """Share the episodes out. If the tasks have equally many slots, each keeps its own, as in training."""
+        slots = range(self._env.num_envs)
+        n_tasks = len(self._spaces.names)
+        if len(slots) % n_tasks:
+            shares = [(slots, [episodes for _ in range(asked[0].n_episodes) for episodes in asked])]
+        else:
+            shares = [(slots[self._spaces.index(each.task) :: n_tasks], [each] * each.n_episodes) for each in asked]
         games = []
-        for slot in range(n_slots):
-            if n_slots % len(names):
-                turns = [episodes for _ in range(asked[0].n_episodes) for episodes in asked]
-                plan = turns[slot::n_slots]
-            else:
-                turns = [
-                    each for each in asked if each.task == names[slot % len(names)] for _ in range(each.n_episodes)
-                ]
-                plan = turns[slot // len(names) :: n_slots // len(names)]
-            if turns:
+        for own_slots, turns in shares:
+            for place, slot in enumerate(own_slots):
+                plan = turns[place :: len(own_slots)]
                 games.append(SlotGame(slot, plan or turns[:1], len(plan), self._spaces))
-        return games
+        return sorted(games, key=lambda game: game.slot)
 
     def step(self) -> Iterator[SlotGame]:
         observations, rewards, dones, infos = self._step_slots()
         for game in self.playing:
-            reward, info = float(rewards[game.slot]), infos[game.slot]
+            reward = float(rewards[game.slot])
+            info = infos[game.slot]
             if FAULT_KEY in info or (self._rules.contain_faults and not math.isfinite(reward)):
                 self._give_up(game.episodes, game.slot)
                 return

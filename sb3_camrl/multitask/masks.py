@@ -12,13 +12,14 @@ MASKS_METHOD = "action_masks"
 
 
 def mask_size(actions: spaces.Space) -> int:
-    """One entry for each choice of each part, so two for a bit."""
+    """The length of a mask: one entry for each choice of each part of an action, so two for a bit."""
     return spaces.flatdim(actions) * (2 if isinstance(actions, spaces.MultiBinary) else 1)
 
 
 def common_mask(task_spaces: TaskSpaces, task: str, own: Any = None, batch: tuple[int, ...] = ()) -> np.ndarray:
     """The task's own mask, or a batch of them, with the surplus actions ruled out. By default it allows all its own."""
-    size, mask = mask_size(task_spaces.own_actions[task]), np.zeros((*batch, mask_size(task_spaces.action)), bool)
+    size = mask_size(task_spaces.own_actions[task])
+    mask = np.zeros((*batch, mask_size(task_spaces.action)), bool)
     mask[..., :size] = True if own is None else as_masks(own, (*batch, size), f"task {task!r}")
     return mask
 
@@ -33,7 +34,7 @@ def as_masks(given: Any, shape: tuple[int, ...], whose: str) -> np.ndarray:
 
 
 def mask_of(env: gym.Env, task_spaces: TaskSpaces, task: str) -> np.ndarray:
-    """:param env: The task's own, which need not have masks"""
+    """The common mask of a task's own env, which need not have masks itself."""
     if not env.has_wrapper_attr(MASKS_METHOD):
         return common_mask(task_spaces, task)
     return common_mask(task_spaces, task, np.asarray(env.get_wrapper_attr(MASKS_METHOD)()))

@@ -21,7 +21,8 @@ def memory_limit() -> float:
     lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if controllers in ("", "memory"):  # cgroup v2 and v1
-            group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
+            group = Path(path.lstrip("/"))
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
             files = [_CGROUP_ROOT / controllers / folder / name for folder in (group, *group.parents)]
             texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
             limits += [int(text) for text in texts if text.isdigit()]
@@ -36,12 +37,12 @@ def observation_bytes(space: spaces.Space) -> int:
 
 
 def row_bytes(observations: spaces.Space, n_copies: float, actions: spaces.Space, n_scalars: int) -> int:
-    """One step in a buffer that keeps ``n_copies`` of the observation and ``n_scalars`` float32 numbers."""
+    """The bytes of one step in a buffer: ``n_copies`` of the observation, the action, and ``n_scalars`` floats."""
     return int(n_copies * observation_bytes(observations)) + 4 * (get_action_dim(actions) + n_scalars)
 
 
 class BufferNeed(NamedTuple):
-    """One task's, and the setting that sizes it."""
+    """The memory that one task's buffer needs, and the setting that sizes it."""
 
     setting: str
     value: int
@@ -49,7 +50,8 @@ class BufferNeed(NamedTuple):
 
 
 def check_fits(needs: list[BufferNeed]) -> None:
-    needed, limit = sum(each.value * each.bytes_per_unit for each in needs), memory_limit()
+    needed = sum(each.value * each.bytes_per_unit for each in needs)
+    limit = memory_limit()
     if needed > limit:
         setting, value, _ = max(needs)
         raise ValueError(

@@ -107,7 +107,9 @@ class ObservationNormalizer:
             second = sum(each["count"] * (each["var"] + (each["mean"] - own.mean) ** 2) for each in states)
             second -= (len(states) - 1) * own.count * own.var
             shift = first / count
-            own.mean, own.var, own.count = own.mean + shift, np.maximum(second / count - shift**2, 0), count
+            own.mean = own.mean + shift
+            own.var = np.maximum(second / count - shift**2, 0)
+            own.count = count
         self._renew()
 
     def undo_blow_up(self, earlier: dict[str, Any]) -> None:
@@ -160,7 +162,8 @@ class RewardScaler:
     def update(self, rewards: np.ndarray, dones: np.ndarray, playing: np.ndarray, gamma: float) -> None:
         """For "auto". Row ``i`` is task ``i mod n_tasks``. Rows that are not ``playing`` count for nothing."""
         returns = np.where(playing, gamma * self.returns + rewards.astype(np.float64), self.returns)
-        by_task, counts = returns.reshape(-1, len(self._fixed)), playing.reshape(-1, len(self._fixed)).sum(axis=0)
+        by_task = returns.reshape(-1, len(self._fixed))
+        counts = playing.reshape(-1, len(self._fixed)).sum(axis=0)
         self._moments.update_from_moments(by_task.mean(axis=0), by_task.var(axis=0), counts)
         self.returns = np.where(dones, 0.0, returns)
 

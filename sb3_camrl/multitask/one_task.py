@@ -25,8 +25,8 @@ def check_one_task(env: VecEnv) -> None:
         warnings.warn(f"The VecEnv's envs differ in {difference}, and will share a model. {_ADVICE}", stacklevel=4)
 
 
-def _built_with(env: Any) -> dict[str, Any]:
-    """Its class, and those of its attributes that are named as its constructor's parameters."""
+def _built_with(env: object) -> dict[str, Any]:
+    """The env's class, and those of its attributes that are named as its constructor's parameters."""
     names = inspect.signature(type(env).__init__).parameters
     return {"class": type(env).__name__} | {name: value for name, value in vars(env).items() if name in names}
 

@@ -37,7 +37,7 @@ def play(
 
 
 def policies_of(model: Any) -> dict[str, BasePolicy]:
-    """By task, for any of our algorithms."""
+    """Each task's policy, for any of our algorithms."""
     own = {name: each.policy for name, each in getattr(model, "models", {}).items()}
     return own or dict.fromkeys(model.task_names, model.policy)
 
@@ -47,7 +47,7 @@ def takes_masks(model: Any) -> bool:
 
 
 def plays_greedily(policy: BasePolicy) -> bool:
-    """By default. A distribution over discrete actions is sampled, since its mode can loop for ever in a grid."""
+    """Whether evaluation is deterministic by default. Discrete odds are sampled, as their mode can loop in a grid."""
     return isinstance(policy.action_space, gym.spaces.Box) or isinstance(policy, DQNPolicy | QRDQNPolicy)
 
 

@@ -23,7 +23,8 @@ class Sampler(ABC):
 
     def __init__(self, names: list[str], window: int = 10) -> None:
         check_count("window", window)
-        self.names, self._window = names, window
+        self.names = names
+        self._window = window
         self.returns: list[list[float]] = [[] for _ in names]
 
     def add(self, task: int, total_reward: float) -> None:
@@ -55,7 +56,8 @@ class StagedSampler(Sampler):
 
     def __init__(self, names: list[str], threshold: float | Mapping[str, float], window: int = 10) -> None:
         super().__init__(names, window)
-        self._thresholds, self.n_unlocked = self._per_task("threshold", threshold), 1
+        self._thresholds = self._per_task("threshold", threshold)
+        self.n_unlocked = 1
 
     def add(self, task: int, total_reward: float) -> None:
         super().add(task, total_reward)
@@ -94,7 +96,8 @@ class MasteringRateSampler(Sampler):
         window: int = 10,
     ) -> None:
         super().__init__(names, window)
-        self.lowest, self.highest = self._per_task("lowest", lowest), self._per_task("highest", highest)
+        self.lowest = self._per_task("lowest", lowest)
+        self.highest = self._per_task("highest", highest)
         if (self.lowest >= self.highest).any():
             raise ValueError(f"lowest must be below highest, not {lowest} and {highest}.")
         chain = {later: [earlier] for earlier, later in pairwise(names)}
@@ -103,7 +106,8 @@ class MasteringRateSampler(Sampler):
     def add(self, task: int, total_reward: float) -> None:
         super().add(task, total_reward)
         mean = np.mean(self.returns[task])
-        self.lowest[task], self.highest[task] = min(self.lowest[task], mean), max(self.highest[task], mean)
+        self.lowest[task] = min(self.lowest[task], mean)
+        self.highest[task] = max(self.highest[task], mean)
 
     def mastering_rates(self) -> np.ndarray:
         means = [np.mean(returns) if returns else low for returns, low in zip(self.returns, self.lowest, strict=True)]
@@ -111,7 +115,8 @@ class MasteringRateSampler(Sampler):
 
     def attention(self) -> np.ndarray:
         """(min M of ancestors)^6 (beta / 2 + (1 - M) / 2) (1 - min M of successors)"""
-        mastery, slopes = self.mastering_rates(), np.abs([_slope(returns) for returns in self.returns])
+        mastery = self.mastering_rates()
+        slopes = np.abs([_slope(returns) for returns in self.returns])
         progress = slopes / slopes.max() if slopes.any() else slopes
         readiness = np.where(self._ancestors, mastery, 1).min(axis=1)
         outgrown = np.where(self._needs.T, mastery, 1).min(axis=1) * self._needs.any(axis=0)
@@ -173,7 +178,7 @@ def make_sampler(kind: str, names: list[str], settings: dict[str, Any]) -> Sampl
 
 
 def _slope(returns: list[float]) -> float:
-    """Of the least-squares line through the returns."""
+    """The slope of the least-squares line through the returns."""
     times = np.arange(len(returns)) - (len(returns) - 1) / 2
     return float(times @ (np.array(returns) - returns[0]) / (times @ times)) if len(returns) > 1 else 0.0
 

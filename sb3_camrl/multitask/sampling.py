@@ -25,14 +25,16 @@ class Sampling:
     """
 
     def __init__(self, sampler: Sampler, family: int | None = None) -> None:
-        self.sampler, self.family = sampler, family
+        self.sampler = sampler
+        self.family = family
         self.returns: np.ndarray | None = None  # of the episodes in progress; None before their first step
         self.odds: np.ndarray | None = None
         self.outdated = True
 
     def send_odds(self, env: VecEnv, critic: Critic) -> None:
         if self.outdated:
-            self.odds, self.outdated = self.sampler.odds(critic), False
+            self.odds = self.sampler.odds(critic)
+            self.outdated = False
         tell_envs(env, "set_odds", self.odds, self.family)
 
     def on_step(self, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Any, ended: dict[int, int]) -> None:
@@ -59,7 +61,9 @@ class Sampling:
 
     def restore(self, state: dict[str, Any]) -> None:
         if self.sampler.restore(state["sampler"]):
-            self.returns, self.odds, self.outdated = state["returns"], state["odds"], state["outdated"]
+            self.returns = state["returns"]
+            self.odds = state["odds"]
+            self.outdated = state["outdated"]
 
 
 @th.no_grad()
@@ -91,7 +95,8 @@ class SampleTasks(BaseCallback):
     def __init__(self, sampler: str, **settings: Any) -> None:
         super().__init__()
         check_choice("sampler", sampler, SAMPLERS)
-        self._kind, self._settings = sampler, settings
+        self._kind = sampler
+        self._settings = settings
 
     @property
     def sampler(self) -> Sampler:
@@ -118,7 +123,8 @@ class SampleTasks(BaseCallback):
             self._sampling = Sampling(make_sampler(self._kind, task_sets[0].var.names, self._settings))
 
     def _on_training_start(self) -> None:
-        model, env = self.model, self.training_env
+        model = self.model
+        env = self.training_env
         if model.num_timesteps == 0:  # SB3 has begun the first episodes before the sampler had a say
             self.send_odds()
             model._last_obs, self._sampling.returns = env.reset(), None  # type: ignore[assignment]

@@ -48,7 +48,7 @@ def assign(batch: Observation, rows: Any, values: Any) -> None:
 
 
 def task_indices(observation: Mapping[str, Any], n_tasks: int) -> np.ndarray:
-    """From a task-set env's observation, or a batch. Frame stacking repeats the one-hot, with the newest last."""
+    """The task of a task-set env's observation, or each row's. Of stacked one-hots, the last is the newest."""
     return np.asarray(observation[TASK_KEY])[..., -n_tasks:].argmax(axis=-1)
 
 
@@ -115,14 +115,16 @@ class TaskSpaces:
 
     def encode(self, task: str, observation: Any) -> Observation:
         """A task's own observation, or a batch of them, in the common space."""
-        own, common = self.own_observations[task], self.observation
+        own = self.own_observations[task]
+        common = self.observation
         if isinstance(own, spaces.Dict) and isinstance(common, spaces.Dict):
             return {key: _encode(own[key], common[key], self.entries[task, key], observation[key]) for key in common}
         return _encode(own, common, self.entries[task, OBS_KEY], observation)
 
     def own_part(self, task: str, key: str, batch: np.ndarray) -> np.ndarray:
         """Undo ``encode`` for a batch of one key of a Dict. A Discrete is a column, as in SB3's buffers."""
-        own, common = by_key(self.own_observations[task])[key], by_key(self.observation)[key]
+        own = by_key(self.own_observations[task])[key]
+        common = by_key(self.observation)[key]
         if type(own) is type(common) and own.shape == common.shape:
             return batch.astype(own.dtype, copy=False)
         rows = batch.reshape(len(batch), -1)[:, self.entries[task, key]]
@@ -130,7 +132,8 @@ class TaskSpaces:
 
     def decode(self, task: str, action: Any) -> Any:
         """A common action, or a batch of them, as the task's own."""
-        own, common = self.own_actions[task], self.action
+        own = self.own_actions[task]
+        common = self.action
         if isinstance(own, spaces.Discrete):
             return action % own.n + own.start
         if isinstance(own, spaces.MultiDiscrete):

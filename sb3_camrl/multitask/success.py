@@ -8,7 +8,7 @@ import numpy as np
 
 SUCCESS_RULES = ("any", "last")
 LAST_SUCCESS_KEY = "sb3_camrl.last_success"
-"""For a wrapper whose one step spans several: what the last of those said."""
+"""The key under which a wrapper whose one step spans several gives the success of the last of them."""
 
 
 def judge_success(rule: str, so_far: bool | None, info: Mapping[str, Any]) -> bool | None:

@@ -157,13 +157,15 @@ class TaskSet:
         if self.timeout is not None:
             task = isolated(name, task, timeout_of(task) or self.timeout)
         grown = TaskSet(self.sources | {name: task})
-        grown.suite, grown.suite_tasks = self.suite, self.suite_tasks
+        grown.suite = self.suite
+        grown.suite_tasks = self.suite_tasks
         grown.suite_arguments = dict(self.suite_arguments)
         return grown
 
     def part(self, names: list[str]) -> "TaskSet":
         """Some of the tasks, in the common spaces of all, and in a form that another process can make."""
-        part, whole = TaskSet(self), self.spaces
+        part = TaskSet(self)
+        whole = self.spaces
         part.sources = {name: portable(name, self.sources[name]) for name in names}
         own = ({name: each[name] for name in names} for each in (whole.own_observations, whole.own_actions))
         part.spaces = replace(whole, own_observations=next(own), own_actions=next(own))
@@ -173,11 +175,14 @@ class TaskSet:
 
     @cached_property
     def spaces(self) -> TaskSpaces:
-        observations, actions, thresholds = {}, {}, {}
+        observations = {}
+        actions = {}
+        thresholds = {}
         for name, env in self._envs(self.names):
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
-            observations[name], actions[name] = env.observation_space, env.action_space
+            observations[name] = env.observation_space
+            actions[name] = env.action_space
             thresholds[name] = self._threshold(name, env)
         self.spec_thresholds = thresholds  # or each env would be made once more
         return TaskSpaces.unify(observations, actions)

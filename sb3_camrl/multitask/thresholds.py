@@ -40,7 +40,7 @@ def keeps_returns(wrapper: gym.Env) -> bool:
 
 
 def spec_threshold(env: gym.Env) -> Threshold | None:
-    """None if the spec has none, or if keywords, a time limit or a wrapper may have changed the returns."""
+    """The threshold of the env's spec, unless keywords, a time limit or a wrapper may have changed the returns."""
     if hasattr(env.unwrapped, "spec_threshold"):  # an isolated env, whose process has seen the real one
         inner = env.unwrapped.spec_threshold
         return inner if env is env.unwrapped else None
@@ -63,6 +63,6 @@ def spec_threshold(env: gym.Env) -> Threshold | None:
 
 
 def _same_keywords(given: Mapping[str, object], registered: Mapping[str, object]) -> bool:
-    """By their texts, since gym.make copies them and they may be arrays."""
+    """Compare keywords by their texts, since ``gym.make`` copies them and they may be arrays."""
     names = {*given, *registered} - {"render_mode"}
     return all(repr(given.get(name)) == repr(registered.get(name)) for name in names)

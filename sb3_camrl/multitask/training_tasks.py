@@ -43,7 +43,8 @@ _PASSIVE_WRAPPERS = {
 
 @dataclass(frozen=True)
 class TrainingTasks:
-    """
+    """A model's tasks, their spaces, and the env that they train on if one was given.
+
     :param observation_space: The training env's, after any wrappers, with images channels first.
     :param known_tasks: None if the tasks can be played only on the given env, or not at all.
     :param given_env: The user's or RL Zoo's env, if training is to use that one.
@@ -142,7 +143,8 @@ class TrainingTasks:
 
     def masked_tasks(self, expected: Sequence[str] = ()) -> list[str]:
         """The tasks whose envs have action masks. It is an error if none has, or if an expected one has not."""
-        names, masked = self.spaces.names, self.having(MASKS_METHOD)
+        names = self.spaces.names
+        masked = self.having(MASKS_METHOD)
         if lost := [name for name in expected if name not in masked]:
             raise ValueError(
                 f"The model was trained with the {MASKS_METHOD}() of the tasks {lost}, and these envs have none. "
@@ -159,7 +161,8 @@ class TrainingTasks:
         """The thresholds of the tasks' Gymnasium specs, where nothing in training has changed the returns."""
         if self.known_tasks is None or self.wrappers:
             return {}
-        specs, limit = self.known_tasks.spec_thresholds, max_episode_steps or math.inf
+        specs = self.known_tasks.spec_thresholds
+        limit = max_episode_steps or math.inf
         cut_short = {name for name, threshold in specs.items() if threshold and threshold.episode_steps > limit}
         return {name: reward for name, reward in self.known_tasks.reward_thresholds.items() if name not in cut_short}
 
@@ -273,7 +276,7 @@ def refuse_policy_first(tasks: Any, algorithm: str) -> None:
 
 
 def _shapes(space: gym.Space) -> Any:
-    """All that a network's first layer depends on."""
+    """The shapes and dtypes of a space, which are all that a network's first layer depends on."""
     if isinstance(space, gym.spaces.Dict):
         return {key: _shapes(part) for key, part in space.items()}
     return (space.shape, space.dtype) if isinstance(space, gym.spaces.Box) else space

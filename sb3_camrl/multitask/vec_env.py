@@ -134,7 +134,8 @@ class SingleTask(JudgeSuccess):
 
     def __init__(self, venv: VecEnv, task_spaces: TaskSpaces, task_set: TaskSet | None) -> None:
         super().__init__(venv, task_spaces.env_observation_space(), task_spaces.action)
-        self.task_spaces, self.task_set = task_spaces, task_set
+        self.task_spaces = task_spaces
+        self.task_set = task_set
         (self._name,) = task_spaces.names
 
     def _observe(self, observation: Any, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -158,7 +159,10 @@ class SingleTask(JudgeSuccess):
 def make_training_env(
     task_set: TaskSet, envs_per_task: int, max_episode_steps: int | None, tasks: Sequence[int] | None = None
 ) -> VecEnv:
-    """:param tasks: Those that get slots, by default all"""
+    """A ``DummyVecEnv`` in which each slot keeps one task.
+
+    :param tasks: Those that get slots, by default all
+    """
     played = range(len(task_set)) if tasks is None else tasks
     n_slots = envs_per_task * len(played)
     task_set.check_enough_envs(envs_per_task)
@@ -297,7 +301,7 @@ def local_envs(env: VecEnv) -> list[gym.Env]:
     return env.unwrapped.envs if isinstance(env.unwrapped, DummyVecEnv) else []
 
 
-def tell_envs(env: Any, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
+def tell_envs(env: VecEnv, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
     """Call a method of ``TaskSetEnv``, and do nothing on envs that are of another kind."""
     return env.env_method(method, *arguments, indices=slots) if env.has_attr(method) else []
 
@@ -351,7 +355,7 @@ def _is_in_subprocesses(env: VecEnv) -> bool:
 
 
 def read_task_statistics(env: VecEnv, names: list[str]) -> dict[str, Statistics]:
-    """By task, what the wrappers of its first env have learned."""
+    """The statistics that the wrappers in each task's first env have learned."""
     if env.has_attr("task_statistics"):
         found = {name: each for by_task in env.env_method("task_statistics")[::-1] for name, each in by_task.items()}
     elif _is_in_subprocesses(env) and env.has_attr("obs_rms"):  # the one kind that is within reach there

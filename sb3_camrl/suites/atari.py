@@ -41,7 +41,8 @@ class AtariTask(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        lost, self._lives = 0 < info["lives"] < self._lives, info["lives"]
+        lost = 0 < info["lives"] < self._lives
+        self._lives = info["lives"]
         return observation, reward, terminated, truncated, info | {LIFE_LOST_KEY: lost}
 
 

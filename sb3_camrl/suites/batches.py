@@ -41,7 +41,7 @@ class BatchStep(NamedTuple):
 
 
 class PoolBatch:
-    """It steps in a thread of envpool's between ``send`` and ``receive``."""
+    """One task's envs on envpool, which step in a thread of its own between ``send`` and ``receive``."""
 
     def __init__(self, task: PooledTask, n_envs: int, seed: int) -> None:
         pool_id, keywords = task.pool_arguments()

@@ -77,7 +77,7 @@ class _Bookkeeping:
         return vectors
 
     def __reduce__(self) -> tuple:
-        """Its class is made on demand, so pickle cannot find it by name."""
+        """The env's class is made on demand, so pickle cannot find it by name."""
         return _blank, (type(self).__bases__[1],), self.__getstate__()
 
 
@@ -96,7 +96,7 @@ class _Rotation:
         return cls(matrix)
 
     def as_quat(self) -> np.ndarray:
-        """By Markley's method: from the largest of the diagonal's entries and its sum."""
+        """The quaternion, by Markley's method: from the largest of the diagonal's entries and its sum."""
         m = self._rows
         trace = m[0][0] + m[1][1] + m[2][2]
         candidates = [m[0][0], m[1][1], m[2][2], trace]

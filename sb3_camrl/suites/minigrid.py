@@ -52,7 +52,8 @@ def _mission_code(mission: str | bytes) -> np.ndarray:
 
 def colours_and_mission(observations: Any) -> np.ndarray:
     """(..., 303): each cell's colour, then which colours and objects the mission names."""
-    images, missions = observations["image"], observations["mission"]
+    images = observations["image"]
+    missions = observations["mission"]
     colours = np.eye(len(COLOURS), dtype=np.float32).take(images[..., 1], axis=0).reshape(*images.shape[:-3], -1)
     named = _mission_code(missions) if isinstance(missions, str) else [_mission_code(row.tobytes()) for row in missions]
     return np.concatenate([colours, named], axis=-1)

@@ -11,7 +11,8 @@ from sb3_camrl.suites.suite import has_release
 _SIZE = 7
 _AGENT = _SIZE // 2, _SIZE - 1  # in its view, where it looks toward row 0
 _FORWARD = (1, 0), (0, 1), (-1, 0), (0, -1)  # by direction
-_WALL, _DOOR = 2, 4
+_WALL = 2
+_DOOR = 4
 _EMPTY, _OUTSIDE = (1, 0, 0), (_WALL, 5, 0)  # type, colour, state
 
 Code = tuple[int, int, int]
@@ -34,7 +35,8 @@ def speed_up_view(level: Any) -> None:
 def _observation(level: Any) -> dict[str, Any]:
     if level.agent_view_size != _SIZE:
         return type(level).gen_obs(level)
-    grid, (x, y) = level.grid, level.agent_pos
+    grid = level.grid
+    (x, y) = level.agent_pos
     cells = _cells_in_view(grid.width, grid.height, int(x), int(y), level.agent_dir)(grid.grid + _BEYOND_THE_GRID)
     codes = tuple([_EMPTY if cell is None else cell.encode() for cell in cells])
     image = _image(codes, level.see_through_walls).copy()

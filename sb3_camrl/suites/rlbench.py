@@ -47,7 +47,8 @@ class RLBenchTask(gym.Wrapper):
         return self._observe(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        low, high = self._own_actions.low, self._own_actions.high
+        low = self._own_actions.low
+        high = self._own_actions.high
         own_action = np.clip(low + (np.asarray(action) + 1) / 2 * (high - low), low, high).astype(np.float32)
         observation, reward, terminated, truncated, info = self.env.step(own_action)
         success = float(reward) > 0  # an episode also terminates when it fails

@@ -32,7 +32,9 @@ def suite_env(
     key = json.dumps([suite, arguments or {}])
     if key not in _task_sets:
         task_set = TaskSet(tasks)
-        task_set.suite, task_set.suite_tasks, task_set.suite_arguments = suite, tuple(tasks), arguments or {}
+        task_set.suite = suite
+        task_set.suite_tasks = tuple(tasks)
+        task_set.suite_arguments = arguments or {}
         if pooled is not None:
             task_set.make_pooled_env = partial(PooledEnv, dict(zip(tasks, pooled, strict=True)))
         _task_sets[key] = task_set

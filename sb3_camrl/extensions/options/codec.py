@@ -34,7 +34,8 @@ class Codec:
 
     def action_vector(self, action: Any) -> np.ndarray:
         """One-hot, or scaled to [-1, 1]. Entries that this task lacks are NaN."""
-        own, vector = self.action_space, np.full(spaces.flatdim(self.common.action), np.nan, np.float32)
+        own = self.action_space
+        vector = np.full(spaces.flatdim(self.common.action), np.nan, np.float32)
         if isinstance(own, spaces.Box):
             half_range = np.where(own.high > own.low, (own.high - own.low) / 2, 1)
             action = (action - (own.high + own.low) / 2) / half_range
@@ -43,7 +44,8 @@ class Codec:
 
     def action(self, outputs: np.ndarray, rng: np.random.Generator) -> Any:
         """What an option's policy plays: a draw from its logits, or its mean."""
-        own, outputs = self.action_space, outputs[: spaces.flatdim(self.action_space)]
+        own = self.action_space
+        outputs = outputs[: spaces.flatdim(self.action_space)]
         if isinstance(own, spaces.Discrete):
             return int(own.start + np.argmax(outputs + rng.gumbel(size=len(outputs))))
         assert isinstance(own, spaces.Box)

@@ -132,7 +132,9 @@ def _checked_task_set(model: Any) -> TaskSet:
 def _record(
     model: Any, task_set: TaskSet, n_episodes: int, max_steps: int, seed: int
 ) -> tuple[list[Codec], list[Episode]]:
-    common, codecs, episodes = task_set.spaces, [], []
+    common = task_set.spaces
+    codecs = []
+    episodes = []
     for index, name in enumerate(task_set.names):
         codec = Codec(name, common, common.own_observations[name], common.own_actions[name])
         codecs.append(codec)

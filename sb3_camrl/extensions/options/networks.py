@@ -34,11 +34,14 @@ class OptionNetworks(nn.Module):
     def __init__(self, episodes: list[Episode], n_options: int, discrete: bool, net_arch: list[int]) -> None:
         super().__init__()
         features = th.cat([episode.features for episode in episodes])
-        n_tasks, n_entries = 1 + max(episode.task for episode in episodes), episodes[0].actions.shape[1]
-        self.n_options, self.discrete = n_options, discrete
+        n_tasks = 1 + max(episode.task for episode in episodes)
+        n_entries = episodes[0].actions.shape[1]
+        self.n_options = n_options
+        self.discrete = discrete
         # By range, since a std would blow up a rare one-hot entry. An input that never moved has taught nothing.
         span = features.amax(dim=0) - features.amin(dim=0)
-        self.centre, self.gain = nn.Buffer(features.mean(dim=0)), nn.Buffer(th.where(span > 1e-6, 2 / span, 0))
+        self.centre = nn.Buffer(features.mean(dim=0))
+        self.gain = nn.Buffer(th.where(span > 1e-6, 2 / span, 0))
         self.options = nn.Sequential(*create_mlp(len(span), n_options * (n_entries + 1), net_arch, nn.Tanh))
         self.choosers = nn.Sequential(*create_mlp(len(span), n_tasks * n_options, net_arch, nn.Tanh))
         self.log_stds = nn.Parameter(th.full((n_options, n_entries), -1.0))
@@ -52,7 +55,7 @@ class OptionNetworks(nn.Module):
         return outputs[..., :-1], outputs[..., -1] + math.log(_FIRST_STOP_PROBABILITY / (1 - _FIRST_STOP_PROBABILITY))
 
     def step_terms(self, episodes: list[Episode]) -> Terms:
-        """With the episodes' steps end to end: (steps, options)."""
+        """The likelihood's terms, each (steps, options), with the episodes' steps end to end."""
         features = th.cat([episode.features for episode in episodes])
         actions = th.cat([episode.actions for episode in episodes])[:, None]
         tasks = th.cat([th.full((len(episode.actions),), episode.task) for episode in episodes])

@@ -29,14 +29,21 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self, networks=networks, codec=codec, max_steps=max_steps, gamma=gamma, _disable_deepcopy=True
         )
         super().__init__(env)
-        self._networks, self._codec, self._max_steps, self._gamma = networks, codec, max_steps, gamma
-        self._rng, self._observation, self.primitive_steps = np.random.default_rng(), None, 0
-        own, gates = env.action_space, np.ones(networks.n_options)
+        self._networks = networks
+        self._codec = codec
+        self._max_steps = max_steps
+        self._gamma = gamma
+        self._rng = np.random.default_rng()
+        self._observation = None
+        self.primitive_steps = 0
+        own = env.action_space
+        gates = np.ones(networks.n_options)
         if isinstance(own, spaces.Discrete):
             self.action_space = spaces.Discrete(own.n + networks.n_options, start=own.start)
         else:
             assert isinstance(own, spaces.Box)
-            low, high = np.append(own.low, -gates), np.append(own.high, gates)
+            low = np.append(own.low, -gates)
+            high = np.append(own.high, gates)
             self.action_space = spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -49,7 +56,8 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._observation is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         option, primitive = self._split(action)
-        total, successes = 0.0, {}
+        total = 0.0
+        successes = {}
         for step in range(self._max_steps):
             if option is not None:
                 outputs, stop_probability = self._consult(option)
@@ -70,7 +78,8 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def _split(self, action: Any) -> tuple[int | None, Any]:
         """The chosen option, or None and the primitive action."""
-        own, n_own = self.env.action_space, spaces.flatdim(self.env.action_space)
+        own = self.env.action_space
+        n_own = spaces.flatdim(self.env.action_space)
         if isinstance(own, spaces.Discrete):
             option = int(action) - int(own.start) - n_own
             if not -n_own <= option < self._networks.n_options:

@@ -17,7 +17,10 @@ class IsolatedEnv(gym.Env):
     """Passes each call to a task's env in its own process. After a crash or a hang, ``reset`` starts a new one."""
 
     def __init__(self, task: str, source: TaskSource, timeout: float, render_mode: str | None = None) -> None:
-        self._task, self._source, self._timeout, self._asked_render_mode = task, source, timeout, render_mode
+        self._task = task
+        self._source = source
+        self._timeout = timeout
+        self._asked_render_mode = render_mode
         self._statistics: Statistics = {}  # as last seen, for a process that takes a crashed one's place
         self._start()
 

@@ -79,7 +79,7 @@ class EnvHost(gym.Env):
         self._env.np_random = generator
 
     def read_attribute(self, name: str) -> tuple[bool, Any]:
-        """Whether it is a method, and its value if not: a method would bring a copy of the whole env."""
+        """Whether the attribute is a method, and else its value. Sending a method would send the whole env."""
         value = self._env.get_wrapper_attr(name)
         return (True, None) if callable(value) else (False, value)
 

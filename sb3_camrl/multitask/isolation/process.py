@@ -21,11 +21,13 @@ class TaskProcess:
     """A ``SubprocVecEnv`` worker that holds an ``EnvHost``. It ends with this object, or with this process."""
 
     def __init__(self, task: str, timeout: float) -> None:
-        self._task, self._timeout = task, timeout
+        self._task = task
+        self._timeout = timeout
         multiprocessing.set_forkserver_preload(["sb3_camrl"])  # imports torch once, and not for every env
         with _without_the_script(), _allowed_children():
             worker = SubprocVecEnv([EnvHost], start_method="forkserver")
-        (self._pipe,), (self._process,) = worker.remotes, worker.processes
+        (self._pipe,) = worker.remotes
+        (self._process,) = worker.processes
         self._owes_answer = False
         # With a priority it runs at exit too, before multiprocessing would wait for a process that outlives SIGTERM.
         self.kill = Finalize(self, _kill, (self._process, self._pipe), exitpriority=0)
@@ -81,7 +83,8 @@ def _kill(process: Any, pipe: Any) -> None:
 @contextmanager
 def _without_the_script() -> Iterator[None]:
     """Keep multiprocessing from running the user's script again in the child. Cloudpickle sends what it defines."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    script = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
     try:
         yield
     finally:
@@ -92,7 +95,8 @@ def _without_the_script() -> Iterator[None]:
 def _allowed_children() -> Iterator[None]:
     """A daemon, such as the worker of a user's ``SubprocVecEnv``, may not have children, lest they outlive it."""
     this = multiprocessing.current_process()
-    was_daemon, this.daemon = this.daemon, False
+    was_daemon = this.daemon
+    this.daemon = False
     try:
         yield
     finally:

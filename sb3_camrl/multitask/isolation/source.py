@@ -43,7 +43,7 @@ def isolated(task: str, source: TaskSource, timeout: float | None) -> TaskSource
 
 
 def timeout_of(source: TaskSource) -> float | None:
-    """None unless the task is isolated."""
+    """The task's timeout in seconds, or None if it is not isolated."""
     if isinstance(source, IsolatedTask):
         return source.timeout
     return source.timeout if hasattr(source, "isolated_copy") else None  # type: ignore[union-attr]

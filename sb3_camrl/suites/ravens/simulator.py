@@ -62,7 +62,8 @@ def make_simulator(root: Path, task: str) -> Any:
             raise RuntimeError(f"Task {task!r} found no room for its objects in {LAYOUT_ATTEMPTS} layouts.")
 
         def step(self, action: Any = None) -> Any:
-            self._stuck, self._settling_steps = False, count()
+            self._stuck = False
+            self._settling_steps = count()
             return super().step(action)
 
         def movej(self, targj: Any, speed: float = 0.01) -> bool:

@@ -41,7 +41,9 @@ class RavensTask(gym.Env):
             raise ValueError(f"Task {name!r} renders only as 'rgb_array', not {render_mode!r}.")
         self._simulator = make_simulator(Path(checkout), name)
         self._bullet = import_extra("pybullet", "ravens")
-        self._name, self._sees_image, self.render_mode = name, observation == "image", render_mode
+        self._name = name
+        self._sees_image = observation == "image"
+        self.render_mode = render_mode
         self.action_space = gym.spaces.Box(-1, 1, (6,), np.float32)
         self.observation_space = (
             gym.spaces.Box(0, 255, IMAGE_SHAPE, np.uint8)
@@ -55,7 +57,8 @@ class RavensTask(gym.Env):
         np.random.seed(self.np_random.integers(2**32) if seed is None else seed % 2**32)
         random.seed()  # it only names temporary files, which envs with one seed must not share
         self._simulator.reset()
-        self._steps, self._return = 0, 0.0
+        self._steps = 0
+        self._return = 0.0
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -72,7 +75,7 @@ class RavensTask(gym.Env):
         return None if poses is None else encode_poses(poses)
 
     def _height_at(self, x: float, y: float) -> float:
-        """From a ray, which takes microseconds where rendering a height map takes a good part of a second."""
+        """The height at a point, from a ray. That takes microseconds, and a height map most of a second."""
         ((body, _, _, position, _),) = self._bullet.rayTest((x, y, CEILING), (x, y, 0))
         return position[2] if body >= 0 else 0.0
 
@@ -83,7 +86,8 @@ class RavensTask(gym.Env):
         rows = np.zeros((MAX_OBJECTS[self._name], OBJECT_FEATURES), np.float32)
         for row, (body, (position, quaternion, size)) in enumerate(self._simulator.info.items()):
             if np.linalg.norm(position - CENTRE) < OUT_OF_SIGHT:
-                yaw, colour = self._bullet.getEulerFromQuaternion(quaternion)[2], self._colour_of(body)
+                yaw = self._bullet.getEulerFromQuaternion(quaternion)[2]
+                colour = self._colour_of(body)
                 rows[row] = (*position, np.cos(yaw), np.sin(yaw), *size, *colour)
         return rows.ravel()
 

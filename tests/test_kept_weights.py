@@ -103,6 +103,14 @@ def test_the_policy_that_reached_the_threshold_is_the_one_that_learn_leaves(stoc
     assert model.evaluate(5).mean_return["a"] > -1
 
 
+@pytest.mark.parametrize(("cls", "algo"), [(CAMRL, "PPO"), (MultiTaskSAC, "SAC")])
+def test_statistics_do_not_move_after_the_evaluation_that_stops_training(cls, algo):
+    callback = TaskEvalCallback(n_eval_episodes=1, eval_freq=75, reward_threshold=-100)
+    model = small(algo, cls=cls, normalize_obs=True).learn(300, callback)
+    assert model.num_timesteps == 75
+    assert model.evaluate(1).mean_return == pytest.approx(callback.history[-1][1].mean_return, abs=1e-7)
+
+
 def test_a_kept_copy_of_an_imported_model_has_its_statistics():
     env = VecNormalize(make_vec_env(Drifting, seed=0))
     source = PPO("MlpPolicy", env, n_steps=64, n_epochs=1, policy_kwargs={"net_arch": [8, 8]}).learn(64)

@@ -151,7 +151,7 @@ class Rounds:
 
         step, ends, keep_going = self._step_envs(parties.playing, decision, actions, observer)
         stepped = [index for index in stepping if self._has_sound_task(index)]
-        self._update_statistics(step, stepped)
+        self._update_statistics(step, stepped, keep_going)
         if self._on_policy and not keep_going:  # as in SB3, whose rollout is lost anyway
             return False
 
@@ -326,9 +326,10 @@ class Rounds:
 
     # Storing
 
-    def _update_statistics(self, step: Step, stepped: list[int]) -> None:
+    def _update_statistics(self, step: Step, stepped: list[int], keep_going: bool) -> None:
         """Move on the pooled observation statistics, and the learners' clocks and reward statistics."""
-        if self._normalizer.moments and np.count_nonzero(step.playing):
+        # A callback that stops training may have just scored the policies, which must then act as they did.
+        if keep_going and self._normalizer.moments and np.count_nonzero(step.playing):
             self._normalizer.update(select(self.slots.for_models(step.observations), step.playing))
         for index in stepped:
             self._learners[index].count_step(step, self._routing.rows_of[index])

@@ -38,11 +38,14 @@ def arrays_of(observation: Observation) -> list[np.ndarray]:
     return list(observation.values()) if isinstance(observation, dict) else [observation]
 
 
-def assign(batch: Observation, rows: Any, values: Any) -> None:
+def assign(batch: Observation | tuple[np.ndarray, ...], rows: Any, values: Any) -> None:
     """``batch[rows] = values``, key by key."""
     if isinstance(batch, dict):
         for key, array in batch.items():
             array[rows] = values[key]
+    elif isinstance(batch, tuple):  # of a plain VecEnv with Tuple observations
+        for array, part in zip(batch, values, strict=True):
+            array[rows] = part
     else:
         batch[rows] = values
 

@@ -116,7 +116,8 @@ class Directive:
     def as_arrays(self, names: list[str]) -> dict[str, Any]:
         """The fields, checked, as a list of names and arrays."""
         learning = _tasks("learning", names if self.learning is None else self.learning, names)
-        pools, trials = [_tasks("pool", pool, names) for pool in self.pools], [Trial(*each) for each in self.trials]
+        pools = [_tasks("pool", pool, names) for pool in self.pools]
+        trials = [Trial(*each) for each in self.trials]
         _check_known("starts", [*self.starts, *filter(None, self.starts.values())], names)
         _check_known("trials", [name for each in trials for name in each[:2]], names)
         if not all(isinstance(count, Integral) and int(count) > 0 for each in trials for count in each[2:]):
@@ -201,7 +202,8 @@ def check_known(where: str, chosen: Iterable[Any], names: list[str]) -> None:
 
 def _matrix(where: str, pairs: ByPair | None, names: list[str]) -> np.ndarray | None:
     if isinstance(pairs, Mapping):
-        matrix, index = np.zeros((len(names), len(names))), {name: place for place, name in enumerate(names)}
+        matrix = np.zeros((len(names), len(names)))
+        index = {name: place for place, name in enumerate(names)}
         for pair, value in pairs.items():
             if not isinstance(pair, tuple) or len(pair) != 2 or not isinstance(value, Real):
                 raise TypeError(

@@ -1,7 +1,6 @@
 """Warnings about users' tasks that would train badly without any error."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,9 @@ class Advice:
     :param reward_scales: Each task's setting
     """
 
-    def __init__(self, names: list[str], vetted: tuple[str, ...], time_limit: int | None, reward_scales: list[Any]):
+    def __init__(
+        self, names: list[str], vetted: tuple[str, ...], time_limit: int | None, reward_scales: list[float | str]
+    ) -> None:
         self._names = names
         self._long = set(names if time_limit else vetted)
         self._factors = [0 if isinstance(scale, str) else scale for scale in reward_scales]

@@ -45,10 +45,10 @@ class Engine(ABC):
         self.context, self.members = context, list(members)
 
     @abstractmethod
-    def act(self, inputs: Observation, players: np.ndarray, cues: np.ndarray | None = None, /) -> Decision:
+    def act(self, inputs: Observation, players: np.ndarray, extras: np.ndarray | None = None, /) -> Decision:
         """Sample each row's action from the policy of the learner ``players[row]``.
 
-        :param cues: By row: SAC's standard normal draws, action masks, or a recurrent policy's memory
+        :param extras: By row: SAC's standard normal draws, action masks, or a recurrent policy's memory
         """
 
     def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:

@@ -40,6 +40,11 @@ class EpisodeLog:
         if episode.player == episode.task:
             self.recent[episode.task].append(episode)
 
+    def take_unreported(self) -> list[Episode]:
+        episodes = self.unreported
+        self.unreported = []
+        return episodes
+
     def mean_returns(self) -> list[float]:
         return [fmean(each.total_reward for each in recent) if recent else -math.inf for recent in self.recent]
 

@@ -119,20 +119,22 @@ class Group:
         return [name for name, can in zip(self.names, self.available(), strict=True) if can]
 
     def set_steps(self, steps: int) -> None:
-        """As if the tasks had taken these in equal shares."""
+        """Set the count of steps, as if the tasks had taken equal shares."""
         if steps and steps == self.budget.spent:
             return
         share, rest = divmod(steps, len(self.names))
         self.budget.task_steps[:] = share
         self.budget.task_steps[-1] += rest
         for learner in self.learners:
-            learner.clock, learner.owed_steps = share, 0
+            learner.clock = share
+            learner.owed_steps = 0
 
     def forget(self, task: int) -> None:
         """The task has another policy now, which its episodes so far say nothing about."""
         self.episodes.recent[task].clear()
         self.episodes.unreported = [each for each in self.episodes.unreported if task not in (each.task, each.player)]
-        self.anchors.held, self.slots.observations = {}, None
+        self.anchors.held = {}
+        self.slots.observations = None
 
     def move(self, directive: CheckedDirective) -> list[int]:
         """Do what happens at once. Returns the tasks whose weights it has changed."""
@@ -189,7 +191,7 @@ class Group:
             vars(self).pop("_observer", None)  # or the model would keep the callbacks
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the callbacks, one of which may be making the copy."""
+        """A copy leaves out the callbacks, one of which may be making it."""
         return {name: value for name, value in vars(self).items() if name != "_observer"}
 
     def start_episodes(self) -> None:
@@ -228,8 +230,8 @@ class Group:
         return self.end_trials()
 
     def end_trials(self) -> Report:
-        episodes, self.episodes.unreported = self.episodes.unreported, []
-        return self.report(epoch_ended=True, cut_short=self.stopped or self.budget.left <= 0, episodes=episodes)
+        cut_short = self.stopped or self.budget.left <= 0
+        return self.report(epoch_ended=True, cut_short=cut_short, episodes=self.episodes.take_unreported())
 
     def _learn(self, directive: CheckedDirective) -> Report:
         routing = self.routing
@@ -267,11 +269,8 @@ class Group:
 
     def follow(self, directive: CheckedDirective) -> tuple[list[int], Pulls | None]:
         """Put to sleep those who do not learn, and set the probes. Returns the tasks that do learn, and their pulls."""
-        named = set(directive.learning)
         pools = [list(map(self.names.index, pool)) for pool in directive.pools]
-        asked = {
-            index for index, name in zip(self.routing.learner_of.tolist(), self.names, strict=True) if name in named
-        }
+        asked = set(self.routing.learners_of(self._named(directive)))
         self._survey.renew(asked, pooled={task for pool in pools for task in pool})
         learning = self.learning(directive)
         if not learning:
@@ -289,7 +288,8 @@ class Group:
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
         if directive.transfer is None:
             return learning, None
-        transfer, strength = directive.transfer * allowed, directive.pull_strength
+        transfer = directive.transfer * allowed
+        strength = directive.pull_strength
         if (unlike := (transfer > 0) & ~self._alike()).any():
             source, target = np.argwhere(unlike)[0]
             raise ValueError(
@@ -333,12 +333,15 @@ class Group:
         return kind[:, None] == kind
 
     def end_epoch(self, awake: list[int]) -> Report:
-        self.epochs, self.rounds_into_epoch, self.anchors.held = self.epochs + 1, 0, {}
+        self.epochs += 1
+        self.rounds_into_epoch = 0
+        self.anchors.held = {}
         if self.epochs % EPOCHS_PER_SNAPSHOT == 0:
             self.guard.check_weights(awake, with_optimizers=True)
             self.guard.take_snapshots(awake)
-        episodes, self.episodes.unreported = self.episodes.unreported, []
-        metrics, unknown = self.context.metrics, np.full(len(self.names), np.nan)
+        episodes = self.episodes.take_unreported()
+        metrics = self.context.metrics
+        unknown = np.full(len(self.names), np.nan)
         losses = next((metrics[name] for name in _POLICY_LOSSES if name in metrics), unknown).copy()
         findings: dict[str, Any] = {"epoch_ended": True, "episodes": episodes, "policy_losses": losses}
         if self.anchors.transfer.measures_weights and not np.isnan(losses).all():
@@ -379,9 +382,10 @@ class Group:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Before the parameters, which a frozen learner ties to the statistics."""
+        """Take what ``state`` gave. This comes before the parameters, which a frozen learner ties to the statistics."""
         self.budget.task_steps[:] = state["task_steps"]
-        self.epochs, self.rounds_into_epoch = state["epochs"], state["rounds_into_epoch"]
+        self.epochs = state["epochs"]
+        self.rounds_into_epoch = state["rounds_into_epoch"]
         self.probes.probe_steps = state["probe_steps"]
         self.episodes.restore(state["episodes"])
         self.normalizer.restore(state["normalizer"])
@@ -407,6 +411,7 @@ class Group:
         for learner, own in zip(self.learners, state["learners"], strict=True):
             learner.restore_episodes(own)
         self.anchors.restore(state["anchors"])
-        self.context.metrics, self.pools.given = state["metrics"], set(state["given"])
+        self.context.metrics = state["metrics"]
+        self.pools.given = set(state["given"])
         self.guard.set_reasons(dict(state["set_aside"]))
         return self.slots.restore(state["slots"])

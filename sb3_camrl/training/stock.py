@@ -26,19 +26,21 @@ class StockEngine(Engine):
         self._anchors: dict[tuple[int, str], th.Tensor] = {}
 
     def act(
-        self, inputs: Observation, players: np.ndarray, cues: np.ndarray | None = None, deterministic: bool = False
+        self, inputs: Observation, players: np.ndarray, extras: np.ndarray | None = None, deterministic: bool = False
     ) -> Decision:
-        decisions = [learner.act(*own, deterministic) for learner, *own in self._shares(inputs, players, cues)]
+        decisions = [learner.act(*own, deterministic) for learner, *own in self._shares(inputs, players, extras)]
         return Decision(*(_in_slot_order(column, players) for column in zip(*decisions, strict=True)))
 
     def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> th.Tensor:
         return _in_slot_order([learner.values(*own) for learner, *own in self._shares(inputs, owners, memory)], owners)
 
-    def _shares(self, inputs: Observation, learners: np.ndarray, cues: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
-        """Each learner, with its rows of the inputs and of the cues."""
+    def _shares(
+        self, inputs: Observation, learners: np.ndarray, extras: np.ndarray | None
+    ) -> Iterator[tuple[Any, ...]]:
+        """Each learner, with its rows of the inputs and of the extras."""
         for index in np.unique(learners):
             rows = learners == index
-            yield self._learners[index], select(inputs, rows), None if cues is None else cues[rows]
+            yield self._learners[index], select(inputs, rows), None if extras is None else extras[rows]
 
     def renew_anchors(self, due: list[int]) -> None:
         self._anchors = {} if self.context.anchors.transfer.sequential else self._take_anchors(due)

@@ -8,22 +8,18 @@ import torch as th
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.multitask.env_batch import Info
 from sb3_camrl.saving.callback_state import all_callbacks
-from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.training.group import Group
 
-# These very classes read no step from their locals, and change no model.
+# These very classes, like all of ours, read no step from their locals and change no model.
 _COUNTING_CALLBACKS = (
     callbacks.CheckpointCallback,
     callbacks.EvalCallback,
     callbacks.EveryNTimesteps,
     callbacks.StopTrainingOnNoModelImprovement,
     callbacks.StopTrainingOnRewardThreshold,
-    ResumeCallback,
-    TaskEvalCallback,
 )
 
 
@@ -85,7 +81,8 @@ class CallbackFeed:
 def _only_counts(callback: BaseCallback) -> bool:
     if type(callback) is callbacks.ConvertCallback:  # which SB3 also makes where no callback is given
         return callback.callback is None
-    return type(callback) in _COUNTING_CALLBACKS and "_on_step" not in vars(callback)
+    is_known = type(callback) in _COUNTING_CALLBACKS or type(callback).__module__.startswith("sb3_camrl.")
+    return is_known and "_on_step" not in vars(callback)
 
 
 def _take(rows: Any, chosen: np.ndarray | slice) -> Any:

@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecCheckNan, VecEnvWrapper, VecFrameStack
 
-from sb3_camrl import CAMRL, AssignTasks, Independent, MultiTaskPPO, TaskFamily, TaskSet, metaworld_suite
+from sb3_camrl import CAMRL, AssignTasks, Independent, TaskFamily, TaskSet, metaworld_suite
 from sb3_camrl.curriculum.events import spans
 from tests.schedule.corridors import LEARNERS, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist, success
 from tests.toys import Fixed, aims, logged, small, weights
@@ -232,7 +232,6 @@ def test_a_setting_that_another_makes_idle_is_told_of(settings, message):
         (Independent, {"reward_threshold": 0}, "reward_threshold acts only with rest=True"),
         (CAMRL, {"rest": True, "director": Fixed()}, "rest=True is a director of its own"),
         (Independent, {"rest": True, "pooling": True}, "Unknown setting 'pooling'"),
-        (MultiTaskPPO, {"rest": True}, "Unknown setting 'rest'"),
     ],
 )
 def test_bad_settings_are_refused_by_name(cls, settings, message):

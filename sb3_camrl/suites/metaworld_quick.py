@@ -3,7 +3,7 @@
 import inspect
 import math
 import pickle
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -24,6 +24,24 @@ class _Bookkeeping:
     _arm_stays = False
     _draws_only = False
 
+    @cached_property
+    def _ids(self: Any) -> dict[str, int]:
+        """Of the arm's bodies and sites, since MuJoCo is slow to find one by its name."""
+        bodies = {name: self.model.body(name).id for name in ("hand", "rightclaw", "leftclaw")}
+        return bodies | {name: self.model.site(name).id for name in ("rightEndEffector", "leftEndEffector")}
+
+    def get_endeff_pos(self: Any) -> np.ndarray:
+        return self.data.xpos[self._ids["hand"]]
+
+    @property
+    def tcp_center(self: Any) -> np.ndarray:
+        sites = self.data.site_xpos
+        return (sites[self._ids["rightEndEffector"]] + sites[self._ids["leftEndEffector"]]) / 2.0
+
+    def do_simulation(self: Any, ctrl: list[float], n_frames: int) -> None:
+        """Without the check of the controls' shape, which Meta-World fixes."""
+        self._step_mujoco_simulation(ctrl, n_frames)
+
     def set_xyz_action(self: Any, action: np.ndarray) -> None:
         position = self.data.mocap_pos[0]
         position += np.minimum(np.maximum(action, -1), 1) * self.action_scale
@@ -40,7 +58,7 @@ class _Bookkeeping:
     def _get_curr_obs_combined_no_goal(self: Any) -> np.ndarray:
         observation = np.zeros(4 + self._obs_obj_max_len)
         observation[:3] = self.get_endeff_pos()
-        gap = self.data.body("rightclaw").xpos - self.data.body("leftclaw").xpos
+        gap = self.data.xpos[self._ids["rightclaw"]] - self.data.xpos[self._ids["leftclaw"]]
         observation[3] = min(math.sqrt(gap.dot(gap)) / 0.1, 1.0)
         positions = self._get_pos_objects()
         rotations = self._get_quat_objects()

@@ -161,7 +161,7 @@ def test_they_work_in_task_kwargs_load_and_the_baselines():
         ({"n_envs": 4}, "n_envs=4 must be a multiple of the 3 tasks"),
         ({"n_envs": 6, "envs_per_task": 1}, "n_envs means envs_per_task=2"),
         ({"normalize": True, "reward_scale": 0.1}, "normalize means reward_scale='auto'"),
-        ({"normalize": {"clip_obs": 5}}, "normalize: clip_obs is a keyword of VecNormalize"),
+        ({"normalize": {"clip_obs": 5}}, "Leave out 'clip_obs': it is a keyword of VecNormalize"),
         ({"normalize": "true"}, "normalize='true' cannot be read"),
         ({"learning_rate": "lin_fast"}, "learning_rate='lin_fast' must have a number"),
         ({"task_kwargs": {"b": {"learning_rate": "lin_-1"}}}, "task 'b': learning_rate='lin_-1'"),

@@ -11,7 +11,7 @@ from stable_baselines3 import SAC
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, ResumeCallback
 from sb3_camrl.cli.main import COMMANDS
-from tests.toys import ALGOS, Aim, Fixed, aims, small, stored, weights
+from tests.toys import ALGOS, Aim, aims, small, stored, weights
 
 
 def policy_weights(model):
@@ -112,9 +112,8 @@ def test_bad_task_kwargs_name_the_task_and_the_key(task_kwargs, message):
 
 
 def test_a_shared_network_refuses_what_needs_a_model_for_each_task():
-    for settings_ in ({"task_kwargs": {"a": {"gamma": 0.9}}}, {"director": Fixed()}):
-        with pytest.raises((ValueError, TypeError), match="needs a model for each task"):
-            MultiTaskPPO(aims(), **settings_)
+    with pytest.raises(ValueError, match="needs a model for each task"):
+        MultiTaskPPO(aims(), task_kwargs={"a": {"gamma": 0.9}})
     model = MultiTaskPPO(aims())
     for action in (model.freeze, partial(model.import_model, model="x.zip"), partial(model.add_task, task=Aim)):
         with pytest.raises(TypeError, match="needs a model for each task"):

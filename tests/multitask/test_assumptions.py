@@ -50,7 +50,7 @@ class Bonus(gym.Wrapper):
 def test_a_task_rests_by_its_specs_threshold_only_if_the_returns_are_the_specs(tasks, settings, holds, monkeypatch):
     spec = gym.envs.registration.EnvSpec(ID, Pays, reward_threshold=1, max_episode_steps=5, kwargs={"reward": 2})
     monkeypatch.setitem(gym.registry, ID, spec)
-    assert bool(small("A2C", tasks(), **settings).learn(150).resting) == holds
+    assert bool(small("A2C", tasks(), turn_steps=200, **settings).learn(200).resting) == holds
 
 
 def unmasked():

@@ -141,10 +141,20 @@ class DiscreteSAC(SAC):
 
     @classmethod
     def load(cls, *args: Any, **kwargs: Any) -> Self:
+        """SB3's ``load``, which also opens the files of earlier releases.
+
+        :param args: As in SB3
+        :param kwargs: As in SB3
+        """
         with old_module_paths():
             return super().load(*args, **kwargs)
 
     def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
+        """SB3's ``load_replay_buffer``, which also opens the files of earlier releases.
+
+        :param args: As in SB3
+        :param kwargs: As in SB3
+        """
         with old_module_paths():
             super().load_replay_buffer(*args, **kwargs)
 

@@ -90,8 +90,10 @@ class CAMRL(MultiTaskAlgorithm):
         term's key and, divided by its largest entry, the caps.
     :param adoption: With ``rest=True``, a task may start from the weights of a teacher that plays it well. Default
         True.
-    :param pooling: With ``rest=True``, a teacher and a pupil with sparse rewards may learn as one. A task that joins
-        such a pool takes its weights even with ``adoption=False``. Default True.
+    :param pooling: With ``rest=True``, who learns as one: lists of tasks, False for nobody, or True, the default. Then
+        tasks of one env class, with equal spaces and settings, start in a pool if ``reward_scale`` is "auto". They
+        share a network, and each keeps a correction of it. A teacher and a pupil with sparse rewards may also form a
+        pool later, and the pupil then takes its weights even with ``adoption=False``. ``model.pools`` shows them.
 
     The pull:
 
@@ -162,7 +164,11 @@ class CAMRL(MultiTaskAlgorithm):
     def transfer_matrix(self) -> np.ndarray:
         """A copy of B: ``[source, target]`` is how much the source gives to the target."""
         if self._parts.own_director is None:
-            return self._coordinator.plan.transfer.copy()
+            transfer, directive = self._coordinator.plan.transfer.copy(), self._parts.direction.directive
+            if directive and directive.transfer is not None:  # the curriculum sets what a pool's variants receive
+                variants = [self.task_names.index(name) for name in directive.variants]
+                transfer[:, variants] = directive.transfer[:, variants]
+            return transfer
         directed = getattr(self._parts.direction.directive, "transfer", None)
         return np.zeros((len(self.task_names),) * 2) if directed is None else directed.copy()
 

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch as th
-from stable_baselines3 import A2C, SAC
+from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
@@ -30,9 +30,26 @@ def logged_rows():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cls", [CAMRL, Independent])
+def test_the_default_learner_is_ours_and_a_named_one_is_sb3s(cls):
+    def of(task, names, **given):
+        return [cls(task, **given).settings[name] for name in names.split()]
+
+    sac = "normalize_obs reward_scale learning_rate n_steps train_freq gradient_steps"
+    assert of("Pendulum-v1", sac) == [True, "auto", 0.002, 3, 4, 1]
+    assert of("Pendulum-v1", sac, algo="SAC") == [False, 1.0, 0.0003, 1, 1, 1]
+    assert of("Pendulum-v1", sac, envs_per_task=8, normalize=False, learning_rate=0.1) == [False, 1.0, 0.1, 3, 1, 2]
+    assert of("Pendulum-v1", "gradient_steps", train_freq=64) == [16]
+    assert of("CartPole-v1", "n_steps batch_size", envs_per_task=3) == [85, 85]
+    assert of("CartPole-v1", "n_steps batch_size", envs_per_task=64) == [16, 128]
+    assert of("CartPole-v1", "n_steps batch_size", n_steps=7) == [7, 7]
+
+
 def test_defaults_follow_the_action_space():
     assert type(CAMRL("Pendulum-v1").models["Pendulum-v1"]) is SAC
-    assert type(CAMRL("CartPole-v1").models["CartPole-v1"]) is A2C
+    assert type(CAMRL("CartPole-v1").models["CartPole-v1"]) is PPO
+    assert type(CAMRL("FrozenLake-v1").models["FrozenLake-v1"]) is A2C
     assert isinstance(CAMRL("CartPole-v1"), BaseAlgorithm)
 
 

@@ -27,6 +27,7 @@ from sb3_camrl.algorithm.hyperparams import hyperparams_file
 from sb3_camrl.algorithm.log import record_model
 from sb3_camrl.algorithm.overview import summary, task_rows
 from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.algorithm.pools import present_pools, start_pools
 from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.shortcuts import shortcut_for
@@ -86,8 +87,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, a ``TaskSet`` or a
             ``VecEnv``. A task is a Gymnasium id, a function that returns an env, or an env.
-        :param algo: The SB3 learner, by name or class. By default SAC for Box actions, and else A2C, or PPO where all
-            tasks share a network.
+        :param algo: The SB3 learner, by name or class. It then has SB3's defaults. Without it, Box vectors as
+            observations get SAC or PPO on our own settings, which ``help("sb3_camrl.learners.defaults")`` describes.
+            Otherwise it is SAC for Box actions and else A2C, or PPO where all tasks share a network.
         :param algo_kwargs: The learner's keywords. They may also be given at the top level.
         :param task_kwargs: By task, any of the learner's keywords, ``policy``, ``reward_scale`` or ``decay_steps``.
         :param director: A curriculum of your own: an object whose ``direct(report)`` returns a ``Directive``.
@@ -261,6 +263,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def events(self) -> list[Event]:
         """With ``rest=True``: what the curriculum did, to whom, and at which step."""
         return list(self._parts.curriculum.roster.events) if self._parts.curriculum else []
+
+    @property
+    def pools(self) -> list[list[str]]:
+        """The tasks that learn as one now, as lists of names. A task that learns alone, or rests, is in none."""
+        return [[self.task_names[task] for task in pool] for pool in present_pools(self._parts)]
 
     @property
     def resting(self) -> list[str]:
@@ -600,6 +607,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         cls.__init__(model, None, **arguments)
         parts = model._parts  # noqa: SLF001 (of this very class)
         storing.restore(model, parts, saved)
+        if "pooling" in changes and parts.curriculum and changes["pooling"] != stored.settings.get("pooling"):
+            start_pools(parts)
         if given is not None:
             parts.check_masks(training_tasks)
         parts.settle_policies(saved.state.get("scored", False))  # of a file that was written during learn

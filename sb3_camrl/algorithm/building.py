@@ -6,6 +6,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.direction import Direction
 from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.algorithm.pools import start_pools
 from sb3_camrl.algorithm.settings import Settings
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.curriculum import Curriculum
@@ -92,6 +93,7 @@ def build_director(parts: Parts, adviser: Coordinator | None, loaded: bool) -> N
     if spending.rest:
         together = shared and spending.tasks_at_once is None
         parts.curriculum = Curriculum(parts.names, spending, adviser, parts.settings.run.epoch_steps, together)
+        start_pools(parts, look_for_variants=not loaded)  # loading must need no simulator
     director = parts.own_director or parts.curriculum or adviser or EqualShares()
     parts.direction = Direction(director, bool(parts.group.anchors.transfer.parts), shared)
     parts.chronicle = Chronicle()

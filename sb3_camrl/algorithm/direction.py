@@ -12,7 +12,7 @@ import cloudpickle
 from sb3_camrl.curriculum.messages import CheckedDirective, Directive, Director, Report, Trial
 from sb3_camrl.learners.old_paths import old_module_paths
 
-_STORED_FIELDS = ("learning", "transfer", "probes", "pull_strength", "pools", "trials")
+_STORED_FIELDS = ("learning", "transfer", "probes", "pull_strength", "pools", "trials", "variants")
 
 
 class Direction:

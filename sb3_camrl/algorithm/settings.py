@@ -15,6 +15,7 @@ from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.algorithm.zoo_spellings import in_own_spelling, refuse_rollout_as_n_step_return
 from sb3_camrl.curriculum.rules import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, CurriculumSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
+from sb3_camrl.learners.defaults import default_learner
 from sb3_camrl.learners.fit import check_fit, check_methods
 from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.learners.spec import LearnerSpec, overlaid
@@ -104,7 +105,10 @@ def resolve(
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
         chosen -= {name for name in given.keys() & packaged.keys() if same_value(given[name], packaged[name])}
-    if stored is None:
+    if stored is None and not suite and not method.shared:
+        ours = default_learner(tasks.network_space, actions, given | tasks.env_settings(given, training=False))
+        below = suite_layer(method, ours, given, actions)
+    elif stored is None:
         below = suite_layer(method, suite if tasks.given_env is None else {}, given, actions)
     else:
         below, chosen = _stored_layer(method, stored, given), chosen | stored.chosen

@@ -10,6 +10,7 @@ from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.progress import NOT_GIVEN
 from sb3_camrl.algorithm.settings import Stored, same_value
+from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
 from sb3_camrl.learners.whole_policy import cpu_copy, take_layers
 from sb3_camrl.multitask.randomness import random_state
@@ -202,7 +203,12 @@ def take_over(
     if kept:
         warnings.warn(f"{checkpoint.path} was begun under other defaults, and keeps them: {kept}.", stacklevel=3)
     if kept or tasks is not parts.tasks:
-        rebuild(tasks, Stored(model.settings | kept, saved.chosen))
+        settings = model.settings
+        if "algo" in kept:  # whose keywords are others
+            present = learner_keywords(parts.settings.learner.algo_class)
+            settings = {name: value for name, value in settings.items() if name not in present}
+            settings |= {name: saved.settings[name] for name in learner_keywords(ALGORITHMS[saved.settings["algo"]])}
+        rebuild(tasks, Stored(settings | kept, saved.chosen))
     restore(model, parts, saved)
     for task in set(parts.frozen_at_start) - set(saved.state["resume"].get("frozen_at_start", ())):
         model.freeze(task)  # the program has come to ask for that since

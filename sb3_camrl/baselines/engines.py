@@ -94,7 +94,7 @@ class SharedEngine(StackedEngine):
 
     def by_player(
         self, function: Callable[..., th.Tensor], inputs: Observation, players: np.ndarray, *more: np.ndarray
-    ) -> th.Tensor:
+    ) -> np.ndarray:
         self._set_training_mode(False)
         return super().by_player(function, inputs, players, *more)
 

@@ -7,9 +7,9 @@ class Independent(MultiTaskAlgorithm):
     """One SB3 model per task, trained side by side with no transfer. With ``rest=True`` it is CAMRL's control.
 
     ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``CAMRL`` takes all the settings
-    that follow too, and the baselines with one network take the first three groups. The defaults are for your own
-    tasks. A suite's name brings those of its entry in camrl.yml, and choosing another ``algo`` than the entry's drops
-    the entry's SB3 keywords.
+    that follow too, and the baselines with one network take the first three groups. The defaults are for a named
+    ``algo``. Without one, see ``help("sb3_camrl.learners.defaults")``. A suite's name brings those of its entry in
+    camrl.yml, and choosing another ``algo`` than the entry's drops the entry's SB3 keywords.
 
     The run:
 

@@ -50,7 +50,7 @@ def sac_stack(model: Any, layer_norm: bool) -> SacParts:
     def judge(weights: th.Tensor, observations: Inputs, actions: th.Tensor) -> th.Tensor:
         return _outputs(network, shapes[1], weights, features(observations), actions).squeeze(3)
 
-    return sac_stacks([model], [list(network.parameters())], act, judge)
+    return sac_stacks([model], [list(network.parameters())], act, judge, shapes)
 
 
 def actor_critic_stack_of(policy: Any) -> StackNetwork:

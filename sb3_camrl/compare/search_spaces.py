@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
+from sb3_camrl.learners.defaults import has_other_buffer
 
 SearchSpace: TypeAlias = dict[str, tuple[float, float] | list[Any]]
 """By setting, a tuple for a range on a log scale, or a list of choices."""
@@ -38,13 +39,7 @@ def search_space(
         space |= _METHODS.get(algorithm.zoo_name, {})
     if not settings.get("use_planner", True) or np.ndim(settings.get("priors", ())) == 2:  # no probes are made
         space.pop("probe_share", None)
-    if learner == "SAC" and not algorithm.method.shared and not _has_n_step_returns(settings, observations):
+    has_n_step_returns = not has_other_buffer(settings) and not isinstance(observations, spaces.Dict)
+    if learner == "SAC" and not algorithm.method.shared and not has_n_step_returns:
         del space["n_steps"]
     return space
-
-
-def _has_n_step_returns(settings: Mapping[str, Any], observations: spaces.Space) -> bool:
-    """SB3 has them only in its own buffer for observations that are no Dict."""
-    layers = [settings, *(settings.get("task_kwargs") or {}).values()]
-    other_buffer = any(each.get("replay_buffer_class") or each.get("optimize_memory_usage") for each in layers)
-    return not other_buffer and not isinstance(observations, spaces.Dict)

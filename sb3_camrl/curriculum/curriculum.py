@@ -1,5 +1,6 @@
 """The director that spends the budget: mastered tasks rest, few learn at a time, and the stuck start again."""
 
+import copy
 import math
 from dataclasses import asdict, replace
 from typing import Any
@@ -11,7 +12,7 @@ from sb3_camrl.curriculum.auditions import Audition, Auditions
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Directive, Report, Trial
-from sb3_camrl.curriculum.pooling import Pooling
+from sb3_camrl.curriculum.pooling import Pooling, from_the_nearest
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.curriculum.standing import Standing, Tally
@@ -49,7 +50,8 @@ class Curriculum:
         starts.keep_the_best(roster)
         starts.replace_weak_policies(roster, roster.pools())
         membership.settle(roster)
-        mates = {task: pool for pool in roster.pools() for task in pool}
+        pools = roster.pools()
+        mates = {task: pool for pool in pools for task in pool}
         self._trials = (exams.due_exams(roster) or self._due_auditions(mates)) if self._may_try() else []
         learning = self._choose(mates)
         self._announce(learning, mates)
@@ -60,14 +62,31 @@ class Curriculum:
         return replace(
             advice,
             learning=self._in_plans_order(roster.named(learning), advice),
-            transfer=None if advice.transfer is None else advice.transfer * alone * roster.may_pull(),
+            transfer=None if advice.transfer is None else self._transfer(advice.transfer, pools, report),
             probes=None if advice.probes is None else advice.probes * alone,
             pools=[roster.named(pool) for task, pool in mates.items() if task == pool[0] and task in learning],
+            variants=roster.named(roster.pooling.variants),
             trials=self._trials,
             starts={names[task]: None if by is None else names[by] for task, by in roster.starts.items()},
             keep=roster.named(roster.keep),
             revert=roster.named(roster.revert),
         )
+
+    def _transfer(self, planned: np.ndarray, pools: list[list[int]], report: Report) -> np.ndarray:
+        """B: as planned for the tasks that learn alone, and by nearness within a pool of variants."""
+        transfer = planned * self.roster.may_pull()
+        transfer[:, [task for pool in pools for task in pool]] = 0
+        if of_variants := list(filter(self.roster.pooling.has_variants, pools)):
+            gram = np.eye(len(transfer)) if report.actor_gram is None else report.actor_gram()
+            for pairs in (np.ix_(pool, pool) for pool in of_variants):
+                transfer[pairs] = from_the_nearest(gram[pairs])
+        return transfer
+
+    def pools(self, report: Report) -> list[list[int]]:
+        """Who learns as one, as things stand."""
+        roster = copy.copy(self.roster)
+        roster.open(report)
+        return sorted(map(sorted, roster.pools()))
 
     def _advice(self, report: Report) -> Any:
         """An epoch of few tasks is short, so the coordinator plans only as often as if all were learning."""

@@ -46,6 +46,7 @@ class Report:
     :param homes: The number of the process in which each task trains
     :param families: The tasks whose episodes a sampler draws from several envs
     :param sparse: The tasks whose reward seldom changes from one step to the next
+    :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
     :param epoch_ended: False for the report with which a call of ``learn`` opens. It has none of what follows.
     :param cut_short: Its trials were stopped by the budget or by a callback
     :param episodes: Those that ended in the epoch, probes included
@@ -71,6 +72,7 @@ class Report:
     policy_losses: np.ndarray | None = None
     actor_gram: Callable[[], np.ndarray] | None = None
     last_layer_gram: Callable[[], np.ndarray] | None = None
+    on_stock_engine: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -96,6 +98,8 @@ class Directive:
     :param probes: The odds that the source's policy plays the target's next probe
     :param pull_strength: One for every task, by name or as an array, in place of the setting of that name
     :param pools: Lists of tasks that learn as one: all feed the first one's learner, and get its weights
+    :param variants: A pool that has one of these tasks shares its weights, but each member keeps a correction of its
+        own, on which ``transfer`` between the members acts. That needs the stacked engine.
     :param trials: A list of ``(task, player, episodes, max_steps)``, with at most one a task. If there are any, the
         epoch plays only these, as ``evaluate`` would, and reports their episodes with ``on_trial`` set.
     :param revert: Tasks that go back to their copies. This and the next two happen at once, in this order.
@@ -112,6 +116,7 @@ class Directive:
     revert: Sequence[str] = ()
     keep: Sequence[str] = ()
     starts: Mapping[str, str | None] = field(default_factory=dict)
+    variants: Sequence[str] = ()
 
     def as_arrays(self, names: list[str]) -> dict[str, Any]:
         """The fields, checked, as a list of names and arrays."""
@@ -144,6 +149,7 @@ class Directive:
             "revert": _tasks("revert", self.revert, names),
             "keep": _tasks("keep", self.keep, names),
             "starts": dict(self.starts),
+            "variants": _tasks("variants", self.variants, names),
         }
 
 
@@ -157,6 +163,7 @@ class CheckedDirective:
     pull_strength: np.ndarray | None
     pools: list[list[str]]
     trials: list[Trial]
+    variants: list[str]
     revert: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
     starts: dict[str, str | None] = field(default_factory=dict)

@@ -1,8 +1,27 @@
-"""Which tasks learn as one. A pupil with sparse rewards joins its teacher, whose rewards keep the policy sound."""
+"""Which tasks learn as one: variants from the start, and a pupil with sparse rewards once it joins its teacher."""
 
+import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from sb3_camrl.curriculum.standing import Standing
+
+_NEAREST_SHARE = 1 / 3
+
+
+def from_the_nearest(gram: np.ndarray) -> np.ndarray:
+    """B within a pool: each member receives 1 in all, in equal parts from the third of its mates that is nearest.
+
+    So variants that agree are tied together, and those that conflict are let go. Mates that are as near count alike.
+
+    :param gram: The inner products of the members' actors, which differ only by their corrections
+    """
+    distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+    np.fill_diagonal(distances, np.inf)
+    farthest = np.sort(distances, axis=0)[math.ceil(_NEAREST_SHARE * (len(gram) - 1)) - 1]
+    is_near = distances <= farthest
+    return is_near / is_near.sum(axis=0)
 
 
 @dataclass
@@ -11,14 +30,24 @@ class Pooling:
 
     :param team_of: By task, a number that is the same within a team
     :param companions: At most one of each team: its latest to be mastered, while any other is not
+    :param variants: The tasks that began in a team. The members of their pools keep corrections.
     """
 
     team_of: list[int]
     companions: list[int] = field(default_factory=list)
+    variants: list[int] = field(default_factory=list)
+
+    @classmethod
+    def starting_with(cls, teams: list[list[int]], n_tasks: int) -> "Pooling":
+        first_of = {task: team[0] for team in teams if len(team) > 1 for task in team}
+        return cls([first_of.get(task, task) for task in range(n_tasks)], variants=sorted(first_of))
 
     @property
     def all_apart(self) -> bool:
         return len(set(self.team_of)) == len(self.team_of)
+
+    def has_variants(self, pool: list[int]) -> bool:
+        return not set(pool).isdisjoint(self.variants)
 
     def add_task(self) -> None:
         self.team_of.append(max(self.team_of) + 1)

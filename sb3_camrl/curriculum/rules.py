@@ -29,7 +29,8 @@ that one back, and the next call goes on with the one that was learning. A file 
 ``learn`` had ended there, unless the callback has just called ``predict`` or ``evaluate``: then it holds the policies
 that acted. A policy that you import, set or freeze, or that reaches a callback's threshold, is never replaced.
 
-Pools. A reward is sparse if it changes on fewer than 15% of the task's first steps.
+Pools. Variants start in one, as docs/variants.md says. Of what follows, only the companion and the rules for leaving
+bear on those. Other pools form among tasks with sparse rewards, which change on fewer than 15% of the first steps.
 
 - The teacher need not rest yet: a success of 0.8 on its own task will do. Its audition has up to 16 episodes if they
   are short. Its success there must pass the pupil's present one by 0.15, or at all if the pupil has stalled. It must
@@ -53,7 +54,7 @@ keeps pace too, unless ``tasks_at_once`` is given, and can also rest, teach and 
 """
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -75,10 +76,10 @@ class CurriculumSettings:
     restarts: bool = True
     reward_threshold: float | Mapping[str, float] | None = None
     adoption: bool = False
-    pooling: bool = False
+    pooling: bool | Sequence[Sequence[str]] = False
 
     def __post_init__(self) -> None:
-        for name in ("rest", "restarts", "adoption", "pooling"):
+        for name in ("rest", "restarts", "adoption"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be True or False, not {value!r}.")
         for name in ["turn_steps"] + ["tasks_at_once"] * (self.tasks_at_once is not None):
@@ -95,6 +96,22 @@ class CurriculumSettings:
         if asked and not own.rest:
             raise ValueError(f"{asked[0]} acts only with rest=True.")
         return own
+
+    def given_pools(self, names: list[str]) -> list[list[int]] | None:
+        """Those that the user has listed, or None if ``pooling`` is True or False."""
+        if isinstance(self.pooling, bool):
+            return None
+        if not isinstance(self.pooling, list | tuple) or not all(
+            isinstance(each, list | tuple) for each in self.pooling
+        ):
+            raise ValueError(
+                f"pooling must be True, False or lists of tasks, such as [{names[:2]}], not {self.pooling!r}."
+            )
+        listed = [name for pool in self.pooling for name in pool]
+        check_known("pooling", map(str, listed), names)
+        if len(set(listed)) < len(listed):
+            raise ValueError(f"pooling has task {max(listed, key=listed.count)!r} more than once.")
+        return [list(map(names.index, pool)) for pool in self.pooling]
 
     def thresholds(self, names: list[str]) -> dict[str, float]:
         given: Any = self.reward_threshold

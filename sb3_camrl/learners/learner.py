@@ -10,6 +10,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
+from sb3_camrl.learners.corrections import Corrections
 from sb3_camrl.learners.hindsight import GoalRewards
 from sb3_camrl.learners.inputs import hidden_by, input_norms, rebase, rebase_norms
 from sb3_camrl.learners.live_settings import LiveSettings, equal_values
@@ -110,6 +111,9 @@ class Learner(ABC):
         """What whole rounds of its own have left it behind the other learners, or ahead."""
         self.actor_held_until = 0
         """Off-policy, the count of updates below which only the critics learn."""
+        self.corrections = Corrections(model.device)
+        self.n_sharing = 1
+        """The tasks that feed its network with corrections of their own, itself included."""
         self._held = False
         self._tensors = list(model.policy.parameters())
         self._built_layers = repr(model.policy)
@@ -396,6 +400,7 @@ class Learner(ABC):
             "owed_steps": self.owed_steps,
             "actor_held_until": self.actor_held_until,
             "reward_scaler": self.reward_scaler.state(),
+            "corrections": self.corrections.state(),
             "imported": self.imported,
             "sparseness": self.sparseness.state(),
             "frozen": self._held,
@@ -407,6 +412,7 @@ class Learner(ABC):
         self.reward_scaler.restore(state["reward_scaler"])
         self._held, self.actor_held_until = state["frozen"], state["actor_held_until"]
         self.imported, self.sparseness = state["imported"], Sparseness(**state["sparseness"])
+        self.corrections.restore(state["corrections"])
         if state["fixed_tensors"] is not None:  # format 1 does not say
             for place, tensor in enumerate(self._tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])

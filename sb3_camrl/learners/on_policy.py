@@ -1,5 +1,6 @@
 """A learner with a rollout buffer, such as A2C or PPO."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from stable_baselines3.common.utils import obs_as_tensor
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
 from sb3_camrl.multitask.spaces import Observation, select
 
+_ROWS_OF_A_MINIBATCH = 32  # the fewest of each task in a pool. Advantages are normalised poorly by a smaller rest.
+
 
 class OnPolicyLearner(Learner):
     """Probes' rows stay in the rollout, to keep it rectangular, and the update leaves them out."""
@@ -21,7 +24,10 @@ class OnPolicyLearner(Learner):
 
     @property
     def round_steps(self) -> int:
-        return self.model.n_steps
+        """The tasks that share a network share out its rollout, so that it is updated as often as a lone one."""
+        model = self.model
+        unit = math.ceil(_ROWS_OF_A_MINIBATCH / model.n_envs)
+        return min(math.ceil(model.n_steps / self.n_sharing / unit) * unit, model.n_steps)
 
     @property
     def own_rows(self) -> np.ndarray:
@@ -57,7 +63,7 @@ class OnPolicyLearner(Learner):
         self.model.train()
 
     def begin_round(self) -> None:
-        self.model.rollout_buffer.buffer_size = self.model.n_steps
+        self.model.rollout_buffer.buffer_size = self.round_steps
         self.model.rollout_buffer.reset()
         self._own = []
         self._row_tasks = np.arange(self.model.n_envs) % self.n_tasks

@@ -69,6 +69,13 @@ def reset_optimizers(model: Any) -> None:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
 
 
+def take_optimizer_states(model: BaseAlgorithm, source: BaseAlgorithm) -> None:
+    """Those of the source's networks. The temperature's optimizer keeps its own."""
+    pairs = {optimizer_of(model, part): optimizer_of(source, part) for part in ("actor", "critic")}
+    for own, theirs in pairs.items():
+        own.load_state_dict(own.state_dict() | {"state": _cloned(theirs.state_dict()["state"])})
+
+
 def actor_parameters(model: Any) -> list[nn.Parameter]:
     """The parameters on which the actions depend, including a feature extractor that the critic shares."""
     if networks := q_networks(model.policy):

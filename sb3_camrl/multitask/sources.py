@@ -210,3 +210,9 @@ def _is_plain_data(layer: gym.Env) -> bool:
     pickles_attributes = all(getattr(cls, hook) is getattr(object, hook) for hook in _PICKLING_HOOKS)
     closes_only_windows = cls.close.__module__.partition(".")[0] in ("gymnasium", "stable_baselines3")
     return pickles_attributes and closes_only_windows
+
+
+def simulator_of(env: gym.Env) -> str:
+    """The name of the innermost env's class. Tasks that have the same are likely variants of each other."""
+    core = env.unwrapped
+    return getattr(core, "isolated_simulator", None) or f"{type(core).__module__}.{type(core).__qualname__}"

@@ -15,7 +15,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.multitask.checks import check_flag, check_positive
 from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT, isolated, timeout_of
-from sb3_camrl.multitask.sources import TaskSource, check_source, default_name, env_objects, make_env, opened, portable
+from sb3_camrl.multitask.sources import (
+    TaskSource,
+    check_source,
+    default_name,
+    env_objects,
+    make_env,
+    opened,
+    portable,
+    simulator_of,
+)
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.thresholds import Threshold, spec_threshold
 
@@ -178,13 +187,16 @@ class TaskSet:
         observations = {}
         actions = {}
         thresholds = {}
+        simulators = {}
         for name, env in self._envs(self.names):
             if isinstance(env.unwrapped, TaskSetEnv):
                 raise ValueError(f"Task {name!r} is a whole suite. Pass it alone, not inside a list or mapping.")
             observations[name] = env.observation_space
             actions[name] = env.action_space
             thresholds[name] = self._threshold(name, env)
+            simulators[name] = simulator_of(env)
         self.spec_thresholds = thresholds  # or each env would be made once more
+        self.simulators = simulators
         return TaskSpaces.unify(observations, actions)
 
     @cached_property
@@ -192,6 +204,11 @@ class TaskSet:
         """``reward_thresholds``, each with the length of episode that it is meant for."""
         own = [name for name in self.names if name not in self.suite_tasks]
         return {name: self._threshold(name, env) for name, env in self._envs(own)}
+
+    @cached_property
+    def simulators(self) -> dict[str, str]:
+        """By task, what ``simulator_of`` says of its env."""
+        return {name: simulator_of(env) for name, env in self._envs(self.names)}
 
     @property
     def reward_thresholds(self) -> dict[str, float]:

@@ -10,18 +10,18 @@ class TaskRows:
         counts, by_task = tasks.bincount(minlength=n_tasks), tasks.argsort(stable=True)
         place = th.empty_like(tasks)
         place[by_task] = th.arange(len(tasks), device=tasks.device) - (counts.cumsum(0) - counts)[tasks[by_task]]
-        self._shape = (n_tasks, int(counts.max()))
-        self._places = tasks * self._shape[1] + place
+        self.shape = (n_tasks, int(counts.max()))
+        self.places = tasks * self.shape[1] + place
         # Spare places repeat row 0. They are never collected, so no gradient passes through them.
-        self._sources = tasks.new_zeros(n_tasks * self._shape[1])
-        self._sources[self._places] = th.arange(len(tasks), device=tasks.device)
+        self.sources = tasks.new_zeros(n_tasks * self.shape[1])
+        self.sources[self.places] = th.arange(len(tasks), device=tasks.device)
 
     def deal(self, rows: th.Tensor) -> th.Tensor:
         """From (rows, ...) to (T, most rows of a task, ...)."""
-        return rows.index_select(0, self._sources).view(self._shape + rows.shape[1:])
+        return rows.index_select(0, self.sources).view(self.shape + rows.shape[1:])
 
     def collect(self, blocks: th.Tensor) -> th.Tensor:
-        return blocks.flatten(0, 1).index_select(0, self._places)
+        return blocks.flatten(0, 1).index_select(0, self.places)
 
 
 def can_deal(rows: th.Tensor) -> bool:

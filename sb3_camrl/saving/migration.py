@@ -44,9 +44,13 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
 
 
 def from_format_2(training: dict[str, Any]) -> None:
-    """In place. The curriculum's state had other names, and in a shared network every task always learned."""
+    """In place. The curriculum's state had other names, pools had no corrections, and shared networks no rest."""
     group = training["group"]
     group["has_learned"] = [steps > 0 for steps in group["task_steps"]]
+    for learner in group["learners"]:
+        learner["corrections"] = {}
+    if training["directive"]:
+        training["directive"]["fields"]["variants"] = []
     curriculum = training["curriculum"] = training.pop("schedule")
     if curriculum:
         curriculum["pooling"]["team_of"] = curriculum["pooling"].pop("circles")
@@ -81,6 +85,7 @@ def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
                 "owed_steps": 0,
                 "actor_held_until": 0,
                 "reward_scaler": {name: array[index::n_learners] for name, array in moments.items()},
+                "corrections": {},
                 "imported": False,
                 "sparseness": {},
                 "frozen": False,

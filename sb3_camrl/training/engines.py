@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class EnginePlan:
     """
     :param name: "stacked" or "sb3", or empty where the user has no choice
     :param form: What the engine is built around. It is built anew if this changes.
+    :param make_pool: Makes an engine in which the members share a network, with corrections, if they can
     """
 
     make: Callable[[EngineContext, Sequence[int]], Engine] = field(compare=False)
@@ -28,6 +30,7 @@ class EnginePlan:
     name: str = ""
     reason: str = ""
     form: Hashable = None
+    make_pool: Callable[..., Engine] | None = field(default=None, compare=False)
 
 
 Planner = Callable[[list[Learner], list[int]], list[EnginePlan]]
@@ -60,6 +63,9 @@ class Engines:
         self._plain_actors: dict[int, PlainActor | None] = {}
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
+        self.on_stock: set[int] = set()
+        """The learners whose latest plan was for the ``sb3`` engine."""
+        self._note_plans()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy that a callback makes has no engines yet, since its models' weights are no views of their stacks."""
@@ -81,10 +87,26 @@ class Engines:
         pooled = {index for pool in pools.values() for index in pool}
         plans = self._planner(learners, [index for index in awake if index not in pooled])
         for lead in filter(pools.get, awake):
-            plans += [replace(plan, form=(plan.form, *pools[lead])) for plan in self._planner(learners, [lead])]
+            is_corrected = lead in self._context.routing.corrected
+            if is_corrected and (plan := self.plan_for_pool(pools[lead])):
+                plans.append(plan)
+            else:
+                plans += [replace(plan, form=(plan.form, *pools[lead])) for plan in self._planner(learners, [lead])]
         if learners[0].shared:
             plans = [replace(plan, form=(plan.form, self._context.routing.awake.tobytes())) for plan in plans]
         self.plans = plans or self.plans
+        self._note_plans()
+
+    def _note_plans(self) -> None:
+        for plan in self.plans:
+            self.on_stock = self.on_stock | {*plan.members} if plan.name == "sb3" else self.on_stock - {*plan.members}
+
+    def plan_for_pool(self, pool: list[int]) -> EnginePlan | None:
+        """That of an engine in which these learners share a network, with corrections, or None if they cannot."""
+        plan, *others = self._planner(self._context.learners, pool)
+        if others or plan.make_pool is None:
+            return None
+        return replace(plan, make=partial(plan.make_pool, followers=self._pools.followers), form=(plan.form, "pool"))
 
     def arrange(self, awake: list[int]) -> None:
         """Engines that still fit are kept."""
@@ -103,7 +125,7 @@ class Engines:
         :param players: By slot, the learner whose policy plays there
         :param rows: By slot, whether an action is wanted. The others get zeros.
         """
-        shares = self._deal(self._context.routing.network_of[players], rows)
+        shares = self._deal(self._context.routing.actor_of[players], rows)
         decisions = [self._engine_at(share.place).act(*share.arguments(inputs, extras)) for share in shares]
         return _joined(decisions, shares, len(rows))
 
@@ -139,7 +161,7 @@ class Engines:
         return _joined(decisions, shares, len(rows))
 
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
-        shares = self._deal(self._context.routing.network_of[owners], rows)
+        shares = self._deal(self._context.routing.actor_of[owners], rows)
         values = [self._engine_at(share.place).values(*share.arguments(inputs, memory)) for share in shares]
         return _in_slots(values, shares, len(rows))
 
@@ -158,6 +180,12 @@ class Engines:
         return self._for_sleepers if place < 0 else self._running[place][1]
 
     def update(self, due: list[int]) -> None:
+        """Update these learners: all toward the same anchors, or one by one toward those that have just been."""
+        anchors = self._context.anchors
+        for turn in [[each] for each in anchors.order if each in due] if anchors.transfer.sequential else [due]:
+            self._update(turn)
+
+    def _update(self, due: list[int]) -> None:
         shares = [(engine, [each for each in due if each in plan.members]) for plan, engine in self._running]
         shares = [(engine, own) for engine, own in shares if own]
         for engine, own in shares:

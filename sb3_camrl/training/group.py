@@ -147,6 +147,8 @@ class Group:
                     f"The tasks {pool} cannot learn as one. They need the same settings, layers and worker, and "
                     "no hook, prioritised replay or recurrent policy."
                 )
+            if set(pool) & set(directive.variants) and set(pool) & set(self._on_stock_engine()):
+                raise ValueError(f"The tasks {pool} are not all on the stacked engine, which a pool of variants needs.")
         changed = [self.names.index(name) for name in (*directive.revert, *directive.starts)]
         if frozen := [self.names[task] for task in changed if self.learners[self.routing.learner_of[task]].frozen]:
             raise ValueError(f"A directive would change the policy of task {frozen[0]!r}, which is frozen.")
@@ -165,6 +167,9 @@ class Group:
             self.episodes.recent[self.names.index(name)].clear()
         self.note_new_policies(changed)
         return changed
+
+    def _on_stock_engine(self) -> list[str]:
+        return [self.learners[index].name for index in sorted(self.engines.on_stock)]
 
     def note_new_policies(self, tasks: list[int]) -> None:
         if tasks:
@@ -283,7 +288,11 @@ class Group:
             self.learners[index].sleep()
         if self.kept.task_copies:
             self.kept.task_copies.follow(directive.learning)
-        self.routing.direct(learning, self._sound_pools(pools, learning))
+        variants = set(map(self.names.index, directive.variants))
+        self.routing.direct(learning, self._sound_pools(pools, learning), variants)
+        sizes = {task: len(pool) for pool in pools if variants.intersection(pool) for task in pool}
+        for index, learner in enumerate(self.learners):
+            learner.n_sharing = sizes.get(index, 1)
         allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
         if directive.transfer is None:
@@ -319,6 +328,9 @@ class Group:
         awake = self.routing.learners_of([task for task in learning if task in here])
         for index in awake:
             self.learners[index].wake()
+        for lead in list(self.routing.corrected):
+            if self.engines.plan_for_pool(self.routing.pools[lead]) is None:  # a callback has changed its models
+                self.routing.dissolve(lead)
         if self.routing.pools != earlier_pools:
             self.pools.share_all()
         if pulls is not None:  # their share comes ready mixed
@@ -365,6 +377,7 @@ class Group:
         sparse = [learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared]
         standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
         kin = self._pooling_classes(range(len(self.names)))
+        findings["on_stock_engine"] = self._on_stock_engine()
         return Report(*standing, self._alike(), kin, self.routing.worker_of.tolist(), families, sparse, **findings)
 
     def state(self) -> dict[str, Any]:

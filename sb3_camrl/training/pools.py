@@ -3,12 +3,16 @@
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import take_optimizer_states
 from sb3_camrl.learners.weights import tensors_of
 from sb3_camrl.training.routing import Routing
 
 
 class PoolWeights:
-    """Engines update only the leads. The other members hold copies, so that each stays a whole SB3 model."""
+    """Engines update only the leads. The other members hold copies, so that each stays a whole SB3 model.
+
+    A pool whose members keep corrections has an engine that writes to them itself.
+    """
 
     def __init__(self, learners: list[Learner], routing: Routing) -> None:
         self._learners = learners
@@ -17,7 +21,8 @@ class PoolWeights:
         """The tasks that have got weights from the user under this directive. Nothing is copied to or from them."""
         self._tensors: dict[int, list[th.Tensor]] = {}
 
-    def _followers(self, lead: int) -> list[int]:
+    def followers(self, lead: int) -> list[int]:
+        """The other members that may be written to."""
         pool = [] if lead in self.given else self._routing.pools[lead][1:]
         return [index for index in pool if index not in self.given and not self._learners[index].frozen]
 
@@ -28,12 +33,15 @@ class PoolWeights:
 
     def share_weights(self, updated: list[int]) -> None:
         for lead in filter(self._routing.pools.get, updated):
-            for index in self._followers(lead):
+            for index in () if lead in self._routing.corrected else self.followers(lead):
                 th._foreach_copy_(self._tensors[index], self._tensors[lead])
 
     def share_all(self) -> None:
         """Copy the optimizers' state too, since any member may be the next lead."""
         for lead in self._routing.pools:
-            for index in self._followers(lead):
-                self._learners[index].adopt(self._learners[lead])
+            for index in self.followers(lead):
+                if lead in self._routing.corrected:
+                    take_optimizer_states(self._learners[index].model, self._learners[lead].model)
+                else:
+                    self._learners[index].adopt(self._learners[lead])
                 self._learners[index].owed_steps = self._learners[lead].owed_steps

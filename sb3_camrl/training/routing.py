@@ -1,6 +1,6 @@
 """The one table from slots to tasks to networks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -28,7 +28,9 @@ class Routing:
         self.learner_of = np.arange(n_tasks) % n_learners
         """By task: the learner that stores its experience."""
         self.network_of = self.learner_of.copy()
-        """By task: the learner whose network acts for it and is updated. In a pool that is the lead."""
+        """By task: the learner whose network is updated for it. In a pool that is the lead."""
+        self.actor_of = self.learner_of.copy()
+        """By task: the learner whose weights act for it. That is the same, but for a member with a correction."""
         self.worker_of = np.zeros(n_tasks, int)
         """By task: the process in which it trains."""
         self.owners = self.learner_of[self.tasks]
@@ -41,16 +43,30 @@ class Routing:
         self.awake_elsewhere: list[int] = []
         self.pools: dict[int, list[int]] = {}
         """By lead: the tasks that learn as one, with the lead first."""
+        self.corrected: set[int] = set()
+        """The leads of the pools whose members keep corrections."""
 
-    def direct(self, awake: Sequence[int], pools: Iterable[list[int]] = ()) -> None:
-        """Wake exactly these tasks, and have each pool's network serve its members."""
+    def direct(self, awake: Sequence[int], pools: Iterable[list[int]] = (), variants: Collection[int] = ()) -> None:
+        """Wake exactly these tasks, and have each pool's network serve its members.
+
+        :param variants: A pool that has one of these keeps corrections.
+        """
         self.awake = np.zeros(self.n_tasks, bool)
         self.awake[list(awake)] = True
         self.awake_elsewhere = sorted(set(awake).difference(self.here))
         self.pools = {pool[0]: pool for pool in pools if len(pool) > 1}
         self.network_of = self.learner_of.copy()
+        self.actor_of = self.learner_of.copy()
+        self.corrected = {lead for lead, pool in self.pools.items() if any(task in variants for task in pool)}
         for lead, pool in self.pools.items():
             self.network_of[pool] = lead
+            self.actor_of[pool] = pool if lead in self.corrected else lead
+
+    def dissolve(self, lead: int) -> None:
+        """Have a pool's members learn apart."""
+        pool = self.pools.pop(lead)
+        self.corrected.discard(lead)
+        self.network_of[pool] = self.actor_of[pool] = pool
 
     def learners_of(self, tasks: Sequence[int] | np.ndarray) -> list[int]:
         """The tasks' learners, each once, in the tasks' order."""

@@ -21,6 +21,7 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import is_intercepted, optimizer_options, optimizers_of
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
+from sb3_camrl.training.stacked.pool import PoolEngine
 from sb3_camrl.training.stacked.sac import StackedSac
 from sb3_camrl.training.stacked.shape import ACTIVATIONS
 from sb3_camrl.training.stock import StockEngine
@@ -36,20 +37,28 @@ _SHARED_SETTINGS = (
 
 
 def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: list[int]) -> list[EnginePlan]:
-    """Learners that cannot share a stack get one each, and those that no stack can take share the ``sb3`` engine."""
+    """Learners that cannot share a stack get one each, and those that no stack can take share the ``sb3`` engine.
+
+    :param sequential: Each learner is updated after the one before it, and so has a stack to itself.
+    """
     if asked == "sb3":
         return [EnginePlan(StockEngine, tuple(awake), "sb3", "it was asked for")] if awake else []
     stacks: dict[Hashable, list[int]] = {}
     obstacles: dict[int, str] = {}
     for index in awake:
-        if obstacle := "schedule='sequential'" if sequential else _obstacle(learners[index]):
+        if obstacle := why_not_stacked(learners[index]):
             obstacles[index] = obstacle
         else:
-            stacks.setdefault(form_of(learners[index]), []).append(index)
+            stacks.setdefault((form_of(learners[index]), index if sequential else None), []).append(index)
     stack_class = StackedSac if learners[0].off_policy else StackedActorCritic
     plans = [
         EnginePlan(
-            stack_class, tuple(members), "stacked", "it covers every setting", (form, objects_of(learners, members))
+            stack_class,
+            tuple(members),
+            "stacked",
+            "it covers every setting",
+            (form, objects_of(learners, members)),
+            PoolEngine,
         )
         for form, members in stacks.items()
     ]
@@ -86,7 +95,7 @@ def objects_of(learners: list[Learner], members: list[int]) -> Hashable:
     )
 
 
-def _obstacle(learner: Learner) -> str | None:
+def why_not_stacked(learner: Learner) -> str | None:
     model = learner.model
     if type(model) not in (SAC, A2C, PPO):
         return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__

@@ -43,7 +43,7 @@ class StockEngine(Engine):
             yield self._learners[index], select(inputs, rows), None if extras is None else extras[rows]
 
     def renew_anchors(self, due: list[int]) -> None:
-        self._anchors = {} if self.context.anchors.transfer.sequential else self._take_anchors(due)
+        self._anchors = self._take_anchors(due)
 
     def _take_anchors(self, due: list[int]) -> dict[tuple[int, str], th.Tensor]:
         anchors, by_layout = self.context.anchors, dict[tuple, list[int]]()
@@ -57,7 +57,7 @@ class StockEngine(Engine):
         }
 
     def update(self, due: list[int]) -> None:
-        for index in [each for each in self.context.anchors.order if each in due]:
+        for index in due:
             model = self._learners[index].model
             if not (feeders := self.context.feeders(index)):
                 continue
@@ -84,12 +84,11 @@ class StockEngine(Engine):
 
     def _train(self, index: int, train: Callable[[], None]) -> None:
         model, anchors, guard = self._learners[index].model, self.context.anchors, self.context.guard
-        taken = self._take_anchors([index]) if anchors.transfer.sequential else self._anchors
         with ExitStack() as hooks:
             for part in anchors.transfer.parts if anchors.strength(index) else ():
                 parameters = parameters_of(model, part)
                 if any(each.requires_grad for each in parameters):
-                    penalty = pull_penalty(parameters, taken[index, part], anchors.strength(index))
+                    penalty = pull_penalty(parameters, self._anchors[index, part], anchors.strength(index))
                     hooks.enter_context(loss_hook(model, penalty, part))
             try:
                 train()

@@ -170,3 +170,19 @@ def test_no_tensor_is_made_without_a_device(cls, algo, more):
     with th.device("meta"):
         model.learn(120, reset_num_timesteps=False)
     assert weights(model).isfinite().all()
+
+
+def test_the_papers_order_of_updates_is_the_same_on_both_engines(monkeypatch):
+    def run(engine, schedule="sequential"):
+        tasks = {"a": Constant, "b": lambda: Constant(-1), "c": Constant}
+        director = Fixed(learning=["c", "a", "b"], transfer={("c", "a"): 1, ("a", "b"): 1})
+        settings = {"schedule": schedule, "pull_strength": 10.0, "learning_rate": 0.01, "n_steps": 5}
+        model = small("A2C", tasks, engine=engine, director=director, **settings).learn(60)
+        assert model.engine == engine
+        return weights(model)
+
+    monkeypatch.setattr(th, "randn_like", lambda like: th.full_like(like, 0.3))
+    monkeypatch.setattr(th.distributions.normal, "_standard_normal", lambda shape, **kind: th.full(shape, 0.3, **kind))
+    th.testing.assert_close(stacked := run("stacked"), run("sb3"), atol=2e-4, rtol=1e-3)
+    assert not th.allclose(stacked, run("stacked", "lockstep"), atol=2e-3)
+    assert CAMRL("PendulumFamily", preset="paper").engine == "stacked"

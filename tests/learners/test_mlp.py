@@ -7,6 +7,7 @@ from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch as th
 from hypothesis import given
@@ -16,6 +17,7 @@ from torch import nn
 from torch.func import functional_call
 
 from sb3_camrl.training.stacked import kernel
+from sb3_camrl.training.stacked.folding import fold, unfold
 from sb3_camrl.training.stacked.kernel import FusedMlp, load_kernel
 from sb3_camrl.training.stacked.mlp import mlp, plain_mlp
 from sb3_camrl.training.stacked.shape import MlpShape
@@ -25,8 +27,8 @@ CAN_BUILD = (sys.platform, platform.machine()) == ("linux", "x86_64") and shutil
 LEVELS = {"AVX2": ["AVX2"], "AVX512": ["AVX2", "AVX512"]}.get(th.backends.cpu.get_cpu_capability(), [])
 
 
-def fused(level, shape, rows, *inputs):
-    return FusedMlp.apply(load_kernel(level), shape, th.is_grad_enabled(), rows, *inputs)
+def fused(level, shape, rows, *inputs, corrections=None):
+    return FusedMlp.apply(load_kernel(level), shape, th.is_grad_enabled(), rows, corrections, *inputs)
 
 
 FORMS = {"torch": plain_mlp} | {level: partial(fused, level) for level in LEVELS if CAN_BUILD}
@@ -79,6 +81,63 @@ def test_outputs_and_gradients(form, hidden, ends, n_rows, n_models, n_copies, a
     expected = passes(by_modules, shape, *(each.double() for each in tensors))
     for ours, theirs in zip(passes(FORMS[form], shape, *tensors), expected, strict=True):
         th.testing.assert_close(ours.double(), theirs, rtol=0, atol=1e-4 * max(theirs.abs().max().item(), 1))
+
+
+def by_corrected_layers(shape, rows, first, last, corrections):
+    """Member by member and copy by copy, from the equation."""
+
+    def run(weights, own, hidden):
+        tensors, own = (
+            iter(weights.split(shape.tensor_sizes)),
+            iter(own.split([*np.repeat(shape.sizes[1:-1], 2).tolist()])),
+        )
+        for layer, width in enumerate(shape.sizes[1:], start=2):
+            hidden = hidden @ next(tensors).view(width, -1).T + next(tensors)
+            if layer < len(shape.sizes):
+                hidden = (1 + next(own)) * (hidden + next(own))
+                hidden = shape.activation()(th.layer_norm(hidden, [width]) if shape.layer_norm else hidden)
+        return hidden
+
+    blocks = th.cat([first, last], dim=-1)[0].chunk(len(corrections))
+    copies = zip(rows[0].chunk(shape.n_copies), corrections.chunk(shape.n_copies, dim=1), strict=True)
+    return th.stack([th.cat(list(map(partial(run, weights), own, blocks))) for weights, own in copies])[None]
+
+
+@in_every_form
+@given(
+    hidden=st.lists(st.integers(3, 40), min_size=1, max_size=3),
+    n_members=st.integers(1, 20),
+    rows_of_each=st.integers(1, 20),
+    n_copies=st.integers(1, 2),
+    layer_norm=st.booleans(),
+)
+def test_a_pools_corrections_and_their_folding(form, hidden, n_members, rows_of_each, n_copies, layer_norm):
+    th.manual_seed(0)
+    shape, n_rows = MlpShape((7, *hidden, 2), nn.Tanh, layer_norm, n_copies), n_members * rows_of_each
+    rows, corrections = th.randn(1, n_copies * shape.n_parameters) / 4, th.randn(n_members, shape.n_corrections) / 2
+    first, last, at_outputs = th.randn(1, n_rows, 4), th.randn(1, n_rows, 3), th.randn(1, n_copies, n_rows, 2)
+
+    def results(function, dtype):
+        leaves = [each.to(dtype).clone().requires_grad_() for each in (rows, last, corrections)]
+        outputs = function(shape, leaves[0], first.to(dtype), leaves[1], corrections=leaves[2])
+        return outputs, *th.autograd.grad(outputs, leaves, at_outputs.to(dtype))
+
+    expected = results(by_corrected_layers, th.float64)
+    for ours, theirs in zip(results(FORMS[form], th.float32), expected, strict=True):
+        th.testing.assert_close(ours.double(), theirs, rtol=0, atol=2e-4 * max(theirs.abs().max().item(), 1))
+    fold(shape, own := rows.repeat(n_members, 1), corrections)
+    apart = FORMS[form](shape, own, first.view(n_members, -1, 4), last.view(n_members, -1, 3))
+    th.testing.assert_close(apart.transpose(0, 1).flatten(1, 2).double(), expected[0][0], atol=2e-4, rtol=0)
+    unfold(shape, own, corrections)
+    th.testing.assert_close(own, rows.expand_as(own))
+
+
+def test_a_gain_of_zero_can_be_unfolded():
+    shape = MlpShape((2, 1, 1), nn.ReLU)
+    rows, corrections = th.arange(1.0, 6.0)[None], th.tensor([[-1.0, 0.5]])
+    fold(shape, rows, corrections)
+    unfold(shape, rows, corrections)
+    assert rows[0].tolist() == pytest.approx([1, 2, 3, 4, 5])
 
 
 @in_every_form

@@ -226,7 +226,6 @@ class MyBuffer(ReplayBuffer):
     ("settings", "reason"),
     [
         ({"use_sde": True}, "use_sde"),
-        ({"schedule": "sequential"}, "sequential"),
         ({"algo": MySac}, "MySac"),
         ({"replay_buffer_class": MyBuffer}, "MyBuffer"),
         ({"policy_kwargs": {"activation_fn": nn.ELU}}, "activation_fn"),

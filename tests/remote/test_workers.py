@@ -26,6 +26,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskFamily, TaskFault, TaskSet, loss_hook, metaworld_suite
 from sb3_camrl.cli.main import COMMANDS
+from sb3_camrl.learners.parameters import last_actor_layer
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.vec_env import pooled_tasks
 from sb3_camrl.suites.batches import OfficialBatch, PoolBatch
@@ -76,7 +77,8 @@ class At(BaseCallback):
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO", "A2C", "TD3", "CrossQ", "DiscreteSAC"])
 def test_everything_comes_home_and_trains_on_without_workers(algo, actors):
-    model = small(algo, n_workers=2, envs_per_task=2, probe_share=0.3, reward_scale="auto", normalize_obs=True)
+    normalized = {"reward_scale": "auto", "normalize_obs": True}
+    model = small(algo, n_workers=2, envs_per_task=2, probe_share=0.3, pooling=False, **normalized)
     before = weights(model)
     model.learn(240)
     workers = [actor.mailbox.worker.group for actor in actors]
@@ -413,3 +415,12 @@ def test_the_curriculum_pools_examines_and_adopts_across_workers(algo="SAC"):
     assert success(model)["long"] >= 0.8 and model.models["shut"].num_timesteps < model.task_steps["shut"] - 1000
     if algo == "SAC":
         assert 2 * model.replay_buffer["shut"].size() == model.models["shut"].num_timesteps
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_each_worker_has_its_own_pool_of_variants(algo, actors):
+    model = small(algo, dict.fromkeys("abcd", Aim), n_workers=2, reward_scale="auto").learn(480)
+    heads = [last_actor_layer(each).weight for each in model.models.values()]
+    assert th.equal(heads[0], heads[2]) and th.equal(heads[1], heads[3]) and not th.equal(heads[0], heads[1])
+    assert all(each["corrections"] for each in stored(model)["group"]["learners"])
+    assert model.pools == [["a", "c"], ["b", "d"]]

@@ -34,7 +34,7 @@ class IsolatedEnv(gym.Env):
         self._process = TaskProcess(self._task, self._timeout)
         try:
             self._process.call("set_variables", dict(os.environ))
-            *traits, self.spec_threshold = self._open()
+            *traits, self.spec_threshold, self.isolated_simulator = self._open()
             self.observation_space, self.action_space, self.metadata, self.render_mode, self.spec = traits
             self.write_statistics(self._statistics)
         except BaseException:

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_camrl.multitask.sources import get_env
+from sb3_camrl.multitask.sources import get_env, simulator_of
 from sb3_camrl.multitask.thresholds import spec_threshold
 from sb3_camrl.multitask.wrapper_state import Statistics, read_statistics, write_statistics
 
@@ -59,7 +59,8 @@ class EnvHost(gym.Env):
         self._env = env
         spec = env.unwrapped.spec  # whose entry point and keywords may not be fit to send
         brief = spec and EnvSpec(spec.id, reward_threshold=spec.reward_threshold)
-        return env.observation_space, env.action_space, env.metadata, env.render_mode, brief, spec_threshold(env)
+        traits = env.observation_space, env.action_space, env.metadata, env.render_mode, brief
+        return *traits, spec_threshold(env), simulator_of(env)
 
     def read_statistics(self) -> Statistics:
         return read_statistics(self._env)

@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
-from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches, rows_of_each
 from sb3_camrl.training.stacked.base import Figures, StackedEngine
@@ -37,9 +37,9 @@ class StackedActorCritic(StackedEngine):
 
     def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         columns, space = self.by_player(self._decide, inputs, players), self.models[0].action_space
-        actions = columns.numpy()[:, 3:].reshape(-1, *space.shape)
+        actions = columns[:, 3:].reshape(-1, *space.shape)
         actions = actions.astype(np.int64 if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else np.float32)
-        return Decision(actions, columns[:, 0], columns[:, 1], columns.numpy()[:, 2])
+        return Decision(actions, th.from_numpy(columns[:, 0]), th.from_numpy(columns[:, 1]), columns[:, 2])
 
     @th.no_grad()
     def _decision(self, names: Any, *tensors: th.Tensor) -> th.Tensor:
@@ -52,7 +52,7 @@ class StackedActorCritic(StackedEngine):
         return th.cat([values[..., None], log_probs[..., None], bonuses[..., None], actions], dim=-1)
 
     def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
-        return self.by_player(self._judge, inputs, owners)
+        return th.from_numpy(self.by_player(self._judge, inputs, owners))
 
     @th.no_grad()
     def _values(self, names: Any, *tensors: th.Tensor) -> th.Tensor:
@@ -63,7 +63,7 @@ class StackedActorCritic(StackedEngine):
         self.network.max_grad_norm = first.max_grad_norm
         is_due = self.begin_update(due)
         learning = is_due  # until target_kl stops a member
-        feeders = self._feeders(is_due)
+        feeders = self.feeders(is_due)
         tasks, n_tasks = self.row_tasks(feeders)
         form = self._rollout.load([each.model.rollout_buffer for each in feeders], tasks), n_tasks
         n_epochs, batch_size = 1, tasks.shape[1]
@@ -97,13 +97,11 @@ class StackedActorCritic(StackedEngine):
         """
         return minibatches(tasks, batch_size)
 
-    def _feeders(self, is_due: np.ndarray) -> list[Any]:
+    def feeders(self, is_due: np.ndarray) -> list[Any]:
         """The learners whose rollouts are read: one for each member, or a pool's."""
         if self.members[0] in self.context.routing.pools:
             return [each for each in self.context.feeders(self.members[0]) if each.model.rollout_buffer.full]
-        # A member that has stopped in mid-round has no rollout. It gets another's, and takes no step on it.
-        spare = self.learners[is_due.argmax()]
-        return [each if has_rollout else spare for each, has_rollout in zip(self.learners, is_due, strict=True)]
+        return with_spares(self.learners, is_due)
 
     def row_tasks(self, feeders: list[Any]) -> tuple[np.ndarray, int]:
         """By feeder and row, the task within its network, or -1 where a probe played. And a network's tasks."""
@@ -125,3 +123,9 @@ class StackedActorCritic(StackedEngine):
         if getattr(self.models[0], "target_kl", None) is None:
             return False
         return has_strayed(self.models[0].target_kl, figures.values[figures.names.index("approx_kl")]).cpu().numpy()
+
+
+def with_spares(learners: list[Learner], is_due: np.ndarray) -> list[Learner]:
+    """A learner that has stopped in mid-round has no rollout. Another's stands in, and nobody learns from that."""
+    spare = learners[is_due.argmax()]
+    return [each if has_rollout else spare for each, has_rollout in zip(learners, is_due, strict=True)]

@@ -30,8 +30,11 @@ class Figures(NamedTuple):
 
 
 @lru_cache(maxsize=64)  # who plays where only changes when a probe starts or ends
-def _rows_of(places: tuple[int, ...], n_members: int, device: th.device) -> TaskRows:
-    return TaskRows(th.tensor(places, device=device), n_members)
+def _rows_of(places: tuple[int, ...], n_members: int) -> tuple[np.ndarray, np.ndarray]:
+    """``TaskRows`` as indices for NumPy, which is quicker on so few: into a block for each member, and back."""
+    with th.device("cpu"):
+        rows = TaskRows(th.tensor(places), n_members)
+    return rows.sources.view(rows.shape).numpy(), rows.places.numpy()
 
 
 class StackedEngine(Engine):
@@ -59,15 +62,16 @@ class StackedEngine(Engine):
 
     def by_player(
         self, function: Callable[..., th.Tensor], inputs: Observation, players: np.ndarray, *more: np.ndarray
-    ) -> th.Tensor:
-        """Each row's result under its player's network, on the CPU.
+    ) -> np.ndarray:
+        """Each row's result under its player's network.
 
         :param function: Takes what ``arguments`` gives, and the further arrays, with a block of rows for each member
         """
-        rows = _rows_of(tuple(self.places[players].tolist()), len(self.members), self.device)
+        sources, places = _rows_of(tuple(self.places[players].tolist()), len(self.members))
         names, arrays = self.arguments(inputs)
-        blocks = [rows.deal(th.from_numpy(array).to(self.device)) for array in (*arrays, *more)]
-        return rows.collect(function(names, *blocks)).cpu()
+        blocks = [th.from_numpy(array.take(sources, axis=0)).to(self.device) for array in (*arrays, *more)]
+        results = function(names, *blocks).numpy(force=True)
+        return results.reshape(-1, *results.shape[2:]).take(places, axis=0)
 
     def arguments(self, inputs: Any) -> tuple[Hashable, list[np.ndarray]]:
         """Observations as the arrays that a recording takes, with what ``observations`` needs to join them again."""

@@ -32,12 +32,14 @@ typedef struct {
 
 typedef struct {
     float *weights, *gradients; /* by layer, the weight (out, in) and then the bias */
+    float *corrections, *at_corrections; /* of a pool's one model: by member, copy and hidden layer, g and then c */
     Line *workspace;
     const int64_t *sizes; /* n_layers + 1 of them */
     int64_t weight_stride; /* from one model's networks to the next model's */
     int64_t n_copies; /* networks of each model, which lie side by side and read the same inputs */
     int64_t keeps; /* whether a backward pass may follow, which needs every tile of the forward pass */
     int64_t n_networks, n_layers, n_rows, tanh, layer_norm, n_threads;
+    int64_t correction_stride, n_members; /* each member has an equal block of the rows; 0 members outside a pool */
 } Stack;
 
 /* How many of these fit into the tile that begins at the first. */
@@ -53,9 +55,14 @@ INLINE int64_t parameters_before(const Stack *stack, int64_t layer) {
 }
 
 /* A tile keeps each layer's input. After a LayerNorm, what that gave and then 1 / std follow. */
+INLINE int64_t lines_uncorrected(const Stack *stack, int64_t layer) {
+    return stack->sizes[layer] + (layer && stack->layer_norm ? stack->sizes[layer] + 1 : 0);
+}
+
+/* In a pool, g and what 1 + g multiplies follow those. */
 INLINE int64_t lines_before(const Stack *stack, int64_t layer) {
     int64_t count = 0;
-    EACH(each, layer) count += stack->sizes[each] + (each && stack->layer_norm ? stack->sizes[each] + 1 : 0);
+    EACH(each, layer) count += lines_uncorrected(stack, each) + (each && stack->n_members ? 2 * stack->sizes[each] : 0);
     return count;
 }
 
@@ -211,6 +218,58 @@ static void normalize_backward(const Line *restrict normal, Line *restrict gradi
     EACH(i, width) EACH(j, TILE) gradient[i][j] = (gradient[i][j] - mean[j] - normal[i][j] * along[j]) * scale[j];
 }
 
+/* ---- A pool's corrections, of what becomes a layer's input ---- */
+
+/* Where they begin in a member's row. */
+INLINE int64_t corrections_before(const Stack *stack, int64_t copy, int64_t layer) {
+    int64_t count = 0;
+    EACH(each, stack->n_layers) if (each) count += 2 * stack->sizes[each] * (copy + (each < layer));
+    return count;
+}
+
+INLINE int64_t member_at(const Stack *stack, int64_t row) { return row / (stack->n_rows / stack->n_members); }
+
+/* The product of the members' corrections with their rows' one-hots lays them out as lines. */
+static void correct(const Stack *stack, int64_t copy, int64_t tile, int64_t layer, Line *restrict raw, Line *kept) {
+    const int64_t width = stack->sizes[layer], n_rows = span(tile * TILE, stack->n_rows);
+    const int64_t first = member_at(stack, tile * TILE), count = member_at(stack, tile * TILE + n_rows - 1) - first + 1;
+    Line one_hots[TILE] = {0};
+    EACH(j, n_rows) one_hots[member_at(stack, tile * TILE + j) - first][j] = 1;
+    const float *own = stack->corrections + first * stack->correction_stride + corrections_before(stack, copy, layer);
+    multiply((Product){own, NULL, 1, stack->correction_stride, 0, count, 1, one_hots, *kept, TILE, TILE}, 2 * width);
+    float *restrict g = *kept, *restrict shifted = kept[width], *restrict values = *raw;
+    EACH(i, width * TILE) shifted[i] += values[i], values[i] = (1 + g[i]) * shifted[i];
+}
+
+/* Adds each row of a tile to its member's gradient, from this place on. */
+static void add_by_member(const Stack *stack, int64_t tile, const Line *lines, int64_t width, int64_t place) {
+    const int64_t stride = corrections_before(stack, stack->n_copies, 0), block = stack->n_rows / stack->n_members;
+    _Alignas(64) Line rows[TILE];
+    transpose(*lines, TILE, width, TILE, rows);
+    float *to = stack->at_corrections + tile * TILE / block * stride + place;
+    int64_t left = block - tile * TILE % block;
+    EACH(j, span(tile * TILE, stack->n_rows)) {
+        if (width == TILE) EACH(i, TILE) to[i] += rows[j][i];
+        else EACH(i, width) to[i] += rows[j][i];
+        if (--left == 0) to += stride, left = block;
+    }
+}
+
+static void correct_backward(const Stack *stack, int64_t copy, int64_t tile, int64_t layer, const Line *restrict kept,
+                             Line *restrict gradient, int learns) {
+    const int64_t width = stack->sizes[layer], place = corrections_before(stack, copy, layer);
+    EACH_SPAN(first, width) {
+        _Alignas(64) Line at_g[TILE];
+        EACH(i, span(first, width)) EACH(j, TILE) {
+            at_g[i][j] = gradient[first + i][j] * kept[width + first + i][j];
+            gradient[first + i][j] *= 1 + kept[first + i][j];
+        }
+        if (!learns) continue;
+        add_by_member(stack, tile, at_g, span(first, width), place + first);
+        add_by_member(stack, tile, gradient + first, span(first, width), place + width + first);
+    }
+}
+
 /* ---- The passes ---- */
 
 /* Of a layer's weight with its input or, transposed, with the gradient at its output. */
@@ -234,6 +293,7 @@ static void forward_tile(const Stack *stack, int64_t network, int64_t tile, cons
         const int64_t width = stack->sizes[layer + 1];
         Line *next = first + lines_before(stack, layer + 1), *raw = stack->layer_norm ? next + width : next;
         multiply(with_weight(stack, network, layer, 0, lines, raw), width);
+        if (stack->n_members) correct(stack, network, tile, layer + 1, raw, next + lines_uncorrected(stack, layer + 1));
         if (stack->layer_norm) normalize(raw, width);
         activate(stack, *raw, *next, width);
         lines = next;
@@ -280,6 +340,8 @@ static Line *propagate(const Stack *stack, int64_t network, const Batch *at_outp
             multiply(with_weight(stack, network, layer, 1, gradient + tile * n_out, own), n_in);
             activate_backward(stack, *inputs, *own, n_in);
             if (stack->layer_norm) normalize_backward(inputs + n_in, own, n_in);
+            const Line *kept = inputs + lines_uncorrected(stack, layer);
+            if (stack->n_members) correct_backward(stack, network, tile, layer, kept, own, learns);
         }
         Line *const spare = gradient;
         gradient = earlier, earlier = spare;

@@ -24,8 +24,9 @@ class _Batch(ctypes.Structure):
 
 class _Stack(ctypes.Structure):
     _NUMBERS = "weight_stride n_copies keeps n_networks n_layers n_rows tanh layer_norm n_threads"
+    _NUMBERS += " correction_stride n_members"
     _fields_ = [
-        *((name, ctypes.c_void_p) for name in ("weights", "gradients", "workspace")),
+        *((name, ctypes.c_void_p) for name in ("weights", "gradients", "corrections", "at_corrections", "workspace")),
         ("sizes", ctypes.POINTER(ctypes.c_int64)),
         *((name, ctypes.c_int64) for name in _NUMBERS.split()),
     ]
@@ -54,42 +55,56 @@ def kernel_for(shape: MlpShape, weights: th.Tensor) -> ctypes.CDLL | None:
 
 
 class FusedMlp(th.autograd.Function):
-    """A gradient reaches the weights and the last of the inputs."""
+    """A gradient reaches the weights, the corrections with them, and the last of the inputs."""
 
     @staticmethod
     def forward(
-        ctx: Any, kernel: ctypes.CDLL, shape: MlpShape, keeps: bool, weights: th.Tensor, *parts: th.Tensor
+        ctx: Any,
+        kernel: ctypes.CDLL,
+        shape: MlpShape,
+        keeps: bool,
+        weights: th.Tensor,
+        corrections: th.Tensor | None,
+        *parts: th.Tensor,
     ) -> th.Tensor:
         inputs = th.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
         _check(weights, (len(inputs), shape.n_copies * shape.n_parameters))
         _check(inputs, (len(weights), inputs.shape[1], shape.sizes[0]))
         stack = _describe(shape, weights, inputs.shape[1], keeps)
+        if corrections is not None:
+            _check(corrections, (len(corrections), shape.n_corrections))
+            _check(inputs, (1, inputs.shape[1] // len(corrections) * len(corrections), shape.sizes[0]))
+            stack.corrections, stack.correction_stride = corrections.data_ptr(), corrections.stride(0)
+            stack.n_members = len(corrections)
         workspace = weights.new_empty(kernel.workspace_size(ctypes.byref(stack)))
         stack.workspace = workspace.data_ptr()
         outputs = _by_feature(stack, shape.sizes[-1])
         on_host(kernel.forward, ctypes.byref(stack), _pointer(inputs), _pointer(outputs))
         ctx.kernel, ctx.stack, ctx.n_last_inputs = kernel, stack, parts[-1].shape[-1]
-        ctx.save_for_backward(weights, workspace)
+        ctx.save_for_backward(weights, corrections, workspace)
         return outputs.unflatten(0, (len(weights), shape.n_copies))
 
     @staticmethod
     def backward(ctx: Any, at_outputs: th.Tensor) -> tuple[th.Tensor | None, ...]:
-        weights, stack = ctx.saved_tensors[0], ctx.stack
+        (weights, corrections, _), stack = ctx.saved_tensors, ctx.stack
         *_, needs_weights = ctx.needs_input_grad[:4]
-        *needs_others, needs_last = ctx.needs_input_grad[4:]
+        *needs_others, needs_last = ctx.needs_input_grad[5:]
         assert not any(needs_others)
         at_outputs = at_outputs.flatten(0, 1)
-        at_weights = at_last = None
+        at_weights = at_corrections = at_last = None
         if needs_weights:
             at_weights = weights.new_empty(weights.shape)
             stack.gradients = at_weights.data_ptr()
+            if corrections is not None:
+                at_corrections = corrections.new_zeros(corrections.shape)
+                stack.at_corrections = at_corrections.data_ptr()
             on_host(ctx.kernel.backward, ctypes.byref(stack), _pointer(at_outputs))
         if needs_last:
             by_copy = _by_feature(stack, ctx.n_last_inputs)
             arguments = _pointer(at_outputs), _pointer(by_copy), ctypes.c_int64(ctx.n_last_inputs)
             on_host(ctx.kernel.input_gradient, ctypes.byref(stack), *arguments)
             at_last = by_copy.mT.unflatten(0, (len(weights), -1)).sum(dim=1).mT
-        return None, None, None, at_weights, *[None] * len(needs_others), at_last
+        return None, None, None, at_weights, at_corrections, *[None] * len(needs_others), at_last
 
 
 def _describe(shape: MlpShape, weights: th.Tensor, n_rows: int, keeps: bool) -> _Stack:

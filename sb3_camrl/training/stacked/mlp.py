@@ -7,27 +7,39 @@ from sb3_camrl.training.stacked.kernel import FusedMlp, kernel_for
 from sb3_camrl.training.stacked.shape import MlpShape
 
 
-def mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor) -> th.Tensor:
+def mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor, corrections: th.Tensor | None = None) -> th.Tensor:
     """The outputs, (K, copies, rows, outputs), by the compiled kernel if there is one.
 
     :param weights: (K, copies * parameters)
     :param inputs: Each (K, rows, features). They are joined, and only the last may require a gradient.
+    :param corrections: (members, corrections), of a pool's one network. Each member has an equal block of the rows, and
+        its hidden layers give (1 + g) * (W x + b + c).
     """
     if (kernel := kernel_for(shape, weights)) is None:
-        return plain_mlp(shape, weights, *inputs)
+        return plain_mlp(shape, weights, *inputs, corrections=corrections)
     has_backward = th.is_grad_enabled() and (weights.requires_grad or inputs[-1].requires_grad)
-    return FusedMlp.apply(kernel, shape, has_backward, weights, *inputs)
+    return FusedMlp.apply(kernel, shape, has_backward, weights, corrections, *inputs)
 
 
-def plain_mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor) -> th.Tensor:
+def plain_mlp(
+    shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor, corrections: th.Tensor | None = None
+) -> th.Tensor:
     tensors = weights.reshape(-1, shape.n_parameters).split(shape.tensor_sizes, dim=1)
     hidden = th.cat(inputs, dim=-1) if len(inputs) > 1 else inputs[0]
     hidden = hidden[:, None].expand(-1, shape.n_copies, -1, -1).flatten(0, 1)
+    by_layer = [] if corrections is None else shape.split_corrections(corrections)
     for layer, (weight, bias) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
+        if layer and corrections is not None:
+            hidden = _correct(hidden, *by_layer[layer - 1])
         if layer:
             hidden = _activate(shape, hidden)
         hidden = th.bmm(hidden, weight.unflatten(1, (bias.shape[1], -1)).mT).add_(bias[:, None])
     return hidden.unflatten(0, (len(weights), shape.n_copies))
+
+
+def _correct(hidden: th.Tensor, g: th.Tensor, c: th.Tensor) -> th.Tensor:
+    gain, shift = (each.transpose(0, 1)[:, :, None] for each in (1 + g, c))
+    return (gain * (hidden.unflatten(1, (len(g), -1)) + shift)).flatten(1, 2)
 
 
 def _activate(shape: MlpShape, hidden: th.Tensor) -> th.Tensor:

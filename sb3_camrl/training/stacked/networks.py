@@ -12,7 +12,7 @@ from torch import nn
 
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters
 from sb3_camrl.training.stacked.mlp import mlp
-from sb3_camrl.training.stacked.shape import MlpShape
+from sb3_camrl.training.stacked.shape import Layout, MlpShape, split_rows
 from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
 from sb3_camrl.updates.networks import Inputs
 from sb3_camrl.updates.recording import on_host
@@ -66,7 +66,7 @@ class StackNetwork(TrainedNetwork):
     """
     :param forward: From the pieces of the weights and then the inputs, to the outputs
     :param parts: Of "actor" and "critic", those that the rows hold, in their order
-    :param piece_sizes: Into which ``forward`` gets the rows split. By default it gets them whole.
+    :param layout: Into which pieces the rows are split. By default ``forward`` gets them whole.
     """
 
     def __init__(
@@ -74,23 +74,23 @@ class StackNetwork(TrainedNetwork):
         stack: TrainedStack,
         forward: Callable[..., th.Tensor],
         parts: tuple[str, ...] = (),
-        piece_sizes: list[int] | None = None,
+        layout: Layout = (),
     ) -> None:
         self.stack = stack
         self.parts = parts
-        self._forward = forward
-        self._constants = stack.weights.split(piece_sizes or stack.weights.shape[1], dim=1)
-        self._variables = [piece.detach().requires_grad_() for piece in self._constants]
+        self.forward = forward
+        self.layout = layout or [stack.weights.shape[1]]
+        self.pieces = split_rows(stack.weights, self.layout)
+        self._variables = [piece.detach().requires_grad_() for piece in self.pieces]
 
     def __call__(self, *inputs: Inputs) -> th.Tensor:
-        return self._forward(*self._constants, *inputs)
+        return self.forward(*self.pieces, *inputs)
 
     def learning(self, *inputs: Inputs) -> th.Tensor:
-        return self._forward(*self._variables, *inputs)
+        return self.forward(*self._variables, *inputs)
 
     def descend(self, losses: th.Tensor, errors: th.Tensor | None = None, skip: th.Tensor | None = None) -> None:
-        shares = th.tensor(1 / losses.shape[1], dtype=losses.dtype, device=losses.device).expand_as(losses)
-        pieces = th.autograd.grad(losses, self._variables, shares, materialize_grads=True)
+        pieces = gradients_of(losses, self._variables)
         gradients = th.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0].contiguous()
         on_host(self._step, gradients, gradients.unbind(), skip)
 
@@ -108,21 +108,27 @@ class StackNetwork(TrainedNetwork):
         self.stack.release()
 
 
+def gradients_of(losses: th.Tensor, variables: list[th.Tensor]) -> tuple[th.Tensor, ...]:
+    """Of each network's mean over its tasks' losses."""
+    shares = th.tensor(1 / losses.shape[1], dtype=losses.dtype, device=losses.device).expand_as(losses)
+    return th.autograd.grad(losses, variables, shares, materialize_grads=True)
+
+
 class StackTargets:
     def __init__(self, stack: WeightStack, critics: WeightStack, forward: Callable[..., th.Tensor]) -> None:
-        self._stack = stack
+        self.stack = stack
         self._critics = critics
-        self._forward = forward
+        self.forward = forward
 
     def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:
-        return self._forward(self._stack.weights, observations, actions)
+        return self.forward(self.stack.weights, observations, actions)
 
     def follow(self, tau: float, moving: np.ndarray) -> None:
-        weights = self._stack.weights
+        weights = self.stack.weights
         weights.lerp_(self._critics.weights, tau if all(moving) else weights.new_tensor(tau * moving[:, None]))
 
     def release(self) -> None:
-        self._stack.release()
+        self.stack.release()
 
 
 def shape_of(weights: Sequence[th.Tensor], activation: type[nn.Module], **options: Any) -> MlpShape:
@@ -132,12 +138,17 @@ def shape_of(weights: Sequence[th.Tensor], activation: type[nn.Module], **option
 
 
 def sac_stacks(
-    models: list[Any], actors: list[list[nn.Parameter]], act: Callable[..., th.Tensor], judge: Callable[..., th.Tensor]
+    models: list[Any],
+    actors: list[list[nn.Parameter]],
+    act: Callable[..., th.Tensor],
+    judge: Callable[..., th.Tensor],
+    shapes: tuple[MlpShape, MlpShape],
 ) -> SacParts:
     """
     :param actors: Each model's parameters, in the order that ``act`` needs
     :param act: From the actors' weights and the observations, to the means and log(std)s
     :param judge: From the critics' weights, the observations and the actions, to the values
+    :param shapes: Of the actor and of the critics
     """
     actor = TrainedStack(actors, [each.actor.optimizer for each in models])
     critics = TrainedStack(
@@ -149,8 +160,8 @@ def sac_stacks(
         stack = TrainedStack([[each.log_ent_coef] for each in models], [each.ent_coef_optimizer for each in models])
         log_temperatures = StackNetwork(stack, lambda weights: weights)
     return SacParts(
-        StackNetwork(actor, act, ("actor",)),
-        StackNetwork(critics, judge, ("critic",)),
+        StackNetwork(actor, act, ("actor",), shapes[:1]),
+        StackNetwork(critics, judge, ("critic",), shapes[1:]),
         StackTargets(targets, critics, judge),
         log_temperatures,
     )
@@ -168,8 +179,9 @@ def own_sac_networks(models: list[Any], layer_norm: bool) -> SacParts:
         for actor in (each.actor for each in models)
     ]
     heads = th.stack(actors[0][-4:-2])
-    act = partial(_one_copy, shape_of([*actors[0][:-4:2], heads], models[0].policy.activation_fn))
-    return sac_stacks(models, actors, act, partial(_one_output, critic_shape(models[0], layer_norm)))
+    actor = shape_of([*actors[0][:-4:2], heads], models[0].policy.activation_fn)
+    critics = critic_shape(models[0], layer_norm)
+    return sac_stacks(models, actors, partial(_one_copy, actor), partial(_one_output, critics), (actor, critics))
 
 
 def own_actor_critic(models: list[Any]) -> StackNetwork:
@@ -184,10 +196,19 @@ def own_actor_critic(models: list[Any]) -> StackNetwork:
         )
     )
 
-    def forward(of_actor: th.Tensor, log_std: th.Tensor, of_critic: th.Tensor, observations: th.Tensor) -> th.Tensor:
-        spread = log_std[:, None].expand(-1, observations.shape[1], -1)
+    def forward(
+        of_actor: th.Tensor,
+        log_std: th.Tensor,
+        of_critic: th.Tensor,
+        observations: th.Tensor,
+        corrections: th.Tensor | None = None,
+    ) -> th.Tensor:
+        sizes = [actor.n_corrections, critic.n_corrections]
+        own = (None, None) if corrections is None else corrections.split(sizes, dim=1)
         return side_by_side(
-            _one_copy(actor, of_actor, observations), spread, _one_copy(critic, of_critic, observations)
+            _one_copy(actor, of_actor, observations, corrections=own[0]),
+            log_std[:, None].expand(-1, observations.shape[1], -1),
+            _one_copy(critic, of_critic, observations, corrections=own[1]),
         )
 
     return actor_critic_stack(TrainedStack(rows, [each.policy.optimizer for each in models]), forward, actor, critic)
@@ -198,7 +219,7 @@ def actor_critic_stack(
 ) -> StackNetwork:
     """A row has the actor, its log(std)s if it has any, and the critic."""
     n_log_stds = stack.weights.shape[1] - actor.n_parameters - critic.n_parameters
-    return StackNetwork(stack, forward, ("actor", "critic"), [actor.n_parameters, n_log_stds, critic.n_parameters])
+    return StackNetwork(stack, forward, ("actor", "critic"), [actor, n_log_stds, critic])
 
 
 def side_by_side(*outputs: th.Tensor) -> th.Tensor:
@@ -206,9 +227,9 @@ def side_by_side(*outputs: th.Tensor) -> th.Tensor:
     return th.cat([each.mT for each in outputs if each.shape[-1]], dim=-2).mT
 
 
-def _one_copy(shape: MlpShape, weights: th.Tensor, observations: th.Tensor) -> th.Tensor:
-    return mlp(shape, weights, observations).squeeze(1)
+def _one_copy(shape: MlpShape, *tensors: th.Tensor, corrections: th.Tensor | None = None) -> th.Tensor:
+    return mlp(shape, *tensors, corrections=corrections).squeeze(1)
 
 
-def _one_output(shape: MlpShape, weights: th.Tensor, observations: th.Tensor, actions: th.Tensor) -> th.Tensor:
-    return mlp(shape, weights, observations, actions).squeeze(3)
+def _one_output(shape: MlpShape, *tensors: th.Tensor, corrections: th.Tensor | None = None) -> th.Tensor:
+    return mlp(shape, *tensors, corrections=corrections).squeeze(3)

@@ -118,9 +118,12 @@ class OwnReplay(Replay):
 
     :param feeders: One for each network or, in a pool, all for one
     :param everyone: All learners' buffers of this size share the arrays, so that none is copied when a stack changes.
+    :param n_tasks: That a network tells apart
     """
 
-    def __init__(self, feeders: list[Learner], everyone: list[Learner], n_networks: int) -> None:
+    def __init__(
+        self, feeders: list[Learner], everyone: list[Learner], n_networks: int, rows_per_task: int, n_tasks: int = 1
+    ) -> None:
         buffers = [each.model.replay_buffer for each in feeders]
         first = buffers[0]
         peers = [each.model.replay_buffer for each in everyone if _is_like(each.model.replay_buffer, first)]
@@ -131,9 +134,8 @@ class OwnReplay(Replay):
         super().__init__(feeders[0], arrays, origins, n_networks)
         self._feeders = feeders
         self._blocks = th.arange(len(feeders), device="cpu")[:, None]
-        n_rows = feeders[0].model.batch_size * len(feeders) // n_networks
-        self._one_task_each = RowTasks(th.zeros(n_networks, n_rows, dtype=th.int64, device=self._device), 1)
-        self._all_learn = th.ones(n_networks, 1, dtype=th.bool, device=self._device)
+        self._row_tasks = RowTasks(self._by_network((self._blocks % n_tasks).repeat_interleave(rows_per_task)), n_tasks)
+        self._all_learn = th.ones(n_networks, n_tasks, dtype=th.bool, device=self._device)
 
     def _follow_buffers(self) -> None:
         for block, feeder in enumerate(self._feeders):
@@ -153,7 +155,7 @@ class OwnReplay(Replay):
         return observations[OBS_KEY].flatten(2).float()
 
     def _owners(self, tasks: th.Tensor) -> tuple[RowTasks, th.Tensor]:
-        return self._one_task_each, self._all_learn
+        return self._row_tasks, self._all_learn
 
 
 def _as_rows(field: np.ndarray | dict[str, np.ndarray]) -> dict[str, th.Tensor]:

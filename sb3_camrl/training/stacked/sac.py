@@ -36,12 +36,20 @@ class StackedSac(StackedEngine):
     def make_replay(self) -> Replay:
         learners = self.context.learners
         feeders = [learners[each] for each in self.context.routing.pools.get(self.members[0], self.members)]
-        return OwnReplay(feeders, learners, len(self.members))
+        return OwnReplay(feeders, learners, len(self.members), self.rows_per_task)
+
+    @property
+    def rows_per_task(self) -> int:
+        return self.models[0].batch_size
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.learners[0].gradient_steps
 
     def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         if noise is None:
             noise = th.randn(len(players), self._action_size, device="cpu").numpy()
-        actions = self.by_player(self._draw_actions, inputs, players, noise).numpy()
+        actions = self.by_player(self._draw_actions, inputs, players, noise)
         policy = self.models[0].policy
         return Decision(policy.unscale_action(actions.reshape(-1, *policy.action_space.shape)))
 
@@ -55,7 +63,7 @@ class StackedSac(StackedEngine):
         first, parts = self.models[0], self.parts
         is_due = parts.critics.moving = self.begin_update(due)
         replay_form = self.replay.refresh()
-        gradient_steps = self.learners[0].gradient_steps
+        gradient_steps = self.gradient_steps
         for step in range(gradient_steps):
             actors_move = parts.actor.moving = is_due & [learner.actor_moves(step) for learner in self.learners]
             if parts.log_temperatures is not None:
@@ -69,7 +77,7 @@ class StackedSac(StackedEngine):
         self.end_update(is_due, gradient_steps * is_due)
 
     def _step(self, with_actor: bool, replay_form: Hashable) -> tuple[Figures, Figures | None]:
-        batch = self.replay.sample(self.models[0].batch_size)
+        batch = self.replay.sample(self.rows_per_task)
         figures = sac_step(self.losses, batch, self.draw_noise(batch.actions), with_actor)
         of_actors = Figures.of({"actor_loss": figures.pop("actor_loss")}) if with_actor else None
         return Figures.of(figures), of_actors

@@ -1,0 +1,66 @@
+"""Who learns as one from the start, and who does now."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+from gymnasium.spaces import flatdim
+
+from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.curriculum.pooling import Pooling
+from sb3_camrl.multitask.family import TaskFamily
+from sb3_camrl.training.selection import why_not_stacked
+
+_LARGEST_POOL = 64  # each update touches every member's correction, so in a larger pool a step would cost more
+
+
+def start_pools(parts: Parts, look_for_variants: bool = True) -> None:
+    """Put the tasks into the teams that the user has listed, or else into those of the variants among them."""
+    assert parts.curriculum is not None
+    roster = parts.curriculum.roster
+    teams = roster.settings.given_pools(parts.names)
+    for team in (each for each in teams or () if len(each) > 1):
+        if obstacle := _obstacle(parts, team):
+            raise ValueError(f"pooling: the tasks {roster.named(team)} cannot learn as one, because of {obstacle}.")
+    if teams is None:
+        teams = _variants(parts) if roster.settings.pooling and look_for_variants else []
+    roster.pooling = Pooling.starting_with(teams, len(parts.names))
+
+
+def _variants(parts: Parts) -> list[list[int]]:
+    """Tasks of one simulator, with the same spaces and settings.
+
+    Their rewards must be scaled by task, or the largest would drown the others' in the critic that they share.
+    """
+    tasks = parts.tasks.known_tasks
+    if tasks is None or parts.settings.learner.reward_scale != "auto" or not parts.settings.own["shared_init"]:
+        return []
+    spaces, report = parts.tasks.spaces, parts.group.report()
+    teams: dict[Hashable, list[int]] = {}
+    for task, name in enumerate(parts.names):
+        if name not in tasks.suite_tasks and not isinstance(tasks.sources[name], TaskFamily):
+            shapes = spaces.own_observations[name].shape, flatdim(spaces.own_actions[name])
+            kind = tasks.simulators[name], shapes, report.kin[task]
+            teams.setdefault(kind, []).append(task)
+    able = [team for team in teams.values() if not _obstacle(parts, team)]
+    return [part.tolist() for team in able for part in np.array_split(team, math.ceil(len(team) / _LARGEST_POOL))]
+
+
+def _obstacle(parts: Parts, team: list[int]) -> str | None:
+    learners, own = parts.group.learners, parts.settings.own
+    if own["engine"] == "sb3" or own["schedule"] == "sequential":
+        return "engine='sb3'" if own["engine"] == "sb3" else "schedule='sequential'"
+    if obstacle := why_not_stacked(learners[team[0]]):
+        return f"{obstacle}, which the stacked engine does not implement"
+    if len({repr(learners[task].settings.spec) for task in team}) > 1:
+        return "their task_kwargs, which differ"
+    return None
+
+
+def present_pools(parts: Parts) -> list[list[int]]:
+    if parts.group.learners[0].shared:
+        return [list(range(len(parts.names)))]
+    if parts.curriculum:
+        return parts.curriculum.pools(parts.group.report())
+    directive = parts.direction.directive
+    return [list(map(parts.names.index, pool)) for pool in (directive.pools if directive else ()) if len(pool) > 1]

@@ -1,0 +1,76 @@
+"""The learner for tasks that come with none: our best settings for their spaces.
+
+They are for Box vectors as observations, in ``CAMRL`` and ``Independent``. Box actions get SAC, and Discrete ones PPO.
+Observations are normalised, and rewards scaled by task. ``model.settings`` shows them, and any that you give wins.
+"""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+_STEPS_PER_UPDATE = 4
+_ROLLOUT = 256
+_MINIBATCH = 128
+_SHORTEST_ROLLOUT = 16  # of one env. Advantages over fewer steps rest too much on the critic.
+
+_NORMALIZED = {"normalize_obs": True, "reward_scale": "auto"}
+_SAC = {
+    "algo": "SAC",
+    "learning_rate": 0.002,
+    "batch_size": 128,
+    "tau": 0.04,
+    "ent_coef": "auto_0.02",
+    "critic_layer_norm": True,
+    "mean_target": True,
+    "policy_delay": 2,
+    "noise_correlation": 0.5,
+}
+_PPO = {"algo": "PPO", "learning_rate": 0.0015, "n_epochs": 10, "ent_coef": 0.01}
+
+
+def default_learner(observations: spaces.Space, actions: spaces.Space, given: Mapping[str, Any]) -> dict[str, Any]:
+    """As keywords. There are none if the user has chosen a learner, or for spaces that they were not made for."""
+    is_vector = isinstance(observations, spaces.Box) and not is_image_space(observations)
+    has_chosen = given.get("algo") is not None or given.get("policy") not in (None, "MlpPolicy")
+    if has_chosen or not is_vector or given.get("preset") == "paper":
+        return {}
+    n_envs = _count(given, "envs_per_task", 1)
+    if isinstance(actions, spaces.Box):
+        return (
+            _NORMALIZED
+            | _SAC
+            | {
+                "policy_kwargs": {"net_arch": [128, 128]},
+                "train_freq": max(_STEPS_PER_UPDATE // n_envs, 1),
+                "gradient_steps": max(_count(given, "train_freq", 1) * n_envs // _STEPS_PER_UPDATE, 1),
+                "n_steps": 1 if has_other_buffer(given) else 3,
+            }
+        )
+    if isinstance(actions, spaces.Discrete):
+        n_steps = _count(given, "n_steps", max(_ROLLOUT // n_envs, _SHORTEST_ROLLOUT))
+        return _NORMALIZED | _PPO | {"n_steps": n_steps, "batch_size": _whole_minibatch(n_steps * n_envs)}
+    return {}
+
+
+def has_other_buffer(settings: Mapping[str, Any]) -> bool:
+    """Whether any task has a replay buffer in which SB3 has no n-step returns."""
+    by_task = settings.get("task_kwargs")
+    layers = [settings, *(by_task.values() if isinstance(by_task, Mapping) else ())]
+    names = "replay_buffer_class", "optimize_memory_usage"
+    return any(each.get(name) for each in layers if isinstance(each, Mapping) for name in names)
+
+
+def _count(given: Mapping[str, Any], name: str, default: int) -> int:
+    """A value that is no count is refused later, with the other settings."""
+    value = given.get(name)
+    return int(value) if isinstance(value, Integral) and int(value) > 0 else default
+
+
+def _whole_minibatch(n_rows: int) -> int:
+    """The size nearest to the usual one that leaves no rest of a rollout."""
+    sizes = [size for size in range(_MINIBATCH // 4, 4 * _MINIBATCH) if n_rows % size == 0]
+    return min(sizes, key=lambda size: abs(math.log(size / _MINIBATCH)), default=n_rows)

@@ -1,0 +1,38 @@
+"""Between a pool's shared weights with its members' corrections, and the members' own weights.
+
+A member's hidden layer is (1 + g) * (W x + b + c), which is a plain layer with the weight (1 + g) W and the bias
+(1 + g) (b + c).
+"""
+
+from collections.abc import Iterator
+
+import torch as th
+
+from sb3_camrl.training.stacked.shape import MlpShape
+
+_LEAST_GAIN = 1e-8  # in place of a gain of exactly 0, which could not be undone
+
+
+def fold(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> None:
+    """Make each row of shared weights its member's, in place.
+
+    :param weights: (members, copies * parameters)
+    :param corrections: (members, copies * corrections)
+    """
+    for weight, bias, gain, shift in _hidden_layers(shape, weights, corrections):
+        weight.mul_(gain[..., None])
+        bias.add_(shift).mul_(gain)
+
+
+def unfold(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> None:
+    """The inverse of ``fold``."""
+    for weight, bias, gain, shift in _hidden_layers(shape, weights, corrections):
+        weight.div_(gain[..., None])
+        bias.div_(gain).sub_(shift)
+
+
+def _hidden_layers(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> Iterator[tuple[th.Tensor, ...]]:
+    """Views of W and b, with 1 + g and c. Each begins with the axes (members, copies)."""
+    tensors = weights.unflatten(1, (shape.n_copies, -1)).split(shape.tensor_sizes, dim=2)
+    for weight, bias, (g, c) in zip(tensors[::2], tensors[1::2], shape.split_corrections(corrections), strict=False):
+        yield weight.unflatten(2, (bias.shape[2], -1)), bias, (1 + g).masked_fill_(g == -1, _LEAST_GAIN), c

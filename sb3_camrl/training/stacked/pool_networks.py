@@ -1,0 +1,136 @@
+"""The networks of a pool whose members share their weights, and each keep a correction of them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.learners.corrections import parameter_of
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.training.stacked.folding import fold, unfold
+from sb3_camrl.training.stacked.networks import StackNetwork, StackTargets, TrainedNetwork, gradients_of
+from sb3_camrl.training.stacked.shape import Layout, MlpShape, split_rows
+from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
+from sb3_camrl.updates.networks import Inputs
+from sb3_camrl.updates.recording import on_host
+
+
+class Folded:
+    """A stack of the members' weights, whose first row can be turned into the shared ones.
+
+    :param name: Under which the members keep the corrections
+    """
+
+    def __init__(self, stack: WeightStack, layout: Layout, learners: list[Learner], name: str) -> None:
+        self.stack = stack
+        self._layout = layout
+        self._sizes = [each.n_corrections if isinstance(each, MlpShape) else 0 for each in layout]
+        optimizers = [each.corrections.optimizer(name, sum(self._sizes)) for each in learners]
+        self.corrections = TrainedStack([[parameter_of(each)] for each in optimizers], optimizers)
+
+    def unfold(self) -> None:
+        for arguments in self._perceptrons(self.stack.weights[:1], self.corrections.weights[:1]):
+            unfold(*arguments)
+
+    def fold(self, writable: np.ndarray) -> None:
+        """:param writable: By member"""
+        rows = th.from_numpy(writable.nonzero()[0]).to(self.stack.weights.device)
+        corrections = self.corrections.weights[rows]
+        weights = self.stack.weights[:1].repeat(len(rows), 1)
+        for arguments in self._perceptrons(weights, corrections):
+            fold(*arguments)
+        self.stack.weights[rows] = weights
+
+    def _perceptrons(
+        self, weights: th.Tensor, corrections: th.Tensor
+    ) -> Iterator[tuple[MlpShape, th.Tensor, th.Tensor]]:
+        pieces = split_rows(weights, self._layout)
+        for shape, *tensors in zip(self._layout, pieces, corrections.split(self._sizes, dim=1), strict=True):
+            if isinstance(shape, MlpShape):
+                yield shape, *tensors  # type: ignore[misc]
+
+
+class PoolNetwork(TrainedNetwork):
+    """The shared network, while it is unfolded. A batch has an equal block of rows for each member, in their order.
+
+    :param own: The members' networks
+    """
+
+    def __init__(self, own: StackNetwork, learners: list[Learner]) -> None:
+        self.own = own
+        self.folded = Folded(own.stack, own.layout, learners, " ".join(own.parts))
+        self.pull: th.Tensor | None = None
+        """(members, members): its product with the corrections is the pull's gradient."""
+        self._constants = [piece[:1] for piece in own.pieces]
+        self._variables = [
+            each.detach().requires_grad_() for each in (*self._constants, self.folded.corrections.weights)
+        ]
+        self._learning_rate = 0.0
+
+    def __call__(self, *inputs: Inputs) -> th.Tensor:
+        return self.own.forward(*self._constants, *inputs, corrections=self.folded.corrections.weights)
+
+    def learning(self, *inputs: Inputs) -> th.Tensor:
+        return self.own.forward(*self._variables[:-1], *inputs, corrections=self._variables[-1])
+
+    def descend(self, losses: th.Tensor, errors: th.Tensor | None = None, skip: th.Tensor | None = None) -> None:
+        *pieces, of_corrections = gradients_of(losses, self._variables)
+        shared = th.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0].contiguous()
+        on_host(self._step, shared, of_corrections, of_corrections.unbind(), skip)
+
+    def _step(self, shared: th.Tensor, own: th.Tensor, rows: Sequence[th.Tensor], skip: th.Tensor | None) -> None:
+        if not self.moving[0] or (skip is not None and skip.item()):
+            return
+        corrections = self.folded.corrections
+        self.own.stack.step(shared, [shared[0]], np.ones(1, bool), self.max_grad_norm)
+        own.nan_to_num_(0, 0, 0)  # if the shared weights break, the guard puts back only those
+        corrections.step(own, rows, np.ones(len(rows), bool), None)
+        if self.pull is not None:  # apart from Adam, so that its effect does not depend on the scale of the losses
+            corrections.weights.sub_(self.pull @ corrections.weights, alpha=self._learning_rate)
+
+    def begin_update(self, learning_rates: list[float]) -> None:
+        self._learning_rate = learning_rates[0]
+        for stack in (self.own.stack, self.folded.corrections):
+            stack.begin_update([self._learning_rate] * len(stack.weights))
+
+    def is_finite(self) -> bool:
+        return True  # the pool's engine looks, once the weights are folded again
+
+    def release(self) -> None:
+        self.folded.corrections.release()
+
+
+class PoolTargets:
+    def __init__(self, own: StackTargets, critics: PoolNetwork, learners: list[Learner]) -> None:
+        self._own = own
+        self._critics = critics.folded
+        self.folded = Folded(own.stack, critics.own.layout, learners, "target")
+
+    def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:
+        weights, corrections = self.folded.stack.weights[:1], self.folded.corrections.weights
+        return self._own.forward(weights, observations, actions, corrections=corrections)
+
+    def follow(self, tau: float, moving: np.ndarray) -> None:
+        self.folded.stack.weights[0].lerp_(self._critics.stack.weights[0], tau)
+        self.folded.corrections.weights.lerp_(self._critics.corrections.weights, tau)
+
+    def release(self) -> None:
+        self.folded.corrections.release()
+
+
+class PoolTemperatures(StackNetwork):
+    """Each member's own, as those of one network with several tasks."""
+
+    def __init__(self, stack: TrainedStack, writable: np.ndarray) -> None:
+        super().__init__(stack, lambda weights: weights.T)
+        self._writable = writable
+
+    def begin_update(self, learning_rates: list[float]) -> None:
+        super().begin_update(learning_rates * len(self._writable))
+
+    def _step(self, gradients: th.Tensor, rows: Sequence[th.Tensor], skip: th.Tensor | None) -> None:
+        gradients.nan_to_num_(0, 0, 0)  # as for the corrections
+        self.stack.step(gradients, rows, self._writable & self.moving[0], None)
+
+    def release(self) -> None:
+        """The stack is that of the members' engine."""

@@ -1,6 +1,6 @@
 """Stock SB3, SBX and sb3_camrl side by side, on the suites' own settings.
 
-    python benchmarks/speed.py [mt10] [tasks] [minigrid] [update] [planning] [--repeats 5]
+    python benchmarks/speed.py [mt10] [tasks] [minigrid] [update] [shared] [calls] [planning] [--repeats 5]
     python benchmarks/speed.py --against CHECKOUT    # all of them, and this code against that of another commit
 
 Needs Linux, the extras metaworld, minigrid and fast, and the package sbx-rl.
@@ -93,6 +93,21 @@ def update(repeats: int) -> None:
         race("SAC, width {}, batch {}".format(*sizes), "update", {"SB3": stock, **others, "CAMRL": ours}, repeats)
 
 
+def shared(repeats: int) -> None:
+    contenders = {
+        policy: partial(workloads.sac_update, "MultiTaskSAC", 10, batch_size=64, policy=policy)
+        for policy in ("FiLMPolicy", "MultiHeadPolicy", "MultiTaskPolicy")
+    }
+    contenders["A lone model"] = partial(workloads.sac_update, "Independent", 1, batch_size=640)
+    race("SAC on 640 rows", "update", contenders, repeats)
+
+
+def calls(repeats: int) -> None:
+    few, many = workloads.interface_seconds(2), workloads.interface_seconds(200)
+    rows = [[name, f"{few[name] * 1e3:,.2f}", f"{many[name] * 1e3:,.2f}"] for name in few]
+    print_table([["ms a call", "2 tasks", "200 tasks"], *rows])
+
+
 def planning(repeats: int) -> None:
     """Once, whatever the repeats, since one epoch of so many tasks takes minutes."""
     allowed, rows = os.sched_getaffinity(0), [["500 pendulums", "Seconds", "Planning", "Share"]]
@@ -107,17 +122,18 @@ def planning(repeats: int) -> None:
 def against(checkout: str, repeats: int) -> None:
     """Each on its own defaults."""
     for title, unit, workload in (
-        ("evaluate, MT10", "episode", partial(workloads.evaluation, "MT10", 10)),
-        ("evaluate, MT10, two episodes a task", "episode", partial(workloads.evaluation, "MT10", 2)),
-        ("evaluate, MiniGrid", "episode", partial(workloads.evaluation, "MiniGridLadder", 10, simulator="envpool")),
-        ("learn, MT10", "step", partial(camrl_suite, "MT10")),
-        ("learn, MiniGridLadder", "step", partial(camrl_suite, "MiniGridLadder", simulator="envpool")),
+        ("SAC, one network", "update", partial(workloads.sac_update, "Independent", 1)),
+        ("PPO, one cart pole", "update", partial(workloads.ppo_update, None, 1)),
+        ("PPO, two MiniGrid levels", "update", partial(workloads.ppo_update, "MiniGridLadder", 2)),
+        ("learn, MT10 from its start", "step", partial(workloads.camrl_run, "MT10", 100_000, repeats)),
+        ("A short run", "step", partial(workloads.short_run, True, 1500)),
+        ("A short run without a compiler", "step", partial(workloads.short_run, False, 1500)),
     ):
         race(title, unit, {checkout: workload, "This code": workload}, repeats, (checkout,))
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (mt10, tasks, minigrid, update, planning)}
+    sections = {section.__name__: section for section in (mt10, tasks, minigrid, update, shared, calls, planning)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}, against; by default all")
     parser.add_argument("--repeats", type=int, default=5)

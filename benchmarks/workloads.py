@@ -1,12 +1,15 @@
 """The slices of work that speed.py times. Each factory sets up and warms up; what it returns does one slice.
 
-``camrl_suite`` and ``evaluation`` use only names that every release has, so that they can time an earlier one too.
+All but ``planning_seconds`` use only public names, so that they can time the latest release too.
 """
 
 import importlib
 import inspect
 import itertools
+import tempfile
 import time
+import timeit
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -20,6 +23,7 @@ import yaml
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
+import sb3_camrl
 from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.suites.pendulum import make_pendulum
 
@@ -81,6 +85,61 @@ def stacked_update(width: int, batch_size: int, device: str = "cpu") -> Workload
         return 50 * N_TASKS
 
     return work
+
+
+def sac_update(algorithm: str, n_tasks: int, **changes: Any) -> Workload:
+    """Of one network, with MT10's settings."""
+    rhythm = {"gradient_steps": 50, "train_freq": 1, "envs_per_task": 1}
+    tasks, settings = {str(task): NoiseEnv for task in range(n_tasks)}, suite_settings("MT10") | rhythm | changes
+    model = getattr(sb3_camrl, algorithm)(tasks, seed=0, device="cpu", **settings).learn((WARM_UP + 1) * n_tasks)
+
+    def work() -> int:
+        model.learn(4 * n_tasks, reset_num_timesteps=False, log_interval=None)
+        return 200
+
+    return work
+
+
+def ppo_update(suite: str | None, n_tasks: int) -> Workload:
+    """With so many epochs that the envs' steps do not show. Without a suite the tasks are cart poles."""
+    task_set = TaskSet(suite or "CartPole-v1")
+    tasks = {str(task): partial(task_set.make_task, task_set.names[0]) for task in range(n_tasks)}
+    sizes = {"n_steps": 8, "envs_per_task": 16, "batch_size": 128 if suite else 64, "n_epochs": 500}
+    model = sb3_camrl.Independent(tasks, "PPO", seed=0, device="cpu", **sizes)
+
+    def work() -> int:
+        model.learn(1, reset_num_timesteps=False, log_interval=None)
+        return n_tasks * model.n_epochs * 128 // model.batch_size
+
+    return work
+
+
+def short_run(has_kernel: bool, steps: int) -> Workload:
+    """From the constructor on, and without a warm-up, so the first call does nothing."""
+    sizes = itertools.chain([0], itertools.repeat(steps))
+    if not has_kernel:
+        patch("torch.backends.cpu.get_cpu_capability", lambda: "none").start()
+
+    def work() -> int:
+        size = next(sizes)
+        return size and CAMRL("PendulumFamily", seed=0, device="cpu").learn(size).num_timesteps
+
+    return work
+
+
+def interface_seconds(n_tasks: int) -> dict[str, float]:
+    """Of a call of each public method, on pendulums: the quickest of three."""
+    model, observation = _pendulums(n_tasks, learning_starts=10).learn(20 * n_tasks), np.zeros(3, np.float32)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        calls = {
+            "learn, 2,000 steps": lambda: model.learn(2000, reset_num_timesteps=False),
+            "predict": lambda: model.predict(observation, task=model.task_names[-1]),
+            "evaluate, 1 episode a task": lambda: model.evaluate(1),
+            "save": lambda: model.save(f"{folder}/model.zip"),
+            "load": lambda: CAMRL.load(f"{folder}/model.zip"),
+            "export": lambda: model.export(model.task_names[-1], f"{folder}/task.zip"),
+        }
+        return {name: min(timeit.repeat(call, number=1, repeat=3)) for name, call in calls.items()}
 
 
 def _task_env(task_set: TaskSet, name: str, settings: dict[str, Any]) -> Any:

@@ -1,0 +1,100 @@
+"""Families of variants, as a user would bring them: one simulator, returns only, and no settings."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+N_VARIANTS = 12
+MUJOCO_STEPS = 250
+
+Family = dict[str, Callable[[], gym.Env]]
+
+
+def _factors(variant: int, largest: float, size: int | None = None, stream: int = 0) -> Any:
+    """Between 1 / largest and largest, and the same in every run."""
+    return largest ** np.random.default_rng([variant, stream]).uniform(-1, 1, size)
+
+
+def body(env_id: str, variant: int) -> gym.Env:
+    """Other masses and motors, by up to a factor of 1.5, and other friction, by up to 2."""
+    env = gym.make(env_id, max_episode_steps=MUJOCO_STEPS)
+    model = env.unwrapped.model
+    masses = _factors(variant, 1.5, model.nbody)
+    model.body_mass[:] *= masses
+    model.body_inertia[:] *= masses[:, None]
+    model.actuator_gear[:, 0] *= _factors(variant, 1.5, model.nu, stream=1)
+    model.geom_friction[:, 0] *= _factors(variant, 2, stream=2)
+    return env
+
+
+def changed(env_id: str, attributes: dict[str, float], variant: int, max_episode_steps: int) -> gym.Env:
+    """:param attributes: Of the simulator, each with the largest factor on it"""
+    env = gym.make(env_id, max_episode_steps=max_episode_steps)
+    core = env.unwrapped
+    for stream, (name, largest) in enumerate(attributes.items()):
+        setattr(core, name, getattr(core, name) * _factors(variant, largest, stream=stream))
+    if hasattr(core, "polemass_length"):
+        core.polemass_length = core.masspole * core.length
+    return env
+
+
+def reversed_if_odd(make: Callable[[int], gym.Env], variant: int) -> gym.Env:
+    """Every second variant conflicts with the others: its actions do the opposite."""
+    env = make(variant)
+    space = env.action_space
+    if variant % 2 == 0:
+        return env
+    opposite = (lambda action: space.n - 1 - action) if isinstance(space, gym.spaces.Discrete) else np.negative
+    return gym.wrappers.TransformAction(env, opposite, space)
+
+
+class Rewarded(gym.Wrapper):
+    """:param reward: From the observation and the info"""
+
+    def __init__(self, env: gym.Env, reward: Callable[[np.ndarray, dict], float]) -> None:
+        super().__init__(env)
+        self._reward = reward
+
+    def step(self, action: Any) -> Any:
+        observation, _, terminated, truncated, info = self.env.step(action)
+        return observation, self._reward(observation, info), terminated, truncated, info
+
+
+def hopper_at_speed(variant: int) -> gym.Env:
+    speed = np.linspace(0, 1.5, N_VARIANTS)[variant]
+    env = gym.make("Hopper-v5", max_episode_steps=MUJOCO_STEPS)
+    return Rewarded(env, lambda _, info: 2 - min(abs(info["x_velocity"] - speed), 1.5))
+
+
+def cart_at_place(variant: int) -> gym.Env:
+    place = np.linspace(-1.5, 1.5, N_VARIANTS)[variant]
+    env = gym.make("CartPole-v1", max_episode_steps=200)
+    return Rewarded(env, lambda observation, _: 1 - min(abs(observation[0] - place) / 2, 0.9))
+
+
+def _family(make: Callable[[int], gym.Env]) -> Family:
+    return {f"v{variant}": partial(make, variant) for variant in range(N_VARIANTS)}
+
+
+_pole = partial(changed, "CartPole-v1", {"length": 2, "force_mag": 1.5}, max_episode_steps=400)
+_acrobot = partial(changed, "Acrobot-v1", {"LINK_MASS_1": 1.5, "LINK_MASS_2": 1.5}, max_episode_steps=300)
+_pendulum = partial(changed, "Pendulum-v1", {"g": 1.3, "m": 1.3}, max_episode_steps=200)
+
+TUNED_ON = {
+    "cheetahs": _family(partial(body, "HalfCheetah-v5")),
+    "hoppers, half reversed": _family(partial(reversed_if_odd, partial(body, "Hopper-v5"))),
+    "pendulums": _family(_pendulum),
+    "poles": _family(_pole),
+    "poles, half reversed": _family(partial(reversed_if_odd, _pole)),
+}
+HELD_OUT = {
+    "walkers": _family(partial(body, "Walker2d-v5")),
+    "hopper speeds": _family(hopper_at_speed),
+    "acrobots": _family(_acrobot),
+    "cart places": _family(cart_at_place),
+    "pendulums, half reversed": _family(partial(reversed_if_odd, _pendulum)),
+    "acrobots, half reversed": _family(partial(reversed_if_odd, _acrobot)),
+}

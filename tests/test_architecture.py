@@ -9,8 +9,8 @@ from sb3_camrl import CAMRL, Independent
 from tests.toys import ROOT
 
 # Each may import only from those before it.
-LAYERS = "curriculum multitask suites updates policies learners training saving exporting algorithm baselines camrl"
-LAYERS = [*LAYERS.split(), "extensions", "registry", "report", "compare", "cli"]
+LAYERS = "type_aliases curriculum multitask suites updates policies learners training saving exporting algorithm"
+LAYERS = [*LAYERS.split(), "baselines", "camrl", "extensions", "registry", "report", "compare", "cli"]
 
 
 def imports():

@@ -1,7 +1,6 @@
 """The method's memory between epochs, and its decision at the start of each."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from sb3_camrl.curriculum.planner import Plan, make_plan
 from sb3_camrl.curriculum.priors import extend_priors, prior_caps
 from sb3_camrl.curriculum.settings import TransferSettings
 from sb3_camrl.curriculum.switch import indicator
+from sb3_camrl.type_aliases import State
 
 
 def cosines(gram: np.ndarray) -> np.ndarray:
@@ -130,7 +130,7 @@ class Coordinator:
         self.evidence.add_task()
         self._loss_history.add_series(like)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {
             "plan": _stored(self.plan, _STORED_PLAN),
             "evidence": _stored(self.evidence, _STORED_EVIDENCE),
@@ -142,7 +142,7 @@ class Coordinator:
             "rng": self._rng.bit_generator.state,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         self.plan = Plan(**state["plan"])
         _restore(self.evidence, _STORED_EVIDENCE, state["evidence"])
         _restore(self._loss_history, _STORED_HISTORY, state["losses"])
@@ -153,10 +153,10 @@ class Coordinator:
         self._rng.bit_generator.state = state["rng"]
 
 
-def _stored(part: object, names: tuple[str, ...]) -> dict[str, Any]:
+def _stored(part: object, names: tuple[str, ...]) -> State:
     return {name: getattr(part, name) for name in names}
 
 
-def _restore(part: object, names: tuple[str, ...], state: dict[str, Any]) -> None:
+def _restore(part: object, names: tuple[str, ...], state: State) -> None:
     for name in state.keys() & names:  # format 1 lacks some
         setattr(part, name, state[name])

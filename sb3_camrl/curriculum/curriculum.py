@@ -16,6 +16,7 @@ from sb3_camrl.curriculum.pooling import Pooling, from_the_nearest
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.curriculum.standing import Standing, Tally
+from sb3_camrl.type_aliases import State
 
 
 class Curriculum:
@@ -235,7 +236,7 @@ class Curriculum:
         roster.pooling.add_task()
         roster.thresholds = roster.settings.thresholds(roster.names)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         roster = self.roster
         return {
             "standings": list(map(asdict, roster.standings)),
@@ -248,7 +249,7 @@ class Curriculum:
             "no_trials_until": self._no_trials_until,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         roster = self.roster
         held = [Audition(**each) for each in state["auditions"]["held"]]
         roster.standings = list(map(Standing.from_state, state["standings"]))

@@ -195,11 +195,11 @@ def _tasks(where: str, chosen: Iterable[str], names: list[str]) -> list[str]:
     return tasks
 
 
-def _check_known(field: str, chosen: Iterable[Any], names: list[str]) -> None:
+def _check_known(field: str, chosen: Iterable[object], names: list[str]) -> None:
     check_known(f"A directive's {field}", chosen, names)
 
 
-def check_known(where: str, chosen: Iterable[Any], names: list[str]) -> None:
+def check_known(where: str, chosen: Iterable[object], names: list[str]) -> None:
     known = set(names)
     for name in chosen:
         if name not in known:
@@ -225,7 +225,7 @@ def _matrix(where: str, pairs: ByPair | None, names: list[str]) -> np.ndarray | 
     return checked
 
 
-def _array(where: str, values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+def _array(where: str, values: object, shape: tuple[int, ...]) -> np.ndarray | None:
     if values is None:
         return None
     array = np.array(values, float)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 
-def read_priors(priors: Any, names: list[str]) -> np.ndarray:
+def read_priors(priors: object, names: list[str]) -> np.ndarray:
     """One difficulty rank per task, (T,), or the expected transfer [source, target], (T, T).
 
     :param priors: An array, the path of an ``.npy`` file, ``{task: rank}`` or ``{source: {target: value}}``

@@ -60,6 +60,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from sb3_camrl.curriculum.messages import check_known
+from sb3_camrl.type_aliases import KeywordMap
 
 OFF_POLICY_TURN = 6_000
 ON_POLICY_TURN = 10_000
@@ -87,7 +88,7 @@ class CurriculumSettings:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
     @classmethod
-    def among(cls, settings: Mapping[str, Any], chosen: Container[str]) -> "CurriculumSettings":
+    def among(cls, settings: KeywordMap, chosen: Container[str]) -> "CurriculumSettings":
         """:param chosen: The names of those that the user has just given"""
         own = cls(**{name: settings[name] for name in vars(cls()) if name in settings})
         asked = sorted(

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any
 
 _CHOICES: dict[str, tuple[str, ...]] = {
     "schedule": ("lockstep", "sequential"),
@@ -58,7 +57,7 @@ class TransferSettings:
                 raise ValueError(f"{field.name} must be {expected}, not {value!r}.")
 
 
-def _unmet_expectation(name: str, kind: Any, value: Any) -> str | None:
+def _unmet_expectation(name: str, kind: object, value: object) -> str | None:
     if name in _CHOICES:
         return None if value in _CHOICES[name] else f"one of {list(_CHOICES[name])}"
     if name in ("pull_strength", "pull_critic") and value == "auto":

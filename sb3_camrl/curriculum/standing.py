@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sb3_camrl.curriculum.messages import Episode
+from sb3_camrl.type_aliases import State
 
 WINDOW = 20  # episodes that make a score
 _MEMORY = 100
@@ -194,7 +195,7 @@ class Standing:
         self.kept_this_attempt = False
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Standing":
+    def from_state(cls, state: State) -> "Standing":
         """The inverse of ``dataclasses.asdict``."""
         fields = dict(state)
         fields.update(attempt=Attempt(**state["attempt"]), kept=state["kept"] and Score(*state["kept"]))

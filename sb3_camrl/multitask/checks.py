@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable
 from numbers import Integral, Real
 from types import ModuleType
-from typing import Any
 
 
 def nearest(word: object, known: Iterable[str]) -> str:
@@ -18,34 +17,34 @@ def nearest(word: object, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[matches[0]]!r}?" if matches else ""
 
 
-def check_choice(setting: str, value: Any, choices: Iterable[str]) -> None:
+def check_choice(setting: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if value not in choices:
         raise ValueError(f"{setting} must be one of {choices}, not {value!r}.{nearest(value, choices)}")
 
 
-def check_count(setting: str, value: Any, minimum: int = 1) -> None:
+def check_count(setting: str, value: object, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{setting} must be a whole number of at least {minimum}, not {value!r}.")
 
 
-def check_flag(setting: str, value: Any) -> None:
+def check_flag(setting: str, value: object) -> None:
     if not isinstance(value, bool):
         raise ValueError(f"{setting} must be True or False, not {value!r}.")
 
 
-def check_finite(setting: str, value: Any, minimum: float = -math.inf) -> None:
+def check_finite(setting: str, value: object, minimum: float = -math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value) or float(value) < minimum:
         bound = f" of at least {minimum}" if math.isfinite(minimum) else ""
         raise ValueError(f"{setting} must be a finite number{bound}, not {value!r}.")
 
 
-def check_fraction(setting: str, value: Any) -> None:
+def check_fraction(setting: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{setting} must be a number from 0 to 1, not {value!r}.")
 
 
-def check_positive(setting: str, value: Any) -> None:
+def check_positive(setting: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{setting} must be a positive number, not {value!r}.")
 

@@ -17,6 +17,7 @@ from sb3_camrl.multitask.sources import TaskSource, count_reset, get_env, reset_
 from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, map_arrays
 from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.wrapper_state import Statistics, left_unchanged, read_statistics, write_statistics
+from sb3_camrl.type_aliases import Keywords, ResetResult, State, StepResult
 
 FAULT_KEY = "sb3_camrl.fault"
 LIFE_LOST_KEY = "life_lost"
@@ -25,7 +26,7 @@ ODDS_OPTION = "member_odds"
 MAX_RECORDED_STEPS = 10_000
 
 
-def as_number(reward: Any) -> float:
+def as_number(reward: SupportsFloat) -> float:
     """An env may give an array of one entry."""
     return float(reward.item() if isinstance(reward, np.ndarray) else reward)
 
@@ -36,7 +37,7 @@ def monitored_return(info: Mapping[str, Any], summed: float) -> float:
     return as_number(episode["r"] if isinstance(episode, Mapping) and "r" in episode else summed)
 
 
-def _generator(state: dict[str, Any]) -> np.random.Generator:
+def _generator(state: State) -> np.random.Generator:
     bits = getattr(np.random, state["bit_generator"])()
     bits.state = state
     return np.random.Generator(bits)
@@ -78,7 +79,7 @@ class TaskSetEnv(gym.Env):
         self._attributes: dict[str, Any] = {}  # for the envs that have yet to be made
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
-        self._record: dict[str, Any] | None = None
+        self._record: State | None = None
         self._odds: dict[int | None, np.ndarray | None] = {}
         self._own_handlers: dict[int, Any] = {}
         self._masks_failed = False
@@ -142,11 +143,11 @@ class TaskSetEnv(gym.Env):
         is_same = all(np.array_equal(part, expected[key]) for key, part in self._observe(observation).items())
         return is_same and total_reward == record["return"]
 
-    def _repeat(self, record: dict[str, Any]) -> tuple[Any, float]:
+    def _repeat(self, record: State) -> tuple[Any, float]:
         """Play a record's actions. Returns the last observation, and the return or NaN if the episode ends."""
         env = self.current_env()
         odds = record.get("draw", {}).get("member_odds")
-        keywords: dict[str, Any] = {} if odds is None else {"options": {ODDS_OPTION: odds}}
+        keywords: Keywords = {} if odds is None else {"options": {ODDS_OPTION: odds}}
         env.np_random = _generator(record["generator"])
         self._reset_count = count_reset(env)
         observation, _ = env.reset(seed=record["seed"], **keywords)
@@ -204,7 +205,7 @@ class TaskSetEnv(gym.Env):
                 env.set_wrapper_attr(attribute, value, force=False)
         return self._envs[self._task]
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         super().reset(seed=seed)
         if seed is not None:
             self.assign_tasks(self._first, self._stride)
@@ -225,7 +226,7 @@ class TaskSetEnv(gym.Env):
             self._on_error(error)
         return self._blank(), {}
 
-    def _reset_task(self, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    def _reset_task(self, options: Keywords | None) -> ResetResult:
         env = self.current_env()
         seed = self._pending_seeds.pop(self._task, None)
         member_odds = self._odds.get(self._task)
@@ -243,7 +244,7 @@ class TaskSetEnv(gym.Env):
         )  # SB3 asks no more of an env
         return self._observe(observation), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         masks_failed = self._masks_failed  # which only a step can report
         self._masks_failed = False
         try:
@@ -253,7 +254,7 @@ class TaskSetEnv(gym.Env):
             self._on_error(error)
         return self._blank(), np.nan, False, False, {FAULT_KEY: True}
 
-    def _step_task(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def _step_task(self, action: Any) -> StepResult:
         recorded_action = np.array(action)  # a copy, since some envs clip the action in place
         own_action = self._spaces.decode(self._names[self._task], action)
         env = self.current_env()
@@ -312,11 +313,11 @@ class TaskSetEnv(gym.Env):
         blank[TASK_KEY][np.arange(len(self._names)) != self._task] = 0
         return blank
 
-    def episode_record(self) -> dict[str, Any] | None:
+    def episode_record(self) -> State | None:
         """What it takes to play the current episode again: its random state at the start, and the actions."""
         return self._record and self._record | {"actions": np.array(self._record["actions"])}
 
-    def rewind(self, record: dict[str, Any]) -> None:
+    def rewind(self, record: State) -> None:
         """Make the next reset start the recorded episode."""
         if draw := record.get("draw"):  # the samplers send their odds again before the episode after
             self._task = self._next_task = draw["task"]
@@ -340,7 +341,7 @@ class TaskSetEnv(gym.Env):
         """This env's attribute, or else that of the current task's env."""
         return getattr(self, name) if hasattr(self, name) else self.current_env().get_wrapper_attr(name)
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         """Set this env's attribute, or else that of every task that has one, also in envs that are made later."""
         if hasattr(self, name):
             return super().set_wrapper_attr(name, value, force=force)

@@ -12,10 +12,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.multitask.env import FAULT_KEY, LIFE_LOST_KEY, monitored_return
 from sb3_camrl.multitask.spaces import assign
+from sb3_camrl.type_aliases import Info, ResetResult, StepResult
 
 Observations: TypeAlias = dict[str, np.ndarray]
 """A task-set env's observations, with a row for each slot."""
-Info: TypeAlias = dict[str, Any]
 
 TRUNCATED_KEY = "TimeLimit.truncated"
 FINAL_OBSERVATION_KEY = "terminal_observation"
@@ -134,9 +134,9 @@ class SingleEnvs(EnvBatch):
 class Steppable(Protocol):
     """What ``step_and_reset`` needs of a Gymnasium env."""
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]: ...
+    def step(self, action: Any) -> StepResult: ...
 
-    def reset(self) -> tuple[Any, Info]: ...
+    def reset(self) -> ResetResult: ...
 
 
 def step_and_reset(owner: VecEnv, slot: int, env: Steppable, action: Any) -> tuple[Any, SupportsFloat, bool, Info]:

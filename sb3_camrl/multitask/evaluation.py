@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ def episodes_in_turn(played: Sequence[Episodes]) -> Iterator[tuple[Episodes, int
         yield from ((episodes, number) for episodes in played)
 
 
-def padded(rows: Sequence[list[Any]], filler: object, n_rows: int) -> np.ndarray:
+def padded(rows: Sequence[list], filler: object, n_rows: int) -> np.ndarray:
     """A table of ``n_rows`` that ends with these rows. They differ in length once a task is added or set aside."""
     width = max(map(len, rows))
     missing = [[filler] * width] * (n_rows - len(rows))

@@ -1,7 +1,7 @@
 """Several tasks that one policy learns as one, under a sampler."""
 
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +11,7 @@ from sb3_camrl.multitask.env import ODDS_OPTION, TaskSetEnv
 from sb3_camrl.multitask.samplers import Sampler, make_sampler
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.wrapper_state import Statistics, under_prefix, with_prefix
+from sb3_camrl.type_aliases import Keywords, ResetResult, StepResult
 
 MEMBER_KEY = "family_member"
 
@@ -82,7 +83,7 @@ class _FamilyEnv(gym.Env):
         self.action_space = self._spaces.action
         self._member = -1
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         super().reset(seed=seed)
         n_members = len(self._spaces.names)
         odds = (options or {}).get(ODDS_OPTION)
@@ -93,7 +94,7 @@ class _FamilyEnv(gym.Env):
         observation, info = self._members.reset(seed=int(self.np_random.integers(2**31)))
         return self._spaces.without_task(observation), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self._members.step(action)
         return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
 
@@ -119,7 +120,7 @@ class _FamilyEnv(gym.Env):
     def get_wrapper_attr(self, name: str) -> Any:
         return getattr(self, name) if hasattr(self, name) else self._members.current_env().get_wrapper_attr(name)
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         return self._members.set_wrapper_attr(name, value, force=force)
 
     def render(self) -> Any:

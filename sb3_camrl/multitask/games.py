@@ -20,6 +20,7 @@ from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.multitask.wrapper_state import Statistics, left_unchanged, write_statistics
+from sb3_camrl.type_aliases import Info
 
 # Longer than any benchmark's episode: past this, an env is taken never to end.
 ENDLESS_STEPS = 200_000
@@ -95,7 +96,7 @@ class Game:
         self.total_reward = 0.0
         self.success: bool | None = None
 
-    def count_step(self, reward: float, info: dict[str, Any], ended: bool) -> None:
+    def count_step(self, reward: float, info: Info, ended: bool) -> None:
         episodes = self.episodes
         self.reward = reward
         self.info = info

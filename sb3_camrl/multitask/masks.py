@@ -1,10 +1,9 @@
 """Action masks in the common action space, laid out as sb3-contrib's ``MaskablePPO`` takes them."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from sb3_camrl.multitask.spaces import TaskSpaces
 
@@ -16,7 +15,9 @@ def mask_size(actions: spaces.Space) -> int:
     return spaces.flatdim(actions) * (2 if isinstance(actions, spaces.MultiBinary) else 1)
 
 
-def common_mask(task_spaces: TaskSpaces, task: str, own: Any = None, batch: tuple[int, ...] = ()) -> np.ndarray:
+def common_mask(
+    task_spaces: TaskSpaces, task: str, own: ArrayLike | None = None, batch: tuple[int, ...] = ()
+) -> np.ndarray:
     """The task's own mask, or a batch of them, with the surplus actions ruled out. By default it allows all its own."""
     size = mask_size(task_spaces.own_actions[task])
     mask = np.zeros((*batch, mask_size(task_spaces.action)), bool)
@@ -24,7 +25,7 @@ def common_mask(task_spaces: TaskSpaces, task: str, own: Any = None, batch: tupl
     return mask
 
 
-def as_masks(given: Any, shape: tuple[int, ...], whose: str) -> np.ndarray:
+def as_masks(given: ArrayLike, shape: tuple[int, ...], whose: str) -> np.ndarray:
     masks = np.asarray(given)
     if masks.size != np.prod(shape) or masks.dtype.kind not in "biuf":
         raise ValueError(

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from sb3_camrl.multitask.spaces import OBS_KEY, Observation
+from sb3_camrl.type_aliases import State
 
 # An input that has hardly moved yet must not be blown up once it does.
 MIN_OBSERVATION_STD = 0.02
@@ -45,17 +46,17 @@ class Standardizer:
         return (standard if self.clip == math.inf else standard.clip(-self.clip, self.clip)).astype("f", copy=False)
 
 
-def moments_state(moments: RunningMeanStd) -> dict[str, Any]:
+def moments_state(moments: RunningMeanStd) -> State:
     return {"mean": moments.mean, "var": moments.var, "count": moments.count}
 
 
-def _restore_moments(moments: RunningMeanStd, state: dict[str, Any]) -> None:
+def _restore_moments(moments: RunningMeanStd, state: State) -> None:
     moments.mean = state["mean"]
     moments.var = state["var"]
     moments.count = state["count"]
 
 
-def standardizer_of(state: dict[str, Any]) -> Standardizer:
+def standardizer_of(state: State) -> Standardizer:
     """The map that an ``ObservationNormalizer`` in this state applies."""
     return Standardizer(
         {
@@ -94,10 +95,10 @@ class ObservationNormalizer:
             moments.update_from_moments(mean, np.add.reduce(np.square(rows - mean)) / len(rows), len(rows))
         self._renew()
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {key: moments_state(moments) for key, moments in self.moments.items()}
 
-    def merge(self, copies: list[dict[str, Any]]) -> None:
+    def merge(self, copies: list[State]) -> None:
         """Take in what each of these states has seen since it was equal to this one."""
         for key, own in self.moments.items():
             states = [each[key] for each in copies]
@@ -112,13 +113,13 @@ class ObservationNormalizer:
             own.count = count
         self._renew()
 
-    def undo_blow_up(self, earlier: dict[str, Any]) -> None:
+    def undo_blow_up(self, earlier: State) -> None:
         """Go back to an earlier state if a std has grown a thousandfold since."""
         floor = MIN_OBSERVATION_STD**2
         if any((now.var > 1e6 * np.maximum(earlier[key]["var"], floor)).any() for key, now in self.moments.items()):
             self.restore(earlier)
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         if state.keys() != self.moments.keys():
             raise ValueError("normalize_obs cannot change on load: the saved weights depend on it.")
         for key, moments in self.moments.items():
@@ -155,7 +156,7 @@ class RewardScaler:
             return self._fixed
         return (1 / np.sqrt(self._moments.var + 1e-8)).astype(np.float32)
 
-    def __call__(self, rewards: np.ndarray, tasks: Any = 0) -> np.ndarray:
+    def __call__(self, rewards: np.ndarray, tasks: int | np.ndarray = 0) -> np.ndarray:
         """:param tasks: Indices that broadcast against the rewards"""
         return scale_rewards(rewards, self.factors[tasks], self.reward_scale)
 

@@ -1,16 +1,17 @@
 """Any SB3 ``VecEnv`` as a batch, of which some slots step while the others keep their episodes where they are."""
 
 from copy import deepcopy
-from typing import Any, SupportsFloat
+from typing import Any
 
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper, VecFrameStack, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_camrl.multitask.env_batch import EnvBatch, Info, Observations, Step, step_and_reset
+from sb3_camrl.multitask.env_batch import EnvBatch, Observations, Step, step_and_reset
 from sb3_camrl.multitask.spaces import assign, select
 from sb3_camrl.multitask.vec_env import pooled_tasks
+from sb3_camrl.type_aliases import Info, ResetResult, StepResult
 
 
 class VecEnvBatch(EnvBatch):
@@ -118,8 +119,8 @@ class _Slot:
         self._env = env
         self._slot = slot
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
+    def step(self, action: Any) -> StepResult:
         return deepcopy(self._env.env_method("step", action, indices=self._slot)[0])  # an env may reuse its arrays
 
-    def reset(self) -> tuple[Any, Info]:
+    def reset(self) -> ResetResult:
         return self._env.env_method("reset", indices=self._slot)[0]

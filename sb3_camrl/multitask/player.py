@@ -15,6 +15,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_camrl.multitask.games import Game, TaskGames, VecEnvGames
 from sb3_camrl.multitask.randomness import drawing_from, private_randomness
 from sb3_camrl.multitask.spaces import stack
+from sb3_camrl.type_aliases import Keywords
 
 Shortcut = Callable[[Any, th.Generator], Any]
 """From one observation in the common space to the action that ``predict`` would give, or None to leave it to that."""
@@ -42,7 +43,7 @@ def policies_of(model: Any) -> dict[str, BasePolicy]:
     return own or dict.fromkeys(model.task_names, model.policy)
 
 
-def takes_masks(model: Any) -> bool:
+def takes_masks(model: object) -> bool:
     return any(isinstance(policy, MaskableActorCriticPolicy) for policy in policies_of(model).values())
 
 
@@ -105,7 +106,7 @@ class Player:
 
     def _predict(self, games: Sequence[Game]) -> np.ndarray:
         observations = stack([game.with_task(self._one_hots[game.episodes.player]) for game in games])
-        keywords: dict[str, Any] = {}
+        keywords: Keywords = {}
         if games[0].masks is not None:
             keywords["action_masks"] = np.stack([game.masks for game in games])
         if games[0].memory:  # all games take their first step together, so all have one or none has

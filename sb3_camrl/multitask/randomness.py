@@ -3,13 +3,14 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch as th
 
+from sb3_camrl.type_aliases import State
 
-def random_state() -> dict[str, Any]:
+
+def random_state() -> State:
     version, words, next_gaussian = random.getstate()
     return {
         "python": [version, np.array(words), next_gaussian],
@@ -19,7 +20,7 @@ def random_state() -> dict[str, Any]:
     }
 
 
-def restore_random_state(state: dict[str, Any]) -> None:
+def restore_random_state(state: State) -> None:
     version, words, next_gaussian = state["python"]
     random.setstate((version, tuple(words.tolist()), next_gaussian))
     np.random.set_state(state["numpy"])

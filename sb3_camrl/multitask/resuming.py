@@ -1,14 +1,13 @@
 """Putting the envs back where a checkpoint left them."""
 
-from typing import Any
-
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.vec_env import added_wrappers
+from sb3_camrl.type_aliases import State
 
 
-def episode_records(env: VecEnv) -> list[dict[str, Any] | None] | None:
+def episode_records(env: VecEnv) -> list[State | None] | None:
     """How each slot's episode has gone so far. None if the env keeps no records, or wrappers may hold more state."""
     return env.env_method("episode_record") if env.has_attr("episode_record") and not added_wrappers(env) else None
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sb3_camrl.multitask.checks import check_choice, check_count, check_finite
+from sb3_camrl.type_aliases import Keywords, State
 
 TO_PREDECESSORS, TO_SUCCESSORS = 0.2, 0.05  # the shares of its attention that a task hands on
 EDGE_OF_ABILITY = 0.85
@@ -33,10 +34,10 @@ class Sampler(ABC):
     @abstractmethod
     def odds(self, critic: Critic) -> np.ndarray: ...
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"returns": list(self.returns)}
 
-    def restore(self, state: dict[str, Any]) -> bool:
+    def restore(self, state: State) -> bool:
         """False, with nothing changed, for the state of another kind of sampler."""
         if fits := state.keys() == self.state().keys() and len(state["returns"]) == len(self.names):
             vars(self).update(state)
@@ -68,7 +69,7 @@ class StagedSampler(Sampler):
     def odds(self, critic: Critic) -> np.ndarray:
         return (np.arange(len(self.names)) < self.n_unlocked) / self.n_unlocked
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return super().state() | {"n_unlocked": self.n_unlocked}
 
 
@@ -130,7 +131,7 @@ class MasteringRateSampler(Sampler):
         attention = self.attention() @ (handed + np.diag(1 - np.sum(handed, axis=1)))
         return attention / attention.sum() if attention.any() else np.full(len(attention), 1 / len(attention))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return super().state() | {"lowest": self.lowest.copy(), "highest": self.highest.copy()}
 
 
@@ -162,14 +163,14 @@ class ValueSampler(Sampler):
         relative = means / max(np.abs(means).max(), 1e-12)
         return softmax(-VALUE_SHARPNESS * (relative if self._focus == "hardest" else abs(relative - EDGE_OF_ABILITY)))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return super().state() | {"starts": list(self.starts)}
 
 
 SAMPLERS: dict[str, Any] = {"mastering_rate": MasteringRateSampler, "by_value": ValueSampler, "staged": StagedSampler}
 
 
-def make_sampler(kind: str, names: list[str], settings: dict[str, Any]) -> Sampler:
+def make_sampler(kind: str, names: list[str], settings: Keywords) -> Sampler:
     check_choice("sampler", kind, SAMPLERS)
     try:
         return SAMPLERS[kind](names, **settings)

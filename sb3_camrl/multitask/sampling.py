@@ -1,6 +1,6 @@
 """Feeding a sampler with episodes, and handing its odds to the envs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,10 @@ from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.env import monitored_return
 from sb3_camrl.multitask.family import MEMBER_KEY, TaskFamily
 from sb3_camrl.multitask.samplers import SAMPLERS, Critic, Sampler, ValueSampler, make_sampler
-from sb3_camrl.multitask.spaces import TASK_KEY, map_arrays, select, task_indices
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation, map_arrays, select, task_indices
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import tell_envs
+from sb3_camrl.type_aliases import Info, State
 
 
 class Sampling:
@@ -37,7 +38,14 @@ class Sampling:
             self.outdated = False
         tell_envs(env, "set_odds", self.odds, self.family)
 
-    def on_step(self, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Any, ended: dict[int, int]) -> None:
+    def on_step(
+        self,
+        new_obs: Observation,
+        rewards: np.ndarray,
+        dones: np.ndarray,
+        infos: Mapping[int, Info],
+        ended: dict[int, int],
+    ) -> None:
         """:param ended: By slot, the tasks of the episodes that count"""
         self.returns = rewards.astype(float) + (0 if self.returns is None else self.returns)
         for slot, task in ended.items():
@@ -56,10 +64,10 @@ class Sampling:
                 self.sampler.add_start(int(task_indices(start, len(self.sampler.names))), start)
                 self.outdated = True
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"sampler": self.sampler.state(), "returns": self.returns, "odds": self.odds, "outdated": self.outdated}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         if self.sampler.restore(state["sampler"]):
             self.returns = state["returns"]
             self.odds = state["odds"]
@@ -154,7 +162,7 @@ class Samplers:
 
     def __init__(self) -> None:
         self.by_family: dict[int | None, Sampling] = {}
-        self._stored: dict[int | None, dict[str, Any]] = {}  # of families, until a loaded model gets its tasks
+        self._stored: dict[int | None, State] = {}  # of families, until a loaded model gets its tasks
 
     def __iter__(self) -> Iterator[Sampling]:
         return iter(self.by_family.values())
@@ -165,7 +173,7 @@ class Samplers:
                 self.by_family[index] = Sampling(source.new_sampler(), index)
         self.restore([])
 
-    def state(self) -> list[tuple[int | None, dict[str, Any]]]:
+    def state(self) -> list[tuple[int | None, State]]:
         return list((self._stored | {family: each.state() for family, each in self.by_family.items()}).items())
 
     def restore(self, state: list) -> None:

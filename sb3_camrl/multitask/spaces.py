@@ -24,7 +24,7 @@ def map_arrays(function: Callable[[np.ndarray], np.ndarray], observation: Observ
     return function(observation)
 
 
-def select(observation: Observation, rows: Any) -> Observation:
+def select(observation: Observation, rows: int | slice | np.ndarray | list[int]) -> Observation:
     return map_arrays(lambda array: array[rows], observation)
 
 
@@ -38,7 +38,9 @@ def arrays_of(observation: Observation) -> list[np.ndarray]:
     return list(observation.values()) if isinstance(observation, dict) else [observation]
 
 
-def assign(batch: Observation | tuple[np.ndarray, ...], rows: Any, values: Any) -> None:
+def assign(
+    batch: Observation | tuple[np.ndarray, ...], rows: int | slice | np.ndarray | list[int], values: Any
+) -> None:
     """``batch[rows] = values``, key by key."""
     if isinstance(batch, dict):
         for key, array in batch.items():
@@ -160,7 +162,7 @@ def _all_equal(by_task: Mapping[str, spaces.Space]) -> bool:
     return all(space == first for space in others)
 
 
-def _listing(by_task: Mapping[str, Any]) -> str:
+def _listing(by_task: Mapping[str, object]) -> str:
     return ", ".join(f"{task!r} has {value}" for task, value in by_task.items())
 
 

@@ -27,6 +27,7 @@ from sb3_camrl.multitask.sources import (
 )
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.thresholds import Threshold, spec_threshold
+from sb3_camrl.type_aliases import KeywordMap, State
 
 Tasks: TypeAlias = Union["TaskSet", TaskSource, Iterable[TaskSource], Mapping[str, TaskSource]]
 
@@ -70,7 +71,7 @@ class TaskSet:
 
     sources: dict[str, TaskSource]
     suite: str | None = None
-    suite_arguments: Mapping[str, Any] = MappingProxyType({})
+    suite_arguments: KeywordMap = MappingProxyType({})
     suite_tasks: tuple[str, ...] = ()  # add_task puts others after these
     # (this set or a part of it, envs_per_task, seed, max_episode_steps) -> the same tasks on envpool
     make_pooled_env: Callable[["TaskSet", int, int, int | None], VecEnv] | None = None
@@ -107,7 +108,7 @@ class TaskSet:
         if self.suite is not None:  # a saved model makes its suite again from these
             self.suite_arguments = {**self.suite_arguments, "isolate": True, "timeout": self.timeout}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         """In format 1's pickles these fields begin with an underscore."""
         vars(self).update({name.removeprefix("_"): value for name, value in state.items()})
 
@@ -242,7 +243,7 @@ class TaskSet:
                 yield name, env
 
 
-def _check_isolation(isolate: Any, timeout: Any) -> None:
+def _check_isolation(isolate: object, timeout: Any) -> None:
     check_flag("isolate", isolate)
     if timeout is None:
         return
@@ -253,7 +254,7 @@ def _check_isolation(isolate: Any, timeout: Any) -> None:
         raise ValueError(f"timeout must be a number of seconds up to {MAX_TIMEOUT:,.0f}, not {timeout!r}.")
 
 
-def _check_name(name: Any) -> None:
+def _check_name(name: object) -> None:
     if not isinstance(name, str) or not name:
         raise TypeError(f"A task's name must be a non-empty string, not {name!r}.")
 

@@ -27,6 +27,7 @@ from sb3_camrl.multitask.vec_env import (
     pooled_tasks,
     time_limit,
 )
+from sb3_camrl.type_aliases import Keywords
 
 # An exported policy acts rightly without these.
 _PASSIVE_WRAPPERS = {
@@ -223,7 +224,7 @@ class TrainingTasks:
         if self.given_env is not None:
             check_own_envs(self.given_env)
 
-    def env_settings(self, asked: dict[str, Any], training: bool) -> dict[str, Any]:
+    def env_settings(self, asked: Keywords, training: bool) -> Keywords:
         """The settings that a given env fixes. A new model refuses to be asked for others."""
         if self.given_env is None:
             return {}
@@ -264,7 +265,7 @@ def with_spaces(task_set: TaskSet, task_spaces: TaskSpaces) -> TaskSet:
     return copy
 
 
-def refuse_policy_first(tasks: Any, algorithm: str) -> None:
+def refuse_policy_first(tasks: object, algorithm: str) -> None:
     """Catch SB3's ``Algorithm("MlpPolicy", env)``, typed from habit."""
     if (isinstance(tasks, str) and tasks.endswith("Policy")) or (
         isinstance(tasks, type) and issubclass(tasks, BasePolicy)
@@ -275,7 +276,7 @@ def refuse_policy_first(tasks: Any, algorithm: str) -> None:
         )
 
 
-def _shapes(space: gym.Space) -> Any:
+def _shapes(space: gym.Space) -> object:
     """The shapes and dtypes of a space, which are all that a network's first layer depends on."""
     if isinstance(space, gym.spaces.Dict):
         return {key: _shapes(part) for key, part in space.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.atari_wrappers import AtariWrapper
@@ -11,6 +11,7 @@ from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.env import LIFE_LOST_KEY
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.suite import chosen_names, suite_env
+from sb3_camrl.type_aliases import Keywords, ResetResult, StepResult
 
 ATARI10 = (
     *("YarsRevenge", "Jamesbond", "FishingDerby", "Venture", "DoubleDunk"),
@@ -34,12 +35,12 @@ class AtariTask(gym.Wrapper):
         super().__init__(gym.wrappers.FrameStackObservation(frames, 4))
         self._game: Any = env.unwrapped
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
         self._lives = self._game.ale.lives()
         return observation, info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         lost = 0 < info["lives"] < self._lives
         self._lives = info["lives"]

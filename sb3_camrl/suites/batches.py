@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.type_aliases import Info, Keywords
 
 
 class PooledTask(ABC):
@@ -18,7 +19,7 @@ class PooledTask(ABC):
         return False
 
     @abstractmethod
-    def pool_arguments(self) -> tuple[str, dict[str, Any]]:
+    def pool_arguments(self) -> tuple[str, Keywords]:
         """envpool's id and keywords."""
 
     @abstractmethod
@@ -28,7 +29,7 @@ class PooledTask(ABC):
         return actions
 
     @abstractmethod
-    def score(self, rewards: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+    def score(self, rewards: np.ndarray, info: Info) -> tuple[np.ndarray, np.ndarray | None]:
         """The task's rewards, and which steps succeeded (None without a success signal)."""
 
 

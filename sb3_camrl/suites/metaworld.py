@@ -17,7 +17,7 @@ only if it is twice what rounding alone causes on the official simulator.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -27,6 +27,7 @@ from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.batches import PooledTask
 from sb3_camrl.suites.metaworld_quick import draw_goals, env_class
 from sb3_camrl.suites.suite import chosen_names, suite_env
+from sb3_camrl.type_aliases import Info, Keywords, ResetResult, StepResult
 
 # One set of 50 goals per task for every env: the benchmark trains and evaluates on the same goals.
 GOAL_SEED = 0
@@ -74,7 +75,7 @@ class MetaWorldTask(gym.Wrapper):
         # The declared bounds of the goal are [0, 0], which real observations leave.
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._simulator.observation_space.shape, np.float32)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         if seed is not None:
             self._simulator.seed(seed)
         goals = _goals(self._name)
@@ -82,7 +83,7 @@ class MetaWorldTask(gym.Wrapper):
         observation, info = self._simulator.reset()
         return observation.astype(np.float32), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self._simulator.step(action)
         # A VecEnv deep-copies the info at every step, and NumPy scalars are slow to copy.
         info = {key: float(value) for key, value in info.items()}
@@ -101,14 +102,14 @@ class _PooledMetaWorldTask(PooledTask):
     def port_differs(self) -> bool:
         return self.name in _PORTS_THAT_DIFFER
 
-    def pool_arguments(self) -> tuple[str, dict[str, Any]]:
+    def pool_arguments(self) -> tuple[str, Keywords]:
         camel_case = self.name.removesuffix("-v3").title().replace("-", "")
         return f"MetaWorld/{camel_case}-v3", {"partially_observable": False}  # or envpool hides the goal
 
     def observe(self, observations: Any) -> np.ndarray:
         return observations
 
-    def score(self, rewards: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+    def score(self, rewards: np.ndarray, info: Info) -> tuple[np.ndarray, np.ndarray | None]:
         return rewards, info["success"] > 0
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.suites.suite import has_release
+from sb3_camrl.type_aliases import Keywords
 
 _RELEASE = "3.1"  # the one that they have been compared with. Any other runs as it is.
 _N_GOALS = 50
@@ -75,7 +76,7 @@ class _Bookkeeping:
         self._prev_obs = current
         return observation
 
-    def reset(self: Any, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self: Any, seed: int | None = None, options: Keywords | None = None) -> tuple[np.ndarray, dict]:
         """Meta-World lays the scene out twice, and wipes the physics in between. So the arm need not move at first."""
         self._arm_stays = True
         return super().reset(seed, options)  # type: ignore[misc]
@@ -99,7 +100,7 @@ class _Bookkeeping:
         return _blank, (type(self).__bases__[1],), self.__getstate__()
 
 
-def _blank(official: type) -> Any:
+def _blank(official: type) -> object:
     return object.__new__(_quickened(official))
 
 

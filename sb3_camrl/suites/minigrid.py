@@ -16,7 +16,7 @@ most to expect.
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -26,6 +26,7 @@ from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.suites.batches import PooledTask
 from sb3_camrl.suites.minigrid_view import speed_up_view
 from sb3_camrl.suites.suite import suite_env
+from sb3_camrl.type_aliases import Info, Keywords, ResetResult, StepResult
 
 VIEW_CELLS = 7 * 7
 N_OBJECT_TYPES = 11
@@ -78,17 +79,17 @@ class Level(PooledTask):
     def gym_id(self) -> str:
         return f"MiniGrid-{self.name}-v0"
 
-    def pool_arguments(self) -> tuple[str, dict[str, Any]]:
+    def pool_arguments(self) -> tuple[str, Keywords]:
         return self.gym_id, {}
 
     def observe(self, observations: Any) -> np.ndarray:
         cells = one_hot(observations["image"])
         return np.concatenate([cells, colours_and_mission(observations)], axis=-1) if self.mission else cells
 
-    def act(self, actions: Any) -> Any:
+    def act(self, actions: np.ndarray) -> np.ndarray:
         return (actions + self.action_shift) % self.n_actions
 
-    def score(self, rewards: Any, info: dict[str, Any]) -> tuple[Any, Any]:
+    def score(self, rewards: Any, info: Info) -> tuple[Any, Any]:
         return (-rewards, None) if self.decoy else (rewards, rewards > 0)
 
 
@@ -101,11 +102,11 @@ class MiniGridTask(gym.Wrapper):
         size = VIEW_CELLS * _CELL_CODES.shape[1] + level.mission * (VIEW_CELLS * len(COLOURS) + len(MISSION_WORDS))
         self.observation_space = gym.spaces.Box(0, 1, (size,), np.float32)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
         return self._level.observe(observation), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         own_action = self._level.act(np.asarray(action).item())  # a NumPy number is slow to compare with an enum
         observation, reward, terminated, truncated, info = self.env.step(own_action)
         reward, success = self._level.score(reward, info)

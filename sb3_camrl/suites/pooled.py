@@ -144,7 +144,7 @@ class PooledEnv(VecEnv):
             raise AttributeError(f"envpool's envs have no attribute {attr_name!r}.")
         return [None for _ in self._get_indices(indices)]
 
-    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
         raise AttributeError(f"envpool's envs have no attribute {attr_name!r}.")
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:

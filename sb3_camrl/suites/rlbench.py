@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +12,7 @@ from sb3_camrl.multitask.checks import check_choice, check_count
 from sb3_camrl.multitask.sources import TaskSource, make_env, portable
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.suite import chosen_names, suite_env
+from sb3_camrl.type_aliases import Keywords, ResetResult, StepResult
 
 RLBENCH10 = (
     *("reach_target", "push_button", "pick_and_lift", "pick_up_cup", "put_knife_on_chopping_board"),
@@ -40,13 +41,13 @@ class RLBenchTask(gym.Wrapper):
         self.observation_space = gym.spaces.Dict(images | {"state": state}) if images else state
         self.action_space = gym.spaces.Box(-1, 1, self._own_actions.shape, np.float32)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         # Without a seed RLBench takes one from the system, and a seeded run could not be repeated.
         seed = int(self.np_random.integers(2**32)) if seed is None else seed % 2**32
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observe(observation), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         low = self._own_actions.low
         high = self._own_actions.high
         own_action = np.clip(low + (np.asarray(action) + 1) / 2 * (high - low), low, high).astype(np.float32)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
 
 import gymnasium as gym
 
@@ -13,6 +12,7 @@ from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.batches import PooledTask
 from sb3_camrl.suites.pooled import PooledEnv
+from sb3_camrl.type_aliases import Keywords
 
 # Finding the common spaces makes every task once, which each of a VecEnv's slots would otherwise repeat.
 _task_sets: dict[str, TaskSet] = {}
@@ -23,7 +23,7 @@ def suite_env(
     tasks: Mapping[str, TaskSource],
     render_mode: str | None,
     pooled: Sequence[PooledTask] | None = None,
-    arguments: dict[str, Any] | None = None,
+    arguments: Keywords | None = None,
 ) -> gym.Env:
     """
     :param pooled: The same tasks, in the same order, on envpool.
@@ -50,7 +50,7 @@ def has_release(package: str, release: str) -> bool:
         return False
 
 
-def chosen_names(what: str, chosen: Any, known: Iterable[str]) -> list[str]:
+def chosen_names(what: str, chosen: object, known: Iterable[str]) -> list[str]:
     """A user's choice among a simulator's tasks, checked."""
     if not isinstance(chosen, list | tuple):
         raise TypeError(f"tasks must be a list of names, not {chosen!r}.")

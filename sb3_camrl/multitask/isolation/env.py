@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import Any, SupportsFloat
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -11,6 +11,7 @@ import numpy as np
 from sb3_camrl.multitask.isolation.process import TaskProcess
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.wrapper_state import Statistics
+from sb3_camrl.type_aliases import Keywords, ResetResult, StepResult
 
 
 class IsolatedEnv(gym.Env):
@@ -54,11 +55,11 @@ class IsolatedEnv(gym.Env):
             self._start()
         return self._process
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         super().reset(seed=seed)
         return self._revived().call("reset_env", seed, options)
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         return self._process.call("call_env", "step", action)
 
     def render(self) -> Any:
@@ -102,7 +103,7 @@ class IsolatedEnv(gym.Env):
             return value
         return lambda *arguments, **keywords: self._process.call("call_attribute", name, arguments, keywords)
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+    def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         return self._process.call("call_attribute", "set_wrapper_attr", (name, value), {"force": force})
 
 

@@ -18,6 +18,7 @@ from stable_baselines3.common.utils import set_random_seed
 from sb3_camrl.multitask.sources import get_env, simulator_of
 from sb3_camrl.multitask.thresholds import spec_threshold
 from sb3_camrl.multitask.wrapper_state import Statistics, read_statistics, write_statistics
+from sb3_camrl.type_aliases import Keywords, ResetResult
 
 
 class EnvHost(gym.Env):
@@ -68,7 +69,7 @@ class EnvHost(gym.Env):
     def write_statistics(self, statistics: Statistics) -> None:
         write_statistics(self._env, statistics)
 
-    def reset_env(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+    def reset_env(self, seed: int | None, options: Keywords | None) -> ResetResult:
         if seed is not None:  # for envs that draw from the global generators, which a model's seed sets in its process
             set_random_seed(seed % 2**32)
         return self._env.reset(seed=seed, options=options)
@@ -84,7 +85,7 @@ class EnvHost(gym.Env):
         value = self._env.get_wrapper_attr(name)
         return (True, None) if callable(value) else (False, value)
 
-    def call_attribute(self, name: str, arguments: tuple, keywords: dict[str, Any]) -> Any:
+    def call_attribute(self, name: str, arguments: tuple, keywords: Keywords) -> Any:
         return self._env.get_wrapper_attr(name)(*arguments, **keywords)
 
 

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from types import ModuleType
 from typing import Any
@@ -73,7 +74,7 @@ class TaskProcess:
         return answer
 
 
-def _kill(process: Any, pipe: Any) -> None:
+def _kill(process: Any, pipe: Connection) -> None:
     with suppress(ProcessLookupError, PermissionError):  # the group is empty already
         os.killpg(process.pid, signal.SIGKILL)
     process.join()

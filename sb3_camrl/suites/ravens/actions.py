@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 # The workspace, in metres and radians
@@ -21,7 +22,7 @@ def encode_poses(poses: dict[str, Any]) -> np.ndarray:
     return np.clip((rows - CENTRE) / HALF_RANGE, -1, 1).astype(np.float32).ravel()
 
 
-def decode_action(action: Any, height_at: Callable[[float, float], float]) -> dict[str, Any]:
+def decode_action(action: ArrayLike, height_at: Callable[[float, float], float]) -> dict[str, Any]:
     """
     :param height_at: The height of the top surface at x and y, which gives each pose its z
     """

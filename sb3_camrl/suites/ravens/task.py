@@ -2,7 +2,7 @@
 
 import random
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.suites.ravens.actions import CENTRE, decode_action, encode_poses
 from sb3_camrl.suites.ravens.simulator import make_simulator
+from sb3_camrl.type_aliases import Keywords, ResetResult, StepResult
 
 # The CAMRL paper's tasks, and the most objects that each can lay out
 MAX_OBJECTS = {
@@ -51,7 +52,7 @@ class RavensTask(gym.Env):
             else gym.spaces.Box(-np.inf, np.inf, (MAX_OBJECTS[name] * OBJECT_FEATURES,), np.float32)
         )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         super().reset(seed=seed)
         # A given seed lays the table out as it does in Ravens.
         np.random.seed(self.np_random.integers(2**32) if seed is None else seed % 2**32)
@@ -61,7 +62,7 @@ class RavensTask(gym.Env):
         self._return = 0.0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         _, reward, done, _ = self._simulator.step(decode_action(action, self._height_at))
         self._steps += 1
         self._return += float(reward)

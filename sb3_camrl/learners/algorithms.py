@@ -11,6 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
 from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.type_aliases import Keywords
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     each.__name__: each
@@ -31,7 +32,7 @@ _ACTIONS: dict[tuple[type, ...], tuple[type, ...]] = {  # the first that fits co
 _SET_BY_US = {"self", "stats_window_size", "policy", "env", "seed", "device", "verbose", "tensorboard_log"}
 
 
-def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorithm]:
+def resolve_algorithm(algo: object, action_space: spaces.Space) -> type[BaseAlgorithm]:
     """The SB3 class for a name, a class or None."""
     if algo is None:
         return SAC if isinstance(action_space, spaces.Box) else A2C
@@ -56,9 +57,9 @@ def resolve_algorithm(algo: Any, action_space: spaces.Space) -> type[BaseAlgorit
     return algo_class
 
 
-def learner_keywords(algo_class: type[BaseAlgorithm]) -> dict[str, Any]:
+def learner_keywords(algo_class: type[BaseAlgorithm]) -> Keywords:
     """The keywords that a user may pass to the class, with their defaults."""
-    keywords: dict[str, Any] = {}
+    keywords: Keywords = {}
     for cls in algo_class.__mro__:
         parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
         named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]

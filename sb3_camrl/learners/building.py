@@ -1,7 +1,5 @@
 """From specs to learners."""
 
-from typing import Any
-
 import torch as th
 from sb3_contrib import QRDQN, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN
@@ -27,7 +25,7 @@ _FAMILIES: dict[tuple[type, ...], type[Learner]] = {
 }
 
 
-def learner_class(spec: LearnerSpec) -> Any:
+def learner_class(spec: LearnerSpec) -> type[Learner]:
     return next((kind for classes, kind in _FAMILIES.items() if issubclass(spec.algo_class, classes)), OnPolicyLearner)
 
 

@@ -1,9 +1,9 @@
 """What a member of a pool keeps for itself: a gain and a bias for each hidden unit of the pool's networks."""
 
-from typing import Any
-
 import torch as th
 from torch import nn
+
+from sb3_camrl.type_aliases import State
 
 
 class Corrections:
@@ -22,7 +22,7 @@ class Corrections:
             self._optimizers[network] = th.optim.Adam([nn.Parameter(th.zeros(size, device=self._device))])
         return self._optimizers[network]
 
-    def state(self) -> dict[str, dict[str, Any]]:
+    def state(self) -> dict[str, State]:
         """By network: the values and Adam's state, as arrays."""
         return {
             network: {
@@ -32,7 +32,7 @@ class Corrections:
             for network, each in self._optimizers.items()
         }
 
-    def restore(self, state: dict[str, dict[str, Any]]) -> None:
+    def restore(self, state: dict[str, State]) -> None:
         self._optimizers = {}
         for network, arrays in state.items():
             tensors = {name: th.tensor(array, device=self._device) for name, array in arrays.items()}

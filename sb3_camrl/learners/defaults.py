@@ -7,10 +7,11 @@ Observations are normalised, and rewards scaled by task. ``model.settings`` show
 import math
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 _STEPS_PER_UPDATE = 4
 _ROLLOUT = 256
@@ -32,7 +33,7 @@ _SAC = {
 _PPO = {"algo": "PPO", "learning_rate": 0.0015, "n_epochs": 10, "ent_coef": 0.01}
 
 
-def default_learner(observations: spaces.Space, actions: spaces.Space, given: Mapping[str, Any]) -> dict[str, Any]:
+def default_learner(observations: spaces.Space, actions: spaces.Space, given: KeywordMap) -> Keywords:
     """As keywords. There are none if the user has chosen a learner, or for spaces that they were not made for."""
     is_vector = isinstance(observations, spaces.Box) and not is_image_space(observations)
     has_chosen = given.get("algo") is not None or given.get("policy") not in (None, "MlpPolicy")
@@ -56,7 +57,7 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ma
     return {}
 
 
-def has_other_buffer(settings: Mapping[str, Any]) -> bool:
+def has_other_buffer(settings: KeywordMap) -> bool:
     """Whether any task has a replay buffer in which SB3 has no n-step returns."""
     by_task = settings.get("task_kwargs")
     layers = [settings, *(by_task.values() if isinstance(by_task, Mapping) else ())]
@@ -64,7 +65,7 @@ def has_other_buffer(settings: Mapping[str, Any]) -> bool:
     return any(each.get(name) for each in layers if isinstance(each, Mapping) for name in names)
 
 
-def _count(given: Mapping[str, Any], name: str, default: int) -> int:
+def _count(given: KeywordMap, name: str, default: int) -> int:
     """A value that is no count is refused later, with the other settings."""
     value = given.get(name)
     return int(value) if isinstance(value, Integral) and int(value) > 0 else default

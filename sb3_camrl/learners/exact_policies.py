@@ -5,9 +5,12 @@ Each class is made inside a function and names nothing of this package, so that 
 
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
+
+from sb3_camrl.multitask.spaces import Observation
 
 
 def wrapping_actions(base: type, heads: list[str], n_common: int, has_logits: bool) -> type:
@@ -41,7 +44,11 @@ def wrapping_actions(base: type, heads: list[str], n_common: int, has_logits: bo
                 head.register_forward_hook(merge_twins)
 
         def predict(
-            self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+            self,
+            observation: Observation,
+            state: tuple[np.ndarray, ...] | None = None,
+            episode_start: np.ndarray | None = None,
+            deterministic: bool = False,
         ) -> Any:
             try:
                 for head in map(self.get_submodule, heads):

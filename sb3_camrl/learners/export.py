@@ -8,6 +8,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.learners.exact_policies import clipping_features, wrapping_actions
 from sb3_camrl.learners.inputs import clipping_bounds, hidden_by, input_weights, own_columns, rebase
@@ -53,7 +54,7 @@ def _unreadable(observations: spaces.Space, actions: spaces.Space) -> str | None
     return None
 
 
-def check_foldable(model: Any, refusal: str, advice: str) -> None:
+def check_foldable(model: BaseAlgorithm, refusal: str, advice: str) -> None:
     if obstacle := hidden_by(model):
         raise ValueError(f"{refusal}: padding and normalisation cannot be folded into {obstacle}. {advice}")
 
@@ -107,7 +108,7 @@ def _exact_policy(learner: Learner, task_spaces: TaskSpaces) -> type:
     return policy_class
 
 
-def head_tensors(model: Any) -> list[str]:
+def head_tensors(model: BaseAlgorithm) -> list[str]:
     return [f"{head}.{part}" for head in action_heads(model) for part in ("weight", "bias")]
 
 
@@ -143,7 +144,7 @@ def _fold_inputs(weights: dict[str, th.Tensor], learner: Learner, task_spaces: T
         weights[name] = th.cat([on_features[:, kept], on_actions], dim=1)
 
 
-def _fold_bounds(weights: dict[str, th.Tensor], model: Any, own: spaces.Box) -> None:
+def _fold_bounds(weights: dict[str, th.Tensor], model: BaseAlgorithm, own: spaces.Box) -> None:
     if model.policy.squash_output:  # such a policy rescales by itself
         return
     size = own.low.size

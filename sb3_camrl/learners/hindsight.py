@@ -13,6 +13,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.spaces import TaskSpaces
+from sb3_camrl.type_aliases import State
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 REWARD_METHOD = "compute_reward"
@@ -20,7 +21,7 @@ HINDSIGHT_SCALARS = 22  # what a step's two indices and its empty info take, in 
 _ARRAY = ":array:"
 
 
-def is_hindsight(buffer_class: Any) -> bool:
+def is_hindsight(buffer_class: object) -> bool:
     return isinstance(buffer_class, type) and issubclass(buffer_class, HerReplayBuffer)
 
 
@@ -33,7 +34,9 @@ class GoalRewards:
     task_spaces: TaskSpaces
     task: str
 
-    def env_method(self, name: str, achieved: np.ndarray, desired: np.ndarray, infos: Any, indices: Any) -> list[Any]:
+    def env_method(
+        self, name: str, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray, indices: object
+    ) -> list[np.ndarray]:
         if not len(achieved):  # no goal is relabelled
             return [np.zeros(0)]
         pairs = zip(GOAL_KEYS, (achieved, desired), strict=True)
@@ -62,20 +65,20 @@ def forget_episodes(buffer: HerReplayBuffer) -> None:
     buffer.ep_length[:] = buffer._current_ep_start[:] = 0
 
 
-def episode_state(buffer: HerReplayBuffer) -> dict[str, Any]:
+def episode_state(buffer: HerReplayBuffer) -> State:
     """What its arrays of numbers leave out. Infos go as JSON, since a buffer's file holds no pickle."""
     infos = buffer.infos[: buffer.size()].tolist() if buffer.copy_info_dict else []
     text = json.dumps(infos, default=_plain, skipkeys=True)
     return {"starts": buffer._current_ep_start, "infos": np.frombuffer(text.encode(), np.uint8)}
 
 
-def restore_episodes(buffer: HerReplayBuffer, state: dict[str, Any]) -> None:
+def restore_episodes(buffer: HerReplayBuffer, state: State) -> None:
     buffer._current_ep_start[:], buffer.ep_length[buffer.size() :] = state["starts"], 0
     for step, infos in enumerate(json.loads(state["infos"].tobytes(), object_hook=_with_arrays)):
         buffer.infos[step] = infos
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> dict[str, list] | None:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return {_ARRAY: [value.tolist(), value.dtype.str]}
     warnings.warn(
@@ -84,5 +87,5 @@ def _plain(value: Any) -> Any:
     return None
 
 
-def _with_arrays(entry: dict[str, Any]) -> Any:
+def _with_arrays(entry: dict[str, Any]) -> object:
     return np.array(*entry[_ARRAY])[()] if entry.keys() == {_ARRAY} else entry

@@ -72,7 +72,7 @@ def _in_surrogate(model: Any, penalty: Callable[[], th.Tensor]) -> Iterator[None
 
 
 @contextmanager
-def _patched(owner: Any, **methods: Any) -> Iterator[None]:
+def _patched(owner: object, **methods: Any) -> Iterator[None]:
     attributes = vars(owner)
     outer_hooks = {name: attributes[name] for name in methods.keys() & attributes.keys()}
     attributes.update(methods)

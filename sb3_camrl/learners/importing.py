@@ -13,6 +13,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import ConstantSchedule
@@ -28,6 +29,7 @@ from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.normalization import Standardizer, moments_state
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, by_key, stack
+from sb3_camrl.type_aliases import State
 
 Statistics: TypeAlias = VecEnv | str | os.PathLike | Literal[False] | None
 """A ``VecNormalize`` or its file. False says that there was none."""
@@ -45,12 +47,12 @@ _SCHEDULES = dict.fromkeys(("learning_rate", "lr_schedule", "clip_range", "clip_
 class _Source(NamedTuple):
     """:param log_temperature: If one was learned"""
 
-    policy: Any
+    policy: BasePolicy
     log_temperature: th.Tensor | None
     was_normalised: bool
 
 
-def import_into(learner: Learner, task_spaces: TaskSpaces, source: Any, vec_normalize: Any) -> None:
+def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_normalize: Statistics) -> None:
     """Nothing changes unless the model fits."""
     task, model = learner.name, learner.model
     with private_randomness(0):
@@ -121,7 +123,7 @@ def _read(source: Any) -> _Source:
     return _Source(_policy(data, parameters["policy"]), (variables or {}).get("log_ent_coef"), _was_normalised(data))
 
 
-def _policy(data: dict[str, Any], tensors: Any) -> Any:
+def _policy(data: State, tensors: Any) -> BasePolicy:
     """A file's policy, with the allowances for older files that SB3's ``load`` makes."""
     keywords = {name: value for name, value in data["policy_kwargs"].items() if name != "device"}
     if data.get("use_sde"):
@@ -135,7 +137,7 @@ def _policy(data: dict[str, Any], tensors: Any) -> Any:
     return policy
 
 
-def _was_normalised(data: dict[str, Any]) -> bool:
+def _was_normalised(data: State) -> bool:
     """Whether an SB3 model's attributes show that it was trained behind ``VecNormalize``.
 
     On-policy, only such a model keeps a raw observation beside the last one that it saw. Off-policy all do, and what
@@ -158,7 +160,7 @@ def _was_normalised(data: dict[str, Any]) -> bool:
     return False
 
 
-def _check_exact_export(policy: Any, model: Any, task: str) -> None:
+def _check_exact_export(policy: Any, model: BaseAlgorithm, task: str) -> None:
     """An export of ours may do more than its weights say."""
     if hasattr(policy, "clips_features"):
         raise ValueError(
@@ -172,14 +174,14 @@ def _check_exact_export(policy: Any, model: Any, task: str) -> None:
         )
 
 
-def _trait(policy: Any, path: str) -> Any:
+def _trait(policy: object, path: str) -> object:
     for name in path.split("."):
         policy = getattr(policy, name, None)
     return policy
 
 
-def _differences(theirs: Any, ours: Any) -> list[str]:
-    def differ(what: str, their: Any, our: Any) -> str:
+def _differences(theirs: BasePolicy, ours: BasePolicy) -> list[str]:
+    def differ(what: str, their: object, our: object) -> str:
         return f"its {what} is {getattr(their, '__name__', their)}, and the task's {getattr(our, '__name__', our)}"
 
     found = []
@@ -198,14 +200,14 @@ def _differences(theirs: Any, ours: Any) -> list[str]:
     return found or [differ(f"tensor {name}", their_shapes.get(name), our_shapes.get(name)) for name in names[:1]]
 
 
-def _form(space: spaces.Space) -> Any:
+def _form(space: spaces.Space) -> object:
     """All that a network depends on. The bounds of a Box are not part of it."""
     if isinstance(space, spaces.Dict):
         return {key: _form(part) for key, part in space.items()}
     return space.shape if isinstance(space, spaces.Box) else space
 
 
-def _read_statistics(given: Any) -> VecNormalize | None:
+def _read_statistics(given: object) -> VecNormalize | None:
     if given is None or given is False:
         return None
     if isinstance(given, str | os.PathLike):
@@ -223,7 +225,7 @@ def _read_statistics(given: Any) -> VecNormalize | None:
     return found
 
 
-def _standardizer(vec_normalize: Any, task_spaces: TaskSpaces, task: str) -> Standardizer:
+def _standardizer(vec_normalize: VecNormalize | None, task_spaces: TaskSpaces, task: str) -> Standardizer:
     if vec_normalize is None or not vec_normalize.norm_obs:
         return Standardizer({})
     given = vec_normalize.obs_rms if isinstance(vec_normalize.obs_rms, dict) else {OBS_KEY: vec_normalize.obs_rms}
@@ -241,7 +243,7 @@ def _standardizer(vec_normalize: Any, task_spaces: TaskSpaces, task: str) -> Sta
     return Standardizer(statistics, float(vec_normalize.clip_obs))
 
 
-def _order_keys(weights: dict[str, th.Tensor], policy: Any, model: Any) -> None:
+def _order_keys(weights: dict[str, th.Tensor], policy: BasePolicy, model: Any) -> None:
     """A stock model reads a Dict's keys in the order of its env's space, which may not be ours."""
     keys, sizes, _ = zip(*feature_columns(policy), strict=True)
     for name in input_weights(model):

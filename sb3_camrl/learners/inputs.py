@@ -8,7 +8,9 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib import CrossQ, RecurrentPPO
 from sb3_contrib.common.torch_layers import BatchRenorm
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
@@ -25,11 +27,11 @@ class Columns(NamedTuple):
     from_image: bool
 
 
-def _extractor(policy: Any) -> Any:
+def _extractor(policy: BasePolicy) -> Any:
     return next(iter(q_networks(policy)), getattr(policy, "actor", policy)).features_extractor
 
 
-def hidden_by(model: Any) -> str | None:
+def hidden_by(model: BaseAlgorithm) -> str | None:
     """What stands between the observations and the first linear layers, so that nothing can be folded into those."""
     if isinstance(model, CrossQ):
         return "CrossQ's batch normalisation"
@@ -39,7 +41,7 @@ def hidden_by(model: Any) -> str | None:
     return None if kind in (FlattenExtractor, CombinedExtractor) else f"a {kind.__name__}"
 
 
-def input_weights(model: Any) -> dict[str, str]:
+def input_weights(model: BaseAlgorithm) -> dict[str, str]:
     """The names in the policy of the weights that read the features, each with that of its bias."""
     policy: Any = model.policy
     if isinstance(model, RecurrentPPO):
@@ -69,7 +71,7 @@ def input_weights(model: Any) -> dict[str, str]:
     return {f"{name}.weight": f"{name}.bias" for name, module in policy.named_modules() if module in first}
 
 
-def feature_columns(policy: Any) -> list[Columns]:
+def feature_columns(policy: BasePolicy) -> list[Columns]:
     space = policy.observation_space
     if not isinstance(space, spaces.Dict):
         return [Columns(OBS_KEY, spaces.flatdim(space), False)]
@@ -77,7 +79,7 @@ def feature_columns(policy: Any) -> list[Columns]:
     return [Columns(key, size or spaces.flatdim(space[key]), bool(size)) for key, size in sizes.items()]
 
 
-def own_columns(model: Any, task_spaces: TaskSpaces, task: str) -> np.ndarray:
+def own_columns(model: BaseAlgorithm, task_spaces: TaskSpaces, task: str) -> np.ndarray:
     """For each feature, whether it is the task's own and not padding."""
     return np.concatenate(
         [
@@ -87,7 +89,7 @@ def own_columns(model: Any, task_spaces: TaskSpaces, task: str) -> np.ndarray:
     )
 
 
-def rebase(model: Any, tensors: Mapping[th.Tensor, th.Tensor], old: Standardizer, new: Standardizer) -> None:
+def rebase(model: BaseAlgorithm, tensors: Mapping[th.Tensor, th.Tensor], old: Standardizer, new: Standardizer) -> None:
     """Change weights that read ``old(x)``, in place, so that they give the same from ``new(x)``. Clipping is ignored.
 
     :param tensors: By parameter, the tensors that stand for it. Layers that have none are left out.
@@ -101,7 +103,7 @@ def rebase(model: Any, tensors: Mapping[th.Tensor, th.Tensor], old: Standardizer
             on_features.copy_(on_raw * new_std)
 
 
-def input_norms(model: Any) -> list[BatchRenorm]:
+def input_norms(model: BaseAlgorithm) -> list[BatchRenorm]:
     """CrossQ's batch normalisations that read the observations, if each of its networks begins with one."""
     if not isinstance(model, CrossQ) or type(_extractor(model.policy)) is not FlattenExtractor:
         return []
@@ -110,7 +112,7 @@ def input_norms(model: Any) -> list[BatchRenorm]:
     return norms if len(norms) == len(firsts) else []
 
 
-def rebase_norms(model: Any, norms: list[BatchRenorm], old: Standardizer, new: Standardizer) -> None:
+def rebase_norms(model: BaseAlgorithm, norms: list[BatchRenorm], old: Standardizer, new: Standardizer) -> None:
     """As ``rebase``, for the running moments of ``input_norms``."""
     old_mean, old_std = _per_feature(model, old)
     new_mean, new_std = _per_feature(model, new)
@@ -121,7 +123,7 @@ def rebase_norms(model: Any, norms: list[BatchRenorm], old: Standardizer, new: S
         variance.copy_((variance.double() + norm.eps) * (old_std / new_std) ** 2 - norm.eps)
 
 
-def clipping_bounds(model: Any, standardizer: Standardizer) -> th.Tensor:
+def clipping_bounds(model: BaseAlgorithm, standardizer: Standardizer) -> th.Tensor:
     """(2, features): the lowest and the highest raw value of each that the standardizer lets through."""
     mean, std = _per_feature(model, standardizer)
     columns = feature_columns(model.policy)
@@ -130,7 +132,7 @@ def clipping_bounds(model: Any, standardizer: Standardizer) -> th.Tensor:
     return th.stack([mean - reach, mean + reach])
 
 
-def _per_feature(model: Any, standardizer: Standardizer) -> th.Tensor:
+def _per_feature(model: BaseAlgorithm, standardizer: Standardizer) -> th.Tensor:
     """(2, features): the mean and the std."""
     parts = [
         np.reshape(standardizer.statistics.get(key, (np.zeros(size), np.ones(size))), (2, size))

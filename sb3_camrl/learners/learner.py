@@ -3,7 +3,6 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ from sb3_camrl.multitask.env_batch import Step
 from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import Observation
+from sb3_camrl.type_aliases import KeywordMap, Keywords, Parameters, State
 
 _DECAYED_SHARE = 0.1
 
@@ -70,7 +70,7 @@ class Experience(NamedTuple):
     steps_left: float  # of the budget, for each task that can learn
 
 
-def change_all(learners: list["Learner"], changes: dict[str, Any]) -> None:
+def change_all(learners: list["Learner"], changes: Keywords) -> None:
     """Those of all, or of none."""
     for learner in learners:
         learner.take_edits()
@@ -79,7 +79,7 @@ def change_all(learners: list["Learner"], changes: dict[str, Any]) -> None:
         learner.settings.change(changes)
 
 
-def pinned_entry(standardizer: Standardizer, own: bool = False) -> dict[str, Any]:
+def pinned_entry(standardizer: Standardizer, own: bool = False) -> State:
     """The entry "pinned" of a learner's parameters: the statistics that its weights read."""
     statistics = {key: th.from_numpy(np.array(pair)) for key, pair in standardizer.statistics.items()}
     return {"statistics": statistics, "clip": standardizer.clip, "own": own}
@@ -233,7 +233,7 @@ class Learner(ABC):
     def drop_experience(self) -> None:
         self.start_episodes()
 
-    def join(self, others: list["Learner"], teacher: "Learner | None", own_settings: Mapping[str, Any]) -> None:
+    def join(self, others: list["Learner"], teacher: "Learner | None", own_settings: KeywordMap) -> None:
         """As a newcomer, take what the others have in common, and the teacher's weights and reward statistics."""
         for each in others:
             each.take_edits()
@@ -256,7 +256,7 @@ class Learner(ABC):
         return self.model.predict(self.standardizer(observation), deterministic=deterministic)[0]
 
     @abstractmethod
-    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         """Its policy's say on some slots, which need not be its own.
 
         :param extras: What the policy needs beside the inputs, by row: SAC's lasting noise, action masks or memory
@@ -313,10 +313,10 @@ class Learner(ABC):
         """Before the first of ``round_steps`` steps."""
 
     @abstractmethod
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         """The actions of its slots, with any exploration of its own."""
 
-    def as_decided(self, decision: Any) -> Actions:
+    def as_decided(self, decision: Decision) -> Actions:
         """As ``choose`` for all slots, without any exploration of its own."""
         return self.choose(decision, slice(None))
 
@@ -342,7 +342,7 @@ class Learner(ABC):
         else:
             self.reward_scaler.returns = np.where(rows, 0.0, self.reward_scaler.returns)
 
-    def get_parameters(self, with_statistics: bool = False, with_optimizers: bool = True) -> dict[str, Any]:
+    def get_parameters(self, with_statistics: bool = False, with_optimizers: bool = True) -> Parameters:
         """Copies of the weights, optimizer states and temperature, and the statistics if it is pinned to some.
 
         :param with_statistics: The pooled ones too, so that the copy acts as the learner does now whenever it is set
@@ -364,7 +364,7 @@ class Learner(ABC):
         except ValueError as error:
             raise ValueError(f"The parameters for {self.name!r} do not fit. {error}") from None
 
-    def set_parameters(self, parameters: dict[str, Any]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         """Write those that are given. A whole policy that comes without statistics reads the pooled ones."""
         if unfit := restore_parameters(self.model, parameters):
             warnings.warn(
@@ -384,7 +384,7 @@ class Learner(ABC):
         if self.frozen:
             self.sleep()
 
-    def _pin(self, entry: dict[str, Any] | None) -> None:
+    def _pin(self, entry: State | None) -> None:
         """:param entry: From ``pinned_entry``"""
         self.pinned = None
         self.own_statistics = bool(entry and entry["own"])
@@ -392,7 +392,7 @@ class Learner(ABC):
             statistics = {key: tuple(pair.numpy()) for key, pair in entry["statistics"].items()}
             self.pinned = Standardizer(statistics, entry["clip"])
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """What training has changed, besides the parameters."""
         return {
             "clock": self.clock,
@@ -407,7 +407,7 @@ class Learner(ABC):
             "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         self.clock, self.model._n_updates, self.owed_steps = state["clock"], state["updates"], state["owed_steps"]
         self.reward_scaler.restore(state["reward_scaler"])
         self._held, self.actor_held_until = state["frozen"], state["actor_held_until"]
@@ -417,9 +417,9 @@ class Learner(ABC):
             for place, tensor in enumerate(self._tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])
 
-    def episode_state(self) -> dict[str, Any]:
+    def episode_state(self) -> State:
         """What a checkpoint needs for the episodes in progress."""
         return {"discounted": self.reward_scaler.returns}
 
-    def restore_episodes(self, state: dict[str, Any]) -> None:
+    def restore_episodes(self, state: State) -> None:
         self.reward_scaler.returns = state["discounted"]

@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 from sb3_camrl.learners.algorithms import learner_keywords
 from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.type_aliases import Keywords
 
 # SB3 reads these only while it builds a model.
 _BUILT_IN = {
@@ -27,7 +28,7 @@ class LiveSettings:
     def __init__(self, task: str, model: Any, spec: LearnerSpec) -> None:
         self._task, self._model = task, model
         self.spec = spec
-        self.edits: dict[str, Any] = {}
+        self.edits: Keywords = {}
         """What has been changed since the model was built, as constructor keywords."""
         self.n_changes = 0
         self.names = [name for name in (*learner_keywords(spec.algo_class), "lr_schedule") if hasattr(model, name)]
@@ -62,7 +63,7 @@ class LiveSettings:
         self.change({name: value for name, value in edits.items() if not equal_values(value, self._seen[name])})
         self._look()
 
-    def checked(self, changes: dict[str, Any]) -> LearnerSpec:
+    def checked(self, changes: Keywords) -> LearnerSpec:
         """The spec after these changes, or an error that names the task."""
         try:
             for name, value in changes.items():
@@ -72,7 +73,7 @@ class LiveSettings:
         except (ValueError, TypeError) as error:
             raise ValueError(f"Task {self._task!r}: {error}") from error
 
-    def change(self, changes: dict[str, Any]) -> None:
+    def change(self, changes: Keywords) -> None:
         if not changes:
             return
         model, self.spec, changes = self._model, self.checked(changes), _as_keywords(changes)
@@ -99,7 +100,7 @@ class LiveSettings:
         self._give_each_env_its_noise()
         self._look()
 
-    def _needs_another_model(self, name: str, value: Any) -> bool:
+    def _needs_another_model(self, name: str, value: object) -> bool:
         model = self._model
         if name == "buffer_size":
             return model.replay_buffer is not None or model.buffer_size != self.spec.settings()[name]  # a shared one
@@ -115,7 +116,7 @@ class LiveSettings:
             model.action_noise = VectorizedActionNoise(model.action_noise, model.n_envs)
 
 
-def _as_keywords(changes: dict[str, Any]) -> dict[str, Any]:
+def _as_keywords(changes: Keywords) -> Keywords:
     """Setting ``lr_schedule`` is SB3's way to change the learning rate, and wins over ``learning_rate``."""
     keywords = dict(changes)
     if "lr_schedule" in keywords:
@@ -123,5 +124,5 @@ def _as_keywords(changes: dict[str, Any]) -> dict[str, Any]:
     return keywords
 
 
-def equal_values(new: Any, old: Any) -> bool:
+def equal_values(new: object, old: object) -> bool:
     return new is old or (isinstance(new, Real | str) and isinstance(old, Real | str) and new == old)

@@ -7,6 +7,7 @@ import numpy as np
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
+from sb3_camrl.type_aliases import Keywords
 
 
 class MaskedLearner(OnPolicyLearner):
@@ -20,5 +21,5 @@ class MaskedLearner(OnPolicyLearner):
     def predict(self, observation: Observation, deterministic: bool, masks: np.ndarray | None = None) -> np.ndarray:
         return self.model.predict(self.standardizer(observation), deterministic=deterministic, action_masks=masks)[0]
 
-    def _stored_extras(self, extras: Any, rows: Any) -> dict[str, Any]:
+    def _stored_extras(self, extras: Any, rows: slice) -> Keywords:
         return {"action_masks": extras[rows]}

@@ -14,6 +14,7 @@ from sb3_camrl.learners.sac_options import next_noise, noisy_actions
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.spaces import Observation, select
+from sb3_camrl.type_aliases import State
 
 _HELD_UPDATES = 500
 _READ_ONLY_TIMEOUTS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)  # of a step's infos
@@ -85,7 +86,7 @@ class OffPolicyLearner(Learner):
         if isinstance(buffer := self.model.replay_buffer, HerReplayBuffer):
             buffer.env = rewards  # type: ignore[assignment]
 
-    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         if extras is not None and not self.model.use_sde:
             return Decision(noisy_actions(self.model.policy, inputs, extras))
         return Decision(self.model.predict(inputs, deterministic=deterministic)[0])
@@ -97,7 +98,7 @@ class OffPolicyLearner(Learner):
         self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
         return self.noise
 
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         model = self.model
         if self.explores_at_random and self.settings.spec.options.noise_correlation:  # as uniform as SB3's warm-up
             uniform = 2 * ndtr(self.noise) - 1
@@ -113,7 +114,7 @@ class OffPolicyLearner(Learner):
             scaled[:] = np.clip(scaled + model.action_noise(), -1, 1)
         return Actions(scaled, model.policy.unscale_action(scaled))
 
-    def as_decided(self, decision: Any) -> Actions:
+    def as_decided(self, decision: Decision) -> Actions:
         actions = decision.actions
         is_box = isinstance(self.model.action_space, spaces.Box)
         return Actions(self.model.policy.scale_action(actions) if is_box else actions, actions)
@@ -164,14 +165,14 @@ class OffPolicyLearner(Learner):
         elif buffer.size() and buffer.optimize_memory_usage:
             buffer.dones[buffer.pos - 1, rows] = 1  # as in SB3, since the reset will overwrite where that step led
 
-    def episode_state(self) -> dict[str, Any]:
+    def episode_state(self) -> State:
         return super().episode_state() | {
             "warm_up_rng": self.model.action_space.np_random.bit_generator.state,
             "action_noise": [getattr(noise, "noise_prev", None) for noise in self._noises()],
             "noise": self.noise,
         }
 
-    def restore_episodes(self, state: dict[str, Any]) -> None:
+    def restore_episodes(self, state: State) -> None:
         super().restore_episodes(state)
         self.noise = state.get("noise")
         self.model.action_space.np_random.bit_generator.state = state["warm_up_rng"]

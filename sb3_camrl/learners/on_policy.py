@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
 from sb3_camrl.multitask.spaces import Observation, select
+from sb3_camrl.type_aliases import Keywords
 
 _ROWS_OF_A_MINIBATCH = 32  # the fewest of each task in a pool. Advantages are normalised poorly by a smaller rest.
 
@@ -43,10 +44,10 @@ class OnPolicyLearner(Learner):
         """What probes must leave of a rollout for an update, beside what each minibatch needs."""
         return 0
 
-    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic))
 
-    def values(self, inputs: Observation, memory: Any) -> th.Tensor:
+    def values(self, inputs: Observation, memory: np.ndarray | None) -> th.Tensor:
         return self._call(self.model.policy.predict_values, inputs).flatten().cpu()
 
     @th.no_grad()
@@ -68,7 +69,7 @@ class OnPolicyLearner(Learner):
         self._own = []
         self._row_tasks = np.arange(self.model.n_envs) % self.n_tasks
 
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         policy = self.model.policy
         actions = decision.actions[rows]
         if not isinstance(policy.action_space, spaces.Box):
@@ -93,7 +94,7 @@ class OnPolicyLearner(Learner):
             buffer.add(*columns, decision.values[rows], decision.log_probs[rows], **extras)
         self._own.append(experience.own[rows])
 
-    def _stored_extras(self, extras: Any, rows: slice) -> dict[str, Any]:
+    def _stored_extras(self, extras: np.ndarray | None, rows: slice) -> Keywords:
         """As keywords of the buffer's ``add``."""
         return {}
 

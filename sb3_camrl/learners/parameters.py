@@ -8,12 +8,14 @@ import torch as th
 from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
 from sb3_camrl.learners.sac_options import OWN_HOOKS
 from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.type_aliases import Parameters
 
 # A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
 _TEMPERATURE = ("ent_coef_optimizer", "log_ent_coef", "ent_coef_tensor")
@@ -24,7 +26,7 @@ _INTERCEPTS = (
 )
 
 
-def q_networks(policy: Any) -> list[Any]:
+def q_networks(policy: BasePolicy) -> list[Any]:
     """DQN's or QR-DQN's network and its target. Other policies have none."""
     if isinstance(policy, DQNPolicy):
         return [policy.q_net, policy.q_net_target]
@@ -35,36 +37,36 @@ def last_linear(network: nn.Module) -> nn.Linear:
     return [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
 
 
-def action_heads(model: Any) -> list[str]:
+def action_heads(model: BaseAlgorithm) -> list[str]:
     """The paths of the layers that give logits, or Q-values. Their rows are (quantiles, actions), flattened."""
     heads = [last_linear(network) for network in q_networks(model.policy)] or [last_actor_layer(model)]
     return [path for path, each in model.policy.named_modules() if each in heads]
 
 
-def optimizer_of(model: Any, part: str) -> th.optim.Optimizer:
+def optimizer_of(model: BaseAlgorithm, part: str) -> th.optim.Optimizer:
     """:param part: "actor" or "critic". On-policy learners have one optimizer for both, and so has a Q-network."""
     apart = isinstance(model, OffPolicyAlgorithm) and not q_networks(model.policy)
     return getattr(model, part).optimizer if apart else model.policy.optimizer
 
 
-def optimizers_of(model: Any) -> list[th.optim.Optimizer]:
+def optimizers_of(model: BaseAlgorithm) -> list[th.optim.Optimizer]:
     saved = [recursive_getattr(model, name) for name in model._get_torch_save_params()[0]]
     return [each for each in saved if isinstance(each, th.optim.Optimizer)]
 
 
-def optimizer_options(model: Any) -> str:
+def optimizer_options(model: BaseAlgorithm) -> str:
     """The same for models whose optimizers differ at most in their rate. Sorted, since loading reorders the keys."""
     groups = [(type(each), group) for each in optimizers_of(model) for group in each.param_groups]
     return repr([(kind, sorted((group | {"params": len(group["params"]), "lr": 0}).items())) for kind, group in groups])
 
 
-def is_intercepted(*parts: Any) -> bool:
+def is_intercepted(*parts: object) -> bool:
     """Whether any of these models, modules or optimizers has a hook or a patched method of the user's."""
     found = (each for part in parts for each in map(vars(part).get, _INTERCEPTS) if each)
     return any(not isinstance(each, dict) or set(each.values()) - {*OWN_HOOKS} for each in found)
 
 
-def reset_optimizers(model: Any) -> None:
+def reset_optimizers(model: BaseAlgorithm) -> None:
     for optimizer in optimizers_of(model):
         optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
 
@@ -89,13 +91,13 @@ def actor_parameters(model: Any) -> list[nn.Parameter]:
     return [parameter for module in modules for parameter in module.parameters()] + log_std
 
 
-def critic_parameters(model: Any) -> list[nn.Parameter]:
+def critic_parameters(model: BaseAlgorithm) -> list[nn.Parameter]:
     in_actor = set(actor_parameters(model))
     trained = optimizer_of(model, "critic").param_groups
     return [parameter for group in trained for parameter in group["params"] if parameter not in in_actor]
 
 
-def parameters_of(model: Any, part: str) -> list[nn.Parameter]:
+def parameters_of(model: BaseAlgorithm, part: str) -> list[nn.Parameter]:
     return actor_parameters(model) if part == "actor" else critic_parameters(model)
 
 
@@ -117,14 +119,14 @@ def gram_matrix(rows: Sequence[th.Tensor]) -> np.ndarray:
     return (weights @ weights.T).numpy()
 
 
-def copy_parameters(model: BaseAlgorithm, with_optimizers: bool = True) -> dict[str, Any]:
+def copy_parameters(model: BaseAlgorithm, with_optimizers: bool = True) -> Parameters:
     """Weights, optimizer states and temperature. Copies, because saving a view would write its whole stack."""
     state_dicts = model.get_parameters() if with_optimizers else {"policy": model.policy.state_dict()}
     variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
     return _cloned({"state_dicts": state_dicts, "variables": variables})
 
 
-def check_parameters(model: BaseAlgorithm, parameters: dict[str, Any], exact_match: bool) -> None:
+def check_parameters(model: BaseAlgorithm, parameters: Parameters, exact_match: bool) -> None:
     """Refuse what ``restore_parameters`` would drop unseen, or would fail on when half done."""
     own, given = model.get_parameters(), parameters["state_dicts"]
     variables = parameters.get("variables", {})
@@ -157,7 +159,7 @@ def _check_tensors(given: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> No
             raise ValueError(f"{name} has the shape {tuple(tensor.shape)}, and the model's {tuple(own[name].shape)}.")
 
 
-def restore_parameters(model: BaseAlgorithm, parameters: dict[str, Any]) -> list[str]:
+def restore_parameters(model: BaseAlgorithm, parameters: Parameters) -> list[str]:
     """Write those that are given. Returns the optimizers whose state was of another kind, and which start afresh."""
     own, given = model.get_parameters(), _cloned(parameters["state_dicts"])
     state_dicts = {name: state for name, state in given.items() if name in own}
@@ -176,7 +178,7 @@ def _kind(state_dict: Any) -> list:
     return [(len(group["params"]), group.keys() & {"betas", "alpha", "momentum"}) for group in groups]
 
 
-def _cloned(value: Any) -> Any:
+def _cloned(value: object) -> Any:
     if isinstance(value, dict):
         return {key: _cloned(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

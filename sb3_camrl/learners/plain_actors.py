@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -92,5 +91,5 @@ def _is_plain(learner: Learner) -> bool:
     )
 
 
-def _has_patched_method(part: Any) -> bool:
+def _has_patched_method(part: object) -> bool:
     return any(callable(value) and callable(getattr(type(part), name, None)) for name, value in vars(part).items())

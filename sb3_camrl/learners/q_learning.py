@@ -1,13 +1,12 @@
 """A learner whose Q-network is its policy: ``DQN`` or ``QRDQN``."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Actions, Decision, Experience
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
+from sb3_camrl.type_aliases import State
 
 
 class QLearner(OffPolicyLearner):
@@ -20,10 +19,10 @@ class QLearner(OffPolicyLearner):
     def actor_moves(self, step: int) -> bool:
         return True
 
-    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         return Decision(self.model.predict(inputs, deterministic=True)[0])
 
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         model = self.model
         explores = self.explores_at_random or np.random.rand() < model.exploration_rate  # all slots together, as in SB3
         actions = (
@@ -49,9 +48,9 @@ class QLearner(OffPolicyLearner):
         self.model._current_progress_remaining = 0.0 if self.actor_held_until else 1 - share_done
         self.model._on_step()
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return super().state() | {"exploration_rate": self.model.exploration_rate, "calls": self.model._n_calls}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         super().restore(state)
         self.model.exploration_rate, self.model._n_calls = state["exploration_rate"], state["calls"]

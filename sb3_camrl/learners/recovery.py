@@ -1,9 +1,8 @@
 """Undoing what a diverging task has left in a learner before its numbers became too large to miss."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import optimizers_of, reset_optimizers
@@ -12,7 +11,7 @@ from sb3_camrl.multitask.spaces import arrays_of
 _WILD_OVER_TYPICAL = 1000
 
 
-def optimizer_states(model: Any) -> list[th.Tensor]:
+def optimizer_states(model: BaseAlgorithm) -> list[th.Tensor]:
     states = (state for optimizer in optimizers_of(model) for state in optimizer.state.values())
     return [value for state in states for value in state.values() if isinstance(value, th.Tensor) and value.ndim]
 

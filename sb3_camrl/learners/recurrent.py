@@ -9,6 +9,7 @@ from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
+from sb3_camrl.type_aliases import Keywords
 
 _N_PARTS = 4  # the hidden and the cell state of the actor, and then of the critic
 
@@ -63,5 +64,5 @@ class RecurrentLearner(OnPolicyLearner):
         buffer.hidden_state_shape = (self.model.n_steps, *buffer.hidden_state_shape[1:])
         super().begin_round()
 
-    def _stored_extras(self, extras: Any, rows: Any) -> dict[str, Any]:
+    def _stored_extras(self, extras: Any, rows: slice) -> Keywords:
         return {"lstm_states": self._states(extras[rows])}

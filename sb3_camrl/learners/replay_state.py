@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.learners import hindsight
 from sb3_camrl.learners.spec import allocate_replay
+from sb3_camrl.type_aliases import State
 
 FIELDS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
 
-def buffer_arrays(buffer: Any) -> dict[str, np.ndarray]:
+def buffer_arrays(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
     for field in (*FIELDS, "tasks", "priorities", "ep_start", "ep_length"):  # no buffer has all of them
         stored = getattr(buffer, field, {})
@@ -22,7 +25,7 @@ def buffer_arrays(buffer: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def replay_state(models: dict[str, Any]) -> list[dict[str, Any]]:
+def replay_state(models: dict[str, BaseAlgorithm]) -> list[State]:
     """Views of each buffer's filled rows, and of one more, which optimize_memory_usage has already written."""
     return [
         {"task": name, "position": buffer.pos, "full": buffer.full}
@@ -34,7 +37,7 @@ def replay_state(models: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: dict[str, Any]) -> None:
+def restore_replay(source: object, stored: list[State] | None, models: dict[str, Any]) -> None:
     """:param source: What to call the data in an error"""
     if stored == []:  # saved before learning, or by A2C or PPO
         return
@@ -63,7 +66,7 @@ def restore_replay(source: object, stored: list[dict[str, Any]] | None, models: 
             hindsight.restore_episodes(buffer, entry.pop("hindsight"))
 
 
-def _fits(entry: dict[str, Any], arrays: dict[str, np.ndarray]) -> bool:
+def _fits(entry: State, arrays: dict[str, np.ndarray]) -> bool:
     saved = entry["arrays"]
     return saved.keys() == arrays.keys() and all(
         saved[field].shape == (array if entry["full"] else array[: entry["position"] + 1]).shape

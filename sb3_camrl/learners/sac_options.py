@@ -17,6 +17,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
+from sb3_camrl.multitask.spaces import Observation
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class SacOptions:
         if self.noise_correlation == 1:
             raise ValueError("noise_correlation must be below 1, or the noise would never change.")
 
-    def install(self, model: Any) -> None:
+    def install(self, model: SAC) -> None:
         """As hooks, so that the weights keep their names and ``train()`` stays SB3's."""
         if self.critic_layer_norm:
             for critic in (model.critic, model.critic_target):
@@ -68,7 +69,7 @@ def _layer_norm(module: nn.Module, inputs: tuple[th.Tensor, ...]) -> tuple[th.Te
     return nn.functional.layer_norm(inputs[0], inputs[0].shape[-1:]), *inputs[1:]
 
 
-def _mean_of_critics(module: nn.Module, inputs: Any, values: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:
+def _mean_of_critics(module: nn.Module, inputs: tuple, values: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:
     return (th.stack(values).mean(dim=0),) * len(values)
 
 
@@ -80,7 +81,7 @@ def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:
     return correlation * noise + math.sqrt(1 - correlation**2) * np.random.standard_normal(noise.shape).astype("f")
 
 
-def noisy_actions(policy: Any, observations: Any, noise: np.ndarray) -> np.ndarray:
+def noisy_actions(policy: Any, observations: Observation, noise: np.ndarray) -> np.ndarray:
     """The actions of a SAC policy, with this noise in place of a fresh draw."""
     if policy.training:  # setting the mode takes as long as the network
         policy.set_training_mode(False)
@@ -91,7 +92,7 @@ def noisy_actions(policy: Any, observations: Any, noise: np.ndarray) -> np.ndarr
 
 
 @contextmanager
-def actor_steps(model: Any, taken: list[bool]) -> Iterator[None]:
+def actor_steps(model: SAC, taken: list[bool]) -> Iterator[None]:
     """Within a call of ``train``, the actor and the temperature take only these of their steps."""
     optimizers: list[Any] = [] if all(taken) else [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
     patched = {each: vars(each).get("step") for each in optimizers if each is not None}

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.type_aliases import State
+
 _FEWEST_STEPS = 100
 _MOST_STEPS = 500  # only the first, since a task that is solved in a few steps has a reward every few steps
 _RARE = 0.15
@@ -28,5 +30,5 @@ class Sparseness:
     def sparse(self) -> bool:
         return self.steps >= _FEWEST_STEPS and self.changes < _RARE * self.steps
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"steps": self.steps, "changes": self.changes, "last_rewards": self.last_rewards}

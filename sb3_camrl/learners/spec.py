@@ -1,7 +1,7 @@
 """A learner's checked settings, and the SB3 model that they build."""
 
 import copy
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from sb3_camrl.learners.sac_options import SacOptions, option_names
 from sb3_camrl.learners.values import check_value
 from sb3_camrl.multitask.checks import check_count, check_positive, nearest
 from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
+from sb3_camrl.type_aliases import KeywordMap, Keywords, ResetResult
 
 OWN_SETTINGS = ("policy", "reward_scale", "decay_steps")
 """What a learner has beside its class's keywords."""
@@ -37,7 +38,7 @@ class LearnerSpec:
 
     algo_class: type[BaseAlgorithm]
     policy: Any = None
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: Keywords = field(default_factory=dict)
     reward_scale: float | str = 1.0
     decay_steps: int | None = None
     suites_decay: bool = False
@@ -51,9 +52,7 @@ class LearnerSpec:
         if self.options.noise_correlation and self.kwargs.get("use_sde"):
             raise ValueError("use_sde has lasting noise of its own. Set noise_correlation=0 beside it.")
 
-    def changed(
-        self, changes: Mapping[str, Any], others: Iterable[str] = (), stored: Container[str] = ()
-    ) -> "LearnerSpec":
+    def changed(self, changes: KeywordMap, others: Iterable[str] = (), stored: Container[str] = ()) -> "LearnerSpec":
         """
         :param others: The caller's own settings, to suggest for a misspelt one
         :param stored: Those that come from a file, which must open even if today's checks are stricter
@@ -82,7 +81,7 @@ class LearnerSpec:
             own = {"decay_steps": None, "suites_decay": False} | own
         return replace(self, kwargs=overlaid(self.kwargs, kwargs), options=replace(self.options, **options), **own)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Keywords:
         """With SB3's defaults filled in."""
         algo = self.algo_class.__name__ if self.algo_class in ALGORITHMS.values() else self.algo_class
         own = {name: getattr(self, name) for name in OWN_SETTINGS}
@@ -130,7 +129,7 @@ class LearnerSpec:
         return model
 
 
-def overlaid(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def overlaid(settings: KeywordMap, changes: KeywordMap) -> Keywords:
     """An n-step buffer of the user's has its own copy of gamma, which has to follow a new one."""
     buffers = settings.get("replay_buffer_kwargs") or {}
     if "gamma" in changes and "gamma" in buffers:
@@ -156,7 +155,7 @@ class _SpacesOnlyEnv(gym.Env):
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: Any) -> ResetResult:
         raise RuntimeError("A per-task model has no env of its own. To train it alone, export it or call its set_env.")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_count, check_finite, check_fraction, check_positive
+from sb3_camrl.type_aliases import KeywordMap
 
 _FRACTIONS = (
     "gamma",
@@ -30,7 +31,7 @@ _LEAST_COUNTS |= dict.fromkeys(("cg_max_steps", "line_search_max_iter", "n_criti
 _CLASSES = ("activation_fn", "optimizer_class", "features_extractor_class")
 
 
-def check_value(name: str, value: Any, default: Any) -> None:
+def check_value(name: str, value: Any, default: object) -> None:
     if value is None and default is None:
         return
     if isinstance(default, bool):
@@ -50,7 +51,7 @@ def check_value(name: str, value: Any, default: Any) -> None:
         raise ValueError(f"action_noise must be an object such as NormalActionNoise(mean, sigma), not {value!r}.")
 
 
-def _check_policy_kwargs(given: Mapping[str, Any]) -> None:
+def _check_policy_kwargs(given: KeywordMap) -> None:
     for key in _CLASSES:
         if isinstance(given.get(key), str):
             raise ValueError(
@@ -63,7 +64,7 @@ def _check_policy_kwargs(given: Mapping[str, Any]) -> None:
         raise ValueError(f"net_arch must list the layers' widths, as in [{given['net_arch']}, {given['net_arch']}].")
 
 
-def _check_text(name: str, value: str, default: Any) -> None:
+def _check_text(name: str, value: str, default: object) -> None:
     if isinstance(default, Real) or name in _POSITIVE:
         raise ValueError(f"{name} must be a number, not the text {value!r}. In YAML, write 1e-3 as 1.0e-3.")
     if name in ("ent_coef", "target_entropy") and value != "auto":
@@ -76,7 +77,7 @@ def _check_text(name: str, value: str, default: Any) -> None:
         check_positive(f"{name}'s initial value", number) if start else _check_number(name, number)
 
 
-def _check_number(name: str, value: Any) -> None:
+def _check_number(name: str, value: object) -> None:
     if name in _FRACTIONS:
         check_fraction(name, value)
     elif name in _LEAST_COUNTS:

@@ -1,9 +1,10 @@
 """A copy of a learner's tensors, without its optimizers: to send to another process."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.normalization import Standardizer
@@ -28,7 +29,7 @@ class Weights(NamedTuple):
             tensors[name].copy_(th.from_numpy(array))
 
 
-def tensors_of(model: Any, which: str = "all") -> dict[str, th.Tensor]:
+def tensors_of(model: BaseAlgorithm, which: str = "all") -> dict[str, th.Tensor]:
     if which == "acting" and hasattr(model, "actor"):
         return model.actor.state_dict(prefix="actor.")
     temperature = getattr(model, "log_ent_coef", None)

@@ -1,7 +1,7 @@
 """A policy as an object, layers and all: to trace it, or to store one that its settings no longer describe."""
 
 import copy
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -9,15 +9,19 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from sb3_camrl.type_aliases import Keywords
+
 
 class _Detaching(TorchFunctionMode):
     """``deepcopy`` refuses the tensors with a history that a policy keeps of its last update."""
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Callable, types: Sequence[type], args: tuple = (), kwargs: Keywords | None = None
+    ) -> object:
         return args[0].detach().cpu().clone() if function is th.Tensor.__deepcopy__ else function(*args, **kwargs or {})
 
 
-def cpu_copy(policy: BasePolicy) -> Any:
+def cpu_copy(policy: BasePolicy) -> BasePolicy:
     with _Detaching():
         return copy.deepcopy(policy).cpu()
 

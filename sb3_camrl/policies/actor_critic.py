@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_finite
@@ -17,6 +17,7 @@ from sb3_camrl.policies.base import TaskPolicy
 from sb3_camrl.policies.distral import DistralActor, TaskColumns
 from sb3_camrl.policies.networks import MultiHeadMlp, Sizes, YolorMlp, init_orthogonal
 from sb3_camrl.policies.soft_module import SoftModuleNetwork
+from sb3_camrl.type_aliases import Keywords
 
 
 class _Towers(nn.Module):
@@ -63,7 +64,7 @@ class MultiTaskActorCriticPolicy(TaskPolicy, ActorCriticPolicy):
                 each.apply(partial(self.init_weights, gain=np.sqrt(2)))
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def outputs(self, observations: Any) -> tuple[th.Tensor, th.Tensor]:
+    def outputs(self, observations: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         """The logits, or the means and then the log(std)s; and the values."""
         features = self.extract_features(observations)
         for_actor, for_critic = features if isinstance(features, tuple) else (features, features)
@@ -93,7 +94,7 @@ class YolorActorCriticPolicy(MultiTaskActorCriticPolicy):
 class PCGradActorCriticPolicy(MultiTaskActorCriticPolicy):
     """``PCGradPolicy`` for PPO and A2C."""
 
-    own_defaults: ClassVar[dict[str, Any]] = {"project_gradients": True}
+    own_defaults: ClassVar[Keywords] = {"project_gradients": True}
 
 
 class SoftModuleActorCriticPolicy(MultiTaskActorCriticPolicy):
@@ -109,7 +110,7 @@ class DistralActorCriticPolicy(MultiTaskActorCriticPolicy):
     """
 
     network_class = TaskColumns
-    own_defaults: ClassVar[dict[str, Any]] = {"distilled_share": 0.0}
+    own_defaults: ClassVar[Keywords] = {"distilled_share": 0.0}
 
     def make_actor_network(self, sizes: Sizes) -> nn.Module:
         share = self.own_settings["distilled_share"]

@@ -15,9 +15,10 @@ from sb3_camrl.policies.features import TaskFeatures
 from sb3_camrl.policies.gradients import make_rule
 from sb3_camrl.policies.networks import ConditionedMlp, Sizes
 from sb3_camrl.policies.steps import MeanStep, RuleStep
+from sb3_camrl.type_aliases import Keywords
 
 
-def _keywords(network_class: Any) -> dict[str, Any]:
+def _keywords(network_class: type) -> Keywords:
     parameters = inspect.signature(network_class).parameters
     return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
@@ -26,7 +27,7 @@ class TaskPolicy(BasePolicy):
     """Comes before SB3's policy class among the bases."""
 
     network_class: ClassVar[Any] = ConditionedMlp
-    own_defaults: ClassVar[dict[str, Any]] = {}
+    own_defaults: ClassVar[Keywords] = {}
     """Keywords of this kind of policy, beside those of its ``network_class``."""
     share_features_extractor: bool
 
@@ -42,7 +43,7 @@ class TaskPolicy(BasePolicy):
         """
         if kwargs.get("use_sde"):
             raise ValueError(f"{type(self).__name__} does not support use_sde.")
-        own: dict[str, Any] = {"project_gradients": False, "gradients": None, "gradients_kwargs": None}
+        own: Keywords = {"project_gradients": False, "gradients": None, "gradients_kwargs": None}
         own |= _keywords(self.network_class) | self.own_defaults
         own |= {name: kwargs.pop(name) for name in own if name in kwargs}
         if project_gradients is not None:
@@ -99,6 +100,6 @@ class TaskPolicy(BasePolicy):
         given = {name: each for name, each in state_dict.items() if name in own or not name.startswith(prefix)}
         return super().load_state_dict(own | given, *args, **kwargs)
 
-    def _get_constructor_parameters(self) -> dict[str, Any]:
+    def _get_constructor_parameters(self) -> Keywords:
         sharing = {"share_features_extractor": self.share_features_extractor}  # which SB3 leaves out
         return super()._get_constructor_parameters() | sharing | self.own_settings

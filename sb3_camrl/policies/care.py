@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from numpy.typing import ArrayLike
 from stable_baselines3.common.torch_layers import create_mlp
 from torch import nn
 
@@ -14,7 +15,7 @@ from sb3_camrl.policies.networks import Sizes, TaskNetwork, parallel_layers
 from sb3_camrl.policies.sac import MultiTaskPolicy
 
 
-def _as_table(descriptions: Any, n_tasks: int) -> th.Tensor:
+def _as_table(descriptions: ArrayLike, n_tasks: int) -> th.Tensor:
     wanted = f"descriptions must be a row of finite numbers for each of the {n_tasks} entries of the task's one-hot"
     try:
         table = th.tensor(np.asarray(descriptions), dtype=th.float32)

@@ -11,19 +11,20 @@ from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_flag
+from sb3_camrl.type_aliases import Keywords
 
 
-def _mlp(kwargs: dict[str, Any], n_more_outputs: int = 0) -> nn.Sequential:
+def _mlp(kwargs: Keywords, n_more_outputs: int = 0) -> nn.Sequential:
     n_outputs = spaces.flatdim(kwargs["action_space"]) + n_more_outputs
     return nn.Sequential(*create_mlp(kwargs["features_dim"], n_outputs, kwargs["net_arch"], kwargs["activation_fn"]))
 
 
-def _model_kwargs(kwargs: dict[str, Any]) -> dict[str, Any]:
+def _model_kwargs(kwargs: Keywords) -> Keywords:
     return {key: kwargs[key] for key in ("observation_space", "action_space", "features_extractor", "normalize_images")}
 
 
 class DiscreteActor(BasePolicy):
-    def __init__(self, kwargs: dict[str, Any]) -> None:
+    def __init__(self, kwargs: Keywords) -> None:
         super().__init__(**_model_kwargs(kwargs))
         self.logits = _mlp(kwargs)
 
@@ -42,7 +43,7 @@ class DiscreteActor(BasePolicy):
 class DiscreteCritic(BaseModel):
     features_extractor: BaseFeaturesExtractor
 
-    def __init__(self, kwargs: dict[str, Any], dueling: bool) -> None:
+    def __init__(self, kwargs: Keywords, dueling: bool) -> None:
         super().__init__(**_model_kwargs(kwargs))
         self.dueling, self.share_features_extractor = dueling, kwargs["share_features_extractor"]
         self.q_networks = nn.ModuleList(_mlp(kwargs, int(dueling)) for _ in range(kwargs["n_critics"]))
@@ -77,14 +78,14 @@ class DiscreteSACPolicy(SACPolicy):
             kwargs["optimizer_kwargs"] = {"fused": True}  # one kernel, where the default loops over the tensors
         super().__init__(*args, **kwargs)
 
-    def make_actor(self, features_extractor: Any = None) -> Any:
+    def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         return DiscreteActor(self._update_features_extractor(self.actor_kwargs, features_extractor)).to(self.device)
 
-    def make_critic(self, features_extractor: Any = None) -> Any:
+    def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
         kwargs = self._update_features_extractor(self.critic_kwargs, features_extractor)
         return DiscreteCritic(kwargs, self.dueling).to(self.device)
 
-    def _get_constructor_parameters(self) -> dict[str, Any]:
+    def _get_constructor_parameters(self) -> Keywords:
         own = {"dueling": self.dueling, "share_features_extractor": self.share_features_extractor}
         return super()._get_constructor_parameters() | own
 

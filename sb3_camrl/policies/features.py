@@ -1,13 +1,12 @@
 """From a task-set env's observation to what a network takes: the task's one-hot, then the state's features."""
 
-from typing import Any
-
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 
 from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY
+from sb3_camrl.type_aliases import Keywords
 
 
 class TaskFeatures(BaseFeaturesExtractor):
@@ -16,7 +15,9 @@ class TaskFeatures(BaseFeaturesExtractor):
     :param extractor_class: SB3's default, ``FlattenExtractor``, stands for whichever suits the observation.
     """
 
-    def __init__(self, space: spaces.Space, extractor_class: Any, extractor_kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, space: spaces.Space, extractor_class: type[BaseFeaturesExtractor], extractor_kwargs: Keywords
+    ) -> None:
         if not isinstance(space, spaces.Dict) or TASK_KEY not in space.spaces:
             raise ValueError(
                 f"This policy needs the env of a task set, such as TaskSet(tasks).make_env(), not {space}."

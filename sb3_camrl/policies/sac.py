@@ -13,6 +13,7 @@ from sb3_camrl.policies.base import TaskPolicy
 from sb3_camrl.policies.distral import DistralActor, TaskColumns
 from sb3_camrl.policies.networks import MultiHeadMlp, Sizes, YolorMlp
 from sb3_camrl.policies.soft_module import SoftModuleNetwork
+from sb3_camrl.type_aliases import Keywords
 
 
 class _Half(nn.Module):
@@ -32,7 +33,7 @@ class _Actor(Actor):
 class MultiTaskPolicy(TaskPolicy, SACPolicy):
     """The actor and each critic are one MLP that sees the task's one-hot."""
 
-    def _sizes(self, kwargs: dict[str, Any], n_actions_in: int, n_outputs: int) -> Sizes:
+    def _sizes(self, kwargs: Keywords, n_actions_in: int, n_outputs: int) -> Sizes:
         n_tasks = kwargs["features_extractor"].n_tasks
         n_inputs = kwargs["features_dim"] - n_tasks + n_actions_in
         return Sizes(n_tasks, n_inputs, kwargs["net_arch"], n_outputs, self.activation_fn, n_actions_in)
@@ -72,7 +73,7 @@ class YolorPolicy(MultiTaskPolicy):
 class PCGradPolicy(MultiTaskPolicy):
     """``MultiTaskPolicy``, whose ``optimizer_step`` projects the conflicts out of the tasks' gradients."""
 
-    own_defaults: ClassVar[dict[str, Any]] = {"project_gradients": True}
+    own_defaults: ClassVar[Keywords] = {"project_gradients": True}
 
 
 class SoftModulePolicy(MultiTaskPolicy):

@@ -1,6 +1,6 @@
 """Soft Modularization's network (Yang et al. 2020, arXiv 2003.13661)."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch as th
 from torch import nn
@@ -11,7 +11,7 @@ from sb3_camrl.policies.networks import ParallelLinear, Sizes, TaskNetwork
 _SHAPES = {"shallow": (2, 2, 256), "deep": (4, 4, 128)}
 
 
-def _module_shape(modules: Any) -> tuple[int, int, int]:
+def _module_shape(modules: object) -> tuple[int, int, int]:
     if not isinstance(modules, list | tuple) or len(modules) != 3:
         check_choice("modules, unless (layers, modules a layer, width),", modules, _SHAPES)
         return _SHAPES[str(modules)]
@@ -26,7 +26,7 @@ class SoftModuleNetwork(TaskNetwork):
     :param modules: "shallow", "deep", or the number of layers, of modules a layer, and their width
     """
 
-    def __init__(self, sizes: Sizes, modules: Any = "shallow") -> None:
+    def __init__(self, sizes: Sizes, modules: str | Sequence[int] = "shallow") -> None:
         super().__init__(sizes)
         n_layers, self.n_modules, width = _module_shape(modules)
         if not sizes.hidden:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from numpy.typing import ArrayLike
 
 from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.multitask.spaces import Observation
@@ -32,7 +33,7 @@ class EngineContext:
         """The learners from whose experience this one learns."""
         return [self.learners[each] for each in self.routing.mates(index) if self.guard.active[each]]
 
-    def record(self, name: str, tasks: Any, values: Any) -> None:
+    def record(self, name: str, tasks: Any, values: ArrayLike) -> None:
         if name not in self.metrics:
             self.metrics[name] = np.full(len(self.guard.active), np.nan)
         self.metrics[name][tasks] = values

@@ -15,6 +15,7 @@ from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.pools import PoolWeights
 from sb3_camrl.training.stock import StockEngine
+from sb3_camrl.type_aliases import State
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Engines:
         """The learners whose latest plan was for the ``sb3`` engine."""
         self._note_plans()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         """A copy that a callback makes has no engines yet, since its models' weights are no views of their stacks."""
         return vars(self) | {
             "_running": [],

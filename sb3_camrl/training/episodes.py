@@ -4,11 +4,11 @@ import math
 import re
 from collections import deque
 from statistics import fmean
-from typing import Any
 
 from stable_baselines3.common.logger import Logger
 
 from sb3_camrl.curriculum.messages import Episode
+from sb3_camrl.type_aliases import State
 
 # SB3's stdout table cuts longer keys, and raises if two become equal.
 _MAX_LABEL_LENGTH = 28
@@ -51,11 +51,11 @@ class EpisodeLog:
     def success_rates(self) -> list[float]:
         return [fmean(bool(each.success) for each in recent) if recent else 0.0 for recent in self.recent]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         recent = [episode for recent in self.recent for episode in recent]
         return {"recent": recent, "unreported": list(self.unreported), "count": self.count}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         for recent in self.recent:
             recent.clear()
         for episode in state["recent"]:

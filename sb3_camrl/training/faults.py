@@ -12,6 +12,7 @@ from sb3_camrl.learners.parameters import reset_optimizers
 from sb3_camrl.learners.recovery import optimizer_states, recover
 from sb3_camrl.multitask.spaces import Observation, arrays_of
 from sb3_camrl.training.kept_weights import Shelf
+from sb3_camrl.type_aliases import State
 
 EPOCHS_PER_SNAPSHOT = 10
 
@@ -47,7 +48,7 @@ class FaultGuard:
         """Gives the task to blame if a shared model breaks."""
         self.mates: Callable[[int], list[int]] = lambda index: [index]
         """Gives all the learners of one's pool."""
-        self._normalizer_states: list[dict[str, Any]] = []
+        self._normalizer_states: list[State] = []
 
     def set_reasons(self, reasons: dict[str, str]) -> None:
         """Make exactly these tasks the ones that are set aside."""

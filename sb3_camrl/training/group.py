@@ -32,6 +32,7 @@ from sb3_camrl.training.routing import Routing
 from sb3_camrl.training.slots import Slots
 from sb3_camrl.training.survey import Survey
 from sb3_camrl.training.trials import play_trials
+from sb3_camrl.type_aliases import Keywords, State
 
 _POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss", "loss")  # the last is a Q-network's
 
@@ -195,7 +196,7 @@ class Group:
             self._survey.release()
             vars(self).pop("_observer", None)  # or the model would keep the callbacks
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         """A copy leaves out the callbacks, one of which may be making it."""
         return {name: value for name, value in vars(self).items() if name != "_observer"}
 
@@ -355,7 +356,7 @@ class Group:
         metrics = self.context.metrics
         unknown = np.full(len(self.names), np.nan)
         losses = next((metrics[name] for name in _POLICY_LOSSES if name in metrics), unknown).copy()
-        findings: dict[str, Any] = {"epoch_ended": True, "episodes": episodes, "policy_losses": losses}
+        findings: Keywords = {"epoch_ended": True, "episodes": episodes, "policy_losses": losses}
         if self.anchors.transfer.measures_weights and not np.isnan(losses).all():
             findings |= {"actor_gram": self._actor_gram, "last_layer_gram": self._last_layer_gram}
         return self.report(**findings)
@@ -380,7 +381,7 @@ class Group:
         findings["on_stock_engine"] = self._on_stock_engine()
         return Report(*standing, self._alike(), kin, self.routing.worker_of.tolist(), families, sparse, **findings)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """What training has changed, besides the parameters, as JSON values and arrays."""
         return {
             "task_steps": self.budget.task_steps.tolist(),
@@ -394,7 +395,7 @@ class Group:
             "has_learned": self.kept.task_copies and self.kept.task_copies.state(),
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         """Take what ``state`` gave. This comes before the parameters, which a frozen learner ties to the statistics."""
         self.budget.task_steps[:] = state["task_steps"]
         self.epochs = state["epochs"]
@@ -408,7 +409,7 @@ class Group:
         if self.kept.task_copies:
             self.kept.task_copies.restore(state["has_learned"])
 
-    def epoch_state(self) -> dict[str, Any]:
+    def epoch_state(self) -> State:
         """What a checkpoint adds, so that the epoch and the episodes go on as if they had never stopped."""
         return {
             "slots": self.slots.state(),
@@ -419,7 +420,7 @@ class Group:
             "given": sorted(self.pools.given),
         }
 
-    def restore_epoch(self, state: dict[str, Any]) -> bool:
+    def restore_epoch(self, state: State) -> bool:
         """Whether the episodes could be restored too. If not, new ones have to be started."""
         for learner, own in zip(self.learners, state["learners"], strict=True):
             learner.restore_episodes(own)

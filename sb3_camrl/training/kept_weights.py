@@ -4,12 +4,14 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner, pinned_entry
 from sb3_camrl.learners.parameters import reset_optimizers
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.training.task_copies import TaskCopies, TaskPolicy
+from sb3_camrl.type_aliases import Parameters
 
 
 class Shelf:
@@ -24,7 +26,7 @@ class Shelf:
         self._learners = learners
         self._with_statistics = with_statistics
         self._with_optimizers = with_optimizers
-        self._copies: dict[int, dict[str, Any]] = {}
+        self._copies: dict[int, Parameters] = {}
 
     def __contains__(self, index: int) -> bool:
         return index in self._copies
@@ -124,7 +126,7 @@ class KeptWeights:
         self.waiting.restore(state[1])
 
 
-def _as_arrays(parameters: dict[str, Any]) -> list[Any]:
+def _as_arrays(parameters: Parameters) -> list[Any]:
     """As a file has it: the tensors, the statistics with their clip, and whether those are the learner's own."""
     temperature = {name: each for name, each in parameters["variables"].items() if name == "log_ent_coef"}
     arrays = {name: each.cpu().numpy() for name, each in (parameters["state_dicts"]["policy"] | temperature).items()}
@@ -136,8 +138,8 @@ def _as_arrays(parameters: dict[str, Any]) -> list[Any]:
 
 
 def _from_arrays(
-    learner: Learner | TaskPolicy, arrays: dict[str, Any], pinned: list[Any] | None, own: bool
-) -> dict[str, Any]:
+    learner: Learner | TaskPolicy, arrays: dict[str, np.ndarray], pinned: list[Any] | None, own: bool
+) -> Parameters:
     tensors = {name: th.from_numpy(array) for name, array in arrays.items()}
     variables = {"log_ent_coef": tensors.pop("log_ent_coef")} if "log_ent_coef" in tensors else {}
     return {

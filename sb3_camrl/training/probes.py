@@ -1,10 +1,9 @@
 """Lending slots to other tasks' policies, for a share of the steps."""
 
-from typing import Any
-
 import numpy as np
 
 from sb3_camrl.training.routing import Routing
+from sb3_camrl.type_aliases import State
 
 
 class Probes:
@@ -63,7 +62,7 @@ class Probes:
             drawn[self._rng.choice(len(drawn), p=self.odds[:, target]), target] = 1
         return drawn
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {
             "players": self._routing.players,
             "credit": self._credit,
@@ -71,7 +70,7 @@ class Probes:
             "rng": self._rng.bit_generator.state,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         self._routing.players = state["players"]
         self._credit = state["credit"]
         self._episode_steps = state["episode_steps"]

@@ -12,13 +12,14 @@ import torch as th
 
 from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
-from sb3_camrl.multitask.env_batch import Info, Step
+from sb3_camrl.multitask.env_batch import Step
 from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select
 from sb3_camrl.training.budget import Budget
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.engines import Engines
 from sb3_camrl.training.episodes import EpisodeLog
 from sb3_camrl.training.slots import Slots
+from sb3_camrl.type_aliases import Info, Locals
 
 
 class Observer(Protocol):
@@ -29,7 +30,7 @@ class Observer(Protocol):
 
     def on_round_start(self) -> None: ...
 
-    def on_step(self, playing: np.ndarray, make_rows: Callable[[], dict[str, Any]]) -> bool:
+    def on_step(self, playing: np.ndarray, make_rows: Callable[[], Locals]) -> bool:
         """Returns False to stop training.
 
         :param make_rows: Gives a row for every slot, under the names that SB3's callbacks know
@@ -306,7 +307,7 @@ class Rounds:
             observer.on_episode(episode, step.info(slot))
         return step, ends, keep_going
 
-    def _rows_for_callbacks(self, step: Step, decision: Decision | None, actions: Actions) -> dict[str, Any]:
+    def _rows_for_callbacks(self, step: Step, decision: Decision | None, actions: Actions) -> Locals:
         rows = {
             "new_obs": step.observations,
             "rewards": step.rewards,

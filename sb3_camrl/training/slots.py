@@ -22,6 +22,7 @@ from sb3_camrl.training.advice import LONG_EPISODE, Advice
 from sb3_camrl.training.faults import FaultGuard, sound_rows
 from sb3_camrl.training.probes import Probes
 from sb3_camrl.training.routing import Routing
+from sb3_camrl.type_aliases import State
 
 _WILD = 1e6
 _LARGEST_SQUARE = float(np.finfo(np.float32).max)
@@ -54,7 +55,7 @@ class Slots:
         guard: FaultGuard,
         advice: Advice,
         samplers: Samplers,
-        for_models: Callable[[Any], Observation],
+        for_models: Callable[[Observations], Observation],
         critic: Critic,
         task_spaces: TaskSpaces,
         memory_size: int,
@@ -276,7 +277,7 @@ class Slots:
         if tasks is not self.tasks:
             self.tasks[:] = self.routing.players[:] = tasks
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {
             "records": resuming.episode_records(self.env),
             "observations": self.observations,
@@ -288,7 +289,7 @@ class Slots:
             "probes": self.probes.state(),
         }
 
-    def restore(self, state: dict[str, Any]) -> bool:
+    def restore(self, state: State) -> bool:
         """Whether the envs could be put back too. If not, they need a reset."""
         self._returns = state["returns"]
         self._lengths = state["lengths"]

@@ -8,17 +8,18 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.training.engine import enough_rows, minibatches, rows_of_each
 from sb3_camrl.updates.networks import RowTasks
 from sb3_camrl.updates.ppo import normalize_per_task
 
 
-def as_vec_normalize(learner: Learner) -> Any:
+def as_vec_normalize(learner: Learner) -> SimpleNamespace:
     """Replay stays raw, and SB3 normalises what it samples."""
     return SimpleNamespace(normalize_obs=learner.standardizer, normalize_reward=learner.reward_scaler)
 
 
-def own_rollouts(learners: list[Any]) -> list[Any]:
+def own_rollouts(learners: list[OnPolicyLearner]) -> list[Any]:
     """Their full rollout buffers, less what probes played. Those of which nothing is left are left out."""
     rollouts = []
     for learner in (each for each in learners if each.model.rollout_buffer.full):
@@ -98,7 +99,7 @@ class _JoinedBuffers:
         for parts in zip(*(buffer.get(rows) for buffer in self._buffers), strict=False):
             yield _concatenated(list(map(_normalised, parts)) if self._normalizes else parts)
 
-    def sample(self, batch_size: int, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def sample(self, batch_size: int, env: object = None, *args: Any, **kwargs: Any) -> Any:
         pairs = zip(self._buffers, map(as_vec_normalize, self._learners), strict=True)
         rows = batch_size // len(self._buffers)
         return _concatenated([buffer.sample(rows, own, *args, **kwargs) for buffer, own in pairs])

@@ -9,7 +9,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.hook import loss_hook, pull_penalty
-from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.learners.parameters import parameters_of
 from sb3_camrl.learners.sac_options import actor_steps
 from sb3_camrl.multitask.spaces import Observation, select
@@ -72,7 +72,7 @@ class StockEngine(Engine):
                 ):
                     self._train(index, self._learners[index].train)
 
-    def _train_on_replay(self, index: int, feeders: list[Any]) -> None:
+    def _train_on_replay(self, index: int, feeders: list[Learner]) -> None:
         learner, model = self._learners[index], self._learners[index].model
         sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size * len(feeders)}
         with (
@@ -110,7 +110,7 @@ def _in_slot_order(per_task: Sequence[Any], tasks: np.ndarray) -> Any:
 
 
 @contextmanager
-def _replaced(model: Any, attribute: str, stand_in: Any) -> Iterator[None]:
+def _replaced(model: object, attribute: str, stand_in: object) -> Iterator[None]:
     original = getattr(model, attribute)
     setattr(model, attribute, stand_in)
     try:

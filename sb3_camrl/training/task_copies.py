@@ -3,16 +3,13 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import check_names
 from sb3_camrl.learners.whole_policy import cpu_copy
-
-Parameters: TypeAlias = dict[str, Any]
-"""As ``Learner.get_parameters`` gives them."""
+from sb3_camrl.type_aliases import Parameters
 
 
 class _Copy:

@@ -1,13 +1,13 @@
 """PPO's gradient step, and A2C's, which has no clipping. With one task they are those of SB3's ``train``."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import A2C, PPO
 
+from sb3_camrl.type_aliases import KeywordMap
 from sb3_camrl.updates.networks import Inputs, Network, RowTasks
 
 _LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
@@ -97,7 +97,7 @@ class PpoLosses:
     :param settings: Those that are the algorithm's own
     """
 
-    def __init__(self, network: Network, model: A2C | PPO, settings: Mapping[str, Any]) -> None:
+    def __init__(self, network: Network, model: A2C | PPO, settings: KeywordMap) -> None:
         self.network = network
         self.model = model
         self.settings = settings

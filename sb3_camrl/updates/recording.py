@@ -5,7 +5,7 @@ making views and tensors. A recording keeps the kernels' calls alone, those of t
 the first run. They are the same kernels in the same order, so the results are the same to the bit.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,6 +14,8 @@ import torch as th
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from sb3_camrl.type_aliases import Keywords
 
 MOST_BYTES = 64 * 2**20
 """That a recording may hold on to. Larger operations take so long that the time between them does not show."""
@@ -66,7 +68,9 @@ class _Recorder(TorchDispatchMode):
         self.paused = False
         self._n_bytes = 0
 
-    def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Sequence[type], args: tuple = (), kwargs: Keywords | None = None
+    ) -> object:
         result = op(*args, **(kwargs or {}))
         if self.calls is None or self.paused or op.namespace == "profiler":
             return result
@@ -77,7 +81,7 @@ class _Recorder(TorchDispatchMode):
             self.calls += self._repeats(op, *tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs or {}, result)))
         return result
 
-    def _repeats(self, op: OpOverload, args: tuple, kwargs: dict[str, Any], result: Any) -> list[Call]:
+    def _repeats(self, op: OpOverload, args: tuple, kwargs: Keywords, result: object) -> list[Call]:
         if op._schema.is_mutable:
             return [partial(op, *args, **kwargs)]
         outputs = [each for each in tree_leaves(result) if each is not None]
@@ -87,7 +91,7 @@ class _Recorder(TorchDispatchMode):
         return [] if is_constant else [_writing_into(op, args, kwargs, result)]
 
 
-def _writing_into(op: OpOverload, args: tuple, kwargs: dict[str, Any], result: Any) -> Call:
+def _writing_into(op: OpOverload, args: tuple, kwargs: Keywords, result: Any) -> Call:
     """The quickest call that has the operation write to where it wrote the first time."""
     name = op.overloadpacket.__name__
     if name in ("zeros", "zeros_like", "new_zeros"):

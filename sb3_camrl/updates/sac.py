@@ -1,13 +1,14 @@
 """SAC's gradient step. With one task and no option it is the one in SB3's ``SAC.train``."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch as th
 from stable_baselines3 import SAC
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
+from sb3_camrl.type_aliases import KeywordMap
 from sb3_camrl.updates.networks import Inputs, Network, RowTasks
 
 _SQUASH_EPSILON = 1e-6  # SB3's, inside log(1 - a^2)
@@ -65,7 +66,7 @@ class SacLosses:
     :param settings: SAC's options, and those that are the algorithm's own
     """
 
-    def __init__(self, networks: SacNetworks, model: SAC, settings: Mapping[str, Any]) -> None:
+    def __init__(self, networks: SacNetworks, model: SAC, settings: KeywordMap) -> None:
         self.networks = networks
         self.model = model
         self.settings = settings

@@ -16,6 +16,7 @@ from sb3_camrl.learners.discrete_sac.replay import DiscreteReplayBuffer, Discret
 from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
 from sb3_camrl.policies.discrete_sac import CnnPolicy, DiscreteSACPolicy, MultiInputPolicy
+from sb3_camrl.type_aliases import Keywords
 
 _PRIORITY_FLOOR = 1e-6
 
@@ -91,7 +92,7 @@ class DiscreteSAC(SAC):
         stacked_frames: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
-        policy_kwargs: dict[str, Any] | None = None,
+        policy_kwargs: Keywords | None = None,
         verbose: int = 0,
         seed: int | None = None,
         device: th.device | str = "auto",

@@ -1,17 +1,16 @@
 """Frame stacks as the serial numbers of frames that are stored once."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
 from sb3_camrl.multitask.memory import SPARE_FRAMES
+from sb3_camrl.type_aliases import State
 
 
 class FramePool:
     """A ring of frames. Each step adds one, and each episode its first."""
 
-    def __init__(self, space: Any, n_steps: int, n_envs: int) -> None:
+    def __init__(self, space: spaces.Space, n_steps: int, n_envs: int) -> None:
         if not isinstance(space, spaces.Box) or len(space.shape) < 2:
             raise ValueError(
                 f"stacked_frames needs observations that stack frames along their first axis, not {space}."
@@ -24,7 +23,9 @@ class FramePool:
         self.count += 1
         return self.count - 1
 
-    def store(self, stacks: np.ndarray, next_stacks: np.ndarray, latest: np.ndarray | None) -> tuple[Any, Any]:
+    def store(
+        self, stacks: np.ndarray, next_stacks: np.ndarray, latest: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The serial numbers for one step of all envs, before and after it.
 
         :param latest: Those after the step before
@@ -48,8 +49,8 @@ class FramePool:
     def holds(self, serial_numbers: np.ndarray) -> bool:
         return bool(serial_numbers.min() >= self.count - len(self.ring))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"count": self.count, "ring": self.ring[: self.count]}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         self.count, self.ring[: len(state["ring"])] = state["count"], state["ring"]

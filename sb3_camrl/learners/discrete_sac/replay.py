@@ -7,16 +7,19 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl.learners.discrete_sac.frames import FramePool
 from sb3_camrl.learners.replay import Ring
 from sb3_camrl.multitask.spaces import OBS_KEY
+from sb3_camrl.type_aliases import Info, State
 
 
 class DiscreteSamples(NamedTuple):
-    observations: Any
+    observations: PyTorchObs
     actions: th.Tensor
-    next_observations: Any
+    next_observations: PyTorchObs
     rewards: th.Tensor
     discounts: th.Tensor  # of the next state's value: 0 where the episode has really ended
     odds: th.Tensor  # proportional to the chance with which each was drawn
@@ -58,7 +61,9 @@ class DiscreteReplayBuffer(ReplayBuffer):
     def _parts(self, observation: Any) -> Any:
         return observation if isinstance(self.observation_space, spaces.Dict) else {OBS_KEY: observation}
 
-    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
+    def add(
+        self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[Info]
+    ) -> None:
         if self.frames is not None:
             latest = self.next_observations[OBS_KEY][self.pos - 1] if self.n_usable else None
             obs, next_obs = self.frames.store(obs, next_obs, latest)
@@ -78,7 +83,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
         super().reset()
         self.n_usable, self.priorities[:] = 0, 0
 
-    def sample(self, batch_size: int, env: Any = None, n_steps: int = 1, gamma: float = 1.0) -> Any:
+    def sample(self, batch_size: int, env: VecNormalize | None = None, n_steps: int = 1, gamma: float = 1.0) -> Any:
         if self.prioritized:
             ends = self.priorities[: self.size()].cumsum(dtype=np.float64)
             rows = np.searchsorted(ends, np.random.random_sample(batch_size) * ends[-1], side="right")
@@ -87,7 +92,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
             rows = (self.pos * self.n_envs - 1 - newest_first) % self.rewards.size
         return self.gather(rows, env, n_steps, gamma)
 
-    def gather(self, rows: np.ndarray, env: Any, n_steps: int, gamma: float) -> DiscreteSamples:
+    def gather(self, rows: np.ndarray, env: VecNormalize | None, n_steps: int, gamma: float) -> DiscreteSamples:
         """:param rows: Step times ``n_envs``, plus env"""
         steps, envs = np.divmod(rows, self.n_envs)
         ring = Ring(self.buffer_size, self.n_envs, *map(th.from_numpy, (self.rewards, self.dones, self.timeouts)))
@@ -109,7 +114,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
             rows,
         )
 
-    def _observed(self, arrays: dict[str, np.ndarray], rows: np.ndarray, env: Any) -> Any:
+    def _observed(self, arrays: dict[str, np.ndarray], rows: np.ndarray, env: VecNormalize | None) -> PyTorchObs:
         parts = {key: array[np.divmod(rows, self.n_envs)] for key, array in arrays.items()}
         if isinstance(self.observation_space, spaces.Dict):
             normalized: Any = self._normalize_obs(parts, env)
@@ -121,7 +126,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
         self.priorities.put(rows, priorities)
         self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
-    def extra_state(self) -> dict[str, Any]:
+    def extra_state(self) -> State:
         """What a replay file needs besides the rows."""
         frames = None if self.frames is None else self.frames.state()
         return {
@@ -131,7 +136,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
             "frames": frames,
         }
 
-    def restore_extra(self, state: dict[str, Any]) -> None:
+    def restore_extra(self, state: State) -> None:
         self.n_usable, self.highest_priority = state["n_usable"], state["highest_priority"]
         if self.frames is not None:
             self.frames.restore(state.pop("frames"))

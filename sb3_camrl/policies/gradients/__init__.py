@@ -1,18 +1,18 @@
 """The ways to combine the tasks' gradients, other than their mean."""
 
 import inspect
-from typing import Any
 
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.policies.gradients.cagrad import CAGradRule
 from sb3_camrl.policies.gradients.gradnorm import GradNormRule
 from sb3_camrl.policies.gradients.pcgrad import PCGradRule
 from sb3_camrl.policies.gradients.rule import GradientRule
+from sb3_camrl.type_aliases import Keywords
 
 RULES: dict[str, type[GradientRule]] = {"pcgrad": PCGradRule, "cagrad": CAGradRule, "gradnorm": GradNormRule}
 
 
-def make_rule(name: str, n_tasks: int, kwargs: Any) -> GradientRule | None:
+def make_rule(name: str, n_tasks: int, kwargs: Keywords | None) -> GradientRule | None:
     """None for "mean"."""
     check_choice("gradients", name, ["mean", *RULES])
     if not isinstance(kwargs, dict):

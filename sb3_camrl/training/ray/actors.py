@@ -3,7 +3,6 @@
 import math
 import pickle
 import warnings
-from typing import Any
 
 import cloudpickle
 
@@ -44,7 +43,7 @@ class Actor:
     def send(self, message: bytes) -> None:
         self._reply = self._handle.answer.remote(message)
 
-    def receive(self) -> Any:
+    def receive(self) -> bytes:
         errors = self._ray.exceptions
         if not self._started and not self._ray.wait([self._reply], timeout=_PATIENCE)[0]:
             warnings.warn(f"A worker has not started in {_PATIENCE} seconds. Has the cluster a free CPU?", stacklevel=2)

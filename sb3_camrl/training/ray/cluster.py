@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from contextlib import ExitStack
-from typing import Any
+from types import ModuleType
 from unittest.mock import patch
 
 from sb3_camrl.multitask.checks import import_extra
@@ -24,7 +24,7 @@ def check_installed() -> None:
         import_extra("ray", "ray")
 
 
-def connect() -> Any:
+def connect() -> ModuleType:
     """The ``ray`` module, connected. A connection that the user has made is kept."""
     address = os.environ.get("RAY_ADDRESS")
     with ExitStack() as undo:

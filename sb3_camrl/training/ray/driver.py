@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.curriculum.messages import CheckedDirective, Report
 from sb3_camrl.learners.hook import has_hook
@@ -19,6 +20,7 @@ from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.crew import Crew
 from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, WorkerState
 from sb3_camrl.training.rounds import Observer
+from sb3_camrl.type_aliases import Parameters
 
 _NO_EPISODES = {"recent": [], "unreported": [], "count": 0}
 
@@ -54,10 +56,10 @@ class Driver:
             finally:
                 self._bring_home()
 
-    def _models_of(self, worker: int) -> dict[str, Any]:
+    def _models_of(self, worker: int) -> dict[str, BaseAlgorithm]:
         return {self._group.names[task]: self._group.learners[task].model for task in self._shares[worker]}
 
-    def _parameters_of(self, worker: int) -> dict[int, Any]:
+    def _parameters_of(self, worker: int) -> dict[int, Parameters]:
         return {task: self._group.learners[task].get_parameters() for task in self._shares[worker]}
 
     def _assignment(self, worker: int) -> Assignment:

@@ -1,7 +1,7 @@
 """All that travels between the driver and a worker. Tasks have their numbers in the whole set."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,15 @@ from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.training.anchors import Transfer
+from sb3_camrl.type_aliases import Info, Keywords, Parameters, State
 
 
 @dataclass(frozen=True)
 class WorkerState:
     """What stays in a worker from epoch to epoch."""
 
-    parameters: dict[int, Any]
-    replay: list[dict[str, Any]]
+    parameters: dict[int, Parameters]
+    replay: list[State]
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class Order:
 
     directive: CheckedDirective
     budget: int
-    state: dict[str, Any]
+    state: State
     set_aside: dict[str, str]
-    edits: dict[int, dict[str, Any]]
+    edits: dict[int, Keywords]
     weights: dict[int, Weights]
     anchors: dict[tuple[int, str], np.ndarray]
 
@@ -64,8 +65,8 @@ class PlayedStep(NamedTuple):
 
     rewards: np.ndarray
     playing: np.ndarray
-    last_infos: dict[int, dict[str, Any]]  # by slot, where an episode ended
-    episodes: list[tuple[Episode, dict[str, Any]]]
+    last_infos: dict[int, Info]  # by slot, where an episode ended
+    episodes: list[tuple[Episode, Info]]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Outcome:
     """
 
     epoch_ended: bool
-    state: dict[str, Any]
+    state: State
     weights: dict[int, Weights]
     metrics: dict[str, np.ndarray]
     steps: list[PlayedStep]

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_device
 
 from sb3_camrl.curriculum.messages import Episode
@@ -20,6 +20,7 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, PlayedStep, WorkerState
 from sb3_camrl.training.selection import plan_engines
+from sb3_camrl.type_aliases import Info, Locals, Parameters
 
 _REPORTED_INFO = ("episode", "is_success", "TimeLimit.truncated")
 
@@ -36,17 +37,17 @@ class _Recorder:
 
     def on_round_end(self) -> None: ...
 
-    def on_step(self, playing: np.ndarray, make_rows: Callable[[], dict[str, Any]]) -> bool:
+    def on_step(self, playing: np.ndarray, make_rows: Callable[[], Locals]) -> bool:
         rows = make_rows()
         last_infos = {slot: _reported(rows["infos"][slot]) for slot in rows["dones"].nonzero()[0].tolist()}
         self.steps.append(PlayedStep(rows["rewards"].copy(), playing, last_infos, []))
         return True
 
-    def on_episode(self, episode: Episode, info: dict[str, Any]) -> None:
+    def on_episode(self, episode: Episode, info: Info) -> None:
         self.steps[-1].episodes.append((episode, _reported(info)))
 
 
-def _reported(info: dict[str, Any]) -> dict[str, Any]:
+def _reported(info: Info) -> Info:
     return {key: info[key] for key in _REPORTED_INFO if key in info}
 
 
@@ -79,7 +80,7 @@ class Worker:
         self._until_closed.enter_context(group.training(env))
         group.start_episodes()
 
-    def _own_models(self) -> dict[str, Any]:
+    def _own_models(self) -> dict[str, BaseAlgorithm]:
         return {self.group.names[task]: self.group.learners[task].model for task in self.group.routing.here}
 
     def play(self, order: Order) -> Outcome:
@@ -108,12 +109,12 @@ class Worker:
             [str(each.message) for each in caught],
         )
 
-    def set_parameters(self, parameters: dict[int, Any]) -> None:
+    def set_parameters(self, parameters: dict[int, Parameters]) -> None:
         for task, own in parameters.items():
             self.group.learners[task].set_parameters(own)
         self.group.anchors.held = {}
 
-    def take_moves(self, moves: tuple[dict[int, Any], list[int]]) -> None:
+    def take_moves(self, moves: tuple[dict[int, Parameters], list[int]]) -> None:
         """:param moves: The parameters of its tasks that have new ones, and which of those tasks start again"""
         parameters, started = moves
         self.set_parameters(parameters)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches, rows_of_each
 from sb3_camrl.training.stacked.base import Figures, StackedEngine
@@ -42,7 +43,7 @@ class StackedActorCritic(StackedEngine):
         return Decision(actions, th.from_numpy(columns[:, 0]), th.from_numpy(columns[:, 1]), columns[:, 2])
 
     @th.no_grad()
-    def _decision(self, names: Any, *tensors: th.Tensor) -> th.Tensor:
+    def _decision(self, names: Hashable, *tensors: th.Tensor) -> th.Tensor:
         """By row: the value, the action's log-probability, the reward's bonus, and the action."""
         observations = self.observations(names, tensors)
         distribution, values = self.losses.distribution_and_values(self.network(observations))
@@ -55,7 +56,7 @@ class StackedActorCritic(StackedEngine):
         return th.from_numpy(self.by_player(self._judge, inputs, owners))
 
     @th.no_grad()
-    def _values(self, names: Any, *tensors: th.Tensor) -> th.Tensor:
+    def _values(self, names: Hashable, *tensors: th.Tensor) -> th.Tensor:
         return self.network(self.observations(names, tensors))[..., -1]
 
     def update(self, due: list[int]) -> None:
@@ -103,7 +104,7 @@ class StackedActorCritic(StackedEngine):
             return [each for each in self.context.feeders(self.members[0]) if each.model.rollout_buffer.full]
         return with_spares(self.learners, is_due)
 
-    def row_tasks(self, feeders: list[Any]) -> tuple[np.ndarray, int]:
+    def row_tasks(self, feeders: list[OnPolicyLearner]) -> tuple[np.ndarray, int]:
         """By feeder and row, the task within its network, or -1 where a probe played. And a network's tasks."""
         n_tasks = len(feeders) // len(self.members)
         own_rows = np.stack([each.own_rows for each in feeders])

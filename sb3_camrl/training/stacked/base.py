@@ -77,7 +77,7 @@ class StackedEngine(Engine):
         """Observations as the arrays that a recording takes, with what ``observations`` needs to join them again."""
         return None, [inputs.reshape(len(inputs), -1).astype(np.float32, copy=False)]
 
-    def observations(self, names: Any, tensors: Sequence[th.Tensor]) -> Inputs:
+    def observations(self, names: Hashable, tensors: Sequence[th.Tensor]) -> Inputs:
         """Those with which the tensors begin."""
         return tensors[0]
 

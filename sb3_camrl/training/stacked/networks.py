@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch as th
+from stable_baselines3 import SAC
 from torch import nn
 
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters
@@ -167,7 +168,7 @@ def sac_stacks(
     )
 
 
-def critic_shape(model: Any, layer_norm: bool) -> MlpShape:
+def critic_shape(model: SAC, layer_norm: bool) -> MlpShape:
     weights = list(model.critic.q_networks[0].parameters())[::2]
     return shape_of(weights, model.policy.activation_fn, layer_norm=layer_norm, n_copies=model.critic.n_critics)
 

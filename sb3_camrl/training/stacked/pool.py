@@ -13,6 +13,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic, with_spares
@@ -134,6 +135,6 @@ class _SharedActorCritic(_Shared, StackedActorCritic):
     def feeders(self, is_due: np.ndarray) -> list[Any]:
         return with_spares(self.each.learners, self.is_due)
 
-    def row_tasks(self, feeders: list[Any]) -> tuple[np.ndarray, int]:
+    def row_tasks(self, feeders: list[OnPolicyLearner]) -> tuple[np.ndarray, int]:
         tasks, n_tasks = super().row_tasks(feeders)
         return np.where(self.is_due[:, None], tasks, -1), n_tasks

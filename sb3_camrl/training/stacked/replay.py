@@ -1,7 +1,6 @@
 """Sampling several tasks' replay buffers at once, through tensors that share the memory of SB3's arrays."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -25,7 +24,7 @@ class Replay:
     :param n_networks: K, among which the blocks are shared out in order
     """
 
-    def __init__(self, learner: Learner, arrays: dict[str, Any], origins: np.ndarray, n_networks: int) -> None:
+    def __init__(self, learner: Learner, arrays: dict[str, np.ndarray], origins: np.ndarray, n_networks: int) -> None:
         buffer = learner.model.replay_buffer
         self._learner = learner
         self._device = learner.model.device
@@ -163,7 +162,7 @@ def _as_rows(field: np.ndarray | dict[str, np.ndarray]) -> dict[str, th.Tensor]:
     return {key: th.from_numpy(part).flatten(0, 1) for key, part in parts.items()}
 
 
-def _is_like(buffer: Any, other: ReplayBuffer) -> bool:
+def _is_like(buffer: ReplayBuffer, other: ReplayBuffer) -> bool:
     return type(buffer) is type(other) and buffer.buffer_size == other.buffer_size and not buffer.optimize_memory_usage
 
 

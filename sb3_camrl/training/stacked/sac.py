@@ -1,7 +1,6 @@
 """The engine of SAC: it samples replay, and hands the batches to ``sac_step``."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -54,7 +53,7 @@ class StackedSac(StackedEngine):
         return Decision(policy.unscale_action(actions.reshape(-1, *policy.action_space.shape)))
 
     @th.no_grad()
-    def _actions(self, names: Any, *tensors: th.Tensor) -> th.Tensor:
+    def _actions(self, names: Hashable, *tensors: th.Tensor) -> th.Tensor:
         """The last tensor is the noise."""
         mean, log_std = mean_and_log_std(self.parts.actor(self.observations(names, tensors)))
         return mean.addcmul(log_std.exp(), tensors[-1]).tanh()

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch as th
 
+from sb3_camrl.type_aliases import State
+
 
 class Pull(Protocol):
     def renew(self) -> None: ...
@@ -85,7 +87,7 @@ class TrainedStack(WeightStack):
         """The weights' squares too, or the next forward pass would overflow."""
         return math.isfinite(self._flat_weights.dot(self._flat_weights))
 
-    def _joined(self, key: str, states: list[Any]) -> Any:
+    def _joined(self, key: str, states: list[State]) -> Any:
         if key != "step":
             return th.cat([state[key].flatten() for state in states])
         step = states[0][key]

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -28,6 +27,7 @@ from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.faults import TaskFault
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 PAPER_SAC = {
     "policy_kwargs": {"net_arch": [128, 64, 32, 16]},
@@ -53,7 +53,7 @@ _UNPROVEN = {"mode_switch": False, "evaluation_weight": 0.0, "difficulty_weight"
 _TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds", "hold_plan", "rank_sharpness"}
 
 
-def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+def _own_defaults(given: KeywordMap, algo_class: type) -> Keywords:
     preset = given.get("preset", "default")
     rest = preset == "default" and given.get("schedule") != "sequential"  # which asks for the plan's order
     own = {"preset": preset, "priors": None, "rest": rest, "adoption": True, "pooling": True}
@@ -62,7 +62,7 @@ def _own_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
     return per_task_defaults(given, algo_class) | own | asdict(PRESETS[preset]) | (_UNPROVEN if lean else {})
 
 
-def _preset(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+def _preset(given: KeywordMap, algo_class: type) -> Keywords:
     if given.get("preset") != "paper":
         return {}
     uses_sac = issubclass(algo_class, SAC) and not issubclass(algo_class, DiscreteSAC)
@@ -173,12 +173,12 @@ class CAMRL(MultiTaskAlgorithm):
         return np.zeros((len(self.task_names),) * 2) if directed is None else directed.copy()
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Keywords:
         priors = self._coordinator.priors
         return super().settings | {"priors": None if priors is None else priors.tolist()}
 
     @classmethod
-    def _resolve(cls, tasks: TrainingTasks, given: Mapping[str, Any], stored: Stored | None = None) -> Settings:
+    def _resolve(cls, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None) -> Settings:
         if stored is None and tasks.given_env is not None and not can_pause(tasks.given_env):
             given = {"rest": False, **given}
         return super()._resolve(tasks, given, stored)
@@ -228,7 +228,7 @@ class CAMRL(MultiTaskAlgorithm):
         )
 
     def add_task(
-        self, name: str, task: TaskSource, n_probe_episodes: int = 4, *, task_kwargs: Mapping[str, Any] | None = None
+        self, name: str, task: TaskSource, n_probe_episodes: int = 4, *, task_kwargs: KeywordMap | None = None
     ) -> dict[str, float]:
         """Add a task that starts as a copy of the model that plays it best, with that model as its teacher in B.
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.masks import as_masks, common_mask, mask_size
@@ -15,7 +16,7 @@ Act: TypeAlias = Callable[[np.ndarray, Observation], np.ndarray]
 """From each row's task, or one task for all, and observations in the common space, to actions in the common space."""
 
 
-def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Any, task: str | None) -> np.ndarray:
+def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Observation, task: str | None) -> np.ndarray:
     """Act in the spaces that the observation is from: a task-set env's, or the named task's own."""
     if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
         raise ValueError("predict got the (observation, info) pair of env.reset(). Pass the observation alone.")
@@ -73,11 +74,13 @@ class Prediction:
     learners: list[Any]
     task: str | None
     deterministic: bool
-    state: Any
-    episode_start: Any
-    action_masks: Any
+    state: tuple[np.ndarray, ...] | None
+    episode_start: np.ndarray | None
+    action_masks: ArrayLike | None
 
-    def __call__(self, observation: Any, act_without_extras: Callable[..., np.ndarray]) -> tuple[np.ndarray, Any]:
+    def __call__(
+        self, observation: Observation, act_without_extras: Callable[..., np.ndarray]
+    ) -> tuple[np.ndarray, Any]:
         """:param act_without_extras: Acts for learners that need neither masks nor state"""
         first = self.learners[0]
         if self.action_masks is not None and not first.masked:
@@ -100,7 +103,7 @@ class Prediction:
         else:
             masks = as_masks(self.action_masks, (n_rows, mask_size(self.task_spaces.action)), "a task-set env")
 
-        def act(learner: Any, own: Observation, rows: Any) -> np.ndarray:
+        def act(learner: Any, own: Observation, rows: np.ndarray | slice) -> np.ndarray:
             return learner.predict(own, self.deterministic, masks[rows])
 
         return _by_task(self.learners, tasks, observation, act)
@@ -116,7 +119,7 @@ class Prediction:
         if self.episode_start is not None:
             state[:, :, np.broadcast_to(np.asarray(self.episode_start, bool), shape[2])] = 0
 
-        def act(learner: Any, own: Observation, rows: Any) -> np.ndarray:
+        def act(learner: Any, own: Observation, rows: np.ndarray | slice) -> np.ndarray:
             actions, state[:, :, rows] = learner.recall(own, self.deterministic, state[:, :, rows])
             return actions
 

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from stable_baselines3.common.base_class import BaseAlgorithm
+
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.learners.learner import change_all
 from sb3_camrl.training.group import Group
@@ -22,7 +24,7 @@ def _built_parts(algorithm: object) -> Parts | None:
 def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None] | None = None) -> Any:
     """A property of the algorithm. SB3's constructor sets it before there is a group, which does nothing."""
 
-    def set_value(algorithm: object, value: Any) -> None:
+    def set_value(algorithm: object, value: object) -> None:
         if write is not None and (parts := _built_parts(algorithm)):
             write(parts.group, value)
 
@@ -66,7 +68,7 @@ def _refuse_part_of_a_model(parts: Parts, name: str) -> None:
 class TaskModels(dict):
     """Refuses a change, which would reach nothing."""
 
-    def __setitem__(self, task: Any, model: Any = None) -> None:
+    def __setitem__(self, task: object, model: object = None) -> None:
         raise TypeError("A task's model cannot be replaced or removed. Use import_model(task, model).")
 
     __delitem__ = pop = update = __setitem__  # type: ignore[assignment]
@@ -75,7 +77,7 @@ class TaskModels(dict):
         return dict, (dict(self),)
 
 
-def own_attributes(algorithm: Any, built_in: set[str], included: set[str]) -> dict[str, Any]:
+def own_attributes(algorithm: BaseAlgorithm, built_in: set[str], included: set[str]) -> dict[str, Any]:
     """Those that the user has added, if they are plain data, and those that are asked for."""
     if unknown := sorted(name for name in included if not hasattr(algorithm, name)):
         raise ValueError(f"include names {unknown}, which the model does not have.")
@@ -87,7 +89,7 @@ def own_attributes(algorithm: Any, built_in: set[str], included: set[str]) -> di
     }
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     try:
         json.dumps(value, default=lambda array: array.shape)
     except (AttributeError, TypeError, ValueError):

@@ -57,6 +57,7 @@ from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.selection import plan_engines
+from sb3_camrl.type_aliases import Info, KeywordMap, Keywords
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
@@ -71,8 +72,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         tasks: Tasks | VecEnv | None = None,
         algo: str | type | None = None,
         *,
-        algo_kwargs: dict[str, Any] | None = None,
-        task_kwargs: Mapping[str, Mapping[str, Any]] | None = None,
+        algo_kwargs: Keywords | None = None,
+        task_kwargs: Mapping[str, KeywordMap] | None = None,
         director: Director | None = None,
         envs_per_task: int | None = None,
         policy: str | type[BasePolicy] | None = None,
@@ -128,7 +129,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     # Building. A method overrides the steps in which it differs.
 
     @classmethod
-    def _resolve(cls, tasks: TrainingTasks, given: Mapping[str, Any], stored: Stored | None = None) -> Settings:
+    def _resolve(cls, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None) -> Settings:
         """A user's subclass has the YAML of the class that it comes from."""
         names = [vars(each)["zoo_name"] for each in cls.__mro__ if "zoo_name" in vars(each)]
         yaml = next(name for name in names if hyperparams_file(name).is_file())
@@ -196,7 +197,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """The learners' settings read as on an SB3 model. Where tasks differ, those without their own count."""
         return read_setting(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         """Setting one of the learners' settings changes it for every task."""
         if not write_setting(self, name, value):
             super().__setattr__(name, value)
@@ -245,7 +246,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return summary(type(self).__name__, self._group, task_rows(self._parts))
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Keywords:
         """All that the model was built with, defaults included, as keywords."""
         return self._settings.flat()
 
@@ -338,9 +339,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._require_own_models("import_model")
         editing.import_model(self._parts, task, model, vec_normalize)
 
-    def add_task(
-        self, name: str, task: TaskSource, *, task_kwargs: Mapping[str, Any] | None = None
-    ) -> dict[str, float]:
+    def add_task(self, name: str, task: TaskSource, *, task_kwargs: KeywordMap | None = None) -> dict[str, float]:
         """Give one more task a model of its own, which the next ``learn`` trains beside the others.
 
         :param name: The new task's
@@ -433,7 +432,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name, afresh)
 
-    def _on_own_episode(self, info: dict[str, Any]) -> None:
+    def _on_own_episode(self, info: Info) -> None:
         monitored = isinstance(info.get("episode"), Mapping)  # without a Monitor, the key may be the env's own
         self._update_info_buffer([info if monitored else info | {"episode": None}], np.ones(1, bool))
 
@@ -572,7 +571,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         path: File,
         env: Tasks | VecEnv | None = None,
         device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
+        custom_objects: Keywords | None = None,
         print_system_info: bool = False,
         force_reset: bool = True,
         *,

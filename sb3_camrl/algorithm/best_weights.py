@@ -15,6 +15,7 @@ from sb3_camrl.saving.archive import read_archive, write_archive
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.saving.model_file import tensors_from_bytes, tensors_to_bytes, with_parameters
 from sb3_camrl.training.episodes import log_labels
+from sb3_camrl.type_aliases import Parameters
 
 SHARED = "shared"  # the name under which ``get_parameters`` has the one network of all tasks
 SCORES = ("mean_return", "std_return", "success_rate")  # the fields of an EvaluationResult that a checkpoint keeps
@@ -26,7 +27,7 @@ class Kept:
 
     step: int
     scores: EvaluationResult
-    parameters: dict[str, Any]
+    parameters: Parameters
 
 
 @dataclass
@@ -74,7 +75,7 @@ class BestWeights:
         return (round(votes, 9), round(tie_break, 9)) > (0, 0)
 
     @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> Parameters:
         if self.overall is not None:
             return {SHARED: self.overall.parameters}
         return {task: kept.parameters for task, kept in self.by_task.items()}
@@ -133,7 +134,7 @@ def reached_threshold(callback: BaseCallback) -> bool:
     return False
 
 
-def _same_policy(first: dict[str, Any], second: dict[str, Any]) -> bool:
+def _same_policy(first: Parameters, second: Parameters) -> bool:
     tensors = zip(first["state_dicts"]["policy"].values(), second["state_dicts"]["policy"].values(), strict=True)
     copies, other_copies = (each.get("task_copies", {}) for each in (first, second))
     return (

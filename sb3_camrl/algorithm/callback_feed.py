@@ -9,9 +9,9 @@ from stable_baselines3.common import callbacks
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl.curriculum.messages import Episode
-from sb3_camrl.multitask.env_batch import Info
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.training.group import Group
+from sb3_camrl.type_aliases import Info, Locals
 
 # These very classes, like all of ours, read no step from their locals and change no model.
 _COUNTING_CALLBACKS = (
@@ -42,7 +42,7 @@ class CallbackFeed:
         self._on_own_episode = on_own_episode
         self._redraw = redraw
         self.is_users = not all(map(_only_counts, all_callbacks(callback)))
-        self._waiting: list[dict[str, Any]] = []
+        self._waiting: list[Locals] = []
         self._n_waiting = 0
 
     def on_round_start(self) -> None:
@@ -52,7 +52,7 @@ class CallbackFeed:
     def on_round_end(self) -> None:
         self._callback.on_rollout_end()
 
-    def on_step(self, playing: np.ndarray, make_rows: Callable[[], dict[str, Any]]) -> bool:
+    def on_step(self, playing: np.ndarray, make_rows: Callable[[], Locals]) -> bool:
         if self._redraw:
             self._redraw()
         n_slots = len(playing)
@@ -68,7 +68,7 @@ class CallbackFeed:
             self._callback.update_locals(make_rows() if n_playing == n_slots else self._oldest_rows(n_slots))
         return bool(self._callback.on_step())
 
-    def _oldest_rows(self, n_rows: int) -> dict[str, Any]:
+    def _oldest_rows(self, n_rows: int) -> Locals:
         joined = _join(self._waiting)
         self._waiting = [_take(joined, slice(n_rows, None))]
         return _take(joined, slice(n_rows))

@@ -6,6 +6,7 @@ import numpy as np
 
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.messages import CheckedDirective, Report
+from sb3_camrl.type_aliases import State
 
 _CURVE_POINTS, _TRANSFER_POINTS = 100, 50
 _TRANSFER_NUMBERS = 125_000  # a megabyte, so more than 50 tasks get fewer points
@@ -38,7 +39,7 @@ class Stretches:
             sums[-1] += value
             self.sums[name] = sums
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"length": self.length, "sums": self.sums}
 
     def means(self, name: str, per: str = "epochs") -> np.ndarray:
@@ -53,7 +54,7 @@ class Chronicle:
     :param state: From ``state()``. Files from before there was a chronicle have none.
     """
 
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, state: State | None = None) -> None:
         self._step = state["step"] if state else 0
         self._scores = Stretches(**state["scores"] if state else {})
         self._teaching = Stretches(**state["teaching"] if state else {})
@@ -92,5 +93,5 @@ class Chronicle:
         names = "step", "transfer", "indicator", "mode"
         return {name: self._teaching.means(name) for name in names} if self._teaching.sums else None
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"step": self._step, "scores": self._scores.state(), "teaching": self._teaching.state()}

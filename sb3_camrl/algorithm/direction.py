@@ -11,6 +11,7 @@ import cloudpickle
 
 from sb3_camrl.curriculum.messages import CheckedDirective, Directive, Director, Report, Trial
 from sb3_camrl.learners.old_paths import old_module_paths
+from sb3_camrl.type_aliases import State
 
 _STORED_FIELDS = ("learning", "transfer", "probes", "pull_strength", "pools", "trials", "variants")
 
@@ -55,7 +56,7 @@ class Direction:
             )
         return directive
 
-    def state(self, available: list[str]) -> dict[str, Any] | None:
+    def state(self, available: list[str]) -> State | None:
         """A directive holds to its epoch's end though a task is frozen or set aside, unless that leaves it nobody."""
         if self.directive is None:
             return None
@@ -63,7 +64,7 @@ class Direction:
         fields = {name: getattr(self.directive, name) for name in _STORED_FIELDS}
         return {"fields": fields, "given_for": available if holds else self._given_for}
 
-    def restore(self, state: dict[str, Any] | None) -> None:
+    def restore(self, state: State | None) -> None:
         self.directive = None
         if state:
             fields = {name: state["fields"][name] for name in _STORED_FIELDS}
@@ -104,23 +105,23 @@ class LostDirector:
         )
 
 
-def check_director(director: Any) -> None:
+def check_director(director: object) -> None:
     if director is not None and (isinstance(director, type) or not callable(getattr(director, "direct", None))):
         raise TypeError(f"director must be an object with a method direct(report), not {director!r}.")
 
 
-def director_name(director: Any) -> str | None:
+def director_name(director: object) -> str | None:
     if director is None:
         return None
     return director.name if isinstance(director, LostDirector) else type(director).__name__
 
 
-def pickled(director: Any, model: Any) -> bytes | None:
+def pickled(director: object, model: object) -> bytes | None:
     if director is None or isinstance(director, LostDirector):
         return None
 
     class Pickler(cloudpickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
+        def persistent_id(self, value: object) -> str | None:
             return "model" if value is model else None  # which a director may well hold
 
     try:
@@ -131,12 +132,12 @@ def pickled(director: Any, model: Any) -> bytes | None:
         return None
 
 
-def unpickled(name: str | None, data: bytes | None, model: Any) -> Any:
+def unpickled(name: str | None, data: bytes | None, model: object) -> Any:
     if name is None:
         return None
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, _: Any) -> Any:
+        def persistent_load(self, _: object) -> object:
             return model
 
     try:
@@ -147,7 +148,7 @@ def unpickled(name: str | None, data: bytes | None, model: Any) -> Any:
         return LostDirector(name)
 
 
-def take_state(director: Any, saved: Any) -> None:
+def take_state(director: object, saved: Any) -> None:
     """In place, since the user's program holds the object too."""
     if isinstance(saved, LostDirector):
         warnings.warn(f"The checkpoint has no state of the director {saved.name}, which starts afresh.", stacklevel=4)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -21,6 +21,7 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import write_task_statistics
 from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import File
+from sb3_camrl.type_aliases import KeywordMap, Parameters
 
 
 class Candidate(NamedTuple):
@@ -60,21 +61,21 @@ def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statisti
     parts.note_given_policies([index])
 
 
-def add_wrapper_statistics(parts: Parts, parameters: dict[str, dict[str, Any]]) -> None:
+def add_wrapper_statistics(parts: Parts, parameters: dict[str, Parameters]) -> None:
     """What the wrappers in a task's envs have learned is as much a part of its policy as the weights are."""
     for task, statistics in parts.wrapper_statistics().items():
         by_task = parameters[parts.learner_of(task).name].setdefault("wrapper_statistics", {})
         by_task[task] = {key: th.tensor(value) for key, value in statistics.items()}
 
 
-def add_task_copies(parts: Parts, parameters: dict[str, dict[str, Any]]) -> None:
+def add_task_copies(parts: Parts, parameters: dict[str, Parameters]) -> None:
     """Beside a shared network, the copies of it through which some tasks act."""
     copies = parts.group.kept.task_copies
     if copies and (by_task := copies.get_parameters()):
         parameters[parts.group.learners[0].name]["task_copies"] = by_task
 
 
-def _set_wrapper_statistics(model: BaseAlgorithm, parts: Parts, parameters: Mapping[str, Any]) -> None:
+def _set_wrapper_statistics(model: BaseAlgorithm, parts: Parts, parameters: Mapping[str, Parameters]) -> None:
     by_task = {
         task: {key: value.cpu().numpy() for key, value in statistics.items()}
         for task, statistics in parameters.get("wrapper_statistics", {}).items()
@@ -85,7 +86,7 @@ def _set_wrapper_statistics(model: BaseAlgorithm, parts: Parts, parameters: Mapp
 
 
 def set_parameters(
-    model: BaseAlgorithm, parts: Parts, given: Mapping[str, dict[str, Any]] | File, exact_match: bool = True
+    model: BaseAlgorithm, parts: Parts, given: Mapping[str, Parameters] | File, exact_match: bool = True
 ) -> None:
     """Nothing changes unless all that is given fits."""
     group, statistics = parts.group, None
@@ -125,8 +126,8 @@ def candidate(
     parts: Parts,
     name: str,
     task: TaskSource,
-    task_kwargs: Mapping[str, Any] | None,
-    resolve: Callable[[TrainingTasks, Mapping[str, Any], Stored], Settings],
+    task_kwargs: KeywordMap | None,
+    resolve: Callable[[TrainingTasks, KeywordMap, Stored], Settings],
 ) -> Candidate:
     """Raises if the task cannot join, and changes nothing.
 

@@ -9,6 +9,7 @@ import yaml
 
 from sb3_camrl.algorithm.extending import PACKAGED, extended
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.type_aliases import Keywords
 
 # Independent is CAMRL's control, and so has the same learners.
 _SHARED_FILES = {"independent": "camrl"}
@@ -23,7 +24,7 @@ def packaged_entries(algorithm: str) -> dict[str, Any]:
     return extended(_entries(path.read_text(encoding="utf-8")), path)
 
 
-def suite_defaults(algorithm: str, task_set: TaskSet | None) -> dict[str, Any]:
+def suite_defaults(algorithm: str, task_set: TaskSet | None) -> Keywords:
     if task_set is None or task_set.suite is None:
         return {}
     settings = copy.deepcopy(packaged_entries(algorithm).get(task_set.suite, {}))

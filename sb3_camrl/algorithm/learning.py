@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -17,6 +16,7 @@ from sb3_camrl.multitask.randomness import restore_random_state
 from sb3_camrl.multitask.vec_env import replay_interrupted_episodes
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver
+from sb3_camrl.type_aliases import State
 
 
 def steps_to_take(parts: Parts, total_timesteps: int | None) -> int:
@@ -70,7 +70,7 @@ def start(parts: Parts, count_from_zero: bool) -> None:
     parts.direction.restore(None)  # so that the director is asked
 
 
-def resume_episodes(parts: Parts, resume: dict[str, Any], seed: int | None) -> bool:
+def resume_episodes(parts: Parts, resume: State, seed: int | None) -> bool:
     """Go on with a checkpoint's episodes. Returns False if they had to restart."""
     group = parts.group
     exact = group.restore_epoch(resume["epoch"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
@@ -19,6 +18,7 @@ from sb3_camrl.multitask.wrapper_state import Statistics
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver
+from sb3_camrl.type_aliases import State
 
 
 @dataclass(eq=False, repr=False)
@@ -53,7 +53,7 @@ class Parts:
     played_at: int | None = None
     """The step of this call of ``learn`` at which a callback last asked the policies for actions."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         """A copy that a callback makes is not learning."""
         return vars(self) | {"in_learn": False, "driver": None}
 

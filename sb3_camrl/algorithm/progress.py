@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 from rich.console import Console
 from rich.live import Live
@@ -37,7 +36,7 @@ def terminal_is_free(logger: Logger, callback: BaseCallback) -> bool:
     return _is_terminal(sys.stdout) and alone and not logs and not _has_bar(callback)
 
 
-def _is_terminal(stream: Any) -> bool:
+def _is_terminal(stream: object) -> bool:
     return hasattr(stream, "isatty") and stream.isatty()
 
 

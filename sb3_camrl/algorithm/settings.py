@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
@@ -22,18 +23,19 @@ from sb3_camrl.learners.spec import LearnerSpec, overlaid
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 _RUN_NAMES = [field.name for field in fields(RunSettings)]
 _MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
 
 
-def curriculum_defaults(algo_class: type) -> dict[str, Any]:
+def curriculum_defaults(algo_class: type) -> Keywords:
     """Those of the curriculum's settings that every method has."""
     turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
     return {name: value for name, value in vars(CurriculumSettings(turn_steps=turn)).items() if name not in TRANSFERS}
 
 
-def per_task_defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+def per_task_defaults(given: KeywordMap, algo_class: type) -> Keywords:
     """Those of ``Independent``, which CAMRL has too."""
     return {"engine": "auto", "shared_init": True, "n_workers": 0} | curriculum_defaults(algo_class)
 
@@ -50,10 +52,10 @@ class Method:
     :param shared: One model learns all tasks.
     """
 
-    own_defaults: Callable[[Mapping[str, Any], Any], dict[str, Any]] = per_task_defaults
-    algo_class: Callable[[Any, spaces.Space], Any] = resolve_algorithm
-    policy: Callable[[Any, Any], Any] = lambda policy, algo_class: policy
-    preset: Callable[[Mapping[str, Any], Any], dict[str, Any]] = lambda given, algo_class: {}
+    own_defaults: Callable[[KeywordMap, type], Keywords] = per_task_defaults
+    algo_class: Callable[[str | type | None, spaces.Space], type[BaseAlgorithm]] = resolve_algorithm
+    policy: Callable[[str | type | None, type], str | type | None] = lambda policy, algo_class: policy
+    preset: Callable[[KeywordMap, type], Keywords] = lambda given, algo_class: {}
     derived: tuple[Collection[str], Collection[str]] = (), ()
     shared: bool = False
 
@@ -68,8 +70,8 @@ class Settings:
 
     run: RunSettings
     learner: LearnerSpec
-    own: Mapping[str, Any]
-    task_kwargs: Mapping[str, Mapping[str, Any]]
+    own: KeywordMap
+    task_kwargs: Mapping[str, KeywordMap]
     chosen: frozenset[str]
 
     def learner_of(self, task: str) -> LearnerSpec:
@@ -81,7 +83,7 @@ class Settings:
         except (ValueError, TypeError) as error:
             raise ValueError(f"task_kwargs of task {task!r}: {error}") from error
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self) -> Keywords:
         """As keywords, with defaults filled in, so that a saved model outlives a change of defaults."""
         return vars(self.run) | self.learner.settings() | dict(self.own) | {"task_kwargs": dict(self.task_kwargs)}
 
@@ -89,12 +91,12 @@ class Settings:
 class Stored(NamedTuple):
     """A saved model's settings, and which of them its user chose."""
 
-    settings: Mapping[str, Any]
+    settings: KeywordMap
     chosen: frozenset[str]
 
 
 def resolve(
-    method: Method, yaml: str, tasks: TrainingTasks, given: Mapping[str, Any], stored: Stored | None = None
+    method: Method, yaml: str, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None
 ) -> Settings:
     """
     :param yaml: The algorithm whose packaged settings apply to a suite
@@ -140,7 +142,7 @@ def resolve(
     return settings
 
 
-def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, Any], actions: spaces.Space) -> dict:
+def suite_layer(method: Method, suite: KeywordMap, given: KeywordMap, actions: spaces.Space) -> dict:
     """A suite's settings, once the user's choice of rate, learner or preset has had its say on them."""
     dropped = ["decay_steps"] if "learning_rate" in given else []  # the user's rate is meant as it stands
     algo_class = method.algo_class(given.get("algo", suite.get("algo")), actions)
@@ -153,7 +155,7 @@ def suite_layer(method: Method, suite: Mapping[str, Any], given: Mapping[str, An
     return kept | method.preset({**suite, **given}, algo_class)
 
 
-def _stored_layer(method: Method, stored: Stored, given: Mapping[str, Any]) -> dict[str, Any]:
+def _stored_layer(method: Method, stored: Stored, given: KeywordMap) -> Keywords:
     if "preset" in stored.settings and given.get("preset", preset := stored.settings["preset"]) != preset:
         raise ValueError(f"The model was trained with preset={preset!r}. Change single settings instead.")
     ends_decay = "learning_rate" in given and "decay_steps" not in stored.chosen
@@ -165,7 +167,7 @@ def _stored_layer(method: Method, stored: Stored, given: Mapping[str, Any]) -> d
     )
 
 
-def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(settings: KeywordMap) -> Keywords:
     """Lift ``algo_kwargs`` to the top level, where RL Zoo puts the learner's keywords."""
     flat = dict(settings)
     nested = flat.pop("algo_kwargs", None) or {}
@@ -178,7 +180,7 @@ def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     return flat | nested
 
 
-def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, dict[str, Any]]:
+def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, Keywords]:
     names, merged = tasks.spaces.names, dict[str, dict[str, Any]]()
     for layer in (each for each in layers if each is not None):
         if not isinstance(layer, Mapping):
@@ -194,10 +196,10 @@ def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, dict[st
     return merged
 
 
-def same_value(first: Any, second: Any) -> bool:
+def same_value(first: object, second: object) -> bool:
     """As far as plain values and the names of classes tell. Schedules and other objects count as the same."""
 
-    def plain(unknown: Any) -> Any:
+    def plain(unknown: object) -> object:
         if isinstance(unknown, type):
             return unknown.__name__
         return unknown.item() if isinstance(unknown, np.generic) else getattr(unknown, "val", "?")  # a ConstantSchedule

@@ -1,6 +1,6 @@
 """SB3's ``EvalCallback`` on one of our models. Its own loop knows no masks, no tasks and no faults, so ours plays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, episodes_in_turn, padded
 from sb3_camrl.multitask.vec_env import judge_success_by, round_up_episodes, share_episodes_equally
 from sb3_camrl.saving.callback_state import all_callbacks
+from sb3_camrl.type_aliases import Locals
 
 _MODULES = (callbacks, maskable_callbacks)  # each has an EvalCallback, which calls the module's evaluate_policy
 
@@ -57,7 +58,7 @@ def _evaluate_policy(
     n_eval_episodes: int,
     deterministic: bool,
     render: bool,
-    callback: Callable[[dict[str, Any], dict[str, Any]], None],
+    callback: Callable[[Locals, Locals], None],
     **_: object,
 ) -> tuple[list[float], list[int]]:
     """The return and length of each episode of the tasks that can be played."""
@@ -79,7 +80,7 @@ def _evaluate_policy(
 class _Rows(list):
     """A callback's rows of episodes, which NumPy can store although they differ once a task is set aside."""
 
-    def __init__(self, rows: list[list[Any]], filler: object) -> None:
+    def __init__(self, rows: Sequence[Sequence[object]], filler: object) -> None:
         super().__init__(rows)
         self.filler = filler
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from stable_baselines3.common.base_class import BaseAlgorithm
+
 from sb3_camrl.algorithm import direction, editing
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.parts import Parts
@@ -19,6 +21,7 @@ from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
 from sb3_camrl.saving.checkpoints import Checkpoint
 from sb3_camrl.saving.model_file import SavedModel
+from sb3_camrl.type_aliases import Keywords, State
 
 _ARGUMENTS = ("seed", "verbose", "tensorboard_log")  # the constructor's keywords that are saved, but are no Settings
 _OTHER_SPELLINGS = ("algo_kwargs", "n_envs", "normalize", "noise_type", "noise_std")
@@ -52,9 +55,9 @@ def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
     )
 
 
-def _training_state(parts: Parts) -> dict[str, Any]:
+def _training_state(parts: Parts) -> State:
     """What training has changed, besides the parameters, as JSON values and arrays."""
-    state: dict[str, Any] = {
+    state: State = {
         "group": parts.group.state(),
         "directive": parts.direction.state(parts.group.available_names()),
         "copies": parts.group.kept.state(),
@@ -67,7 +70,7 @@ def _training_state(parts: Parts) -> dict[str, Any]:
 
 
 def save(
-    model: Any,
+    model: BaseAlgorithm,
     parts: Parts,
     path: File,
     exclude: Iterable[str],
@@ -89,7 +92,7 @@ def save(
     model_file.write(path, saved.without(set(exclude) - included))
 
 
-def as_checkpoint(model: Any, parts: Parts, run: dict[str, Any]) -> SavedModel:
+def as_checkpoint(model: Any, parts: Parts, run: State) -> SavedModel:
     """:param run: The state of the callbacks"""
     parts.fetch(with_replay=True)
     resume = {
@@ -115,7 +118,7 @@ def load_replay(parts: Parts, path: File) -> None:
         parts.group.slots.observations = None
 
 
-def restore(model: Any, parts: Parts, saved: SavedModel) -> None:
+def restore(model: BaseAlgorithm, parts: Parts, saved: SavedModel) -> None:
     """Give a model that has the file's tasks and settings all that the file's model had learned."""
     state = saved.state
     for learner in parts.group.learners:
@@ -151,8 +154,8 @@ class Loading(NamedTuple):
 
     saved: SavedModel
     stored: Stored
-    changes: dict[str, Any]
-    arguments: dict[str, Any]
+    changes: Keywords
+    arguments: Keywords
 
 
 def check_load_keywords(tasks: object, env: object, force_reset: bool) -> None:
@@ -162,7 +165,7 @@ def check_load_keywords(tasks: object, env: object, force_reset: bool) -> None:
         warnings.warn("force_reset=False: episodes in progress are not saved. ResumeCallback keeps them.", stacklevel=3)
 
 
-def with_changes(saved: SavedModel, custom_objects: dict[str, Any], keywords: dict[str, Any], model: object) -> Loading:
+def with_changes(saved: SavedModel, custom_objects: Keywords, keywords: Keywords, model: object) -> Loading:
     """:param model: The one that is about to be built"""
     stored = dict(saved.settings)
     known = {*stored, *_ARGUMENTS, *_OTHER_SPELLINGS}

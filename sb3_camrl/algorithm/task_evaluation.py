@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.algorithm.best_weights import SCORES, BestWeights
@@ -23,6 +24,7 @@ from sb3_camrl.multitask.games import Episodes
 from sb3_camrl.multitask.player import policies_of
 from sb3_camrl.saving.archive import atomic_writer
 from sb3_camrl.training.episodes import log_labels
+from sb3_camrl.type_aliases import Parameters, State
 
 Threshold = float | Mapping[str, float] | None
 
@@ -111,7 +113,7 @@ class TaskEvalCallback(EventCallback):
         self._episode_tasks: list[list[int]] = []
 
     @property
-    def best_parameters(self) -> dict[str, Any]:
+    def best_parameters(self) -> Parameters:
         """The weights of ``best_model.zip``, for the model's ``set_parameters``."""
         return self._best.parameters
 
@@ -246,14 +248,14 @@ class TaskEvalCallback(EventCallback):
             print("Stopping, since every task has reached its threshold.")
         return all_pass
 
-    def checkpoint_state(self) -> dict[str, Any]:
+    def checkpoint_state(self) -> State:
         """What a checkpoint needs beside the counters that it keeps of SB3's ``EvalCallback``."""
         # Without dicts by task, whose keys the file could take for its own.
         history = [(step, *(list(getattr(scores, name).items()) for name in SCORES)) for step, scores in self.history]
         own = {"checked_at": self._checked_at, "episode_tasks": self._episode_tasks}
         return own | {"history": history, "best": self._best.state()}
 
-    def restore_checkpoint(self, state: dict[str, Any]) -> None:
+    def restore_checkpoint(self, state: State) -> None:
         self._checked_at = state["checked_at"]
         self._episode_tasks = state["episode_tasks"]
         self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]
@@ -261,7 +263,7 @@ class TaskEvalCallback(EventCallback):
         self._write_best([], False)  # RL Zoo gives every start a new folder
 
 
-def _checksums(policy: Any) -> list[int]:
+def _checksums(policy: BasePolicy) -> list[int]:
     return [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in policy.state_dict().values()]
 
 

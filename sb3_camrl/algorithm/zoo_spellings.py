@@ -15,6 +15,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_camrl.multitask.checks import check_choice, check_count, check_finite, check_flag
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 _LONGEST_LIKELY_RETURN = 20
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
@@ -32,7 +33,7 @@ _INSTEAD = {
 }
 
 
-def in_own_spelling(given: Mapping[str, Any], tasks: TrainingTasks) -> dict[str, Any]:
+def in_own_spelling(given: KeywordMap, tasks: TrainingTasks) -> Keywords:
     settings = with_own_normalization(_learner_settings(given, tasks.action_space))
     if settings.get("vec_env_wrapper") == "sb3_camrl.AssignTasks":  # training assigns the tasks in any case
         del settings["vec_env_wrapper"]
@@ -48,7 +49,7 @@ def in_own_spelling(given: Mapping[str, Any], tasks: TrainingTasks) -> dict[str,
     return settings
 
 
-def refuse_rollout_as_n_step_return(given: Mapping[str, Any], algo_class: type) -> None:
+def refuse_rollout_as_n_step_return(given: KeywordMap, algo_class: type) -> None:
     """An entry of PPO's that is pasted without ``algo`` would otherwise train the default SAC."""
     n_steps = given.get("n_steps")
     unnamed_sac = algo_class is SAC and given.get("algo") is None
@@ -59,7 +60,7 @@ def refuse_rollout_as_n_step_return(given: Mapping[str, Any], algo_class: type) 
         )
 
 
-def with_own_normalization(given: Mapping[str, Any]) -> dict[str, Any]:
+def with_own_normalization(given: KeywordMap) -> Keywords:
     """``normalize`` asks the zoo for a ``VecNormalize``, whose work the algorithm does itself."""
     settings = dict(given)
     if "normalize" not in settings:
@@ -82,14 +83,14 @@ def with_own_normalization(given: Mapping[str, Any]) -> dict[str, Any]:
     return {"reward_scale": 1.0} | _joined(settings, own, "normalize")  # a fixed scale is no normalisation
 
 
-def _task_settings(task: str, own: Any, actions: spaces.Space) -> Any:
+def _task_settings(task: str, own: object, actions: spaces.Space) -> object:
     try:
         return _learner_settings(own, actions) if isinstance(own, Mapping) else own
     except ValueError as error:
         raise ValueError(f"task_kwargs of task {task!r}: {error}") from error
 
 
-def _learner_settings(given: Mapping[str, Any], actions: spaces.Space) -> dict[str, Any]:
+def _learner_settings(given: KeywordMap, actions: spaces.Space) -> Keywords:
     settings = {name: _value(name, value) if isinstance(value, str) else value for name, value in given.items()}
     if not settings.keys() & {"noise_type", "noise_std"}:
         return settings
@@ -114,7 +115,7 @@ def _value(name: str, text: str) -> Any:
     return _evaluated(name, text) if name in _PYTHON_TEXTS else text
 
 
-def _evaluated(name: str, value: Any) -> Any:
+def _evaluated(name: str, value: object) -> Any:
     """The zoo takes these settings as Python in a string."""
     try:
         return eval(value, dict(_NAMES_IN_TEXTS)) if isinstance(value, str) else value
@@ -122,7 +123,7 @@ def _evaluated(name: str, value: Any) -> Any:
         raise ValueError(f"{name}={value!r} cannot be read ({error}). Write the value without quotes.") from error
 
 
-def _joined(settings: dict[str, Any], meant: dict[str, Any], spelling: str) -> dict[str, Any]:
+def _joined(settings: Keywords, meant: Keywords, spelling: str) -> Keywords:
     for name, value in meant.items():
         if settings.get(name, value) != value:
             raise ValueError(f"{spelling} means {name}={value!r}, but {name}={settings[name]!r} is given. Keep one.")

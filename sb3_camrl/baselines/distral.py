@@ -1,7 +1,6 @@
 """Distral: task policies that pay for straying from a policy distilled from all of them."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import torch as th
@@ -10,12 +9,13 @@ from stable_baselines3 import SAC
 from sb3_camrl.baselines.modules import of_the_one
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_finite, check_flag, check_positive
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 from sb3_camrl.updates.networks import Inputs
 from sb3_camrl.updates.ppo import Minibatch, PpoLosses
 from sb3_camrl.updates.sac import SacLosses, Sample, mean_and_log_std, squashed_log_prob
 
 
-def reward_bonus(distilled_log_probs: th.Tensor, log_probs: th.Tensor, settings: Mapping[str, Any]) -> th.Tensor:
+def reward_bonus(distilled_log_probs: th.Tensor, log_probs: th.Tensor, settings: KeywordMap) -> th.Tensor:
     """c_kl log pi_0(a|s) - (c_kl + c_ent) log pi_i(a|s)"""
     return settings["c_kl"] * distilled_log_probs - (settings["c_kl"] + settings["c_ent"]) * log_probs
 
@@ -51,7 +51,7 @@ class DistralPpoLosses(PpoLosses):
         return {"distillation_loss": -self._distilled_log_probs(batch.observations, batch.actions)}
 
 
-def _own_defaults(off_policy: bool) -> dict[str, Any]:
+def _own_defaults(off_policy: bool) -> Keywords:
     price = 0.05 if off_policy else 0.005
     return {"c_kl": price, "c_ent": price, "two_columns": False}
 
@@ -94,7 +94,7 @@ class Distral(SharedAlgorithm):
         if spec.kwargs.get("target_entropy", "auto") != "auto":
             warnings.warn("Distral's temperature is fixed, so target_entropy changes nothing.", stacklevel=4)
 
-    def _learner_kwargs(self) -> dict[str, Any]:
+    def _learner_kwargs(self) -> Keywords:
         own, kwargs = self._settings.own, super()._learner_kwargs()
         temperature = own["c_kl"] + own["c_ent"]
         if own["two_columns"]:

@@ -1,6 +1,6 @@
 """The engines of SAC and PPO for one network that serves all tasks."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from sb3_camrl.baselines.modules import actor_critic_module, sac_modules
 from sb3_camrl.baselines.replay import SharedReplay
 from sb3_camrl.baselines.stacks import actor_critic_stack_of, can_stack, sac_stack
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation
 from sb3_camrl.policies.features import TaskFeatures
 from sb3_camrl.training.engine import EngineContext, minibatches
@@ -24,6 +25,7 @@ from sb3_camrl.training.stacked.base import Result, StackedEngine
 from sb3_camrl.training.stacked.networks import SacParts, TrainedNetwork
 from sb3_camrl.training.stacked.replay import Replay
 from sb3_camrl.training.stacked.sac import StackedSac
+from sb3_camrl.type_aliases import KeywordMap
 from sb3_camrl.updates.networks import Inputs
 from sb3_camrl.updates.ppo import PpoLosses
 from sb3_camrl.updates.sac import SacLosses, SacNetworks
@@ -56,7 +58,7 @@ def route_of(learner: Learner) -> Route:
 
 
 def plan_shared(
-    losses: type[SacLosses | PpoLosses], settings: Mapping[str, Any], learners: list[Learner], awake: list[int]
+    losses: type[SacLosses | PpoLosses], settings: KeywordMap, learners: list[Learner], awake: list[int]
 ) -> list[EnginePlan]:
     route, engine = route_of(learners[0]), SharedSac if issubclass(losses, SacLosses) else SharedActorCritic
     layers = tuple(map(id, learners[0].model.policy.modules()))
@@ -72,7 +74,7 @@ class SharedEngine(StackedEngine):
     """
 
     def __init__(
-        self, context: EngineContext, members: Sequence[int], route: Route, losses: type, settings: Mapping[str, Any]
+        self, context: EngineContext, members: Sequence[int], route: Route, losses: type, settings: KeywordMap
     ) -> None:
         self.route = route
         self.losses_class = losses
@@ -138,7 +140,7 @@ class SharedActorCritic(SharedEngine, StackedActorCritic):
     def make_losses(self) -> PpoLosses:
         return self.losses_class(self.network, self.models[0], self.settings)
 
-    def row_tasks(self, feeders: list[Any]) -> tuple[np.ndarray, int]:
+    def row_tasks(self, feeders: list[OnPolicyLearner]) -> tuple[np.ndarray, int]:
         """A row without a one-hot is nobody's, and so are those of a task that is set aside."""
         one_hots = self.models[0].rollout_buffer.observations[TASK_KEY].swapaxes(0, 1)[..., -self.n_tasks :]
         tasks = one_hots.argmax(axis=-1)

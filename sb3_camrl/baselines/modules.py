@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3 import SAC
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
 from sb3_camrl.multitask.spaces import TASK_KEY
@@ -68,7 +69,7 @@ class ModuleNetwork(TrainedNetwork):
 
 
 class ModuleTargets:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: SAC) -> None:
         self._model = model
 
     def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:

@@ -7,6 +7,7 @@ import torch as th
 
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_positive
+from sb3_camrl.type_aliases import Keywords
 from sb3_camrl.updates.sac import SacLosses, Transitions
 
 PAPERS_LOSS_LIMIT = 3000.0
@@ -65,7 +66,7 @@ class PacoSacLosses(SacLosses):
             target.mixtures[-len(masked) :][masked] = network.mixtures[-len(masked) :][masked]
 
 
-def _own_defaults(off_policy: bool) -> dict[str, Any]:
+def _own_defaults(off_policy: bool) -> Keywords:
     return {"loss_limit": "auto"} if off_policy else {}
 
 

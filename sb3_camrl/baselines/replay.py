@@ -10,9 +10,10 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from sb3_camrl.learners.learner import Experience, Learner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.replay_state import FIELDS
-from sb3_camrl.multitask.env_batch import TRUNCATED_KEY, Info
+from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.training.stacked.replay import Replay
+from sb3_camrl.type_aliases import Info
 from sb3_camrl.updates.networks import Inputs, RowTasks
 
 
@@ -54,7 +55,9 @@ class SharedReplayBuffer(DictReplayBuffer):
     def full(self, full: bool) -> None:
         self._has_wrapped[:] = full
 
-    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Info]) -> None:
+    def add(
+        self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[Info]
+    ) -> None:
         timeouts = np.array([info.get(TRUNCATED_KEY, False) for info in infos])
         self.add_some(np.arange(self.n_envs), obs, next_obs, action, reward, done, timeouts)
 

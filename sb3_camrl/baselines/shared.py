@@ -1,6 +1,6 @@
 """The base of the baselines that keep all tasks in one SB3 policy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import SAC
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_camrl import policies
@@ -26,6 +27,7 @@ from sb3_camrl.multitask.samplers import make_sampler
 from sb3_camrl.multitask.sampling import Sampling
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation
 from sb3_camrl.training.engines import Planner
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 from sb3_camrl.updates.ppo import PpoLosses
 from sb3_camrl.updates.sac import SacLosses
 
@@ -62,7 +64,7 @@ def shared_method(
     name: str,
     algos: tuple[str, ...] = ("SAC", "PPO", "A2C"),
     policy: str = "MultiTaskPolicy",
-    own_defaults: Callable[[bool], dict[str, Any]] = lambda off_policy: {},
+    own_defaults: Callable[[bool], Keywords] = lambda off_policy: {},
     network: str | None = None,
     gradients: str | None = None,
 ) -> Method:
@@ -74,7 +76,7 @@ def shared_method(
     :param gradients: The only rule that it takes
     """
 
-    def defaults(given: Mapping[str, Any], algo_class: type) -> dict[str, Any]:
+    def defaults(given: KeywordMap, algo_class: type) -> Keywords:
         clipping = {"max_grad_norm": None} if algo_class is SAC else {}
         common = {"sampler": None, "sampler_kwargs": None, "gradients": gradients, "gradients_kwargs": None}
         if gradients and given.get("gradients", gradients) != gradients:
@@ -91,7 +93,7 @@ def shared_method(
     return Method(defaults, partial(_algo_class, name, algos), own_policy, shared=True)
 
 
-def _algo_class(baseline: str, algos: tuple[str, ...], algo: Any, actions: spaces.Space) -> Any:
+def _algo_class(baseline: str, algos: tuple[str, ...], algo: Any, actions: spaces.Space) -> type[BaseAlgorithm]:
     if algo is None:
         algo = algos[0] if isinstance(actions, spaces.Box) or "PPO" not in algos else "PPO"
     name = next((name for name, cls in ALGORITHMS.items() if cls is algo or name.lower() == str(algo).lower()), algo)
@@ -150,7 +152,7 @@ class SharedAlgorithm(MultiTaskAlgorithm):
     def _policy_class(self) -> Any:
         return _KINDS.get(self._settings.learner.policy, self._settings.learner.policy)
 
-    def _learner_kwargs(self) -> dict[str, Any]:
+    def _learner_kwargs(self) -> Keywords:
         own, kwargs = self._settings.own, self._settings.learner.kwargs
         rule = {name: own[name] for name in ("gradients", "gradients_kwargs")}
         policy_kwargs = kwargs.get("policy_kwargs") or {}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch as th
+from stable_baselines3 import SAC
 from stable_baselines3.common.policies import BaseModel
 from torch import nn
 
@@ -39,7 +40,7 @@ def can_stack(policy: Any) -> bool:
     )
 
 
-def sac_stack(model: Any, layer_norm: bool) -> SacParts:
+def sac_stack(model: SAC, layer_norm: bool) -> SacParts:
     actor, network = model.actor, model.actor.latent_pi
     shapes = _shape(network, model.policy), critic_shape(model, layer_norm)
     features = _features(actor)

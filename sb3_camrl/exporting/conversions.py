@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from torch import nn
 
@@ -17,11 +18,11 @@ def tensor_type(space: Any) -> th.dtype:
     return th.float32 if space.dtype.kind == "f" else th.from_numpy(np.zeros(0, space.dtype)).dtype
 
 
-def parts_of(space: Any) -> list[Any]:
+def parts_of(space: spaces.Space) -> list[Any]:
     return list(space) if isinstance(space, spaces.Tuple) else [space]
 
 
-def _floats(array: Any) -> th.Tensor:
+def _floats(array: ArrayLike) -> th.Tensor:
     return th.tensor(np.asarray(array), dtype=th.float32)
 
 
@@ -49,7 +50,7 @@ class Encoder(nn.Module):
         return batch.permute(0, 3, 1, 2) if self.is_transposed else batch
 
 
-def _flattened(space: Any, batch: th.Tensor) -> th.Tensor:
+def _flattened(space: spaces.Space, batch: th.Tensor) -> th.Tensor:
     """As Gymnasium's ``flatten``."""
     rows = batch.reshape(batch.shape[0], -1)
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

@@ -13,6 +13,7 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import create_mlp
+from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_camrl.exporting.conversions import Decoder, Encoder, parts_of, tensor_type
@@ -76,7 +77,7 @@ class _TaskPolicy(nn.Module):
         return (self.decoder(policy._predict(observations, deterministic=True)),)
 
 
-def _recurrent_step(policy: Any, observations: Any, state: tuple[th.Tensor, ...]) -> tuple[th.Tensor, Any]:
+def _recurrent_step(policy: Any, observations: PyTorchObs, state: tuple[th.Tensor, ...]) -> tuple[th.Tensor, Any]:
     """sb3-contrib's own branches on the episode starts, which an exporter cannot follow."""
     features = BaseModel.extract_features(policy, observations, policy.pi_features_extractor)
     latent, state = policy.lstm_actor(features[None], state)

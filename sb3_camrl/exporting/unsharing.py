@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_camrl import policies
@@ -62,7 +63,9 @@ def _write_sac(model: Any, shared: Any, actor: list[Layer], task: int) -> None:
         model.log_ent_coef.data.copy_(shared.log_ent_coef.data[task])
 
 
-def _write_actor_critic(policy: Any, shared: Any, actor: list[Layer], critic: list[Layer], task: int) -> None:
+def _write_actor_critic(
+    policy: ActorCriticPolicy, shared: Any, actor: list[Layer], critic: list[Layer], task: int
+) -> None:
     write_layers(actor, policy.mlp_extractor.policy_net, policy.action_net)
     write_layers(critic, policy.mlp_extractor.value_net, policy.value_net)
     if shared.mlp_extractor.log_std is not None:

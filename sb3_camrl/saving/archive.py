@@ -13,6 +13,8 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+from sb3_camrl.type_aliases import State
+
 File: TypeAlias = str | os.PathLike | io.BufferedIOBase
 
 FORMAT_NAME = "sb3_camrl"
@@ -33,7 +35,7 @@ class Archive:
     :param blobs: Further entries by name.
     """
 
-    state: dict[str, Any]
+    state: State
     blobs: dict[str, bytes]
     version: int = FORMAT_VERSION
 
@@ -77,7 +79,7 @@ def _sync_folder(folder: Path) -> None:
 def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
     with atomic_writer(file, suffix) as stream, zipfile.ZipFile(stream, "w") as entries:
 
-        def store_array(value: Any) -> Any:
+        def store_array(value: Any) -> object:
             if isinstance(value, np.generic):
                 return value.item()
             name = f"arrays/{len(entries.filelist)}.npy"
@@ -128,7 +130,7 @@ def _refusal(entries: zipfile.ZipFile) -> str | None:
 
 
 def _read_entries(entries: zipfile.ZipFile) -> Archive:
-    def load_array(value: dict[str, Any]) -> Any:
+    def load_array(value: dict[str, Any]) -> object:
         if value.keys() != {_ARRAY}:
             return value
         return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)

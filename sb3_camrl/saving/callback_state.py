@@ -7,6 +7,8 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
 
+from sb3_camrl.type_aliases import State
+
 _COUNTERS = (
     "n_calls",
     "last_time_trigger",
@@ -21,7 +23,7 @@ _COUNTERS = (
 _SUCCESSORS = {"EvalCallback": "TaskEvalCallback"}  # in a run that an earlier launcher began
 
 
-def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
+def callback_state(root: BaseCallback) -> list[State]:
     return [
         {
             "class": type(callback).__name__,
@@ -33,13 +35,11 @@ def callback_state(root: BaseCallback) -> list[dict[str, Any]]:
     ]
 
 
-def restore_callbacks(root: BaseCallback, state: list[dict[str, Any]]) -> None:
+def restore_callbacks(root: BaseCallback, state: list[State]) -> None:
     """Callbacks are matched by class, in their order. One that the checkpoint lacks starts afresh."""
     present = {type(callback).__name__ for callback in all_callbacks(root)}
     successors = {old: new for old, new in _SUCCESSORS.items() if old not in present}
-    unmatched: list[dict[str, Any]] = [
-        entry | {"class": successors.get(entry["class"], entry["class"])} for entry in state
-    ]
+    unmatched: list[State] = [entry | {"class": successors.get(entry["class"], entry["class"])} for entry in state]
     for callback in all_callbacks(root):
         place = next(
             (place for place, entry in enumerate(unmatched) if entry["class"] == type(callback).__name__), None

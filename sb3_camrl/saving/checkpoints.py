@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HumanOutputFormat
@@ -20,6 +21,7 @@ from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import PARTIAL_FILES, DamagedFile
 from sb3_camrl.saving.callback_state import callback_state, restore_callbacks
 from sb3_camrl.saving.model_file import SavedModel
+from sb3_camrl.type_aliases import State
 
 
 class Checkpoint(NamedTuple):
@@ -86,14 +88,14 @@ class ResumeCallback(BaseCallback):
         self._started_at = self._saved_at = 0
         self._in_round = False
         self._signal: int | None = None
-        self._snapshot: Callable[[dict[str, Any]], SavedModel] | None = None
+        self._snapshot: Callable[[State], SavedModel] | None = None
         self._resumed: tuple[Checkpoint, bool] | None = None
 
     @contextmanager
     def serving(
         self,
         env: VecEnv,
-        snapshot: Callable[[dict[str, Any]], SavedModel],
+        snapshot: Callable[[State], SavedModel],
         started_at: int,
         resumed: tuple[Checkpoint, bool] | None,
     ) -> Iterator[None]:
@@ -142,7 +144,7 @@ class ResumeCallback(BaseCallback):
         self._announce(f"Resumed from {path}.{restarted}{cut_short}")
         restore_callbacks(self.locals["callback"], run["callbacks"])
 
-    def _on_signal(self, number: int, _frame: Any) -> None:
+    def _on_signal(self, number: int, _frame: FrameType | None) -> None:
         if self._signal is not None:
             _stop(number)
         self._signal = number

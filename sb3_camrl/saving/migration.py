@@ -14,15 +14,16 @@ import numpy as np
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.saving.archive import File
+from sb3_camrl.type_aliases import Keywords, State
 
 _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
 _STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 
 
-def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def from_format_1(state: State, settings: Keywords) -> tuple[dict[str, Any], dict[str, Any]]:
     """The manifest's state and the settings."""
     # Files from before these two settings were trained without them.
-    absent: dict[str, Any] = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
+    absent: Keywords = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
     if isinstance(algo := ALGORITHMS.get(settings["algo"], settings["algo"]), type) and option_names(algo):
         absent |= _STOCK_SAC
     if "shared_init" in settings:
@@ -31,7 +32,7 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     chosen = old.get("resume", {}).get("given_settings")
     if chosen is None:  # a plain model does not say, and only this one matters to it
         chosen = [] if state["suite"] and settings["decay_steps"] == _SUITES_DECAY else ["decay_steps"]
-    training: dict[str, Any] = {
+    training: State = {
         "group": _group(old, len(state["tasks"])),
         "directive": None,
         "copies": [[], []],
@@ -43,7 +44,7 @@ def from_format_1(state: dict[str, Any], settings: dict[str, Any]) -> tuple[dict
     return state | {"chosen": chosen, "training": training}, settings
 
 
-def from_format_2(training: dict[str, Any]) -> None:
+def from_format_2(training: State) -> None:
     """In place. The curriculum's state had other names, pools had no corrections, and shared networks no rest."""
     group = training["group"]
     group["has_learned"] = [steps > 0 for steps in group["task_steps"]]
@@ -58,13 +59,13 @@ def from_format_2(training: dict[str, Any]) -> None:
             standing["needs_new_exam"] = standing.pop("in_doubt")
 
 
-def mark_best_model(file: File, training: dict[str, Any]) -> None:
+def mark_best_model(file: File, training: State) -> None:
     """Released files do not say whether their weights had just been scored. The callbacks' name for such files does."""
     if isinstance(file, str | os.PathLike):
         training.setdefault("scored", Path(file).name.startswith("best_model"))
 
 
-def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
+def _group(old: State, n_tasks: int) -> State:
     """The tasks' own steps were not counted. They had equal shares, which is what their common clock assumed."""
     clock, rest = divmod(old["num_timesteps"], n_tasks)
     moments = old["reward_scaler"] | {"count": np.full(n_tasks, old["reward_scaler"]["count"])}
@@ -96,7 +97,7 @@ def _group(old: dict[str, Any], n_tasks: int) -> dict[str, Any]:
     } | {name: old[name] for name in ("epochs", "rounds_into_epoch", "probe_steps", "normalizer")}
 
 
-def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> dict[str, Any]:
+def _resume(old: State, n_learners: int, settings: Keywords) -> State:
     collector = old["collector"]
     discounted, noises = collector["discounted"], collector.get("action_noise", [])
     learners = []
@@ -116,7 +117,7 @@ def _resume(old: dict[str, Any], n_learners: int, settings: dict[str, Any]) -> d
     return {"epoch": epoch, "random": old["random"], "replay": old["replay"]}
 
 
-def _held_weights(old: dict[str, Any], settings: dict[str, Any]) -> list[tuple[int, str, np.ndarray]]:
+def _held_weights(old: State, settings: Keywords) -> list[tuple[int, str, np.ndarray]]:
     """The stacked engine kept only the sources' mixture, so its anchors are taken anew for the rest of the epoch."""
     engine, by_part = old.get("anchors", ("", []))
     if engine != "sb3" or settings.get("fresh_anchors"):

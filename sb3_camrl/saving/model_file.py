@@ -22,6 +22,7 @@ from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, with_spaces
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
 from sb3_camrl.saving.migration import from_format_1, from_format_2, mark_best_model
+from sb3_camrl.type_aliases import Keywords, Parameters, State
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,11 @@ class SavedModel:
 
     algorithm: str
     tasks: TrainingTasks
-    settings: dict[str, Any]
+    settings: Keywords
     chosen: frozenset[str]
-    edits: dict[str, dict[str, Any]]
-    state: dict[str, Any]
-    parameters: dict[str, Any]
+    edits: dict[str, Keywords]
+    state: State
+    parameters: Parameters
     director: bytes | None = None
     rewards: str | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
@@ -120,7 +121,7 @@ def tensors_from_bytes(data: bytes) -> Any:
     return th.load(io.BytesIO(data), map_location="cpu", weights_only=True)
 
 
-def with_parameters(archive: Archive, parameters: dict[str, Any], replaced: list[str]) -> Archive:
+def with_parameters(archive: Archive, parameters: Parameters, replaced: list[str]) -> Archive:
     """A saved model with other parameters.
 
     :param replaced: The learners whose policies are no longer those that the file's curriculum knows
@@ -147,7 +148,7 @@ def read_parameters(file: File) -> tuple[dict[str, Any], dict[str, Any]]:
 
 @old_module_paths()
 def read(
-    file: File, algorithm: str, custom_objects: dict[str, Any] | None = None, unpickle_tasks: bool = False
+    file: File, algorithm: str, custom_objects: Keywords | None = None, unpickle_tasks: bool = False
 ) -> SavedModel:
     archive = read_archive(file)
     _require_model(file, archive)

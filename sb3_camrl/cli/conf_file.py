@@ -11,6 +11,7 @@ import yaml
 from sb3_camrl.algorithm.extending import extended, plain_id
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.suites import SUITES
+from sb3_camrl.type_aliases import Keywords
 
 _COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_starts", "n_steps", "n_epochs"}
 _COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps", "decay_steps"}
@@ -40,7 +41,7 @@ def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> Any:
         raise ValueError(f"Cannot read the settings in {path}: {error}") from error
 
 
-def read_entry(path: Path, env_id: str) -> dict[str, Any]:
+def read_entry(path: Path, env_id: str) -> Keywords:
     """As in the zoo, "atari" or "default" stands in for a missing entry, but not for one that looks misspelt."""
     entries = read_yaml(path)
     if not isinstance(entries, dict):
@@ -59,7 +60,7 @@ def read_entry(path: Path, env_id: str) -> dict[str, Any]:
     return checked_settings(path, env_id, entry)
 
 
-def checked_settings(path: Path, key: str, entry: Any) -> dict[str, Any]:
+def checked_settings(path: Path, key: str, entry: object) -> Keywords:
     if not isinstance(entry, dict):
         raise ValueError(f"{path}: the entry for {key} must hold its settings, indented beneath it, not {entry!r}.")
     for name, value in entry.items():
@@ -70,8 +71,8 @@ def checked_settings(path: Path, key: str, entry: Any) -> dict[str, Any]:
     return _with_whole_counts(entry)
 
 
-def _with_whole_counts(settings: dict[str, Any]) -> dict[str, Any]:
-    def whole(name: str, value: Any) -> Any:
+def _with_whole_counts(settings: Keywords) -> Keywords:
+    def whole(name: str, value: object) -> object:
         if isinstance(value, dict):
             return _with_whole_counts(value)
         return int(value) if name in _COUNTS and isinstance(value, float) and value.is_integer() else value

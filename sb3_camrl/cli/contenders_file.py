@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from sb3_camrl.cli.conf_file import NumberLoader, checked_settings, read_yaml
+from sb3_camrl.type_aliases import Keywords
 
 _MERGE = "tag:yaml.org,2002:merge"
 
@@ -24,7 +25,7 @@ class _Loader(NumberLoader):
         return node
 
 
-def read_entries(path: Path) -> dict[str, dict[str, Any]]:
+def read_entries(path: Path) -> dict[str, Keywords]:
     entries = read_yaml(path, _Loader)
     if not isinstance(entries, dict) or not entries:
         raise ValueError(f"{path} must map names to entries, such as 'uniform: {{class: camrl, use_planner: false}}'.")

@@ -17,6 +17,7 @@ from sb3_camrl.cli.scored_env import at_official_length, is_suite, registered_se
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.multitask.vec_env import JudgeSuccess, judge_success_by
+from sb3_camrl.type_aliases import Keywords
 
 
 class Enjoyment:
@@ -36,7 +37,7 @@ class Enjoyment:
         self._samples = False
         self.algorithms = {name: SimpleNamespace(load=partial(self._load, cls)) for name, cls in algorithms.items()}
 
-    def create_env(self, env_id: str, env_kwargs: dict[str, Any], **keywords: Any) -> VecEnv:
+    def create_env(self, env_id: str, env_kwargs: Keywords, **keywords: Any) -> VecEnv:
         """:param env_kwargs: Training's, under those of ``enjoy``"""
         tasks = registered_set(env_id, env_kwargs)
         if is_suite(tasks):

@@ -23,6 +23,7 @@ from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
 from sb3_camrl.registry import ALGORITHMS
+from sb3_camrl.type_aliases import Keywords
 
 
 class _TrialCallback(TaskEvalCallback):
@@ -39,7 +40,7 @@ class _TrialCallback(TaskEvalCallback):
         return not self.is_pruned
 
 
-def _suggest(space: SearchSpace, trial: optuna.Trial, *_: object) -> dict[str, Any]:
+def _suggest(space: SearchSpace, trial: optuna.Trial, *_: object) -> Keywords:
     return {
         name: trial.suggest_float(name, *values, log=True)
         if isinstance(values, tuple)
@@ -48,13 +49,13 @@ def _suggest(space: SearchSpace, trial: optuna.Trial, *_: object) -> dict[str, A
     }
 
 
-def _as_keywords(sampled_params: dict[str, Any]) -> dict[str, Any]:
+def _as_keywords(sampled_params: Keywords) -> Keywords:
     """A trial's parameters are the constructor's keywords already."""
     return dict(sampled_params)
 
 
 class Experiment(exp_manager.ExperimentManager):
-    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def read_hyperparameters(self) -> tuple[Keywords, Keywords]:
         if self.algo not in ALGORITHMS:
             return super().read_hyperparameters()
         hyperparams_opt.HYPERPARAMS_CONVERTER[self.algo] = _as_keywords  # --trial-id needs it for reading
@@ -72,7 +73,7 @@ class Experiment(exp_manager.ExperimentManager):
             print(f"For {self.algo}, these settings mean {added}")
         return entry, OrderedDict(sorted(entry.items()))
 
-    def _for_the_envs(self, entry: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    def _for_the_envs(self, entry: Keywords, flags: Keywords) -> Keywords:
         """The zoo makes the envs, so it has to hear of our settings for them in its own words."""
         env_id, env_kwargs, said = self.env_name.gym_id, self.env_kwargs or entry.get("env_kwargs", {}), {}
         if "max_episode_steps" in entry:
@@ -87,9 +88,7 @@ class Experiment(exp_manager.ExperimentManager):
             said["n_envs"] = entry["envs_per_task"] * n_tasks
         return said
 
-    def _preprocess_action_noise(
-        self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv
-    ) -> dict[str, Any]:
+    def _preprocess_action_noise(self, hyperparams: Keywords, saved_hyperparams: Keywords, env: VecEnv) -> Keywords:
         """The zoo's one step that has both the settings and the env, on whose spaces the learner depends."""
         if self.algo in ALGORITHMS and not self.continue_training:
             algorithm = ALGORITHMS[self.algo]

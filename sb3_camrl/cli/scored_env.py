@@ -1,20 +1,18 @@
 """How RL Zoo's evaluation and ``enjoy`` play an id. A suite is scored alike under its own id and under a user's."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites import SUITES
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 # A greedy policy can loop for ever in these simulators, and RL Zoo samples its actions there.
 _SAMPLED = ("minigrid", "atari")
 
 
-def registered_set(env_id: str, env_kwargs: Mapping[str, Any]) -> TaskSet | None:
+def registered_set(env_id: str, env_kwargs: KeywordMap) -> TaskSet | None:
     """The task set that the id makes, or None for a plain env."""
     entry_point = gym.spec(env_id).entry_point
     maker = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
@@ -29,7 +27,7 @@ def is_suite(tasks: TaskSet | None) -> bool:
     return tasks is not None and len(tasks.suite_tasks) == len(tasks)
 
 
-def at_official_length(env_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def at_official_length(env_kwargs: KeywordMap) -> Keywords:
     return {name: value for name, value in env_kwargs.items() if name != "max_episode_steps"}
 
 

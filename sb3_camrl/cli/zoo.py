@@ -62,6 +62,7 @@ from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.saving.checkpoints import newest_checkpoint
 from sb3_camrl.suites import SUITES
+from sb3_camrl.type_aliases import Keywords
 
 
 def train(arguments: list[str]) -> None:
@@ -97,7 +98,7 @@ def train(arguments: list[str]) -> None:
         _run("train", ["--algo", known.algo, *arguments, *overrides], algorithms, ExperimentManager=manager)
 
 
-def _task_set(known: argparse.Namespace, entry: dict[str, Any]) -> TaskSet:
+def _task_set(known: argparse.Namespace, entry: Keywords) -> TaskSet:
     env_kwargs = known.env_kwargs or (entry | known.hyperparams).get("env_kwargs") or {}
     return TaskSet(
         gym.make(known.env, **{name: env_kwargs[name] for name in ("tasks", "rewards") if name in env_kwargs})
@@ -125,7 +126,7 @@ def _peek(arguments: list[str]) -> argparse.Namespace:
     return known
 
 
-def _entry(known: argparse.Namespace) -> dict[str, Any] | None:
+def _entry(known: argparse.Namespace) -> Keywords | None:
     """The settings to hand to the zoo, or None for a Python file, which it reads itself.
 
     Ours follow the flags as they follow keywords in Python: another learner, preset or choice of tasks changes them.

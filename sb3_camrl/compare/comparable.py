@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 from sb3_camrl.algorithm.settings import same_value
 from sb3_camrl.compare.contenders import SCORING_SETTINGS, Contender
@@ -14,6 +13,7 @@ from sb3_camrl.learners.sac_options import SacOptions
 from sb3_camrl.multitask.file_names import distinct_on_any_disk
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.report.records import Record, Records
+from sb3_camrl.type_aliases import Keywords
 
 _OF_A_ROW = ("protocol", "tasks", "suite_arguments", "class", "hyperparams", "tuned")
 _CONTENDER = "its class or settings"
@@ -42,7 +42,7 @@ def continuing(folder: Path, records: Records, run: Run) -> Run:
     return run
 
 
-def changed_defaults(records: Records, run: Run, settings: dict[str, Any]) -> dict[str, Any]:
+def changed_defaults(records: Records, run: Run, settings: Keywords) -> Keywords:
     """The recorded values of the defaults that an upgrade has changed in the code, and that a further run can keep.
 
     :param settings: Those that the run's model is built with now
@@ -100,7 +100,7 @@ def _check_same_code(folder: Path, record: Record, other: Record) -> None:
         )
 
 
-def check_defaults(folder: Path, records: Records, run: Run, settings: dict[str, Any]) -> None:
+def check_defaults(folder: Path, records: Records, run: Run, settings: Keywords) -> None:
     """That no upgrade has changed what the contender's entry comes to.
 
     :param settings: Those that the run's model is built with
@@ -122,7 +122,7 @@ def check_names(names: Iterable[str]) -> None:
             raise ValueError(f"The contenders {pair[0]!r} and {pair[1]!r} would share files. Rename one.")
 
 
-def check_scored_alike(tasks: TaskSet, settings: dict[str, dict[str, Any]]) -> None:
+def check_scored_alike(tasks: TaskSet, settings: dict[str, Keywords]) -> None:
     """:param settings: By contender"""
     for setting, default in SCORING_SETTINGS.items():
         values = {name: own.get(setting, default) for name, own in settings.items()}
@@ -135,11 +135,11 @@ def _own(records: Records, run: Run) -> list[Record]:
     return [record for (name, _), record in records.items() if name == run.contender.name]
 
 
-def _among(values: dict[str, Any], *names: str) -> dict[str, Any]:
+def _among(values: Keywords, *names: str) -> Keywords:
     return {name: values[name] for name in names if name in values}
 
 
-def _check_same(folder: Path, contender: str, stored: dict[str, Any], asked: dict[str, Any]) -> None:
+def _check_same(folder: Path, contender: str, stored: Keywords, asked: Keywords) -> None:
     for name, value in stored.items():
         if value != asked.get(name):
             raise ValueError(
@@ -148,7 +148,7 @@ def _check_same(folder: Path, contender: str, stored: dict[str, Any], asked: dic
             )
 
 
-def _earlier_defaults(record: Record) -> dict[str, Any]:
+def _earlier_defaults(record: Record) -> Keywords:
     """A record from before ``rest`` was also from before SAC's options, and the YAML that goes with them."""
     settings = record["settings"]
     if record["format"] > 1 or "rest" in settings or "shared_init" not in settings:

@@ -3,7 +3,7 @@
 import importlib
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -34,6 +34,7 @@ from sb3_camrl.report.page import write_report
 from sb3_camrl.report.records import Records, has_format_1, read_records
 from sb3_camrl.report.results import Results, load_results
 from sb3_camrl.report.score_file import write_scores
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 
 class FailedRuns(RuntimeError):
@@ -47,7 +48,7 @@ def run_comparison(
     *,
     n_timesteps: int | None = None,
     seeds: int | Iterable[int] = 5,
-    hyperparams: Mapping[str, Any] | None = None,
+    hyperparams: KeywordMap | None = None,
     tune: int = 0,
     eval_points: int = 10,
     eval_episodes: int = 5,
@@ -146,7 +147,7 @@ def _complete(folder: Path, firsts: list[Run], seeds: list[int], runner: Runner)
 
 def _built(
     folder: Path, records: Records, runs: dict[str, Run], runner: Runner
-) -> tuple[dict[str, Run], dict[str, dict[str, Any]]]:
+) -> tuple[dict[str, Run], dict[str, Keywords]]:
     """By contender, its run under the defaults that its records have, and the settings that this comes to."""
     runs = dict(runs)
     untuned_trials = {key: each for key, each in read_records(folder / "tuning").items() if not each["tuned"]}
@@ -186,7 +187,7 @@ def _checked(protocol: Protocol) -> Protocol:
     check_count("tune", protocol.tune, minimum=0)
     if protocol.tune > MAX_TRIALS:
         raise ValueError(f"tune can be at most {MAX_TRIALS:,}, not {protocol.tune:,}.")
-    counts: dict[str, Any] = {name: int(value) for name, value in vars(protocol).items() if name != "env"}
+    counts: Keywords = {name: int(value) for name, value in vars(protocol).items() if name != "env"}
     return replace(protocol, **counts)  # JSON does not take NumPy's
 
 

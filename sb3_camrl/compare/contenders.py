@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.hyperparams import hyperparams_file, suite_defaults
@@ -17,8 +17,9 @@ from sb3_camrl.curriculum.rules import TRANSFERS
 from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.registry import ALGORITHMS
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
-Entries: TypeAlias = Mapping[str, Mapping[str, Any] | type | None] | Iterable[str]
+Entries: TypeAlias = Mapping[str, KeywordMap | type | None] | Iterable[str]
 
 CONTENDERS: dict[str, type[MultiTaskAlgorithm]] = ALGORITHMS | {"camrl-paper": CAMRL}
 MAX_NAME_LENGTH = 50
@@ -43,7 +44,7 @@ class Contender:
     name: str
     kind: str
     cls: type
-    settings: dict[str, Any]
+    settings: Keywords
     code: str | None = None
 
     @property
@@ -51,14 +52,14 @@ class Contender:
         return issubclass(self.cls, MultiTaskAlgorithm)
 
     @property
-    def keywords(self) -> dict[str, Any]:
+    def keywords(self) -> Keywords:
         return ({"preset": "paper"} if self.kind == "camrl-paper" else {}) | self.settings
 
-    def identity(self, tasks: TaskSet) -> dict[str, Any]:
+    def identity(self, tasks: TaskSet) -> Keywords:
         """What all of its runs in a folder share, as in their records."""
         return {"class": self.kind, "hyperparams": described(self.settings), "yaml": self._zoo_settings(tasks)}
 
-    def _zoo_settings(self, tasks: TaskSet) -> dict[str, Any]:
+    def _zoo_settings(self, tasks: TaskSet) -> Keywords:
         """The YAML's entry, which may change between releases. A subclass has that of the class it comes from."""
         if not self.builds_on_ours:
             return {}
@@ -69,7 +70,7 @@ class Contender:
         return {name: value for name, value in entry.items() if algo != "independent" or name not in TRANSFERS}
 
 
-def read_contenders(entries: Entries, for_all: Mapping[str, Any]) -> list[Contender]:
+def read_contenders(entries: Entries, for_all: KeywordMap) -> list[Contender]:
     """:param for_all: Settings of every entry that does not give them itself"""
     if not isinstance(entries, Mapping):
         entries = dict.fromkeys([entries] if isinstance(entries, str) else entries)
@@ -84,7 +85,7 @@ def read_contenders(entries: Entries, for_all: Mapping[str, Any]) -> list[Conten
     return contenders
 
 
-def _contender(name: str, entry: object, for_all: Mapping[str, Any]) -> Contender:
+def _contender(name: str, entry: object, for_all: KeywordMap) -> Contender:
     if not isinstance(name, str):
         raise TypeError("its name must be text. Write a class as {name: {'class': ...}}.")
     if not (name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_NAME_LENGTH):

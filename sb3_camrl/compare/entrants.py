@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import set_random_seed
 
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.compare.contenders import SCORING_SETTINGS
 from sb3_camrl.compare.description import described
 from sb3_camrl.compare.scoring import Checkpoints, Scorer
@@ -18,17 +18,18 @@ from sb3_camrl.multitask.player import play
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.report.records import Record
+from sb3_camrl.type_aliases import Keywords
 
 
 class OurModel:
     """One of our algorithms, or a subclass."""
 
-    def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
+    def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: Keywords) -> None:
         self.model = cls(tasks, seed=seed, device=device, **settings)
         self.device = str(self.model.device)
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Keywords:
         """After a resume they are the checkpoint's, whose defaults may be those of an earlier release."""
         return described(self.model.settings)
 
@@ -56,7 +57,7 @@ class OurModel:
         }
 
 
-def count_parameters(model: Any) -> int:
+def count_parameters(model: MultiTaskAlgorithm) -> int:
     """Of all actors and critics. Target networks are copies, and do not count."""
     models = [model.model] if model.method.shared else model.models.values()
     named = (pair for each in models for pair in each.policy.named_parameters())
@@ -66,7 +67,7 @@ def count_parameters(model: Any) -> int:
 class UsersModel:
     """Any other class. It sees each task in that task's own spaces, and has no checkpoints."""
 
-    def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: dict[str, Any]) -> None:
+    def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: Keywords) -> None:
         self._tasks = tasks
         self.settings = described(settings)
         self.device = device

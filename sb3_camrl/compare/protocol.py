@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch as th
 
@@ -19,6 +19,7 @@ from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.report.records import Record
+from sb3_camrl.type_aliases import Keywords
 
 FIRST_TUNING_SEED = 10_000
 """Seeds from here up are those of trials, which are also scored on episodes of their own."""
@@ -61,9 +62,9 @@ class Run:
     contender: Contender
     seed: int
     device: str = "cpu"
-    earlier: dict[str, Any] = field(default_factory=dict)
-    tuned: dict[str, Any] = field(default_factory=dict)
-    kept: dict[str, Any] = field(default_factory=dict)
+    earlier: Keywords = field(default_factory=dict)
+    tuned: Keywords = field(default_factory=dict)
+    kept: Keywords = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
 
     @property

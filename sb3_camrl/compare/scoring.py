@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.saving.checkpoints import ResumeCallback, newest_first
+from sb3_camrl.type_aliases import State
 
 Point: TypeAlias = dict[str, float | list[float] | list[float | None]]
 """One evaluation, as in a record: its step and times, and each task's return and success."""
@@ -61,10 +62,10 @@ class Scorer(BaseCallback):
         last = self.evaluations[-1]
         return last if final_episodes == self._episodes else last | self._scores(final_episodes)
 
-    def checkpoint_state(self) -> dict[str, Any]:
+    def checkpoint_state(self) -> State:
         return {name: getattr(self, name) for name in ("steps", "times", "evaluations", "resumed_at")}
 
-    def restore_checkpoint(self, state: dict[str, Any]) -> None:
+    def restore_checkpoint(self, state: State) -> None:
         vars(self).update(state)
         self.resumed_at.append(self.steps)
         self._running_since = _now()

@@ -1,6 +1,5 @@
 """What ``compare --tune`` and RL Zoo's ``-optimize`` search. The names are the constructors' keywords."""
 
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +7,7 @@ from gymnasium import spaces
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.learners.defaults import has_other_buffer
+from sb3_camrl.type_aliases import KeywordMap
 
 SearchSpace: TypeAlias = dict[str, tuple[float, float] | list[Any]]
 """By setting, a tuple for a range on a log scale, or a list of choices."""
@@ -25,9 +25,7 @@ _METHODS: dict[str, SearchSpace] = {
 }
 
 
-def search_space(
-    algorithm: type[MultiTaskAlgorithm], settings: Mapping[str, Any], observations: spaces.Space
-) -> SearchSpace:
+def search_space(algorithm: type[MultiTaskAlgorithm], settings: KeywordMap, observations: spaces.Space) -> SearchSpace:
     """The settings to search, less those that would be refused or have no effect beside the others.
 
     :param settings: The model's keywords, with the learner's name as ``algo``

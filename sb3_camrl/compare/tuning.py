@@ -18,6 +18,7 @@ from sb3_camrl.compare.runner import Runner
 from sb3_camrl.compare.search_spaces import SearchSpace, search_space
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.report.records import Record, Records, read_records, write_text
+from sb3_camrl.type_aliases import Keywords
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -39,8 +40,8 @@ class Search:
 
     trial_0: Run
     distributions: dict[str, "BaseDistribution"]
-    carried: dict[str, Any]
-    standing: dict[str, Any]
+    carried: Keywords
+    standing: Keywords
 
     def propose(self, numbers: range, finished: dict[int, Record]) -> Iterator[Run]:
         """The same trials whenever those before them have scored the same."""
@@ -64,7 +65,7 @@ class Search:
         return trials.create_trial(params=params, distributions=self.distributions, value=score)
 
 
-def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
+def plan_search(folder: Path, run: Run, settings: Keywords) -> Search:
     """Refuses what could not be searched.
 
     :param settings: Those that the run's model is built with
@@ -92,7 +93,7 @@ def plan_search(folder: Path, run: Run, settings: dict[str, Any]) -> Search:
     return search
 
 
-def _space(run: Run, settings: dict[str, Any]) -> SearchSpace:
+def _space(run: Run, settings: Keywords) -> SearchSpace:
     """The contender's search space, less what its entry fixes."""
     contender = run.contender
     space = dict(getattr(contender.cls, "search_space", {}))
@@ -123,7 +124,7 @@ def _distribution(name: str, values: object) -> "BaseDistribution":
     )
 
 
-def tune_all(folder: Path, searches: list[Search], n_trials: int, runner: Runner) -> dict[str, dict[str, Any]]:
+def tune_all(folder: Path, searches: list[Search], n_trials: int, runner: Runner) -> dict[str, Keywords]:
     """Make the trials that are missing, and return the best one's settings by contender.
 
     A trial that fails has had its turn. A contender whose trials all fail is left out.

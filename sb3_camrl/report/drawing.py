@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
+from sb3_camrl.type_aliases import Keywords
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -32,7 +33,7 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def look(index: int) -> dict[str, Any]:
+def look(index: int) -> Keywords:
     """Of a line. Those that share a colour differ in their dashes and markers."""
     dashes = _DASHES[index // len(COLOURS) % len(_DASHES)]
     return {"color": colour(index), "linestyle": dashes, "marker": _MARKERS[index % len(_MARKERS)]}
@@ -58,7 +59,7 @@ def draw_lines(axes: "Axes", lines: Sequence[Line], n_markers: int = 10, stairs:
     handles: list[Artist] = []
     for index, (_, x, per_seed) in enumerate(lines):
         if len(per_seed) > 1:
-            band: dict[str, Any] = {
+            band: Keywords = {
                 "color": colour(index),
                 "alpha": 0.12,
                 "linewidth": 0,
@@ -66,7 +67,7 @@ def draw_lines(axes: "Axes", lines: Sequence[Line], n_markers: int = 10, stairs:
             }
             axes.fill_between(x, per_seed.min(axis=0), per_seed.max(axis=0), gid=f"band-{index}", **band)
         every = max(len(x) // n_markers, 1)
-        line: dict[str, Any] = {
+        line: Keywords = {
             "markersize": 3.5,
             "markevery": (index % every, every),
             "linewidth": 1.3,

@@ -6,13 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from stable_baselines3 import SAC
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, ReplayBufferSamples
 from stable_baselines3.common.utils import get_parameters_by_name, polyak_update, update_learning_rate
 
 from sb3_camrl.extensions.lyapunov.equations import actor_loss, critic_target, decrease, dual_loss
 from sb3_camrl.extensions.lyapunov.policies import CnnPolicy, LyapunovCritic, LyapunovPolicy, MultiInputPolicy
 from sb3_camrl.multitask.checks import check_finite
+from sb3_camrl.multitask.spaces import Observation
 
 # At 0 only the entropy term would train the actor, and log(lambda) would need ever longer to come back.
 MIN_MULTIPLIER = 1e-3
@@ -84,7 +86,13 @@ class LyapunovAC(SAC):
         return [*state_dicts, "multiplier_optimizer"], [*variables, "log_multiplier"]
 
     def _store_transition(
-        self, replay_buffer: Any, buffer_action: np.ndarray, new_obs: Any, reward: np.ndarray, *args: Any, **kwargs: Any
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Observation,
+        reward: np.ndarray,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         normalizer = self._vec_normalize_env
         _check_costs(reward if normalizer is None else normalizer.get_original_reward())
@@ -118,7 +126,7 @@ class LyapunovAC(SAC):
         for name in logged[0] if logged else ():
             self.logger.record(f"train/{name}", np.mean([step[name] for step in logged]))
 
-    def _update_critic(self, batch: Any) -> dict[str, float]:
+    def _update_critic(self, batch: ReplayBufferSamples) -> dict[str, float]:
         with th.no_grad():
             next_actions = self.policy.actor_target(batch.next_observations)
             next_values = (1 - batch.dones) * self.critic_target.value(batch.next_observations, next_actions)
@@ -129,7 +137,7 @@ class LyapunovAC(SAC):
         _descend(self.critic.optimizer, loss)
         return {"critic_loss": loss.item()}
 
-    def _update_actor(self, batch: Any) -> dict[str, float]:
+    def _update_actor(self, batch: ReplayBufferSamples) -> dict[str, float]:
         with th.no_grad():
             values = self.critic.value(batch.observations, batch.actions)
         next_actions = self.actor(batch.next_observations)  # reparameterised: D reaches the actor only through these

@@ -5,9 +5,11 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, NatureCNN
-from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import nn
+
+from sb3_camrl.type_aliases import Keywords
 
 # The width of f. With a single output, L would have to touch 0 wherever f changes sign.
 _CRITIC_OUTPUTS = 16
@@ -29,7 +31,7 @@ class LyapunovCritic(ContinuousCritic):
             network[-1] = nn.Linear(last.in_features, _CRITIC_OUTPUTS)
             network.append(SquaredNorm())
 
-    def value(self, observations: Any, actions: th.Tensor) -> th.Tensor:
+    def value(self, observations: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         """(rows, 1). Of several critics the highest counts, which for a cost is the cautious choice."""
         return th.stack(self(observations, actions)).amax(dim=0)
 
@@ -55,7 +57,7 @@ class LyapunovPolicy(SACPolicy):
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> LyapunovCritic:
         return LyapunovCritic(**self._update_features_extractor(self.critic_kwargs, features_extractor)).to(self.device)
 
-    def _get_constructor_parameters(self) -> dict[str, Any]:
+    def _get_constructor_parameters(self) -> Keywords:
         return super()._get_constructor_parameters() | {"share_features_extractor": self.share_features_extractor}
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from sb3_camrl.extensions.mirror.maps import Symmetry, by_key
 from sb3_camrl.extensions.mirror.placing import infer_placing, read_variables
-from sb3_camrl.multitask.spaces import select, stack
+from sb3_camrl.multitask.spaces import Observation, select, stack
 
 Place = Callable[[gym.Env, Any], None]
 
@@ -91,14 +91,14 @@ def _repeat(env: gym.Env, place: Place, observations: Any, actions: np.ndarray, 
     return np.stack([outcomes[row] for row in range(len(actions))])
 
 
-def _step(env: gym.Env, action: Any) -> tuple[Any, np.ndarray]:
+def _step(env: gym.Env, action: np.ndarray) -> tuple[Any, np.ndarray]:
     """What the env shows afterwards, in a new episode if need be, and the step's outcome."""
     observation, reward, terminated, truncated, _ = env.step(action)
     outcome = np.append(_flat(env.observation_space, stack([observation]))[0], [float(reward), terminated])
     return env.reset()[0] if terminated or truncated else observation, outcome
 
 
-def _flat(space: spaces.Space, batch: Any) -> np.ndarray:
+def _flat(space: spaces.Space, batch: Observation) -> np.ndarray:
     """(rows, entries), in the order of ``gymnasium.spaces.flatten``."""
     parts = by_key(batch)
     return np.concatenate([parts[key].reshape(len(parts[key]), -1) for key in by_key(space)], axis=1, dtype=float)

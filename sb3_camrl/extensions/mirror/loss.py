@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import A2C, PPO, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
@@ -43,7 +44,7 @@ class Scaling(NamedTuple):
 
 
 def mirror_penalty(
-    symmetry: Symmetry, model: Any, task: str | None, weight: float, batch_size: int
+    symmetry: Symmetry, model: BaseAlgorithm, task: str | None, weight: float, batch_size: int
 ) -> Callable[[], th.Tensor]:
     """See ``Mirror.loss``."""
     check_finite("weight", weight, minimum=0)
@@ -68,7 +69,9 @@ def mirror_penalty(
     return penalty
 
 
-def _of_task(symmetry: Symmetry, model: MultiTaskAlgorithm, task: str | None) -> tuple[Any, Symmetry, Scaling]:
+def _of_task(
+    symmetry: Symmetry, model: MultiTaskAlgorithm, task: str | None
+) -> tuple[BaseAlgorithm, Symmetry, Scaling]:
     if model.method.shared:
         raise TypeError("The mirror loss needs a model for each task, as in CAMRL and Independent. Here all share one.")
     if task is None and len(model.task_names) > 1:
@@ -85,7 +88,9 @@ def _of_task(symmetry: Symmetry, model: MultiTaskAlgorithm, task: str | None) ->
     return learner, symmetry, scaling
 
 
-def _of_stock_model(symmetry: Symmetry, model: Any, task: str | None) -> tuple[Any, Symmetry, Scaling]:
+def _of_stock_model(
+    symmetry: Symmetry, model: BaseAlgorithm, task: str | None
+) -> tuple[BaseAlgorithm, Symmetry, Scaling]:
     if task is not None:
         raise ValueError(f"task={task!r} is for CAMRL and Independent. A {type(model).__name__} has only one task.")
     # A task's model stands on a dummy env from the module that builds it, and knows nothing of normalize_obs.
@@ -134,7 +139,7 @@ def _joined(first: Any, second: Any) -> Any:
     return np.concatenate([first, second])
 
 
-def _mean_actions(learner: Any, inputs: Any) -> th.Tensor:
+def _mean_actions(learner: Any, inputs: PyTorchObs) -> th.Tensor:
     """In units where the bounds are -1 and 1, so that a weight means the same whether or not a set rescales them."""
     if isinstance(learner, OffPolicyAlgorithm):
         return learner.actor(inputs) if isinstance(learner, TD3) else learner.actor(inputs, deterministic=True)
@@ -145,7 +150,7 @@ def _mean_actions(learner: Any, inputs: Any) -> th.Tensor:
     return (2 * means - low - high) / (high - low)
 
 
-def _log_probs(learner: Any, inputs: Any) -> th.Tensor:
+def _log_probs(learner: Any, inputs: PyTorchObs) -> th.Tensor:
     if hasattr(learner, "actor"):  # DiscreteSAC
         return learner.actor.log_probs(inputs)
     return learner.policy.get_distribution(inputs).distribution.logits  # which torch has normalised

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_camrl.multitask.spaces import OBS_KEY
+from sb3_camrl.type_aliases import Keywords
 
 
 class SignedPermutation:
@@ -18,7 +20,7 @@ class SignedPermutation:
     :param name: For errors, what stands before and after "_signs" in the name of the setting
     """
 
-    def __init__(self, name: tuple[str, str], signs: Any, permutation: Any) -> None:
+    def __init__(self, name: tuple[str, str], signs: ArrayLike | None, permutation: Any) -> None:
         signs_name, order_name = f"{name[0]}_signs{name[1]}", f"{name[0]}_permutation{name[1]}"
         if signs is None and permutation is None:
             raise ValueError(f"Give {signs_name}, {order_name} or both.")
@@ -61,7 +63,7 @@ class SignedPermutation:
             raise ValueError(f"{self.name} has {self.size} entries, and the task has {size} {what}.")
 
 
-def _whole_numbers(setting: str, values: Any) -> np.ndarray:
+def _whole_numbers(setting: str, values: ArrayLike) -> np.ndarray:
     array = np.ravel(values)
     if not array.size or array.dtype.kind not in "iuf" or not np.isfinite(array).all() or (array % 1).any():
         raise ValueError(f"{setting} must be a sequence of whole numbers, not {values!r}.")
@@ -101,7 +103,7 @@ class Symmetry:
         }
         return cls(maps, action, keyed=True)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Keywords:
         """Those of ``parse`` as plain values, which a checkpoint can compare."""
         signs = {key: each.signs.tolist() for key, each in self.observation.items()}
         orders = {key: each.order.tolist() for key, each in self.observation.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import gymnasium as gym
 import torch as th
@@ -17,6 +17,7 @@ from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.sources import TaskSource, check_source, count_reset, default_name, opened
 from sb3_camrl.multitask.wrapper_state import left_unchanged
+from sb3_camrl.type_aliases import Keywords
 
 Entries: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
 
@@ -93,7 +94,7 @@ class Mirror:
         """
         return mirror_penalty(self._symmetry, model, task, weight, batch_size)
 
-    def replay(self, task: TaskSource, *, n_steps: int = 1, gamma: float | None = None) -> dict[str, Any]:
+    def replay(self, task: TaskSource, *, n_steps: int = 1, gamma: float | None = None) -> Keywords:
         """Keywords for an off-policy SB3 model, or a task's ``task_kwargs``, that mirror half of each batch.
 
         :param task: A Gymnasium id, a function that returns an env, or an env. The mirror must fit its spaces.

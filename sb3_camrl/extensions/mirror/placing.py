@@ -18,7 +18,7 @@ Reader = Callable[[np.ndarray], float]
 """From a flat observation to one number of the state."""
 
 
-def _is_mujoco(simulator: Any) -> bool:
+def _is_mujoco(simulator: object) -> bool:
     return hasattr(simulator, "set_state") and hasattr(getattr(simulator, "data", None), "qpos")
 
 
@@ -31,7 +31,7 @@ def read_variables(env: gym.Env) -> dict[str, np.ndarray]:
     return {name: np.array(value, float) for name, value in values.items() if _is_numeric(value)}
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "iuf"
     return all(isinstance(each, Real) for each in (value if isinstance(value, list | tuple) else [value]))

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl.extensions.mirror.maps import Symmetry, by_key
 from sb3_camrl.multitask.checks import check_count, check_fraction
 from sb3_camrl.multitask.spaces import assign, map_arrays, select
+from sb3_camrl.type_aliases import Keywords
 
 
 class MirroredReplayBuffer(ReplayBuffer):
@@ -23,7 +25,7 @@ class MirroredReplayBuffer(ReplayBuffer):
     :param shapes: By key, of the task's own observations
     """
 
-    def __init__(self, *args: Any, mirror: dict[str, Any], shapes: dict[str, list[int]], **kwargs: Any) -> None:
+    def __init__(self, *args: Any, mirror: Keywords, shapes: dict[str, list[int]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.symmetry = replace(Symmetry.parse(**mirror), shapes=shapes)
         self._own_entries = {
@@ -43,7 +45,7 @@ class MirroredReplayBuffer(ReplayBuffer):
                 )
         super().add(obs, *args, **kwargs)
 
-    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
         chosen = np.random.random_sample(len(batch_inds)) < 0.5
 
         def mirror_and_normalise(raw: Any) -> Any:
@@ -68,12 +70,12 @@ class MirroredDictReplayBuffer(MirroredReplayBuffer, DictReplayBuffer):
     """For Dict observations."""
 
 
-def replay_settings(symmetry: Symmetry, n_steps: int, gamma: float | None) -> dict[str, Any]:
+def replay_settings(symmetry: Symmetry, n_steps: int, gamma: float | None) -> Keywords:
     """The keywords of an off-policy SB3 model that give it one of these buffers."""
     check_count("n_steps", n_steps)
     buffer_class: type = MirroredDictReplayBuffer if symmetry.keyed else MirroredReplayBuffer
-    kwargs: dict[str, Any] = {"mirror": symmetry.arguments(), "shapes": symmetry.shapes}
-    settings: dict[str, Any] = {}
+    kwargs: Keywords = {"mirror": symmetry.arguments(), "shapes": symmetry.shapes}
+    settings: Keywords = {}
     if gamma is not None:
         check_fraction("gamma", gamma)
         settings["gamma"] = gamma

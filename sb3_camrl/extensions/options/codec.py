@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from sb3_camrl.multitask.spaces import TaskSpaces
 
 
-def _layout(space: spaces.Space) -> Any:
+def _layout(space: spaces.Space) -> object:
     """What decides where a number lands in the vector. A Box's bounds do not."""
     if isinstance(space, spaces.Dict):
         return {key: _layout(part) for key, part in space.items()}
@@ -32,7 +33,7 @@ class Codec:
         encoded = self.common.encode(self.task, observation)
         return np.array(spaces.flatten(self.common.observation, encoded), np.float32)
 
-    def action_vector(self, action: Any) -> np.ndarray:
+    def action_vector(self, action: ArrayLike) -> np.ndarray:
         """One-hot, or scaled to [-1, 1]. Entries that this task lacks are NaN."""
         own = self.action_space
         vector = np.full(spaces.flatdim(self.common.action), np.nan, np.float32)

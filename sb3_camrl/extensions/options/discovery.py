@@ -9,6 +9,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.extensions.options.codec import Codec
 from sb3_camrl.extensions.options.episodes import Episode, record_episodes
@@ -130,7 +131,7 @@ def _checked_task_set(model: Any) -> TaskSet:
 
 
 def _record(
-    model: Any, task_set: TaskSet, n_episodes: int, max_steps: int, seed: int
+    model: MultiTaskAlgorithm, task_set: TaskSet, n_episodes: int, max_steps: int, seed: int
 ) -> tuple[list[Codec], list[Episode]]:
     common = task_set.spaces
     codecs = []

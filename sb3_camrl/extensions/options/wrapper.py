@@ -11,6 +11,7 @@ from sb3_camrl.extensions.options.codec import Codec
 from sb3_camrl.extensions.options.networks import OptionNetworks
 from sb3_camrl.multitask.checks import check_count, check_fraction
 from sb3_camrl.multitask.success import LAST_SUCCESS_KEY, success_in
+from sb3_camrl.type_aliases import Info, Keywords, ResetResult
 
 # Well above 0, so that an untrained policy's mean action is a primitive one.
 _GATE_THRESHOLD = 0.5
@@ -46,13 +47,13 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             high = np.append(own.high, gates)
             self.action_space = spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         if seed is not None:  # a stream apart from the env's, which has the same seed
             self._rng = np.random.default_rng(seed).spawn(1)[0]
         self._observation, info = self.env.reset(seed=seed, options=options)
         return self._observation, info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         if self._observation is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         option, primitive = self._split(action)

@@ -62,6 +62,7 @@ class Engines:
         self._engine_of = np.full(len(context.learners), -1)
         self._dealt: dict[tuple[bytes, bytes, bool], list[_Share]] = {}
         self._plain_actors: dict[int, PlainActor | None] = {}
+        self._addresses: list[tuple[th.Tensor, int]] = []
         self.plans = planner(context.learners, list(range(len(context.learners))))
         """The latest, which outlast the engines."""
         self.on_stock: set[int] = set()
@@ -74,6 +75,7 @@ class Engines:
             "_running": [],
             "_dealt": {},
             "_plain_actors": {},
+            "_addresses": [],
             "_engine_of": np.full_like(self._engine_of, -1),
         }
 
@@ -111,6 +113,8 @@ class Engines:
 
     def arrange(self, awake: list[int]) -> None:
         """Engines that still fit are kept."""
+        if self.have_lost_weights():
+            self.close()
         self.plan(awake)
         kept = {plan: engine for plan, engine in self._running if plan in self.plans}
         self._running = [pair for pair in self._running if pair[0] not in kept]
@@ -120,6 +124,12 @@ class Engines:
             self._running.append((plan, kept.get(plan) or plan.make(self._context, plan.members)))
             self._running[-1][1].set_pulls()
         self._pools.find_tensors()
+        models = [self._context.learners[index].model for plan in self.plans for index in plan.members]
+        self._addresses = [(each, each.data_ptr()) for model in models for each in _weights_of(model)]
+
+    def have_lost_weights(self) -> bool:
+        """Whether a parameter has got other memory, as by ``data = ...``, which no stack or recording would follow."""
+        return any(tensor.data_ptr() != address for tensor, address in self._addresses)
 
     def act(self, inputs: Observation, players: np.ndarray, rows: np.ndarray, extras: np.ndarray | None) -> Decision:
         """
@@ -202,6 +212,12 @@ class Engines:
         self._engine_of[:] = -1
         self._dealt = {}
         self._plain_actors = {}
+        self._addresses = []
+
+
+def _weights_of(model: Any) -> list[th.Tensor]:
+    temperature = getattr(model, "log_ent_coef", None)
+    return [*model.policy.parameters(), *([] if temperature is None else [temperature])]
 
 
 def _joined(decisions: list[Decision], shares: list[_Share], n_slots: int) -> Decision:

@@ -102,7 +102,7 @@ class Rounds:
         learners = self._learners
         self.begin(observer)
         self.slots.send_odds()
-        self._follow_edits()
+        self._follow_edits(observer)
         lengths = {index: learners[index].round_steps for index in self.awake}
         allowed = {index: _allow(learners[index], self.n_steps) for index in self.awake}
         n_steps = max(self.n_steps, *allowed.values())
@@ -122,7 +122,7 @@ class Rounds:
             if step == n_steps - 1:
                 observer.on_round_end()
             if ready := [index for index in due if learners[index].ready]:
-                self._update(ready)
+                self._update(ready, observer)
         return True
 
     def begin(self, observer: Observer) -> None:
@@ -184,8 +184,8 @@ class Rounds:
         _, _, keep_going = self._step_envs(playing, decision, self._learners[0].as_decided(decision), observer)
         return keep_going
 
-    def _update(self, ready: list[int]) -> None:
-        self._follow_edits()
+    def _update(self, ready: list[int], observer: Observer) -> None:
+        self._follow_edits(observer)
         steps_left = self.budget.left
         for index in ready:
             self._learners[index].set_progress(steps_left, self._n_learning)
@@ -193,11 +193,12 @@ class Rounds:
 
     # Who takes part
 
-    def _follow_edits(self) -> None:
-        """A callback may have changed a model's settings, and with that the stack it fits in."""
+    def _follow_edits(self, observer: Observer) -> None:
+        """A callback may have changed a model's settings, and with that the stack it fits in, or moved its weights."""
         for index in self.awake:
             self._learners[index].settings.take_edits()
-        if (n_changes := self._count_changes()) != self._n_changes:
+        n_changes = self._count_changes()
+        if n_changes != self._n_changes or (observer.is_users and self._engines.have_lost_weights()):
             self._n_changes = n_changes
             self._engines.arrange(self.awake)
 

@@ -81,3 +81,36 @@ def test_a_run_is_the_same_without_recordings(cls, algo, actions, settings, has_
     monkeypatch.setattr(StackedEngine, "fast", lambda _, function: function)
     called = run()
     assert th.equal(recorded[0], called[0]) and recorded[1] == called[1] != {}
+
+
+def halve_in_place(model):
+    for parameter in model.policy.parameters():
+        parameter.data.mul_(0.5)
+
+
+def halve_by_replacing(model):
+    th.nn.utils.vector_to_parameters(weights(model) / 2, model.policy.parameters())
+
+
+def edited_run(cls, algo, edit, **settings):
+    def callback(*_):
+        if model.num_timesteps == 150:
+            edit(model.model if model.method.shared else model.models["a"])
+        return True
+
+    model = small(algo, cls=cls, epoch_steps=200, **settings)
+    return weights(model.learn(240, callback))
+
+
+@pytest.mark.parametrize("cls", [CAMRL, MultiTaskSAC, FiLM])
+def test_weights_that_a_callback_replaces_learn_on_as_those_that_it_writes_into(cls):
+    settings = {"train_freq": 1, "gradient_steps": 1}
+    replaced, written = (edited_run(cls, "SAC", edit, **settings) for edit in (halve_by_replacing, halve_in_place))
+    th.testing.assert_close(replaced, written)
+
+
+def test_a_recording_follows_the_discount_of_a_buffer(monkeypatch):
+    run = partial(edited_run, CAMRL, "SAC", lambda model: setattr(model.replay_buffer, "gamma", 0.1), n_steps=3)
+    recorded = run()
+    monkeypatch.setattr(StackedEngine, "fast", lambda _, function: function)
+    assert th.equal(recorded, run())

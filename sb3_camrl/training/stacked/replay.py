@@ -47,7 +47,7 @@ class Replay:
                 self._statistics[key] = np.array(pair, np.float32)
             self._statistics[key][:] = pair
         self._follow_buffers()
-        return standardizer.clip, *standardizer.statistics
+        return standardizer.clip, *self._horizon(), *standardizer.statistics
 
     def sample(self, rows_per_task: int) -> Transitions:
         draws = th.empty(2, len(self._origins), rows_per_task, dtype=th.int64, device="cpu").random_()

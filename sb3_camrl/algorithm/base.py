@@ -415,10 +415,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             log_simulators(self.logger, parts.tasks.known_tasks, parts.settings.run.simulator)
             until_the_end.enter_context(playing_for_eval_callbacks(self, callback))
             callback = self._init_callback(callback, progress_bar)
+            parts.watch_variants()
             callback.on_training_start(locals(), globals())
             shown = self.verbose is NOT_GIVEN and terminal_is_free(self.logger, callback)
             with showing_progress(partial(task_rows, parts), total_timesteps) if shown else nullcontext() as redraw:
-                feed = CallbackFeed(callback, parts.group, self._on_own_episode, redraw)
+                feed = CallbackFeed(callback, parts.group, self._on_own_episode, parts.watch_variants, redraw)
                 learning.train(self, parts, feed, log_interval, partial(reached_threshold, callback))
             callback.on_training_end()
         return self

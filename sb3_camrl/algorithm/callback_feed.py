@@ -27,6 +27,7 @@ class CallbackFeed:
     """SB3's callbacks take each call for ``n_envs`` steps. So while slots are idle, steps wait until there are as many.
 
     :param on_own_episode: Gets the last info of each episode that its task's own policy played
+    :param watch: Is called before any code of the user's
     :param redraw: Of the display of progress, if there is one
     """
 
@@ -35,6 +36,7 @@ class CallbackFeed:
         callback: BaseCallback,
         group: Group,
         on_own_episode: Callable[[Info], None],
+        watch: Callable[[], None],
         redraw: Callable[[], None] | None,
     ) -> None:
         self._callback = callback
@@ -42,14 +44,17 @@ class CallbackFeed:
         self._on_own_episode = on_own_episode
         self._redraw = redraw
         self.is_users = not all(map(_only_counts, all_callbacks(callback)))
+        self._watch = watch if self.is_users else lambda: None
         self._waiting: list[Locals] = []
         self._n_waiting = 0
 
     def on_round_start(self) -> None:
         self._callback.update_locals({"epoch": self._group.epochs})
+        self._watch()
         self._callback.on_rollout_start()
 
     def on_round_end(self) -> None:
+        self._watch()
         self._callback.on_rollout_end()
 
     def on_step(self, playing: np.ndarray, make_rows: Callable[[], Locals]) -> bool:
@@ -66,6 +71,7 @@ class CallbackFeed:
             self._n_waiting -= n_slots
         if self.is_users:
             self._callback.update_locals(make_rows() if n_playing == n_slots else self._oldest_rows(n_slots))
+        self._watch()
         return bool(self._callback.on_step())
 
     def _oldest_rows(self, n_rows: int) -> Locals:

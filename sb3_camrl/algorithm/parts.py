@@ -122,6 +122,12 @@ class Parts:
         if self.curriculum and not self.in_learn:
             self.note_given_policies(self.group.kept.written_to())
 
+    def watch_variants(self) -> None:
+        """Before a callback of the user's. A pool's next update would overwrite what it writes to a member."""
+        if self.curriculum and self.driver is None:
+            pooling = self.curriculum.roster.pooling
+            self.group.pools.watch(pooling.variants_in_teams, pooling.keep_apart)
+
     def note_other_envs(self) -> None:
         """The envs or the measure of success may have changed, so earlier scores count no more."""
         if self.curriculum:

@@ -49,6 +49,9 @@ class Pooling:
     def has_variants(self, pool: list[int]) -> bool:
         return not set(pool).isdisjoint(self.variants)
 
+    def variants_in_teams(self) -> list[int]:
+        return [task for task in self.variants if self.team_of.count(self.team_of[task]) > 1]
+
     def add_task(self) -> None:
         self.team_of.append(max(self.team_of) + 1)
 

@@ -192,6 +192,7 @@ class Engines:
 
     def update(self, due: list[int]) -> None:
         """Update these learners: all toward the same anchors, or one by one toward those that have just been."""
+        self._pools.end_watch()
         anchors = self._context.anchors
         for turn in [[each] for each in anchors.order if each in due] if anchors.transfer.sequential else [due]:
             self._update(turn)

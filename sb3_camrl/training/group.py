@@ -191,6 +191,7 @@ class Group:
             with self.slots.using(env), closing(self.engines):
                 yield
         finally:
+            self.pools.end_watch()
             self.guard.drop_snapshots()
             self.routing.direct(range(len(self.names)))
             self._survey.release()
@@ -207,6 +208,7 @@ class Group:
 
     def begin(self, observer: Observer) -> None:
         self._observer = observer
+        self.pools.end_watch()
         for index in self.own_learners:
             self.learners[index].take_edits()
             self.learners[index].prepare()
@@ -219,12 +221,12 @@ class Group:
 
     def run(self, directive: CheckedDirective) -> Report:
         """Play the rest of the epoch, or until the budget is spent or the observer stops training."""
-        if directive.trials:
-            return self._run_trials(directive)
         try:
-            return self._learn(directive)
+            return self._run_trials(directive) if directive.trials else self._learn(directive)
         finally:
-            self.pools.share_all()
+            self.pools.end_watch()
+            if not directive.trials:
+                self.pools.share_all()
 
     def _run_trials(self, directive: CheckedDirective) -> Report:
         if trials := [each for each in directive.trials if self.names.index(each.task) in self.routing.here]:
@@ -322,6 +324,7 @@ class Group:
         return self._survey.pooling_classes(routing.learner_of[tasks].tolist(), routing.worker_of[tasks].tolist())
 
     def _line_up(self, directive: CheckedDirective) -> None:
+        self.pools.end_watch()
         earlier_pools = self.routing.pools
         learning, pulls = self.follow(directive)
         here = set(self.routing.here)

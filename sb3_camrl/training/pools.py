@@ -1,5 +1,7 @@
 """Keeping the weights of a pool's members equal to their lead's."""
 
+from collections.abc import Callable
+
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
@@ -20,6 +22,28 @@ class PoolWeights:
         self.given: set[int] = set()
         """The tasks that have got weights from the user under this directive. Nothing is copied to or from them."""
         self._tensors: dict[int, list[th.Tensor]] = {}
+        self._watched: dict[int, list[bytes]] = {}
+        self._leave: Callable[[int], None]
+
+    def watch(self, members: Callable[[], list[int]], leave: Callable[[int], None]) -> None:
+        """Note these members' weights before a callback runs, unless they are noted already.
+
+        :param leave: Takes a member out of its team, if the callback writes to them
+        """
+        if not self._watched:
+            self._watched = {index: self._contents(index) for index in members()}
+            self._leave = leave
+
+    def end_watch(self) -> None:
+        """This must come before training changes any weights. Those that differ now are the user's."""
+        for index, contents in self._watched.items():
+            if contents != self._contents(index):
+                self.given.add(index)
+                self._leave(index)
+        self._watched = {}
+
+    def _contents(self, index: int) -> list[bytes]:
+        return [each.numpy(force=True).tobytes() for each in self._learners[index].model.policy.parameters()]
 
     def followers(self, lead: int) -> list[int]:
         """The other members that may be written to."""

@@ -200,7 +200,14 @@ class Rounds:
         n_changes = self._count_changes()
         if n_changes != self._n_changes or (observer.is_users and self._engines.have_lost_weights()):
             self._n_changes = n_changes
+            self._part_unlike_variants()
             self._engines.arrange(self.awake)
+
+    def _part_unlike_variants(self) -> None:
+        """A pool's update has one set of settings, so its members learn apart until the director is next asked."""
+        for lead in list(self._routing.corrected):
+            if len({repr(self._learners[index].settings.spec) for index in self._routing.pools[lead]}) > 1:
+                self._routing.dissolve(lead)
 
     def _count_changes(self) -> int:
         return sum(self._learners[index].settings.n_changes for index in self.awake)

@@ -233,6 +233,37 @@ def test_a_member_with_given_weights_or_a_hook_leaves():
         assert model.learn(150).pools == []
 
 
+@pytest.mark.parametrize("task", ["a", "b"])
+@pytest.mark.parametrize("moment", ["_on_training_start", "_on_rollout_start", "_on_step", "_on_rollout_end"])
+def test_a_member_that_a_callback_writes_to_leaves_with_those_weights(task, moment):
+    model, callback = pooled("PPO").learn(60), ConvertCallback(lambda *_: True)
+    log_std, writes = model.models[task].policy.log_std, [-3.0]
+    setattr(callback, moment, lambda: (writes and log_std.data.fill_(writes.pop())) is not None)
+    assert model.learn(180, callback).pools == [[name for name in "abc" if name != task]]
+    spreads = {name: each.policy.log_std.mean().item() for name, each in model.models.items()}
+    assert spreads == pytest.approx({"a": 0, "b": 0, "c": 0, task: -3}, abs=0.2)
+
+
+@with_every_algo
+def test_a_callback_that_only_looks_changes_nothing(algo):
+    watched, plain = (pooled(algo, normalize_obs=True).learn(300, each) for each in (lambda *_: True, None))
+    assert watched.pools == ALL and th.equal(weights(watched), weights(plain))
+
+
+@pytest.mark.parametrize("task", ["a", "b"])
+def test_a_members_own_setting_holds_from_the_next_update_and_for_it_alone(task):
+    model, then = pooled("PPO", epoch_steps=200), []
+
+    def edit(*_):
+        if model.num_timesteps == 90:
+            model.models[task].learning_rate = 0.0
+            then.append(weights(model))
+        return True
+
+    has_moved = (weights(model.learn(180, edit)) != then[0]).any(dim=1)
+    assert has_moved.tolist() == [name != task for name in "abc"]
+
+
 @pytest.mark.parametrize(("algo", "stock"), [("SAC", SAC), ("PPO", PPO)])
 def test_a_member_exports_and_a_saved_pool_learns_on(algo, stock):
     model, observations = pooled(algo, normalize_obs=True).learn(300), np.float32(np.linspace([-1, 1], [1, 0], 5))

@@ -68,6 +68,8 @@ def has_other_buffer(settings: KeywordMap) -> bool:
 def _count(given: KeywordMap, name: str, default: int) -> int:
     """A value that is no count is refused later, with the other settings."""
     value = given.get(name)
+    if isinstance(value, tuple | list) and value:  # train_freq with its unit
+        value = value[0]
     return int(value) if isinstance(value, Integral) and int(value) > 0 else default
 
 

@@ -68,6 +68,11 @@ def test_what_keeps_them_apart(settings):
     assert CAMRL(aims(), **settings).pools == []
 
 
+@pytest.mark.parametrize("train_freq", [8, (8, "step")])
+def test_the_default_learner_keeps_its_rate_of_updates(train_freq):
+    assert CAMRL(aims(), train_freq=train_freq).gradient_steps == 2
+
+
 def test_the_other_methods_and_the_suites():
     assert Independent(aims()).pools == CAMRL("PendulumFamily", reward_scale="auto").pools == []
     assert FiLM(aims()).pools == ALL

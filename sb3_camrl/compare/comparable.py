@@ -62,6 +62,16 @@ def check_device(folder: Path, records: Records, contender: str, device: str) ->
             _check_same(folder, name, _device_kind(record.get("device", device)), _device_kind(device))
 
 
+def check_pools(folder: Path, records: Records, run: Run, pools: list[list[str]]) -> None:
+    """An earlier release kept variants apart on the very settings that now start them in a pool."""
+    for record in _own(records, run):
+        if pools and "fingerprints" not in record:  # which came with the same release as such pools
+            raise ValueError(
+                f"{folder} has runs of {record['algo']} whose tasks began apart, and {pools[0]} would now begin in a "
+                "pool. Give the entry another name, or use another --out."
+            )
+
+
 def _device_kind(device: str) -> dict[str, str]:
     return {"device": device.partition(":")[0]}
 

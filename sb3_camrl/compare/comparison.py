@@ -17,6 +17,7 @@ from sb3_camrl.compare.comparable import (
     check_defaults,
     check_device,
     check_names,
+    check_pools,
     check_rows,
     check_scored_alike,
     continuing,
@@ -160,6 +161,7 @@ def _built(
             facts |= runner.check(folder, [runs[name]])
         check_defaults(folder, records, runs[name], facts[name]["settings"])
         check_device(folder, records, name, facts[name]["device"])
+        check_pools(folder, records, run, facts[name]["pools"])
     return runs, {name: each["settings"] for name, each in facts.items()}
 
 

@@ -27,6 +27,8 @@ class OurModel:
     def __init__(self, cls: type, tasks: TaskSet, seed: int, device: str, settings: Keywords) -> None:
         self.model = cls(tasks, seed=seed, device=device, **settings)
         self.device = str(self.model.device)
+        self.pools: list[list[str]] = [] if self.model.method.shared else self.model.pools
+        """Of variants, at the start."""
 
     @property
     def settings(self) -> Keywords:
@@ -71,6 +73,7 @@ class UsersModel:
         self._tasks = tasks
         self.settings = described(settings)
         self.device = device
+        self.pools: list[list[str]] = []
         self._rules = RunSettings(**{name: settings[name] for name in SCORING_SETTINGS if name in settings})
         if limit := self._rules.max_episode_steps:
             tasks = TaskSet({name: partial(_time_limited, tasks, name, limit) for name in tasks.names})

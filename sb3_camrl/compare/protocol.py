@@ -123,7 +123,7 @@ def build_only(run: Run, *_: object) -> Finished:
     """Only build the model, which checks its settings, and tell what they come to."""
     with warnings.catch_warnings(action="ignore"):  # the run itself will give them
         entrant = _entrant(run)
-    return Finished({"settings": entrant.settings, "device": entrant.device})
+    return Finished({"settings": entrant.settings, "device": entrant.device, "pools": entrant.pools})
 
 
 def perform(run: Run, checkpoints: Path, notify: Notify) -> Finished:

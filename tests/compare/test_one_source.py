@@ -122,3 +122,14 @@ def test_another_kind_of_device_is_refused(no_report, in_this_process):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "cuda:0"}))
     with pytest.raises(ValueError, match="device='cuda', not 'cpu'"):
         compare([Aim], seeds=2)
+
+
+def test_variants_do_not_pool_in_a_row_whose_runs_are_from_before_they_could(no_report, in_this_process):
+    compare_variants = partial(compare, {"a": Aim, "b": Aim}, "camrl", reward_scale="auto")
+    compare_variants()
+    assert compare_variants(seeds=2).seeds == {"mine": [1, 2]}
+    record = json.loads((path := Path("out/runs/mine_1.json")).read_text())
+    del record["fingerprints"]
+    path.write_text(json.dumps(record))
+    with pytest.raises(ValueError, match="whose tasks began apart"):
+        compare_variants(seeds=3)

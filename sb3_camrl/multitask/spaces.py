@@ -99,10 +99,9 @@ class TaskSpaces:
             raise ValueError(f"Unknown task {task!r}; the tasks are {self.names}.{nearest(task, self.names)}")
         return self.names.index(task)
 
-    def env_observation_space(self, common: spaces.Space | None = None) -> spaces.Dict:
-        """The common space (or a wrapper's version of it) with the one-hot task id beside it."""
-        common = self.observation if common is None else common
-        return spaces.Dict({**by_key(common), TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
+    def env_observation_space(self) -> spaces.Dict:
+        """The common space, with the one-hot task id beside it."""
+        return spaces.Dict({**by_key(self.observation), TASK_KEY: spaces.Box(0, 1, (len(self.names),), np.float32)})
 
     def with_task(self, observation: Observation, one_hot: np.ndarray) -> dict[str, np.ndarray]:
         parts = observation if isinstance(observation, dict) else {OBS_KEY: observation}

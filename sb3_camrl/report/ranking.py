@@ -45,8 +45,8 @@ def number_format(values: Iterable[float]) -> str:
     return ".2g" if 0 < largest < 0.01 else "z,.2f" if largest < 10 else "z,.1f" if largest < 100 else "z,.0f"
 
 
-def listed(names: list[str], joint: str = "and") -> str:
-    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3 import SAC
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -25,6 +26,7 @@ from sb3_camrl.multitask.pausing import can_pause
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.saving.archive import File
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.faults import TaskFault
 from sb3_camrl.type_aliases import KeywordMap, Keywords
@@ -264,7 +266,7 @@ class CAMRL(MultiTaskAlgorithm):
         self._group.probes.probe_steps += steps
         return returns
 
-    def import_model(self, task: str, model: Any, vec_normalize: Statistics = None) -> None:
+    def import_model(self, task: str, model: BaseAlgorithm | File, vec_normalize: Statistics = None) -> None:
         super().import_model(task, model, vec_normalize)
         self._coordinator.evidence.forget(self.task_names.index(task))
 

@@ -1,7 +1,6 @@
 """The algorithms by the names that RL Zoo, the command line and saved files know them by."""
 
-from typing import Any
-
+from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.baselines.distral import Distral
 from sb3_camrl.baselines.gradients import CAGrad, GradNorm
 from sb3_camrl.baselines.independent import Independent
@@ -13,4 +12,6 @@ from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 
 _SHARED = MultiTaskSAC, MultiTaskPPO, Distral, PCGrad, SoftModule, CARE, PaCo, MOORE, FiLM, GradNorm, CAGrad
-ALGORITHMS: dict[str, Any] = {algorithm.zoo_name: algorithm for algorithm in (CAMRL, Independent, *_SHARED)}
+ALGORITHMS: dict[str, type[MultiTaskAlgorithm]] = {
+    algorithm.zoo_name: algorithm for algorithm in (CAMRL, Independent, *_SHARED)
+}

@@ -80,7 +80,7 @@ class Prediction:
 
     def __call__(
         self, observation: Observation, act_without_extras: Callable[..., np.ndarray]
-    ) -> tuple[np.ndarray, Any]:
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """:param act_without_extras: Acts for learners that need neither masks nor state"""
         first = self.learners[0]
         if self.action_masks is not None and not first.masked:

@@ -31,7 +31,7 @@ def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None]
     return property(lambda algorithm: read(vars(algorithm)["_parts"].group), set_value)
 
 
-def read_setting(algorithm: object, name: str) -> Any:
+def read_setting(algorithm: object, name: str) -> object:
     """The learners' setting of this name. Raises AttributeError if they have none."""
     parts = _built_parts(algorithm)
     if parts and name in parts.group.learners[0].settings.names:
@@ -77,7 +77,7 @@ class TaskModels(dict):
         return dict, (dict(self),)
 
 
-def own_attributes(algorithm: BaseAlgorithm, built_in: set[str], included: set[str]) -> dict[str, Any]:
+def own_attributes(algorithm: BaseAlgorithm, built_in: set[str], included: set[str]) -> dict[str, object]:
     """Those that the user has added, if they are plain data, and those that are asked for."""
     if unknown := sorted(name for name in included if not hasattr(algorithm, name)):
         raise ValueError(f"include names {unknown}, which the model does not have.")

@@ -326,7 +326,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._require_own_models("unfreeze")
         self._parts.learner_of(task).unfreeze()
 
-    def import_model(self, task: str, model: Any, vec_normalize: Statistics = None) -> None:
+    def import_model(self, task: str, model: BaseAlgorithm | File, vec_normalize: Statistics = None) -> None:
         """Make a stock SB3 model the task's own. It acts as it did, and learns on unless it is frozen.
 
         Its optimizers start afresh. Off-policy it warms up with random actions, unless ``learning_starts`` is 0.

@@ -132,7 +132,7 @@ def pickled(director: object, model: object) -> bytes | None:
         return None
 
 
-def unpickled(name: str | None, data: bytes | None, model: object) -> Any:
+def unpickled(name: str | None, data: bytes | None, model: object) -> Director | None:
     if name is None:
         return None
 

@@ -11,6 +11,7 @@ import gymnasium as gym
 import yaml
 
 from sb3_camrl.multitask.checks import check_choice, nearest
+from sb3_camrl.type_aliases import Keywords
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package once installed, under zoo/ in a clone.
@@ -44,7 +45,7 @@ def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
 
 
 @cache
-def _packaged(name: str) -> dict[str, Any]:
+def _packaged(name: str) -> dict[str, Keywords]:
     path = PACKAGED / f"{name}.yml"
     return extended(yaml.safe_load(path.read_bytes()), path)
 

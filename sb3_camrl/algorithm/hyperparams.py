@@ -3,7 +3,6 @@
 import copy
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -19,7 +18,7 @@ def hyperparams_file(algorithm: str) -> Path:
     return PACKAGED / f"{_SHARED_FILES.get(algorithm, algorithm)}.yml"
 
 
-def packaged_entries(algorithm: str) -> dict[str, Any]:
+def packaged_entries(algorithm: str) -> dict[str, Keywords]:
     path = hyperparams_file(algorithm)
     return extended(_entries(path.read_text(encoding="utf-8")), path)
 

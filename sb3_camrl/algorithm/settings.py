@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -180,8 +180,8 @@ def flattened(settings: KeywordMap) -> Keywords:
     return flat | nested
 
 
-def _merged_task_kwargs(tasks: TrainingTasks, *layers: Any) -> dict[str, Keywords]:
-    names, merged = tasks.spaces.names, dict[str, dict[str, Any]]()
+def _merged_task_kwargs(tasks: TrainingTasks, *layers: object) -> dict[str, Keywords]:
+    names, merged = tasks.spaces.names, dict[str, Keywords]()
     for layer in (each for each in layers if each is not None):
         if not isinstance(layer, Mapping):
             raise TypeError(f"task_kwargs must map task names to their settings, not {layer!r}.")

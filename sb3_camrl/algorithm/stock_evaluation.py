@@ -37,7 +37,7 @@ def playing_for_eval_callbacks(model: Any, callback: MaybeCallback) -> Iterator[
             judge_success_by(each.eval_env, model.settings["success"])
             each.n_eval_episodes = share_episodes_equally(each.eval_env, each.n_eval_episodes)
 
-    def evaluate_policy(stock: Callable[..., Any], scored: BaseAlgorithm, env: VecEnv, **keywords: Any) -> Any:
+    def evaluate_policy(stock: Callable[..., tuple], scored: BaseAlgorithm, env: VecEnv, **keywords: Any) -> tuple:
         if scored is not model or env not in checked_envs:
             return stock(scored, env, **keywords)
         for each in eval_callbacks:

@@ -75,7 +75,7 @@ def save(
     path: File,
     exclude: Iterable[str],
     include: Iterable[str],
-    attributes: Callable[[set[str]], dict[str, Any]],
+    attributes: Callable[[set[str]], dict[str, object]],
 ) -> None:
     """:param attributes: Gives the user's own attributes of the model, and those that it is asked for"""
     for keyword, names in (("exclude", exclude), ("include", include)):

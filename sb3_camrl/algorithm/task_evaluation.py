@@ -3,7 +3,7 @@
 import os
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -217,7 +217,7 @@ class TaskEvalCallback(EventCallback):
         self._episode_tasks.append([names.index(each.task) for each, _ in episodes])
         if self.log_path is None:
             return
-        tables: dict[str, Any] = {
+        tables: dict[str, tuple[Sequence[list], object]] = {
             "results": (self.evaluations_results, np.nan),
             "ep_lengths": (self.evaluations_length, 0),
         }

@@ -10,6 +10,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
 from sb3_camrl.multitask.spaces import TASK_KEY
+from sb3_camrl.policies.actor_critic import MultiTaskActorCriticPolicy
 from sb3_camrl.policies.steps import MeanStep
 from sb3_camrl.training.stacked.networks import SacParts, TrainedNetwork
 from sb3_camrl.updates.networks import Inputs
@@ -106,7 +107,7 @@ def sac_modules(model: Any, n_tasks: int) -> SacParts:
     )
 
 
-def actor_critic_module(policy: Any, n_tasks: int) -> ModuleNetwork:
+def actor_critic_module(policy: MultiTaskActorCriticPolicy, n_tasks: int) -> ModuleNetwork:
     def forward(observations: Inputs) -> th.Tensor:
         parameters, values = policy.outputs(observations)
         return th.cat([parameters, values[:, None]], dim=1)

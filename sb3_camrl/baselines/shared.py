@@ -26,6 +26,7 @@ from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.samplers import make_sampler
 from sb3_camrl.multitask.sampling import Sampling
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation
+from sb3_camrl.policies.base import TaskPolicy
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 from sb3_camrl.updates.ppo import PpoLosses
@@ -52,7 +53,7 @@ def _fuse_adam(policy: th.nn.Module) -> None:
             group["fused"] = True
 
 
-def _check_gradients(policy: Any) -> None:
+def _check_gradients(policy: TaskPolicy) -> None:
     rule = f"gradients={policy.own_settings['gradients']!r}"
     if policy.gradient_rules and hasattr(policy, "distilled_outputs"):
         raise ValueError(f"{rule} needs a shared network, and in DistralPolicy each task has its own.")

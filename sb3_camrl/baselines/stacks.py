@@ -5,7 +5,8 @@ from typing import Any
 
 import torch as th
 from stable_baselines3 import SAC
-from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
+from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from sb3_camrl.baselines.modules import of_the_one
@@ -72,7 +73,7 @@ def actor_critic_stack_of(policy: Any) -> StackNetwork:
     return actor_critic_stack(TrainedStack([row], [policy.optimizer]), forward, *shapes)
 
 
-def _shape(network: nn.Module, policy: Any) -> MlpShape:
+def _shape(network: nn.Module, policy: SACPolicy | ActorCriticPolicy) -> MlpShape:
     return shape_of(list(network.parameters())[::2], policy.activation_fn)
 
 

@@ -112,7 +112,9 @@ class Experiment(exp_manager.ExperimentManager):
     def _in_place_of(self, name: str, ours: Callable[..., TaskEvalCallback]) -> AbstractContextManager:
         """The zoo counts episodes over all tasks, and steps for each env. We count both the other way."""
 
-        def build(env: VecEnv, *trial: Any, n_eval_episodes: int, eval_freq: int, **keywords: Any) -> TaskEvalCallback:
+        def build(
+            env: VecEnv, *trial: optuna.Trial, n_eval_episodes: int, eval_freq: int, **keywords: Any
+        ) -> TaskEvalCallback:
             per_task = n_eval_episodes // len(wrapped_task_set(env) or [env])
             return ours(env, *trial, n_eval_episodes=per_task, eval_freq=eval_freq * self.n_envs, **keywords)
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -135,7 +135,7 @@ def on_ray(jobs: list[Job]) -> Events:
     """A run whose worker or node is lost goes on elsewhere, from the last checkpoint that it has sent."""
     ray = connect()
     task = ray.remote(max_calls=1, max_retries=0)(_execute_and_stream)
-    running: dict[Any, tuple[Job, int]] = {}  # by the stream of its events, a job and its attempt
+    running: dict[Hashable, tuple[Job, int]] = {}  # by the stream of its events, a job and its attempt
 
     def start(job: Job, attempt: int) -> None:
         on_gpu = job.run.device != "cpu" and bool(ray.cluster_resources().get("GPU"))

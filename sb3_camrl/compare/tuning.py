@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -163,7 +163,7 @@ def _scores(trials: dict[int, Record]) -> dict[int, tuple[float, ...]]:
     return scores
 
 
-def _summary(trials: dict[int, Record], n_trials: int) -> dict[str, Any]:
+def _summary(trials: dict[int, Record], n_trials: int) -> Record:
     scores = _scores(trials)
     best = max(scores, key=scores.__getitem__)
     listed = [

@@ -36,7 +36,7 @@ def read_priors(priors: object, names: list[str]) -> np.ndarray:
     return array
 
 
-def _in_task_order(priors: Mapping[str, Any], names: list[str]) -> list[Any]:
+def _in_task_order(priors: Mapping[str, Any], names: list[str]) -> list[object]:
     rows = [row for row in priors.values() if isinstance(row, Mapping)]
     if unknown := [name for mapping in (priors, *rows) for name in mapping if name not in names]:
         raise ValueError(f"priors name the unknown tasks {unknown}; the tasks are {names}.")

@@ -77,7 +77,9 @@ class _TaskPolicy(nn.Module):
         return (self.decoder(policy._predict(observations, deterministic=True)),)
 
 
-def _recurrent_step(policy: Any, observations: PyTorchObs, state: tuple[th.Tensor, ...]) -> tuple[th.Tensor, Any]:
+def _recurrent_step(
+    policy: RecurrentActorCriticPolicy, observations: PyTorchObs, state: tuple[th.Tensor, ...]
+) -> tuple[th.Tensor, tuple[th.Tensor, ...]]:
     """sb3-contrib's own branches on the episode starts, which an exporter cannot follow."""
     features = BaseModel.extract_features(policy, observations, policy.pi_features_extractor)
     latent, state = policy.lstm_actor(features[None], state)

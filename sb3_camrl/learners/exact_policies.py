@@ -49,7 +49,7 @@ def wrapping_actions(base: type, heads: list[str], n_common: int, has_logits: bo
             state: tuple[np.ndarray, ...] | None = None,
             episode_start: np.ndarray | None = None,
             deterministic: bool = False,
-        ) -> Any:
+        ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
             try:
                 for head in map(self.get_submodule, heads):
                     head.greedy = deterministic  # the likeliest twin decides, and not the twins' sum

@@ -53,12 +53,12 @@ def _in_surrogate(model: Any, penalty: Callable[[], th.Tensor]) -> Iterator[None
     unsaved = [*model._excluded_save_params(), "_compute_actor_grad", "_excluded_save_params"]
     bars: list[tuple[th.Tensor, th.Tensor]] = []  # that tensor, and L(old) - penalty(old)
 
-    def penalised_gradients(divergence: th.Tensor, objective: th.Tensor) -> Any:
+    def penalised_gradients(divergence: th.Tensor, objective: th.Tensor) -> tuple:
         bars.clear()
         bars.append((objective.sub_(penalty()), objective.detach().clone()))
         return gradients(divergence, objective)
 
-    def move_bar_and_distribute(*args: Any, **kwargs: Any) -> Any:
+    def move_bar_and_distribute(*args: Any, **kwargs: Any) -> object:
         if bars and not th.is_grad_enabled():
             bar, before = bars.pop()  # for now, since the penalty may ask for a distribution too
             bars.append((bar.copy_(before + penalty()), before))
@@ -72,7 +72,7 @@ def _in_surrogate(model: Any, penalty: Callable[[], th.Tensor]) -> Iterator[None
 
 
 @contextmanager
-def _patched(owner: object, **methods: Any) -> Iterator[None]:
+def _patched(owner: object, **methods: object) -> Iterator[None]:
     attributes = vars(owner)
     outer_hooks = {name: attributes[name] for name in methods.keys() & attributes.keys()}
     attributes.update(methods)

@@ -313,7 +313,7 @@ class Learner(ABC):
         """Before the first of ``round_steps`` steps."""
 
     @abstractmethod
-    def choose(self, decision: Decision, rows: slice) -> Actions:
+    def choose(self, decision: Any, rows: slice) -> Actions:
         """The actions of its slots, with any exploration of its own."""
 
     def as_decided(self, decision: Decision) -> Actions:
@@ -354,7 +354,7 @@ class Learner(ABC):
             parameters["pinned"] = pinned_entry(self.standardizer, self.own_statistics)
         return parameters
 
-    def check_parameters(self, parameters: Any, exact_match: bool) -> None:
+    def check_parameters(self, parameters: Parameters, exact_match: bool) -> None:
         try:
             if not isinstance(parameters, dict) or "state_dicts" not in parameters:
                 raise ValueError("They must be as get_parameters gives them, with SB3's under 'state_dicts'.")

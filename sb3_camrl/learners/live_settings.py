@@ -7,6 +7,7 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.noise import VectorizedActionNoise
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 from sb3_camrl.learners.algorithms import learner_keywords
@@ -45,7 +46,7 @@ class LiveSettings:
         """A shared model's buffer holds all tasks', and the setting counts per task."""
         return self.spec.settings()[name] if name == "buffer_size" else getattr(self._model, name)
 
-    def set_schedule(self, schedule: Any) -> None:
+    def set_schedule(self, schedule: float | Schedule) -> None:
         """Without its counting as an edit."""
         self._model.lr_schedule = self._seen["lr_schedule"] = schedule
 

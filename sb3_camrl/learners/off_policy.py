@@ -98,7 +98,7 @@ class OffPolicyLearner(Learner):
         self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
         return self.noise
 
-    def choose(self, decision: Decision, rows: slice) -> Actions:
+    def choose(self, decision: Any, rows: slice) -> Actions:
         model = self.model
         if self.explores_at_random and self.settings.spec.options.noise_correlation:  # as uniform as SB3's warm-up
             uniform = 2 * ndtr(self.noise) - 1

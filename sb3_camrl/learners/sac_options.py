@@ -4,7 +4,7 @@ The first two are from BRC (Nauman et al. 2025), and the third from TD3.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from itertools import count
@@ -42,7 +42,7 @@ class SacOptions:
         if self.noise_correlation == 1:
             raise ValueError("noise_correlation must be below 1, or the noise would never change.")
 
-    def install(self, model: SAC) -> None:
+    def install(self, model: Any) -> None:
         """As hooks, so that the weights keep their names and ``train()`` stays SB3's."""
         if self.critic_layer_norm:
             for critic in (model.critic, model.critic_target):
@@ -92,12 +92,12 @@ def noisy_actions(policy: Any, observations: Observation, noise: np.ndarray) -> 
 
 
 @contextmanager
-def actor_steps(model: SAC, taken: list[bool]) -> Iterator[None]:
+def actor_steps(model: Any, taken: list[bool]) -> Iterator[None]:
     """Within a call of ``train``, the actor and the temperature take only these of their steps."""
     optimizers: list[Any] = [] if all(taken) else [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
     patched = {each: vars(each).get("step") for each in optimizers if each is not None}
 
-    def some_steps(step: Any) -> Any:
+    def some_steps(step: Callable[..., object]) -> Callable[..., object]:
         numbers = count()
         return lambda *args, **kwargs: step(*args, **kwargs) if taken[next(numbers)] else None
 

@@ -109,7 +109,7 @@ class LearnerSpec:
         n_envs: int,
         seed: int | None,
         device: th.device,
-    ) -> Any:
+    ) -> BaseAlgorithm:
         """A model whose replay buffer is left for ``allocate_replay``, since predicting needs none."""
         kwargs = copy.deepcopy(self.kwargs)  # SB3 edits policy_kwargs, and action noise has state
         off_policy = issubclass(self.algo_class, OffPolicyAlgorithm)
@@ -137,7 +137,7 @@ def overlaid(settings: KeywordMap, changes: KeywordMap) -> Keywords:
     return {**settings, **changes}
 
 
-def _steps_per_round(train_freq: Any) -> int:
+def _steps_per_round(train_freq: object) -> int:
     steps, unit = train_freq if isinstance(train_freq, tuple | list) else (train_freq, "step")
     if getattr(unit, "value", unit) != "step":
         raise ValueError(f"train_freq must count steps, since the tasks step together, not {train_freq!r}.")

@@ -76,7 +76,7 @@ class TaskSetEnv(gym.Env):
         self._observation: dict[str, np.ndarray] = {}  # the latest
         self._plan: deque[int] = deque()
         self._evaluation: ExitStack | None = None
-        self._attributes: dict[str, Any] = {}  # for the envs that have yet to be made
+        self._attributes: dict[str, object] = {}  # for the envs that have yet to be made
         self._pending_seeds: dict[int, int] = {}
         self._success: bool | None = None
         self._record: State | None = None

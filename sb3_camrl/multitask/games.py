@@ -87,7 +87,7 @@ class Game:
         """The observation as a task-set env shows it."""
         return self.spaces.with_task(self.common_observation(), one_hot)
 
-    def choose(self, common_action: Any) -> None:
+    def choose(self, common_action: np.ndarray) -> None:
         self.action = self.spaces.decode(self.episodes.task, common_action)
 
     def begin(self) -> None:
@@ -265,7 +265,7 @@ class SlotGame(Game):
     def with_task(self, one_hot: np.ndarray) -> dict[str, np.ndarray]:
         return self.observation
 
-    def choose(self, common_action: Any) -> None:
+    def choose(self, common_action: np.ndarray) -> None:
         self.action = common_action
 
 

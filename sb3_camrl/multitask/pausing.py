@@ -65,7 +65,7 @@ def step_some(env: VecEnv, actions: np.ndarray, playing: np.ndarray) -> VecEnvSt
             getattr(owner, name)[paused] = rows
 
 
-def _memories(wrapper: VecEnvWrapper) -> list[tuple[Any, str]]:
+def _memories(wrapper: VecEnvWrapper) -> list[tuple[object, str]]:
     """The arrays by slot that SB3's own wrappers would move on."""
     if isinstance(wrapper, VecFrameStack):
         by_key = getattr(wrapper.stacked_obs, "sub_stacked_observations", {None: wrapper.stacked_obs})

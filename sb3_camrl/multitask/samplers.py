@@ -167,7 +167,11 @@ class ValueSampler(Sampler):
         return super().state() | {"starts": list(self.starts)}
 
 
-SAMPLERS: dict[str, Any] = {"mastering_rate": MasteringRateSampler, "by_value": ValueSampler, "staged": StagedSampler}
+SAMPLERS: dict[str, Callable[..., Sampler]] = {
+    "mastering_rate": MasteringRateSampler,
+    "by_value": ValueSampler,
+    "staged": StagedSampler,
+}
 
 
 def make_sampler(kind: str, names: list[str], settings: Keywords) -> Sampler:

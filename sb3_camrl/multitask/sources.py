@@ -198,7 +198,7 @@ def from_file(sources: Mapping[str, TaskSource]) -> dict[str, TaskSource]:
 class _SourcePickler(cloudpickle.Pickler):
     """Refuses an env whose attributes are not all of its state, also inside a function's closure."""
 
-    def reducer_override(self, obj: object) -> Any:
+    def reducer_override(self, obj: object) -> object:
         if isinstance(obj, gym.Env) and not all(map(_is_plain_data, layers(obj))):
             raise TypeError(f"A pickle would not hold the whole of {obj}.")
         return super().reducer_override(obj)

@@ -52,7 +52,7 @@ def assign(
         batch[rows] = values
 
 
-def task_indices(observation: Mapping[str, Any], n_tasks: int) -> np.ndarray:
+def task_indices(observation: Mapping[str, np.ndarray], n_tasks: int) -> np.ndarray:
     """The task of a task-set env's observation, or each row's. Of stacked one-hots, the last is the newest."""
     return np.asarray(observation[TASK_KEY])[..., -n_tasks:].argmax(axis=-1)
 

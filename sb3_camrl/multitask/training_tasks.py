@@ -62,7 +62,7 @@ class TrainingTasks:
     grown: bool = False
 
     @classmethod
-    def from_arguments(cls, tasks: Any, env: Tasks | VecEnv | None = None) -> "TrainingTasks":
+    def from_arguments(cls, tasks: Tasks | VecEnv | None, env: Tasks | VecEnv | None = None) -> "TrainingTasks":
         if tasks is not None and env is not None:
             raise ValueError("Pass tasks or env, not both.")
         given = env if tasks is None else tasks

@@ -301,7 +301,7 @@ def local_envs(env: VecEnv) -> list[gym.Env]:
     return env.unwrapped.envs if isinstance(env.unwrapped, DummyVecEnv) else []
 
 
-def tell_envs(env: VecEnv, method: str, *arguments: Any, slots: list[int] | None = None) -> list[Any]:
+def tell_envs(env: VecEnv, method: str, *arguments: object, slots: list[int] | None = None) -> list[Any]:
     """Call a method of ``TaskSetEnv``, and do nothing on envs that are of another kind."""
     return env.env_method(method, *arguments, indices=slots) if env.has_attr(method) else []
 

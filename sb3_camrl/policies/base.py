@@ -26,7 +26,7 @@ def _keywords(network_class: type) -> Keywords:
 class TaskPolicy(BasePolicy):
     """Comes before SB3's policy class among the bases."""
 
-    network_class: ClassVar[Any] = ConditionedMlp
+    network_class: ClassVar[type[nn.Module]] = ConditionedMlp
     own_defaults: ClassVar[Keywords] = {}
     """Keywords of this kind of policy, beside those of its ``network_class``."""
     share_features_extractor: bool

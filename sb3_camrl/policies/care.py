@@ -1,7 +1,6 @@
 """CARE (Sodhani et al. 2021, arXiv 2102.06177): several encoders of the state, mixed by attention to the task."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -41,7 +40,7 @@ class CareNetwork(TaskNetwork):
         n_encoders: int = 6,
         encoder_width: int = 50,
         temperature: float = 1.0,
-        descriptions: Any = None,
+        descriptions: ArrayLike | None = None,
     ) -> None:
         super().__init__(sizes)
         check_count("n_encoders", n_encoders)

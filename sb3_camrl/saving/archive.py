@@ -130,7 +130,7 @@ def _refusal(entries: zipfile.ZipFile) -> str | None:
 
 
 def _read_entries(entries: zipfile.ZipFile) -> Archive:
-    def load_array(value: dict[str, Any]) -> object:
+    def load_array(value: State) -> object:
         if value.keys() != {_ARRAY}:
             return value
         return np.load(io.BytesIO(entries.read(value[_ARRAY])), allow_pickle=False)

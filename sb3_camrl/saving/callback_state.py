@@ -3,9 +3,9 @@
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_camrl.type_aliases import State
 
@@ -63,7 +63,7 @@ def _best_model(callback: BaseCallback) -> Path | None:
     return None if folder is None else Path(folder, "best_model.zip")
 
 
-def all_callbacks(callback: Any) -> Iterator[BaseCallback]:
+def all_callbacks(callback: MaybeCallback) -> Iterator[BaseCallback]:
     for each in callback if isinstance(callback, list) else ():
         yield from all_callbacks(each)
     if isinstance(callback, BaseCallback):

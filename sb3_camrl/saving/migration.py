@@ -7,7 +7,6 @@ checkpoints take the current epoch's anchors anew.
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
 _STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 
 
-def from_format_1(state: State, settings: Keywords) -> tuple[dict[str, Any], dict[str, Any]]:
+def from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
     """The manifest's state and the settings."""
     # Files from before these two settings were trained without them.
     absent: Keywords = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})

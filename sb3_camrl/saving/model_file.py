@@ -46,13 +46,13 @@ class SavedModel:
     parameters: Parameters
     director: bytes | None = None
     rewards: str | None = None
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, object] = field(default_factory=dict)
     policies: dict[str, BasePolicy] = field(default_factory=dict)
 
     def without(self, names: set[str]) -> "SavedModel":
         """Settings that are left out have their defaults after loading."""
 
-        def kept(entries: Mapping[str, Any]) -> dict[str, Any]:
+        def kept(entries: Mapping[str, object]) -> dict[str, object]:
             return {name: value for name, value in entries.items() if name not in names}
 
         settings = kept(self.settings) | {
@@ -135,7 +135,7 @@ def _require_model(file: File, archive: Archive) -> None:
         raise ValueError(f"{file} holds replay buffers, not a model. Open it with load_replay_buffer.")
 
 
-def read_parameters(file: File) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_parameters(file: File) -> tuple[dict[str, Parameters], State]:
     """By learner, its parameters with the statistics that they read; and the state of the pooled statistics."""
     archive = read_archive(file)
     _require_model(file, archive)

@@ -47,7 +47,7 @@ class AtariTask(gym.Wrapper):
         return observation, reward, terminated, truncated, info | {LIFE_LOST_KEY: lost}
 
 
-def _suite(suite: str, games: Sequence[str], render_mode: str | None, **arguments: Any) -> gym.Env:
+def _suite(suite: str, games: Sequence[str], render_mode: str | None, **arguments: object) -> gym.Env:
     return suite_env(suite, {game: partial(AtariTask, game) for game in games}, render_mode, arguments=arguments)
 
 

@@ -83,7 +83,7 @@ class MetaWorldTask(gym.Wrapper):
         observation, info = self._simulator.reset()
         return observation.astype(np.float32), info
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         observation, reward, terminated, truncated, info = self._simulator.step(action)
         # A VecEnv deep-copies the info at every step, and NumPy scalars are slow to copy.
         info = {key: float(value) for key, value in info.items()}
@@ -106,14 +106,14 @@ class _PooledMetaWorldTask(PooledTask):
         camel_case = self.name.removesuffix("-v3").title().replace("-", "")
         return f"MetaWorld/{camel_case}-v3", {"partially_observable": False}  # or envpool hides the goal
 
-    def observe(self, observations: Any) -> np.ndarray:
+    def observe(self, observations: np.ndarray) -> np.ndarray:
         return observations
 
     def score(self, rewards: np.ndarray, info: Info) -> tuple[np.ndarray, np.ndarray | None]:
         return rewards, info["success"] > 0
 
 
-def _suite(suite: str, names: list[str], rewards: str, render_mode: str | None, **arguments: Any) -> gym.Env:
+def _suite(suite: str, names: list[str], rewards: str, render_mode: str | None, **arguments: object) -> gym.Env:
     check_choice("rewards", rewards, ["v1", "v2"])
     tasks = {name: partial(MetaWorldTask, name, rewards) for name in names}
     pooled = [_PooledMetaWorldTask(name) for name in names] if rewards == "v2" else None  # envpool has only those

@@ -155,7 +155,7 @@ def _quickened(official: type) -> type:
     rewards = import_extra("metaworld.utils.reward_utils", "metaworld")
     quick_rewards = SimpleNamespace(**vars(rewards) | {"tolerance": partial(_tolerance, rewards)})
     stand_ins = {"Rotation": _Rotation, "reward_utils": quick_rewards}
-    methods: dict[str, Any] = {}
+    methods: dict[str, object] = {}
     for name in dir(official):
         member = inspect.getattr_static(official, name)
         function = member.__func__ if isinstance(member, staticmethod) else member
@@ -166,7 +166,7 @@ def _quickened(official: type) -> type:
     return type(official.__name__, (_Bookkeeping, official), methods)
 
 
-def _official_class(name: str) -> Any:
+def _official_class(name: str) -> type:
     return import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS[name]
 
 

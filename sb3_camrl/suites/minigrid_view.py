@@ -32,7 +32,7 @@ def speed_up_view(level: Any) -> None:
         level.gen_obs = partial(_observation, level)
 
 
-def _observation(level: Any) -> dict[str, Any]:
+def _observation(level: Any) -> dict[str, object]:
     if level.agent_view_size != _SIZE:
         return type(level).gen_obs(level)
     grid = level.grid

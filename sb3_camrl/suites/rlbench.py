@@ -47,7 +47,7 @@ class RLBenchTask(gym.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observe(observation), info
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         low = self._own_actions.low
         high = self._own_actions.high
         own_action = np.clip(low + (np.asarray(action) + 1) / 2 * (high - low), low, high).astype(np.float32)

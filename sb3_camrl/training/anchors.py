@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -91,6 +90,6 @@ class Anchors:
     def state(self) -> list[tuple[int, str, np.ndarray]]:
         return [(source, part, weights.cpu().numpy()) for (source, part), weights in self.held.items()]
 
-    def restore(self, state: list[Any]) -> None:
+    def restore(self, state: list[tuple[int, str, np.ndarray]]) -> None:
         device = self._learners[0].model.device
         self.held = {(source, part): th.as_tensor(weights, device=device) for source, part, weights in state}

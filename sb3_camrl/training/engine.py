@@ -33,7 +33,7 @@ class EngineContext:
         """The learners from whose experience this one learns."""
         return [self.learners[each] for each in self.routing.mates(index) if self.guard.active[each]]
 
-    def record(self, name: str, tasks: Any, values: ArrayLike) -> None:
+    def record(self, name: str, tasks: int | list[int] | np.ndarray, values: ArrayLike) -> None:
         if name not in self.metrics:
             self.metrics[name] = np.full(len(self.guard.active), np.nan)
         self.metrics[name][tasks] = values

@@ -47,11 +47,11 @@ class Shelf:
     def clear(self) -> None:
         self._copies = {}
 
-    def state(self) -> list[Any]:
+    def state(self) -> list[tuple[int, list]]:
         """The copies without optimizers, as JSON values and arrays."""
         return [(index, _as_arrays(parameters)) for index, parameters in self._copies.items()]
 
-    def restore(self, state: list[Any]) -> None:
+    def restore(self, state: list[tuple[int, list]]) -> None:
         self._copies = {index: _from_arrays(self._learners[index], *arrays) for index, arrays in state}
 
 
@@ -118,10 +118,10 @@ class KeptWeights:
         self.chosen.drop(index)
         self.waiting.drop(index)
 
-    def state(self) -> list[list[Any]]:
+    def state(self) -> list[list[tuple[int, list]]]:
         return [self.chosen.state(), self.waiting.state()]
 
-    def restore(self, state: list[list[Any]]) -> None:
+    def restore(self, state: list[list[tuple[int, list]]]) -> None:
         self.chosen.restore(state[0])
         self.waiting.restore(state[1])
 

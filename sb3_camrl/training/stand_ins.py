@@ -52,7 +52,7 @@ class _OwnRows:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._buffer, name)
 
-    def get(self, batch_size: int | None = None) -> Iterator[Any]:
+    def get(self, batch_size: int | None = None) -> Iterator[tuple]:
         if not self._buffer.generator_ready:  # the stock get() flattens the arrays; its shuffle is not wanted
             random_state = np.random.get_state()
             next(self._buffer.get(1))
@@ -62,7 +62,7 @@ class _OwnRows:
     def _minibatches(self, batch_size: int) -> list[np.ndarray]:
         return minibatches(self._own_rows, batch_size)
 
-    def _samples(self, rows: np.ndarray) -> Any:
+    def _samples(self, rows: np.ndarray) -> tuple:
         return self._buffer._get_samples(rows)
 
 
@@ -73,7 +73,7 @@ class _OwnSequences(_OwnRows):
         n_rows = len(self._own_rows)
         return np.split(np.roll(np.arange(n_rows), -np.random.randint(n_rows)), range(batch_size, n_rows, batch_size))
 
-    def _samples(self, rows: np.ndarray) -> Any:
+    def _samples(self, rows: np.ndarray) -> tuple:
         breaks = ~np.roll(self._own_rows, 1)
         breaks[:: self._buffer.buffer_size] = True  # each slot's first
         return self._buffer._get_samples(rows, breaks[:, None])
@@ -94,12 +94,12 @@ class _JoinedBuffers:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._buffers[0], name)
 
-    def get(self, batch_size: int | None = None) -> Iterator[Any]:
+    def get(self, batch_size: int | None = None) -> Iterator[tuple]:
         rows = batch_size and rows_of_each(batch_size, len(self._learners))
         for parts in zip(*(buffer.get(rows) for buffer in self._buffers), strict=False):
             yield _concatenated(list(map(_normalised, parts)) if self._normalizes else parts)
 
-    def sample(self, batch_size: int, env: object = None, *args: Any, **kwargs: Any) -> Any:
+    def sample(self, batch_size: int, env: object = None, *args: object, **kwargs: object) -> tuple:
         pairs = zip(self._buffers, map(as_vec_normalize, self._learners), strict=True)
         rows = batch_size // len(self._buffers)
         return _concatenated([buffer.sample(rows, own, *args, **kwargs) for buffer, own in pairs])

@@ -23,7 +23,7 @@ _ADVICE = "Pass place=, a function that puts an env into the state behind an obs
 
 
 class _Play(NamedTuple):
-    observations: Any
+    observations: Observation
     actions: np.ndarray
     outcomes: np.ndarray  # (steps, the next observation's entries + 2): then the reward, and whether it terminated
     variables: list[dict[str, np.ndarray]]
@@ -82,7 +82,9 @@ def _play(env: gym.Env, n_steps: int, seed: int) -> _Play:
     return _Play(stack(observations), np.stack(actions), np.stack(outcomes), variables)
 
 
-def _repeat(env: gym.Env, place: Place, observations: Any, actions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _repeat(
+    env: gym.Env, place: Place, observations: Observation, actions: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """The outcome of each action from its observation. The order is random, so that hidden state acts as noise."""
     outcomes = {}
     for row in rng.permutation(len(actions)):
@@ -91,7 +93,7 @@ def _repeat(env: gym.Env, place: Place, observations: Any, actions: np.ndarray, 
     return np.stack([outcomes[row] for row in range(len(actions))])
 
 
-def _step(env: gym.Env, action: np.ndarray) -> tuple[Any, np.ndarray]:
+def _step(env: gym.Env, action: np.ndarray) -> tuple[Observation, np.ndarray]:
     """What the env shows afterwards, in a new episode if need be, and the step's outcome."""
     observation, reward, terminated, truncated, _ = env.step(action)
     outcome = np.append(_flat(env.observation_space, stack([observation]))[0], [float(reward), terminated])

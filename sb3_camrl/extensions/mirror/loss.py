@@ -17,7 +17,7 @@ from sb3_camrl.extensions.mirror.maps import SignedPermutation, Symmetry, by_key
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import check_count, check_finite
 from sb3_camrl.multitask.normalization import Standardizer
-from sb3_camrl.multitask.spaces import OBS_KEY, map_arrays
+from sb3_camrl.multitask.spaces import OBS_KEY, Observation, map_arrays
 
 
 def action_gap(means: th.Tensor, mirrored_means: th.Tensor, action_map: SignedPermutation) -> th.Tensor:
@@ -39,8 +39,8 @@ def _own_log_probs(log_probs: th.Tensor, n_actions: int) -> th.Tensor:
 class Scaling(NamedTuple):
     """Between raw observations and a network's inputs. Both follow the statistics as they move."""
 
-    to_inputs: Callable[[Any], Any]
-    to_raw: Callable[[Any], Any]
+    to_inputs: Callable[[Observation], Observation]
+    to_raw: Callable[[Observation], Observation]
 
 
 def mirror_penalty(
@@ -98,7 +98,7 @@ def _of_stock_model(
         raise ValueError("This is one task's model. Pass the whole model and the task's name: loss(model, task).")
     symmetry = symmetry.of_task(model.observation_space, model.action_space)
 
-    def through(method: str) -> Callable[[Any], Any]:
+    def through(method: str) -> Callable[[Observation], Observation]:
         return lambda batch: batch if (env := model.get_vec_normalize_env()) is None else getattr(env, method)(batch)
 
     return model, symmetry, Scaling(through("normalize_obs"), through("unnormalize_obs"))
@@ -111,7 +111,7 @@ def _unstandardised(inputs: Any, standardizer: Standardizer) -> Any:
     return raw if isinstance(inputs, dict) else raw[OBS_KEY]
 
 
-def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Any:
+def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Observation:
     """Raw ones, from those that it is learning from."""
     off_policy = isinstance(learner, OffPolicyAlgorithm)
     buffer = learner.replay_buffer if off_policy else learner.rollout_buffer

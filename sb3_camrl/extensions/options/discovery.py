@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import gymnasium as gym
 import torch as th
@@ -63,7 +62,7 @@ class Options:
 
 
 def discover_options(
-    model: Any,
+    model: MultiTaskAlgorithm,
     n_options: int = 4,
     *,
     n_episodes: int = 25,
@@ -113,7 +112,7 @@ def discover_options(
     return Options(per_step, (usage / usage.sum()).tolist(), n_steps, networks, codecs)
 
 
-def _checked_task_set(model: Any) -> TaskSet:
+def _checked_task_set(model: MultiTaskAlgorithm) -> TaskSet:
     if not hasattr(model, "task_names"):
         raise TypeError(f"model must be a multi-task model such as CAMRL or Independent, not {type(model).__name__}.")
     task_set = Evaluator(model).own_task_set("discover_options", "Put them inside the tasks' functions.")

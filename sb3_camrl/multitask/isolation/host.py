@@ -7,7 +7,6 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
-from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -15,7 +14,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_camrl.multitask.sources import get_env, simulator_of
+from sb3_camrl.multitask.sources import TaskSource, get_env, simulator_of
 from sb3_camrl.multitask.thresholds import spec_threshold
 from sb3_camrl.multitask.wrapper_state import Statistics, read_statistics, write_statistics
 from sb3_camrl.type_aliases import Keywords, ResetResult
@@ -55,7 +54,7 @@ class EnvHost(gym.Env):
                 with suppress(Exception):  # if the task needs this one, making it will say so
                     gym.registry[env_id] = pickle.loads(spec)
 
-    def open_env(self, task: str, source: Any, render_mode: str | None) -> tuple[Any, ...]:
+    def open_env(self, task: str, source: TaskSource, render_mode: str | None) -> tuple:
         env, _ = get_env(task, source, render_mode)
         self._env = env
         spec = env.unwrapped.spec  # whose entry point and keywords may not be fit to send
@@ -74,18 +73,18 @@ class EnvHost(gym.Env):
             set_random_seed(seed % 2**32)
         return self._env.reset(seed=seed, options=options)
 
-    def call_env(self, method: str, *arguments: Any) -> Any:
+    def call_env(self, method: str, *arguments: object) -> object:
         return getattr(self._env, method)(*arguments)
 
     def set_generator(self, generator: np.random.Generator) -> None:
         self._env.np_random = generator
 
-    def read_attribute(self, name: str) -> tuple[bool, Any]:
+    def read_attribute(self, name: str) -> tuple[bool, object]:
         """Whether the attribute is a method, and else its value. Sending a method would send the whole env."""
         value = self._env.get_wrapper_attr(name)
         return (True, None) if callable(value) else (False, value)
 
-    def call_attribute(self, name: str, arguments: tuple, keywords: Keywords) -> Any:
+    def call_attribute(self, name: str, arguments: tuple, keywords: Keywords) -> object:
         return self._env.get_wrapper_attr(name)(*arguments, **keywords)
 
 

@@ -41,7 +41,7 @@ class TaskProcess:
     def idle(self) -> bool:
         return self.running and not self._owes_answer
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: object) -> Any:
         """Call a method of the host. A crash or a hang ends the process, and raises."""
         if not self.running:
             raise ChildProcessError(f"The process of task {self._task!r} has ended. Reset the env to start another.")

@@ -2,7 +2,6 @@
 
 import random
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -62,7 +61,7 @@ class RavensTask(gym.Env):
         self._return = 0.0
         return self._observe(), {}
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         _, reward, done, _ = self._simulator.step(decode_action(action, self._height_at))
         self._steps += 1
         self._return += float(reward)
@@ -104,7 +103,7 @@ class RavensTask(gym.Env):
         )
         return np.ascontiguousarray(colour)
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return self._from_above(240, 480) if self.render_mode else None
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
@@ -41,7 +41,7 @@ class Crew:
         self.bytes_received += len(reply)
         return pickle.loads(reply)
 
-    def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Any]:
+    def ask(self, method: str, arguments: Mapping[int, object]) -> dict[int, Any]:
         """:param arguments: One for each worker that is asked"""
         for worker, argument in arguments.items():
             self._send(worker, (method, [argument]))
@@ -65,7 +65,7 @@ class Crew:
                     raise RuntimeError(f"{message} {deaths} times in a row.") from death
                 warnings.warn(f"{message}, and is replaced. {death}", stacklevel=2)
 
-    def ask_unless_dead(self, worker: int, method: str, *arguments: Any) -> Any:
+    def ask_unless_dead(self, worker: int, method: str, *arguments: object) -> Any:
         """The reply to one call, or None from a worker that is dead, and not worth replacing."""
         try:
             self._send(worker, (method, list(arguments)))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_camrl.curriculum.messages import CheckedDirective, Report
+from sb3_camrl.curriculum.messages import CheckedDirective, Episode, Report
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
 from sb3_camrl.learners.weights import Weights
@@ -20,7 +20,7 @@ from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.crew import Crew
 from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, WorkerState
 from sb3_camrl.training.rounds import Observer
-from sb3_camrl.type_aliases import Parameters
+from sb3_camrl.type_aliases import Info, Parameters
 
 _NO_EPISODES = {"recent": [], "unreported": [], "count": 0}
 
@@ -166,7 +166,7 @@ class Driver:
         slots_of = [np.flatnonzero(np.isin(tasks, self._shares[worker])) for worker in outcomes]
         for parts in zip_longest(*(outcome.steps for outcome in outcomes.values())):
             rewards, playing, dones = (np.zeros(len(tasks), kind) for kind in (np.float32, bool, bool))
-            infos, episodes = [dict[str, Any]() for _ in tasks], list[Any]()
+            infos, episodes = [Info() for _ in tasks], list[tuple[Episode, Info]]()
             for slots, part in zip(slots_of, parts, strict=True):
                 if part is not None:
                     rewards[slots], playing[slots] = part.rewards, part.playing

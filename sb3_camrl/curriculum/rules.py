@@ -57,7 +57,6 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
 
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.type_aliases import KeywordMap
@@ -115,7 +114,7 @@ class CurriculumSettings:
         return [list(map(names.index, pool)) for pool in self.pooling]
 
     def thresholds(self, names: list[str]) -> dict[str, float]:
-        given: Any = self.reward_threshold
+        given = self.reward_threshold
         by_task = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
         check_known("reward_threshold", by_task, names)
         for value in by_task.values():

@@ -1,6 +1,6 @@
 """Refusing a learner that does not fit the tasks' spaces, where SB3 would fail obscurely or not at all."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from gymnasium import spaces
@@ -88,7 +88,7 @@ def _plain_policy(algo_class: type[BaseAlgorithm]) -> type | None:
 
 
 def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:
-    own: Any = tasks.spaces.own_observations[task]
+    own = tasks.spaces.own_observations[task]
     if not isinstance(own, spaces.Dict) or not {*GOAL_KEYS} <= own.keys():
         raise ValueError(f"HerReplayBuffer needs a Dict with the keys {GOAL_KEYS}, and task {task!r} observes {own}.")
     seen, common = (cast(spaces.Dict, each) for each in (tasks.network_space, tasks.spaces.observation))

@@ -96,7 +96,7 @@ def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
 def read_archive(file: File, suffix: str = ".zip") -> Archive:
     if not isinstance(file, str | os.PathLike) and not hasattr(file, "read"):
         raise TypeError(f"Expected a path or an open file, not {type(file).__name__}.")
-    source: Any = file
+    source = file
     if isinstance(file, str | os.PathLike):
         source = with_suffix(file, suffix)  # where a save under this name went
         if not source.is_file() and Path(file).is_file():

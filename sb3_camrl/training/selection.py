@@ -101,7 +101,7 @@ def why_not_stacked(learner: Learner) -> str | None:
         return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__
     policy, observations = model.policy, model.observation_space
     buffer = model.replay_buffer if isinstance(model, SAC) else model.rollout_buffer
-    buffer_class: Any = model.replay_buffer_class if buffer is None else type(buffer)
+    buffer_class = model.replay_buffer_class if buffer is None else type(buffer)
     obstacles = {
         f"the policy {type(policy).__name__}": type(policy) not in (SACPolicy, ActorCriticPolicy),
         "observations other than Box vectors": not isinstance(observations, spaces.Box) or is_image_space(observations),

@@ -35,6 +35,9 @@ def _variants(parts: Parts) -> list[list[int]]:
     tasks = parts.tasks.known_tasks
     if tasks is None or parts.settings.learner.reward_scale != "auto" or not parts.settings.own["shared_init"]:
         return []
+    priors = None if parts.adviser is None else parts.adviser.priors
+    if priors is not None and priors.ndim == 2:  # the user has said who gives to whom, which a pool would ignore
+        return []
     spaces, report = parts.tasks.spaces, parts.group.report()
     teams: dict[Hashable, list[int]] = {}
     for task, name in enumerate(parts.names):

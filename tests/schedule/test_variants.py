@@ -62,6 +62,7 @@ def test_tasks_of_one_simulator_pool_on_the_defaults(actions):
         {"engine": "sb3"},
         {"use_sde": True},
         {"shared_init": False},
+        {"priors": {"a": {"b": 1.0}}},
     ],
 )
 def test_what_keeps_them_apart(settings):

@@ -23,7 +23,7 @@ from sb3_camrl import CAMRL, Independent
 RESULTS = Path(__file__).parent / "results" / "families.csv"
 STEPS = 48_000
 POINTS = 2.0 ** np.arange(-4, 0.1, 0.5)  # of the curve, as shares of the steps
-EPISODES = 2  # of each task at each point, and twice as many at the last
+EPISODES = 4  # of each task, and the same ones at each point
 CONTROLS = ("control", "control, twice the updates")
 VARIANTS = ("camrl", *CONTROLS, "no pull")
 
@@ -54,7 +54,7 @@ def perform(run: Run) -> Result:
         start = time.process_time()
         model.learn(max(round(share * run.steps) - model.num_timesteps, 0), reset_num_timesteps=False)
         seconds += time.process_time() - start
-        returns = model.evaluate(EPISODES * (2 if share == 1 else 1)).mean_return
+        returns = model.evaluate(EPISODES).mean_return
         result.steps.append(model.num_timesteps)
         result.returns.append(float(np.mean(list(returns.values()))))
         result.cpu_seconds.append(seconds)

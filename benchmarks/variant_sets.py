@@ -75,6 +75,30 @@ def cart_at_place(variant: int) -> gym.Env:
     return Rewarded(env, lambda observation, _: 1 - min(abs(observation[0] - place) / 2, 0.9))
 
 
+class Door(gym.Env):
+    """A puck on ice is pushed in one of four directions, and is paid for being near a door that it cannot see."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (4,))
+    action_space = gym.spaces.Discrete(4)
+    _PUSHES = 0.02 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
+
+    def __init__(self, variant: int) -> None:
+        angle = 2 * np.pi * variant / N_VARIANTS
+        self._door = np.array([np.cos(angle), np.sin(angle)])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._place, self._speed, self._time = self.np_random.uniform(-1, 1, 2), np.zeros(2), 0
+        return np.float32([*self._place, *self._speed]), {}
+
+    def step(self, action: Any) -> Any:
+        self._speed = 0.9 * self._speed + self._PUSHES[action]
+        self._place = self._place + self._speed
+        self._time += 1
+        reward = -float(np.linalg.norm(self._place - self._door))
+        return np.float32([*self._place, *self._speed]), reward, False, self._time == 60, {}
+
+
 def _family(make: Callable[[int], gym.Env]) -> Family:
     return {f"v{variant}": partial(make, variant) for variant in range(N_VARIANTS)}
 
@@ -89,12 +113,13 @@ TUNED_ON = {
     "pendulums": _family(_pendulum),
     "poles": _family(_pole),
     "poles, half reversed": _family(partial(reversed_if_odd, _pole)),
+    "cart places": _family(cart_at_place),
 }
 HELD_OUT = {
     "walkers": _family(partial(body, "Walker2d-v5")),
     "hopper speeds": _family(hopper_at_speed),
     "acrobots": _family(_acrobot),
-    "cart places": _family(cart_at_place),
+    "doors": _family(Door),
     "pendulums, half reversed": _family(partial(reversed_if_odd, _pendulum)),
     "acrobots, half reversed": _family(partial(reversed_if_odd, _acrobot)),
 }

@@ -112,8 +112,8 @@ class Learner(ABC):
         self.actor_held_until = 0
         """Off-policy, the count of updates below which only the critics learn."""
         self.corrections = Corrections(model.device)
-        self.n_sharing = 1
-        """The tasks that feed its network with corrections of their own, itself included."""
+        self.rollout_share = 1.0
+        """On-policy, the share of ``n_steps`` that it collects for an update. In a young pool that is less than all."""
         self._held = False
         self._tensors = list(model.policy.parameters())
         self._built_layers = repr(model.policy)

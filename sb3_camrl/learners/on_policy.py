@@ -25,10 +25,9 @@ class OnPolicyLearner(Learner):
 
     @property
     def round_steps(self) -> int:
-        """The tasks that share a network share out its rollout, so that it is updated as often as a lone one."""
         model = self.model
         unit = math.ceil(_ROWS_OF_A_MINIBATCH / model.n_envs)
-        return min(math.ceil(model.n_steps / self.n_sharing / unit) * unit, model.n_steps)
+        return min(math.ceil(round(model.n_steps * self.rollout_share) / unit) * unit, model.n_steps)
 
     @property
     def own_rows(self) -> np.ndarray:

@@ -35,6 +35,7 @@ from sb3_camrl.training.trials import play_trials
 from sb3_camrl.type_aliases import Keywords, State
 
 _POLICY_LOSSES = ("actor_loss", "policy_loss", "policy_gradient_loss", "loss")  # the last is a Q-network's
+_EPOCHS_PER_SHARE = 2  # by which the rollouts of a pool's members grow
 
 
 class Group:
@@ -294,8 +295,9 @@ class Group:
         variants = set(map(self.names.index, directive.variants))
         self.routing.direct(learning, self._sound_pools(pools, learning), variants)
         sizes = {task: len(pool) for pool in pools if variants.intersection(pool) for task in pool}
+        # Short rollouts speed up what the variants have in common. What sets each apart needs whole ones.
         for index, learner in enumerate(self.learners):
-            learner.n_sharing = sizes.get(index, 1)
+            learner.rollout_share = min((1 + self.epochs // _EPOCHS_PER_SHARE) / sizes.get(index, 1), 1)
         allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
         if directive.transfer is None:

@@ -177,22 +177,22 @@ def test_members_share_their_output_layer_and_differ_by_a_gain_on_each_row(algo)
     th.testing.assert_close(gains, gains[:, :1].expand_as(gains))
 
 
-def test_a_pool_updates_as_often_as_its_members_would_together():
+def test_sac_updates_for_all_members_and_ppos_rollouts_start_short():
     lone, pool = (small(pooling=pooling).learn(150).models["b"] for pooling in (False, ALL))
     assert (lone._n_updates, pool._n_updates) == (6, 18)
-    lone, pool = (small("PPO", n_steps=96, pooling=pooling).learn(288).models["b"] for pooling in (False, ALL))
-    assert (lone._n_updates, pool._n_updates) == (2, 6)
+    lone, pool = (small("PPO", n_steps=96, pooling=pooling).learn(864).models["b"] for pooling in (False, ALL))
+    assert (lone._n_updates, pool._n_updates) == (2 * 3, 2 * len([32, 32, 64, 64, 96]))
 
 
 def test_the_pull_moves_each_correction_toward_its_sources():
     director = Fixed(pools=ALL, variants=["a"], transfer={("a", "b"): 0.5, ("c", "b"): 0.25})
-    model = small("A2C", director=director, learning_rate=0.01, pull_strength=0.3, n_steps=5).learn(15)
+    model = small("A2C", director=director, learning_rate=0.01, pull_strength=10, n_steps=5).learn(15)
     for learner, value in zip(group_of(model).learners, (1.0, 0.0, 4.0), strict=True):
         optimizer = learner.corrections.optimizer("actor critic", 64)
         parameter_of(optimizer).data[:] = value / 10
         optimizer.param_groups[0]["eps"] = 1e9  # so that the loss moves nothing
     model.learn(15)
-    step = 0.01 * 10 * (0.5 * 0.1 + 0.25 * 0.4)  # the rate, the strength over its default, and B
+    step = 0.01 * 10 * (0.5 * 0.1 + 0.25 * 0.4)  # the rate, the strength, and B
     np.testing.assert_allclose(corrections(model), np.repeat([[0.1], [step], [0.4]], 64, axis=1), atol=1e-6)
 
 

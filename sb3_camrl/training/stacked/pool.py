@@ -23,8 +23,9 @@ from sb3_camrl.training.stacked.pool_networks import Folded, PoolNetwork, PoolTa
 from sb3_camrl.training.stacked.replay import OwnReplay, Replay
 from sb3_camrl.training.stacked.sac import StackedSac
 
-# At the default strength, a correction moves toward its anchor by as large a share as the learning rate.
-_DECAY_PER_STRENGTH = 1 / 0.03
+# A correction moves toward its anchor by the learning rate times the pull's strength, and with SAC by this much more.
+# PPO's and A2C's gradients are far noisier, and under such a pull their members could not learn goals of their own.
+_SAC_DECAY = 1 / 0.03
 
 
 class PoolEngine(Engine):
@@ -51,7 +52,9 @@ class PoolEngine(Engine):
         anchors, pull = self.context.anchors, None
         if anchors.pulls is not None:
             mixing = anchors.pulls.mixing[np.ix_(self.members, self.members)].T
-            slopes = _DECAY_PER_STRENGTH * anchors.pulls.strength[self.members, None]
+            slopes = (_SAC_DECAY if isinstance(self._each, StackedSac) else 1) * anchors.pulls.strength[
+                self.members, None
+            ]
             pull = th.tensor(
                 slopes * (np.diag(mixing.sum(axis=1)) - mixing), dtype=th.float32, device=self._each.device
             )

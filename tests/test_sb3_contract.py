@@ -41,6 +41,7 @@ def test_the_default_learner_is_ours_and_a_named_one_is_sb3s(cls):
     assert of("Pendulum-v1", sac, algo="SAC") == [False, 1.0, 0.0003, 1, 1, 1]
     assert of("Pendulum-v1", sac, envs_per_task=8, normalize=False, learning_rate=0.1) == [False, 1.0, 0.1, 3, 1, 2]
     assert of("Pendulum-v1", "gradient_steps", train_freq=64) == [16]
+    assert of("Pendulum-v1", "noise_correlation", task_kwargs={"Pendulum-v1": {"use_sde": True}}) == [0]
     assert of("CartPole-v1", "n_steps batch_size", envs_per_task=3) == [85, 85]
     assert of("CartPole-v1", "n_steps batch_size", envs_per_task=64) == [16, 128]
     assert of("CartPole-v1", "n_steps batch_size", n_steps=7) == [7, 7]

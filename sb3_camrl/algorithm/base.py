@@ -607,7 +607,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         cls.__init__(model, None, **arguments)
         parts = model._parts  # noqa: SLF001 (of this very class)
         storing.restore(model, parts, saved)
-        if "pooling" in changes and parts.curriculum and changes["pooling"] != stored.settings.get("pooling"):
+        regrouping = changes.keys() & {"pooling", "schedule"}
+        if parts.curriculum and any(changes[name] != stored.settings.get(name) for name in regrouping):
             start_pools(parts)
         if given is not None:
             parts.check_masks(training_tasks)

@@ -28,7 +28,6 @@ _SAC = {
     "critic_layer_norm": True,
     "mean_target": True,
     "policy_delay": 2,
-    "noise_correlation": 0.5,
 }
 _PPO = {"algo": "PPO", "learning_rate": 0.0015, "n_epochs": 10, "ent_coef": 0.01}
 
@@ -41,16 +40,14 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ke
         return {}
     n_envs = _count(given, "envs_per_task", 1)
     if isinstance(actions, spaces.Box):
-        return (
-            _NORMALIZED
-            | _SAC
-            | {
-                "policy_kwargs": {"net_arch": [128, 128]},
-                "train_freq": max(_STEPS_PER_UPDATE // n_envs, 1),
-                "gradient_steps": max(_count(given, "train_freq", 1) * n_envs // _STEPS_PER_UPDATE, 1),
-                "n_steps": 1 if has_other_buffer(given) else 3,
-            }
-        )
+        fitted = {
+            "policy_kwargs": {"net_arch": [128, 128]},
+            "train_freq": max(_STEPS_PER_UPDATE // n_envs, 1),
+            "gradient_steps": max(_count(given, "train_freq", 1) * n_envs // _STEPS_PER_UPDATE, 1),
+            "n_steps": 1 if has_other_buffer(given) else 3,
+            "noise_correlation": 0.0 if _any_task_has(given, "use_sde") else 0.5,
+        }
+        return _NORMALIZED | _SAC | fitted
     if isinstance(actions, spaces.Discrete):
         n_steps = _count(given, "n_steps", max(_ROLLOUT // n_envs, _SHORTEST_ROLLOUT))
         return _NORMALIZED | _PPO | {"n_steps": n_steps, "batch_size": _whole_minibatch(n_steps * n_envs)}
@@ -59,9 +56,12 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ke
 
 def has_other_buffer(settings: KeywordMap) -> bool:
     """Whether any task has a replay buffer in which SB3 has no n-step returns."""
+    return _any_task_has(settings, "replay_buffer_class", "optimize_memory_usage")
+
+
+def _any_task_has(settings: KeywordMap, *names: str) -> bool:
     by_task = settings.get("task_kwargs")
     layers = [settings, *(by_task.values() if isinstance(by_task, Mapping) else ())]
-    names = "replay_buffer_class", "optimize_memory_usage"
     return any(each.get(name) for each in layers if isinstance(each, Mapping) for name in names)
 
 

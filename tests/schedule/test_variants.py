@@ -288,6 +288,7 @@ def test_a_file_whose_pool_was_found_trains_on_under_the_stock_engine():
     small(reward_scale="auto", pooling=True).learn(150).save("model")
     assert CAMRL.load("model").pools == ALL
     assert CAMRL.load("model", engine="sb3").learn(150).pools == []
+    assert CAMRL.load("model", schedule="sequential").pools == []
 
 
 @with_every_algo

@@ -23,7 +23,7 @@ def _sitting(roster: Roster, task: int, episodes: int) -> Trial:
 def _is_due(standing: Standing, turn: int) -> bool:
     attempt = standing.attempt
     if standing.champion:
-        return attempt.steps >= (standing.judged_at or 0)
+        return attempt.steps >= (standing.judged_at or 0) or standing.has_collapsed
     if attempt.episodes < max(WINDOW, standing.next_exam):
         return False
     return attempt.successes[-2 * _size(standing, turn) :].count(False) <= _FAILURES
@@ -70,6 +70,9 @@ def grade(roster: Roster, task: int, sitting: Tally, asked: int) -> None:
         standing.next_exam = standing.attempt.episodes + max(_FEWEST, 2 * exam.episodes)
         return
     if champion and (lost or exam.score <= champion.score):
+        if standing.has_collapsed:  # the champion's record may be from before a change
+            standing.start_attempt()
+            standing.needs_new_exam = True
         standing.exam = champion
         roster.revert.append(task)
         roster.note(task, "returns")

@@ -1,8 +1,7 @@
 """How a pool changes: who joins it, who keeps it company, and who parts from it."""
 
 from sb3_camrl.curriculum.roster import Roster
-
-_FALL = 0.5  # in the rate of success, from its best
+from sb3_camrl.curriculum.standing import FALL
 
 
 def join(roster: Roster, pupil: int, teacher: int) -> None:
@@ -19,7 +18,7 @@ def part(roster: Roster) -> None:
     for task in (task for pool in roster.pools() for task in pool):
         standing = roster.standings[task]
         best = standing.champion.score if standing.champion else standing.kept
-        if best and standing.is_settled and standing.attempt.score.success < best.success - _FALL:
+        if best and standing.is_settled and standing.attempt.score.success < best.success - FALL:
             roster.pooling.keep_apart(task)
             roster.note(task, "parts")
             if not standing.champion:  # which its exam brings back

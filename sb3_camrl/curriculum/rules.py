@@ -7,12 +7,13 @@ weakest record. Its policy plays more episodes on trial, and is then kept aside 
 new policy takes its place only if it does better on as many episodes, by success and then by return. After
 ``set_env``, or a ``load`` that gives tasks or changes what counts as success, a resting task plays one more exam, and
 learns again if it fails over a quarter. The other tasks start a new record with the policies that they have.
+That exam also follows if a task's success falls by 0.5 while it learns on, since its env may have changed by itself.
 
 Order. Each new policy first learns for half a turn. After that, the tasks with the fewest setbacks go first, then the
 easiest by the priors, and then the nearest to mastery. Among tasks with sparse rewards and no success yet, short
 episodes go first. A setback is a restart, four turns without a rise, or eight without success. A task has risen if the
 mean return of its latest 20 episodes beats its best by a twentieth of the way from its lowest episode, or their success
-by 0.1.
+by 0.1. Steps without a rise count only up to the end of its latest episode.
 
 Adoption. An audition has four episodes. The likeliest pairs go first, by the matrix of priors or else the probes, and
 by how often the teacher has succeeded elsewhere. Auditions take about 8% of the steps at most, or 20% if all rewards

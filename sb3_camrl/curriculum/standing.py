@@ -15,6 +15,7 @@ _MEMORY = 100
 _RISE = 0.05  # of the way that the return has come
 _FLAT = 0.02
 _LUCK = 0.25  # by which the best of many windows lies above the true rate of success
+FALL = 0.5  # in the rate of success, that counts as a collapse
 _AHEAD = 0.8  # the success at which others may join a task
 
 
@@ -67,6 +68,8 @@ class Attempt:
     best_success: float = 0.0
     best_return: float = -math.inf
     rose_at: int = 0
+    unscored_steps: int = 0  # since an episode last ended
+    scored_episodes: int = 0
 
     def add(self, total_reward: float, success: bool, length: int) -> None:
         self.episodes += 1
@@ -75,6 +78,12 @@ class Attempt:
         self.returns = [*self.returns, total_reward][-_MEMORY:]
         self.successes = [*self.successes, success][-_MEMORY:]
         self.lengths = [*self.lengths, length][-WINDOW:]
+
+    def count_steps(self, steps: int) -> None:
+        """Those of an epoch, after its episodes have been added."""
+        self.steps += steps
+        self.unscored_steps = self.unscored_steps + steps if self.episodes == self.scored_episodes else 0
+        self.scored_episodes = self.episodes
 
     @property
     def score(self) -> Score:
@@ -86,7 +95,8 @@ class Attempt:
 
     @property
     def steps_since_rise(self) -> int:
-        return self.steps - self.rose_at
+        """Up to the latest episode's end, since no rise can show before the next."""
+        return max(self.steps - self.unscored_steps - self.rose_at, 0)
 
     @property
     def fails(self) -> bool:
@@ -172,6 +182,13 @@ class Standing:
         """Its score can be trusted, and no exam or judgement of an adoption is under way."""
         return self.attempt.episodes >= 2 * WINDOW and not self.exam and bool(self.champion or self.judged_at is None)
 
+    @property
+    def has_collapsed(self) -> bool:
+        """A challenger, which began as the champion, now does far worse. Then the env may have changed."""
+        if not self.champion or self.attempt.episodes < WINDOW:
+            return False
+        return self.attempt.score.success < self.champion.score.success - FALL
+
     def is_behind(self, is_companion: bool) -> bool:
         """Whether the copy that it has kept is better than the policy that is learning."""
         attempt = self.attempt
@@ -183,7 +200,7 @@ class Standing:
         return bool(self.kept and attempt.score.falls_short_of(self.kept))
 
     def count_training(self, steps: int) -> None:
-        self.attempt.steps += steps
+        self.attempt.count_steps(steps)
         self.fruitless_steps += steps * self.attempt.fails
         self.attempt.note_rise(self.floor)
 

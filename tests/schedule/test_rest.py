@@ -237,3 +237,20 @@ def test_a_setting_that_another_makes_idle_is_told_of(settings, message):
 def test_bad_settings_are_refused_by_name(cls, settings, message):
     with pytest.raises(ValueError, match=message):
         small("PPO", cls=cls, **settings)
+
+
+def test_after_a_change_of_its_env_a_task_does_not_end_with_the_policy_that_passed_before():
+    world = {"forward": 0}
+
+    class Turning(Corridor):
+        def reset(self, **keywords):
+            self.forward = world["forward"]
+            return super().reset(**keywords)
+
+    def turn_during_a_challenge(*_):
+        world["forward"] |= model.director.roster.standings[0].challenges > 0
+        return True
+
+    model = build({"a": Turning}, ent_coef=0.1, normalize_advantage=True)
+    model.learn(8000, turn_during_a_challenge)
+    assert world["forward"] == 1 and success(model)["a"] > 0.9

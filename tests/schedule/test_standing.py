@@ -46,3 +46,14 @@ def test_only_a_flawless_companion_replaces_its_champion_without_an_exam(success
 def test_one_win_in_an_audition_counts_only_where_the_pupil_never_has_luck(own, wins, adopts):
     audition = Audition(0, 1, wins / 4, wins / 4, episodes=4, held_at=0)
     assert audition.clearly_beats(standing(own), standing([True]), sparse=True, stalled=False) == adopts
+
+
+def test_steps_count_as_without_a_rise_only_once_an_episode_has_ended_on_them():
+    own = standing([False] * 30)
+    own.count_training(1000)
+    for _ in range(50):
+        own.count_training(1000)
+    assert own.attempt.steps_since_rise == 0
+    own.attempt.add(0.0, False, 10)
+    own.count_training(1000)
+    assert own.attempt.steps_since_rise == 51_000

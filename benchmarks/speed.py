@@ -23,7 +23,7 @@ from workloads import camrl_pendulums, camrl_suite, peer_suite
 _STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 
 
-def mt10(repeats: int) -> None:
+def mt10(repeats: int, checkouts: tuple[str, ...] = ()) -> None:
     import solving  # not at the top, where another checkout would have to import it too
 
     solves = {variant: [] for variant in solving.VARIANTS}
@@ -36,15 +36,12 @@ def mt10(repeats: int) -> None:
         "SBX, blocks": partial(peer_suite, "sbx", "MT10", train_freq=100, gradient_steps=50),
         "The simulator alone": partial(workloads.simulator_alone, "MT10"),
         "CAMRL, stock SAC, all ten at once": partial(camrl_suite, "MT10", rest=False, **_STOCK_SAC),
-        "CAMRL, all ten at once": partial(camrl_suite, "MT10", rest=False),
         "CAMRL, a whole run": partial(workloads.camrl_run, "MT10", steps, repeats),
-        "CAMRL, envpool": partial(camrl_suite, "MT10", simulator="envpool"),
-        "CAMRL, envpool, two cores": partial(camrl_suite, "MT10", simulator="envpool"),
+        **dict.fromkeys(checkouts, partial(workloads.camrl_run, "MT10", steps, repeats)),
         "CAMRL, two cores": partial(camrl_suite, "MT10"),
         "CAMRL": partial(camrl_suite, "MT10"),
     }
-    on_two_cores = tuple(name for name in contenders if name.endswith("two cores"))
-    seconds = race("MT10", "step", contenders, repeats, on_two_cores=on_two_cores)
+    seconds = race("MT10", "step", contenders, repeats, checkouts, on_two_cores=("CAMRL, two cores",))
     sbx = min(seconds["SBX"], seconds["SBX, blocks"])
     _print_minutes(solves, {"camrl": seconds["CAMRL, a whole run"], "sb3": seconds["SB3"], "sbx": sbx})
 
@@ -67,7 +64,7 @@ def _print_minutes(solves: dict[str, list], seconds_a_step: dict[str, float]) ->
 def tasks(repeats: int) -> None:
     contenders = {
         f"{n_tasks - n_frozen} of {n_tasks} learn": partial(camrl_pendulums, n_tasks, n_frozen)
-        for n_tasks, n_frozen in ((10, 8), (100, 0), (10, 0))
+        for n_tasks, n_frozen in ((10, 8), (10, 0))
     }
     race("Pendulums, MT10's settings", "step", contenders, repeats)
 
@@ -125,7 +122,6 @@ def against(checkout: str, repeats: int) -> None:
         ("SAC, one network", "update", partial(workloads.sac_update, "Independent", 1)),
         ("PPO, one cart pole", "update", partial(workloads.ppo_update, None, 1)),
         ("PPO, two MiniGrid levels", "update", partial(workloads.ppo_update, "MiniGridLadder", 2)),
-        ("learn, MT10 from its start", "step", partial(workloads.camrl_run, "MT10", 100_000, repeats)),
         ("A short run", "step", partial(workloads.short_run, True, 1500)),
         ("A short run without a compiler", "step", partial(workloads.short_run, False, 1500)),
     ):
@@ -144,7 +140,8 @@ def main() -> None:
             parser.error("--against takes a checkout of sb3_camrl")
         if options.sections and "against" not in options.sections:
             options.sections.append("against")
-        sections["against"] = partial(against, str(options.against.resolve()))
+        checkout = str(options.against.resolve())
+        sections |= {"mt10": partial(mt10, checkouts=(checkout,)), "against": partial(against, checkout)}
     if unknown := set(options.sections) - sections.keys():
         parser.error(f"the sections are {list(sections)}, not {sorted(unknown)}")
     os.environ["OMP_NUM_THREADS"] = "1"

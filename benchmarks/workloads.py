@@ -250,17 +250,6 @@ def camrl_pendulums(n_tasks: int, n_frozen: int = 0) -> Workload:
     return work
 
 
-def evaluation(suite: str, n_episodes: int, **settings: Any) -> Workload:
-    """Of untrained policies, whose episodes are the longest."""
-    model, seeds = CAMRL(suite, seed=0, device="cpu", **settings), itertools.count()
-
-    def work() -> int:
-        model.evaluate(n_episodes, seed=next(seeds))
-        return n_episodes * len(model.task_names)
-
-    return work
-
-
 def planning_seconds(n_tasks: int, rest: bool) -> tuple[float, float]:
     """Those for statistics, order, Frank-Wolfe, anchors and engines, and all, while each task takes about 200 steps.
 

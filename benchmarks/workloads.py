@@ -264,7 +264,7 @@ def planning_seconds(n_tasks: int, rest: bool) -> tuple[float, float]:
             start = time.perf_counter()
             result = method(*arguments)
             spent.append(time.perf_counter() - start)
-            if name == "_line_up" and (len(result.awake) < n_tasks if rest else model.num_timesteps):
+            if name == "_line_up" and (not arguments[0].routing.awake.all() if rest else model.num_timesteps):
                 marks.append(np.array([sum(spent), time.perf_counter()]))
             return result
 

@@ -11,7 +11,9 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_camrl.multitask.wrapper_state import layers
 
-# The steps of these pass each reward on, and end no episode but by a TimeLimit, which is checked apart.
+# By name, since importing RL Zoo puts its own class in the place of Gymnasium's.
+_TIME_LIMIT_STEPS = {"gymnasium.wrappers.common.TimeLimit.step", "rl_zoo3.gym_patches.PatchedTimeLimit.step"}
+# The steps of these pass each reward on, and end no episode.
 _STEPS_THAT_KEEP_RETURNS = {
     cls.step
     for cls in (
@@ -23,7 +25,6 @@ _STEPS_THAT_KEEP_RETURNS = {
         wrappers.RecordEpisodeStatistics,
         wrappers.RecordVideo,
         wrappers.TimeAwareObservation,
-        wrappers.TimeLimit,
     )
 }
 
@@ -36,7 +37,13 @@ class Threshold(NamedTuple):
 
 
 def keeps_returns(wrapper: gym.Env) -> bool:
-    return type(wrapper).step in _STEPS_THAT_KEEP_RETURNS
+    """A time limit counts, since its length is checked apart."""
+    return type(wrapper).step in _STEPS_THAT_KEEP_RETURNS or _is_time_limit(wrapper)
+
+
+def _is_time_limit(wrapper: gym.Env) -> bool:
+    step = type(wrapper).step
+    return f"{step.__module__}.{step.__qualname__}" in _TIME_LIMIT_STEPS
 
 
 def spec_threshold(env: gym.Env) -> Threshold | None:
@@ -51,7 +58,7 @@ def spec_threshold(env: gym.Env) -> Threshold | None:
     # What lies inside gym.make's checks belongs to the registered env.
     checks = wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
     added = list(takewhile(lambda layer: not isinstance(layer, checks), layers(env)[:-1]))
-    limits = [layer._max_episode_steps for layer in added if isinstance(layer, wrappers.TimeLimit)]  # noqa: SLF001
+    limits = [layer.get_wrapper_attr("_max_episode_steps") for layer in added if _is_time_limit(layer)]
     episode_steps = min(limits, default=math.inf)
     if (
         episode_steps == (registered.max_episode_steps or math.inf)

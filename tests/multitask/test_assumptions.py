@@ -6,6 +6,7 @@ import gymnasium as gym
 import pytest
 import torch as th
 from gymnasium import wrappers
+from rl_zoo3.gym_patches import PatchedTimeLimit
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
@@ -21,6 +22,7 @@ from tests.toys import Aim, small
 
 ID = "Solved-v0"
 make = partial(gym.make, ID)
+StockTimeLimit = PatchedTimeLimit.__base__
 
 
 class Bonus(gym.Wrapper):
@@ -38,7 +40,10 @@ class Bonus(gym.Wrapper):
         (lambda: make_vec_env(ID, 2), {}, True),
         (lambda: ID, {"max_episode_steps": 4}, False),
         (lambda: make(max_episode_steps=9), {}, False),
-        (lambda: wrappers.TimeLimit(make(), 4), {}, False),
+        (lambda: PatchedTimeLimit(make(), 4), {}, False),
+        (lambda: PatchedTimeLimit(make(), 5), {}, True),
+        (lambda: StockTimeLimit(make(), 4), {}, False),
+        (lambda: StockTimeLimit(make(), 5), {}, True),
         (lambda: make(reward=3), {}, False),
         (lambda: Bonus(make()), {}, False),
         (lambda: wrappers.TransformReward(make(), abs), {}, False),

@@ -66,7 +66,7 @@ def test_a_suites_settings_give_way_to_the_users_and_to_another_algorithm():
     assert CAMRL("PendulumFamily-v0").models["g6"].batch_size == 128
     assert CAMRL("PendulumFamily", "PPO").models["g6"].batch_size == 64
     paper = CAMRL("PendulumFamily", preset="paper", tau=0.5)
-    assert (paper.models["g6"].batch_size, paper.models["g6"].tau, paper.engine) == (1280, 0.5, "sb3")
+    assert (paper.models["g6"].batch_size, paper.models["g6"].tau, paper.engine) == (1280, 0.5, "stacked")
     assert not th.equal(*weights(paper)[:2])
 
 

@@ -102,7 +102,7 @@ def test_a_sequential_schedule_updates_those_who_learn_in_the_plans_order():
 
     def note(*_):
         anchors = group_of(model).anchors
-        if anchors.pulls is not None:
+        if anchors.pulls is not None and not model.director._trials:  # noqa: SLF001 (a trial updates nobody)
             planned = [task for task in model.director.coordinator.plan.order if task in anchors.order]
             seen.add((tuple(anchors.order), tuple(planned)))
         return True

@@ -49,7 +49,7 @@ def test_one_win_in_an_audition_counts_only_where_the_pupil_never_has_luck(own, 
 
 
 def test_steps_count_as_without_a_rise_only_once_an_episode_has_ended_on_them():
-    own = standing([False] * 30)
+    own = standing([False] * 30, floor=0.0)
     own.count_training(1000)
     for _ in range(50):
         own.count_training(1000)

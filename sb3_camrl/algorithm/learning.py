@@ -115,8 +115,8 @@ def _play_epochs(model: BaseAlgorithm, parts: Parts, log_interval: int | None) -
             report = group.report()
             continue
         report = runner.run(directive)
-        if model.verbose >= 1 and describe_engines(group) != engines:
-            engines = describe_engines(group)
+        if model.verbose >= 1 and (described := describe_engines(group)) != engines:
+            engines = described
             model.logger.info(engines)
         if report.epoch_ended:
             parts.chronicle.add(report, directive, parts.adviser)

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,12 +11,12 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_camrl.algorithm.best_weights import SCORES, BestWeights
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.curriculum.messages import check_known
+from sb3_camrl.learners.parameters import checksums_of
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
 from sb3_camrl.multitask.evaluation import EvaluationResult, episodes_in_turn, padded, summarise
 from sb3_camrl.multitask.games import Episodes
@@ -185,7 +184,7 @@ class TaskEvalCallback(EventCallback):
         # On its own envs, a frozen or resting task with the weights of last time would play the same episodes again.
         idle = [*model.frozen, *model.resting] if self.eval_env is None else []
         policies = policies_of(model)
-        checksums = {task: _checksums(policies[task]) for task in idle if task in policies}
+        checksums = {task: checksums_of(policies[task].state_dict().values()) for task in idle if task in policies}
         by_task = {task: episodes for task, (last, episodes) in self._idle.items() if checksums.get(task) == last}
         asked = evaluator.episodes(self.n_eval_episodes, without={*by_task, *model.set_aside})
         evaluator.play(asked, self.deterministic, eval_env=self._checked_env)
@@ -261,10 +260,6 @@ class TaskEvalCallback(EventCallback):
         self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]
         self._best = BestWeights.from_state(state["best"])
         self._write_best([], False)  # RL Zoo gives every start a new folder
-
-
-def _checksums(policy: BasePolicy) -> list[int]:
-    return [zlib.crc32(tensor.cpu().numpy().tobytes()) for tensor in policy.state_dict().values()]
 
 
 def _values(threshold: Threshold) -> list[Any]:

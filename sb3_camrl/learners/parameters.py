@@ -1,6 +1,7 @@
 """An SB3 model's parameters: which are its actor's and which its critic's, and copies of them all."""
 
-from collections.abc import Collection, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -176,6 +177,11 @@ def _kind(state_dict: Any) -> list:
     """Of an optimizer: the sizes of its groups, and the options that tell torch's classes apart."""
     groups = state_dict.get("param_groups", ())
     return [(len(group["params"]), group.keys() & {"betas", "alpha", "momentum"}) for group in groups]
+
+
+def checksums_of(tensors: Iterable[th.Tensor]) -> list[int]:
+    """To tell later whether any has been written to, without keeping a copy."""
+    return [zlib.crc32(each.numpy(force=True).tobytes()) for each in tensors]
 
 
 def _cloned(value: object) -> Any:

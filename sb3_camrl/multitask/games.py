@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, is_vecenv_wrapped
 
 from sb3_camrl.multitask.env import FAULT_KEY, as_number, monitored_return
+from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.masks import MASKS_METHOD, mask_of
 from sb3_camrl.multitask.pausing import can_pause, step_some
 from sb3_camrl.multitask.sources import count_reset, get_env, n_variants
@@ -349,7 +350,7 @@ class VecEnvGames:
                 self._give_up(game.episodes, game.slot)
                 return
             # Behind a Monitor, an end without its summary is a lost life, unless an outer time limit has made it.
-            is_whole = "episode" in info or info.get("TimeLimit.truncated") or not self._is_monitored
+            is_whole = "episode" in info or info.get(TRUNCATED_KEY) or not self._is_monitored
             game.count_step(reward, info, bool(dones[game.slot] and is_whole))
             if game.counts:
                 if not game.under_way:

@@ -1,6 +1,5 @@
 """The one store of weights that a group keeps aside, so that its learners can go back to them."""
 
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner, pinned_entry
-from sb3_camrl.learners.parameters import reset_optimizers
+from sb3_camrl.learners.parameters import checksums_of, reset_optimizers
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.training.task_copies import TaskCopies, TaskPolicy
 from sb3_camrl.type_aliases import Parameters
@@ -104,10 +103,7 @@ class KeptWeights:
     def written_to(self) -> list[int]:
         """The tasks whose weights have changed since this was last asked."""
         before = self._checksums
-        self._checksums = [
-            [zlib.crc32(each.detach().cpu().numpy().tobytes()) for each in learner.model.policy.parameters()]
-            for learner in self._learners
-        ]
+        self._checksums = [checksums_of(learner.model.policy.parameters()) for learner in self._learners]
         written = [index for index, checksums in enumerate(before) if checksums != self._checksums[index]]
         if written and self.task_copies:
             return [task for task, policy in enumerate(self.task_copies.policies) if policy.copy is None]

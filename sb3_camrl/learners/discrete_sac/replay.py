@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl.learners.discrete_sac.frames import FramePool
 from sb3_camrl.learners.replay import Ring
+from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.spaces import OBS_KEY
 from sb3_camrl.type_aliases import Info, State
 
@@ -71,7 +72,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
             for key, part in self._parts(observation).items():
                 arrays[key][self.pos] = np.reshape(part, arrays[key].shape[1:])
         self.actions[self.pos], self.rewards[self.pos], self.dones[self.pos] = np.ravel(action), reward, done
-        self.timeouts[self.pos] = [info.get("TimeLimit.truncated", False) for info in infos]
+        self.timeouts[self.pos] = [info.get(TRUNCATED_KEY, False) for info in infos]
         self.priorities[self.pos] = self.highest_priority
         self.full |= self.pos + 1 == self.buffer_size
         self.pos, self.n_usable = (self.pos + 1) % self.buffer_size, min(self.n_usable + 1, self.buffer_size)

@@ -15,6 +15,7 @@ from sb3_camrl.learners.building import task_learner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
 from sb3_camrl.learners.weights import Weights
+from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.group import Group
@@ -22,7 +23,7 @@ from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, PlayedSt
 from sb3_camrl.training.selection import plan_engines
 from sb3_camrl.type_aliases import Info, Locals, Parameters
 
-_REPORTED_INFO = ("episode", "is_success", "TimeLimit.truncated")
+_REPORTED_INFO = ("episode", "is_success", TRUNCATED_KEY)
 
 
 class _Recorder:

@@ -54,7 +54,10 @@ class Parts:
     """The step of this call of ``learn`` at which a callback last asked the policies for actions."""
 
     def __getstate__(self) -> State:
-        """A copy that a callback makes is not learning."""
+        """A copy that a callback makes is not learning, and must not take what training has changed for the user's."""
+        if self.in_learn:
+            self.fetch()
+            self.group.kept.written_to()
         return vars(self) | {"in_learn": False, "driver": None}
 
     @property

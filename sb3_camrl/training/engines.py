@@ -57,6 +57,7 @@ class Engines:
         self._context = context
         self._planner = planner
         self._pools = pools
+        self._awake: list[int] = []
         self._running: list[tuple[EnginePlan, Engine]] = []
         self._for_sleepers = StockEngine(context, [])
         self._engine_of = np.full(len(context.learners), -1)
@@ -113,6 +114,7 @@ class Engines:
 
     def arrange(self, awake: list[int]) -> None:
         """Engines that still fit are kept."""
+        self._awake = awake
         if self.have_lost_weights():
             self.close()
         self.plan(awake)
@@ -192,7 +194,8 @@ class Engines:
 
     def update(self, due: list[int]) -> None:
         """Update these learners: all toward the same anchors, or one by one toward those that have just been."""
-        self._pools.end_watch()
+        if self._pools.release_given():
+            self.arrange(self._awake)
         anchors = self._context.anchors
         for turn in [[each] for each in anchors.order if each in due] if anchors.transfer.sequential else [due]:
             self._update(turn)

@@ -329,6 +329,7 @@ class Group:
         self.pools.end_watch()
         earlier_pools = self.routing.pools
         learning, pulls = self.follow(directive)
+        self.routing.leave_pools(self.pools.given)
         here = set(self.routing.here)
         elsewhere = sorted(set(range(len(self.names))) - here)
         awake = self.routing.learners_of([task for task in learning if task in here])

@@ -45,6 +45,11 @@ class PoolWeights:
     def _contents(self, index: int) -> list[bytes]:
         return [each.numpy(force=True).tobytes() for each in self._learners[index].model.policy.parameters()]
 
+    def release_given(self) -> bool:
+        """Take the members with weights of the user's out of their pools. Returns whether there were any."""
+        self.end_watch()
+        return self._routing.leave_pools(self.given)
+
     def followers(self, lead: int) -> list[int]:
         """The other members that may be written to."""
         pool = [] if lead in self.given else self._routing.pools[lead][1:]

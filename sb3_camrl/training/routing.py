@@ -62,6 +62,15 @@ class Routing:
             self.network_of[pool] = lead
             self.actor_of[pool] = pool if lead in self.corrected else lead
 
+    def leave_pools(self, tasks: set[int]) -> bool:
+        """Have these tasks learn apart, and their mates go on together. Returns whether any was in a pool."""
+        if all(map(tasks.isdisjoint, self.pools.values())):
+            return False
+        variants = [task for lead in self.corrected for task in self.pools[lead]]
+        pools = [[task for task in pool if task not in tasks] for pool in self.pools.values()]
+        self.direct(np.flatnonzero(self.awake).tolist(), pools, variants)
+        return True
+
     def dissolve(self, lead: int) -> None:
         """Have a pool's members learn apart."""
         pool = self.pools.pop(lead)

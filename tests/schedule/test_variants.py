@@ -251,6 +251,35 @@ def test_a_member_that_a_callback_writes_to_leaves_with_those_weights(task, mome
 
 
 @with_every_algo
+@pytest.mark.parametrize("task", ["a", "b"])
+def test_the_mates_of_a_member_that_a_callback_sets_learn_on_as_one(algo, task):
+    model, other, then = pooled(algo, epoch_steps=1000), small(algo, seed=1), []
+
+    def give(*_):
+        if model.num_timesteps == 201:
+            model.set_parameters({task: other.get_parameters()[task]}, exact_match=False)
+            then.append(weights(model))
+        return True
+
+    has_moved = (weights(model.learn(270, give)) != then[0]).any(dim=1)
+    given, first, second = (weights(model.models[name])[-1] for name in sorted("abc", key=task.__ne__))
+    assert has_moved.all() and given != first == second  # a bias of the output layer, which a pool shares
+
+
+def test_a_copy_that_a_callback_makes_keeps_its_pools_until_it_is_written_to():
+    model, copies = pooled(), []
+
+    def copy_twice(*_):
+        if model.num_timesteps == 150:
+            copies.extend(copy.deepcopy(model) for _ in range(2))
+        return True
+
+    model.learn(180, copy_twice)
+    copies[1].models["b"].actor.mu.bias.data += 1
+    assert [each.learn(30).pools for each in copies] == [ALL, [["a", "c"]]]
+
+
+@with_every_algo
 def test_a_callback_that_only_looks_changes_nothing(algo):
     watched, plain = (pooled(algo, normalize_obs=True).learn(300, each) for each in (lambda *_: True, None))
     assert watched.pools == ALL and th.equal(weights(watched), weights(plain))

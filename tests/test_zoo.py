@@ -17,7 +17,7 @@ from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.cli import zoo
 from sb3_camrl.cli.demo import demo
 from tests.learners.needs import Goal
-from tests.toys import ROOT, weights
+from tests.toys import ROOT, aims, weights
 
 QUICK = ["--env", "PendulumFamily-v0", "--seed", "1", "--hyperparams", "learning_starts:20", "train_freq:10"]
 QUICK += ["gradient_steps:1"]
@@ -141,6 +141,36 @@ def test_a_set_under_ones_own_id_is_scored_as_under_any(tasks, length, sampled, 
     zoo.enjoy(["--env", "Mine-v0", "--no-render", "-n", str(length or 1)])
     assert greedy == {not sampled}
     assert not length or f"Mean episode length: {length}.00" in capsys.readouterr().out
+
+
+def test_tasks_that_were_added_to_a_suite_are_scored_at_trainings_time_limit(registry, capsys):
+    task_set = TaskSet("PendulumFamily").with_task("added", "Pendulum-v1")
+    gym.register("Mine-v0", entry_point=task_set.make_env)
+    flags = ["-n", "35", "--eval-freq", "35", "--eval-episodes", "1", "-params", "algo:'A2C'", "max_episode_steps:5"]
+    zoo.train(["--env", "Mine-v0", *flags])
+    scored = np.load("logs/camrl/Mine-v0_1/evaluations.npz")
+    assert scored["ep_lengths"][0][scored["tasks"][0].argsort()].tolist() == [200] * 6 + [5]
+    zoo.enjoy(["--env", "Mine-v0", "--no-render", "-n", "1205"])
+    assert f"Mean episode length: {1205 / 7:.2f}" in capsys.readouterr().out
+    zoo.train(["--env", "Mine-v0", "--eval-env-kwargs", "max_episode_steps:9", *flags])
+    assert (np.load("logs/camrl/Mine-v0_2/evaluations.npz")["ep_lengths"] == 9).all()
+
+
+@pytest.mark.parametrize("actions", [None, gym.spaces.Discrete(2)])
+def test_a_set_without_an_entry_trains_as_in_python(actions, registry):
+    tasks = TaskSet(aims(actions=actions))
+    gym.register("Mine-v0", entry_point=tasks.make_env)
+    zoo.train(["--env", "Mine-v0", "-n", "330", "--eval-freq", "-1", "--seed", "1"])
+    model, ours = CAMRL.load("logs/camrl/Mine-v0_1/Mine-v0.zip"), CAMRL(tasks, seed=1).learn(330)
+    assert model.pools == [["a", "b", "c"]] and th.equal(weights(model), weights(ours))
+
+
+def test_a_checkpoint_keeps_the_learner_that_was_named_for_it():
+    flags = ["--env", "CartPole-v1", "--eval-freq", "-1", "--checkpoint-dir", "run", "--seed", "1"]
+    zoo.train(["-n", "10", *flags, "-params", "algo:'A2C'"])
+    zoo.train(["-n", "20", *flags])
+    model = CAMRL.load("run/checkpoint_20.zip")
+    assert (model.settings["algo"], model.settings["normalize_obs"]) == ("A2C", False)
 
 
 def test_optimize_offers_no_n_step_return_for_dict_observations(registry):

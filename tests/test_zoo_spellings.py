@@ -73,7 +73,7 @@ def test_an_entry_in_a_file_of_another_name(capsys):
     with pytest.raises(ValueError, match=r"mine.yml does not say which learner.*algo: TD3"):
         copied("td3")
     assert copied("td3", "--hyperparams", "algo:'DDPG'") == "DDPG"
-    assert copied("tqc") == "SAC" and "No algo is set, so the learner is SAC" in capsys.readouterr().out
+    assert copied("tqc") == "SAC" and "the learner is the default, SAC" in capsys.readouterr().out
 
 
 ROLLOUT = {"n_steps": 2048, "batch_size": 64, "ent_coef": 0.0}
@@ -94,19 +94,22 @@ BOX, CHOICE = spaces.Box(-1, 1), spaces.Discrete(2)
         ("mine.yml", ROLLOUT | {"policy_kwargs": "dict(net_arch=dict(pi=[8], vf=[8]))"}, BOX, "PPO"),
         ("mine.yml", {"policy_kwargs": {"n_quantiles": 5}}, BOX, "TQC"),
         ("mine.yml", {"buffer_size": 100, "target_update_interval": 10}, CHOICE, None),
-        ("mine.yml", {"n_steps": 3, "ent_coef": 0.1, "tau": 0.01}, BOX, "SAC"),
-        ("mine.yml", {"n_steps": 3, "ent_coef": "auto"}, BOX, "SAC"),
-        ("mine.yml", {"policy_delay": 2, "mean_target": True}, BOX, "SAC"),
-        ("mine.yml", {"gamma": 0.9}, BOX, "SAC"),
-        ("mine.yml", {"n_steps": 8}, CHOICE, "A2C"),
+        ("mine.yml", {"n_steps": 3, "ent_coef": 0.1, "tau": 0.01}, BOX, "default"),
+        ("mine.yml", {"n_steps": 3, "ent_coef": "auto"}, BOX, "default"),
+        ("mine.yml", {"policy_delay": 2, "mean_target": True}, BOX, "default"),
+        ("mine.yml", {"gamma": 0.9}, BOX, "default"),
+        ("mine.yml", {"n_steps": 8}, CHOICE, "default"),
+        ("mine.yml", {"use_rms_prop": False}, CHOICE, "A2C"),
+        ("sac.yml", {"gamma": 0.9}, BOX, "SAC"),
     ],
 )
 def test_an_entry_without_algo_gets_its_learner_or_is_refused(file, entry, actions, learner):
+    default = "SAC" if actions is BOX else "PPO"
     if learner is None:
         with pytest.raises(ValueError, match="does not say which learner"):
-            intended_learner(file, entry, CAMRL.method, actions)
+            intended_learner(file, entry, CAMRL.method, actions, default)
     else:
-        assert intended_learner(file, entry, CAMRL.method, actions) == learner
+        assert (intended_learner(file, entry, CAMRL.method, actions, default) or "default") == learner
 
 
 def test_an_empty_algo_is_a_missing_one():

@@ -107,11 +107,9 @@ def resolve(
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
         chosen -= {name for name in given.keys() & packaged.keys() if same_value(given[name], packaged[name])}
-    if stored is None and not suite and not method.shared:
-        ours = default_learner(tasks.network_space, actions, given | tasks.env_settings(given, training=False))
-        below = suite_layer(method, ours, given, actions)
-    elif stored is None:
-        below = suite_layer(method, suite if tasks.given_env is None else {}, given, actions)
+    if stored is None:
+        defaults = suite if suite and tasks.given_env is None else _default_learner(method, tasks, given)
+        below = suite_layer(method, defaults, given, actions)
     else:
         below, chosen = _stored_layer(method, stored, given), chosen | stored.chosen
     task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))
@@ -140,6 +138,18 @@ def resolve(
     if (stored is None or tasks.grown) and not method.shared:  # loading must need no simulator
         check_methods({task: settings.learner_of(task) for task in tasks.spaces.names}, tasks)
     return settings
+
+
+def _default_learner(method: Method, tasks: TrainingTasks, given: Keywords) -> Keywords:
+    """Our own settings for the learner. A suite has its own, and so has a shared network."""
+    if tasks.suite is not None or method.shared:
+        return {}
+    return default_learner(tasks.network_space, tasks.action_space, given | tasks.env_settings(given, training=False))
+
+
+def default_learner_name(method: Method, tasks: TrainingTasks, given: Keywords) -> str:
+    """The name of the class that learns on a given env, if these keywords name none."""
+    return method.algo_class(_default_learner(method, tasks, given).get("algo"), tasks.action_space).__name__
 
 
 def suite_layer(method: Method, suite: KeywordMap, given: KeywordMap, actions: spaces.Space) -> dict:

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.cli.scored_env import at_official_length, is_suite, registered_set, samples_actions
+from sb3_camrl.cli.scored_env import at_official_length, limit_added_tasks, registered_set, samples_actions
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.multitask.vec_env import JudgeSuccess, judge_success_by
@@ -40,11 +40,13 @@ class Enjoyment:
     def create_env(self, env_id: str, env_kwargs: Keywords, **keywords: Any) -> VecEnv:
         """:param env_kwargs: Training's, under those of ``enjoy``"""
         tasks = registered_set(env_id, env_kwargs)
-        if is_suite(tasks):
-            env_kwargs = at_official_length(env_kwargs) | self._flags.env_kwargs
-        elif limit := keywords["hyperparams"].get("max_episode_steps"):  # which training's --env-kwargs would hide
+        if limit := keywords["hyperparams"].get("max_episode_steps"):  # which training's --env-kwargs would hide
             env_kwargs = {"max_episode_steps": min(limit, gym.spec(env_id).max_episode_steps or limit)} | env_kwargs
-        env = self._create(env_id, env_kwargs=env_kwargs, **keywords)
+        if tasks is not None and tasks.suite_tasks:
+            env = self._create(env_id, env_kwargs=at_official_length(env_kwargs) | self._flags.env_kwargs, **keywords)
+            limit_added_tasks(env, env_kwargs.get("max_episode_steps"), self._flags.env_kwargs)
+        else:
+            env = self._create(env_id, env_kwargs=env_kwargs, **keywords)
         self._env = JudgeSuccess(env) if tasks is None else ScoresByTask(env, tasks.names)
         self._samples = tasks is not None and samples_actions(tasks) and not self._flags.deterministic
         return self._env

@@ -13,11 +13,11 @@ import optuna
 from rl_zoo3 import exp_manager, hyperparams_opt
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.algorithm.settings import flattened
+from sb3_camrl.algorithm.settings import default_learner_name, flattened
 from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.algorithm.zoo_spellings import with_own_normalization
 from sb3_camrl.cli.learner_choice import intended_learner
-from sb3_camrl.cli.scored_env import at_official_length, is_suite, registered_set, samples_actions
+from sb3_camrl.cli.scored_env import at_official_length, limit_added_tasks, registered_set, samples_actions
 from sb3_camrl.compare.search_spaces import SearchSpace, search_space
 from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.multitask.training_tasks import TrainingTasks
@@ -55,6 +55,12 @@ def _as_keywords(sampled_params: Keywords) -> Keywords:
 
 
 class Experiment(exp_manager.ExperimentManager):
+    """:param resumed_learner: The one that was named when the run began, if it goes on from a checkpoint"""
+
+    def __init__(self, *arguments: Any, resumed_learner: str | None = None, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._resumed_learner = resumed_learner
+
     def read_hyperparameters(self) -> tuple[Keywords, Keywords]:
         if self.algo not in ALGORITHMS:
             return super().read_hyperparameters()
@@ -75,29 +81,35 @@ class Experiment(exp_manager.ExperimentManager):
 
     def _for_the_envs(self, entry: Keywords, flags: Keywords) -> Keywords:
         """The zoo makes the envs, so it has to hear of our settings for them in its own words."""
-        env_id, env_kwargs, said = self.env_name.gym_id, self.env_kwargs or entry.get("env_kwargs", {}), {}
+        env_id = self.env_name.gym_id
+        env_kwargs = self.env_kwargs or entry.get("env_kwargs", {})
+        said = {}
         if "max_episode_steps" in entry:
             if (limit := entry["max_episode_steps"]) is not None:
                 check_count("max_episode_steps", limit)
             if limit is None or limit < (gym.spec(env_id).max_episode_steps or math.inf):  # ours never lengthens
                 said["env_kwargs"] = env_kwargs | {"max_episode_steps": limit} | self.env_kwargs
-        if "envs_per_task" in entry and "n_envs" not in (flags if "envs_per_task" in flags else entry):
-            check_count("envs_per_task", entry["envs_per_task"])
+        if "n_envs" not in (flags if "envs_per_task" in flags else entry):
+            check_count("envs_per_task", envs_per_task := entry.get("envs_per_task", 1))
             tasks = registered_set(env_id, env_kwargs)
-            n_tasks = 1 if tasks is None else len(tasks)
-            said["n_envs"] = entry["envs_per_task"] * n_tasks
+            said["n_envs"] = envs_per_task * (1 if tasks is None else len(tasks))
         return said
 
     def _preprocess_action_noise(self, hyperparams: Keywords, saved_hyperparams: Keywords, env: VecEnv) -> Keywords:
         """The zoo's one step that has both the settings and the env, on whose spaces the learner depends."""
         if self.algo in ALGORITHMS and not self.continue_training:
             algorithm = ALGORITHMS[self.algo]
+            tasks = TrainingTasks.from_arguments(env)
+            default = default_learner_name(algorithm.method, tasks, hyperparams)
             if "algo" not in hyperparams:
-                learner = intended_learner(self.config, hyperparams, algorithm.method, env.action_space)
-                hyperparams["algo"] = saved_hyperparams["algo"] = learner
-                print(f"No algo is set, so the learner is {learner}.")
+                learner = self._resumed_learner or intended_learner(
+                    self.config, hyperparams, algorithm.method, env.action_space, default
+                )
+                print(f"No algo is set, so the learner is {learner or f'the default, {default}'}.")
+                if learner is not None:
+                    hyperparams["algo"] = saved_hyperparams["algo"] = learner
             if self.optimize_hyperparameters:
-                space = search_space(algorithm, hyperparams, TrainingTasks.from_arguments(env).network_space)
+                space = search_space(algorithm, {"algo": default} | hyperparams, tasks.network_space)
                 hyperparams_opt.HYPERPARAMS_SAMPLER[self.algo] = partial(_suggest, space)
         return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
@@ -128,10 +140,13 @@ class Experiment(exp_manager.ExperimentManager):
         tasks = registered_set(self.env_name.gym_id, self.env_kwargs)
         if tasks is not None and samples_actions(tasks):
             self.deterministic_eval = False  # the zoo reads it after this call
-        if is_suite(tasks):
+        has_suite = tasks is not None and bool(tasks.suite_tasks)
+        if has_suite:
             self.eval_env_kwargs = at_official_length(self.env_kwargs) | asked
         elif self.algo in ALGORITHMS:
             self.eval_env_kwargs = asked or self.env_kwargs
         env = super().create_envs(n_envs, eval_env, no_log)
+        if has_suite:
+            limit_added_tasks(env, self.env_kwargs.get("max_episode_steps"), asked)
         self.n_eval_episodes = share_episodes_equally(env, self.n_eval_episodes)  # the zoo reads it after this call
         return env

@@ -20,10 +20,14 @@ _BY_FILE = {name.lower(): name for name in (*ALGORITHMS, "ARS")} | {"ppolstm": "
 _LESS_COMMON = {"TRPO", "MaskablePPO", "RecurrentPPO"}
 
 
-def intended_learner(conf_file: str, entry: Mapping[str, object], method: Method, actions: spaces.Space) -> str:
-    """The learner that the file's name or the entry's keywords point to, or else the algorithm's default.
+def intended_learner(
+    conf_file: str, entry: Mapping[str, object], method: Method, actions: spaces.Space, default: str
+) -> str | None:
+    """The learner that the file's name or the entry's keywords point to, or None if the entry suits the default.
 
     An entry that may be for another learner than the default, and would then mean something else, is refused.
+
+    :param default: The name of the default learner's class
     """
     stem = Path(conf_file).stem.lower()
     if learner := _BY_FILE.get(stem.replace("_", "")):
@@ -36,14 +40,13 @@ def intended_learner(conf_file: str, entry: Mapping[str, object], method: Method
         return mentioned[0]
     fitting = [name for name in fitting if name not in _LESS_COMMON] or fitting
     if len(fitting) == 1:
-        return fitting[0]
-    default = method.algo_class(None, actions).__name__
+        return None if fitting == [default] else fitting[0]
     if fitting and (default not in fitting or (default == "SAC" and _may_not_be_sac(entry, fitting))):
         raise ValueError(
             f"{Path(conf_file).name} does not say which learner its settings are for, and they fit all of {fitting}. "
             "Add a line such as `algo: TD3`, or pass --hyperparams algo:\"'TD3'\"."
         )
-    return default
+    return None
 
 
 def _usable(method: Method, actions: spaces.Space) -> list[str]:

@@ -2,9 +2,11 @@
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.suites import SUITES
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
@@ -23,12 +25,14 @@ def registered_set(env_id: str, env_kwargs: KeywordMap) -> TaskSet | None:
     return core.task_set if isinstance(core, TaskSetEnv) else None
 
 
-def is_suite(tasks: TaskSet | None) -> bool:
-    return tasks is not None and len(tasks.suite_tasks) == len(tasks)
-
-
 def at_official_length(env_kwargs: KeywordMap) -> Keywords:
     return {name: value for name, value in env_kwargs.items() if name != "max_episode_steps"}
+
+
+def limit_added_tasks(env: VecEnv, training_limit: int | None, asked: KeywordMap) -> None:
+    """Tasks that were added to a suite are scored at training's time limit, unless a flag has asked for one for all."""
+    if "max_episode_steps" not in asked:
+        tell_envs(env, "limit_added_tasks", training_limit)
 
 
 def samples_actions(tasks: TaskSet) -> bool:

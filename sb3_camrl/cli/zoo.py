@@ -2,13 +2,13 @@
 
 Every flag is passed on to rl_zoo3. By default ``--algo`` is camrl, ``--conf-file`` is our YAML, and ``enjoy`` looks in
 logs. Choosing ``algo`` or ``preset`` changes the other defaults as it does in Python. ``envs_per_task`` and
-``max_episode_steps`` set the zoo's ``n_envs`` and ``env_kwargs``. The flag ``--env-kwargs`` replaces all of the YAML's
-``env_kwargs``, its time limit too. Monitor files include probe episodes.
+``max_episode_steps`` set the zoo's ``n_envs`` and ``env_kwargs``, and by default each task has one env. The flag
+``--env-kwargs`` replaces all of the YAML's ``env_kwargs``, its time limit too. Monitor files include probe episodes.
 
 Evaluation is by ``TaskEvalCallback``. ``--eval-episodes`` is raised until each of the T tasks gets the same number, and
 so is ``n_eval_episodes`` of an ``EvalCallback`` in Python. That is the next multiple of T or, without ``AssignTasks``,
-of T times the number of evaluation envs. Evaluation has training's ``env_kwargs``. But a suite, also under an id of
-your own, is scored at its official length, by ``enjoy`` too, unless ``--eval-env-kwargs`` or ``enjoy``'s
+of T times the number of evaluation envs. Evaluation has training's ``env_kwargs``. But a suite's tasks, also in a set
+of your own, are scored at their official length, by ``enjoy`` too, unless ``--eval-env-kwargs`` or ``enjoy``'s
 ``--env-kwargs`` sets a limit. On MiniGrid and Atari the actions are sampled. ``enjoy`` stops after ``-n`` steps, and
 ends with each task's scores and their mean.
 
@@ -23,9 +23,9 @@ models, and the best model so far is copied there.
 A YAML file may write numbers as 1e-3, have Windows line ends or a byte-order mark, and name a suite in any letter case.
 An entry that looks like a misspelt suite is an error, even if the file has a ``default``. RL Zoo's own files work too,
 with their ``atari`` and ``default`` entries. Without ``algo``, the learner is the one that the file is named after, as
-in td3.yml or ppo_config.yml, or else the only one that has all the entry's keywords. If several have them, the default
-learner trains, and its name is printed. The entry must say ``algo`` if the default is not among them, if it has
-``noise_type``, or if its ``n_steps`` or ``ent_coef`` could be SAC's as well as PPO's.
+in td3.yml or ppo_config.yml, on SB3's defaults. Otherwise the default learner trains, as in Python, or else the only
+learner that has all the entry's keywords. The entry must say ``algo`` if several but not the default have them, if it
+has ``noise_type``, or if its ``n_steps`` or ``ent_coef`` could be SAC's as well as PPO's.
 
 An entry can also be pasted as Python keywords:
 
@@ -43,9 +43,9 @@ import argparse
 import importlib
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 from urllib.parse import quote
 
@@ -74,28 +74,35 @@ def train(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         own.print_help()
     known = _peek(arguments)
-    algorithms, overrides = dict(ALGORITHMS), ["--env", known.env]
+    algorithms = dict(ALGORITHMS)
+    overrides = ["--env", known.env]
     entry = _entry(known) if known.algo in ALGORITHMS else None
-    if checkpoints.checkpoint_freq is not None or checkpoints.checkpoint_dir is not None:
-        check_choice("With checkpoints, --algo", known.algo, ALGORITHMS)
-        run_name = f"{quote(known.env, safe='')}_{known.seed}"
-        folder = checkpoints.checkpoint_dir or Path(known.log_folder, known.algo, "checkpoints", run_name)
-        frequency = {} if checkpoints.checkpoint_freq is None else {"save_freq": checkpoints.checkpoint_freq}
-        resume, packaged = ResumeCallback(folder, verbose=1, **frequency), known.conf_file is None
+    manager = import_extra("sb3_camrl.cli.experiment", "zoo").Experiment
+    if resume := _resume_callback(known, checkpoints.checkpoint_dir, checkpoints.checkpoint_freq):
         algorithms[known.algo] = resuming(ALGORITHMS[known.algo], resume)
         if checkpoint := newest_checkpoint(resume.folder, known.algo):
             if known.seed < 0 and (seed := checkpoint.saved.settings["seed"]) is not None:  # the zoo would draw another
                 overrides += ["--seed", str(seed)]
-            if entry is not None and packaged:
+            if entry is not None and known.conf_file is None:
                 entry = with_stored_envs(entry, checkpoint.saved)
+            if "algo" in checkpoint.saved.chosen:
+                manager = partial(manager, resumed_learner=checkpoint.saved.settings["algo"])
             del checkpoint  # it holds the replay buffers
     with tempfile.TemporaryDirectory() as scratch:
         if entry is not None:
             conf_file = Path(scratch, f"{Path(known.conf_file or known.algo).stem}.yml")  # its name may be a learner's
             conf_file.write_text(yaml.safe_dump({known.env: entry}, sort_keys=False))
             overrides += ["--conf-file", str(conf_file)]
-        manager = import_extra("sb3_camrl.cli.experiment", "zoo").Experiment
         _run("train", ["--algo", known.algo, *arguments, *overrides], algorithms, ExperimentManager=manager)
+
+
+def _resume_callback(known: argparse.Namespace, folder: str | None, save_freq: int | None) -> ResumeCallback | None:
+    if folder is None and save_freq is None:
+        return None
+    check_choice("With checkpoints, --algo", known.algo, ALGORITHMS)
+    default_folder = Path(known.log_folder, known.algo, "checkpoints", f"{quote(known.env, safe='')}_{known.seed}")
+    frequency = {} if save_freq is None else {"save_freq": save_freq}
+    return ResumeCallback(folder or default_folder, verbose=1, **frequency)
 
 
 def _task_set(known: argparse.Namespace, entry: Keywords) -> TaskSet:
@@ -154,12 +161,12 @@ def enjoy(arguments: list[str]) -> None:
     )
 
 
-def _run(script: str, arguments: list[str], algorithms: Mapping[str, type], **replaced: Any) -> None:
+def _run(script: str, arguments: list[str], algorithms: Mapping[str, type], **replaced: Callable | Mapping) -> None:
     """The zoo reads ``sys.argv``, where a later flag overrides an earlier one.
 
     :param replaced: Names in the script's module
     """
     import_extra("rl_zoo3", "zoo").ALGOS.update(algorithms)
     module = import_extra(f"rl_zoo3.{script}", "zoo")
-    with patch.multiple(module, **replaced), patch.object(sys, "argv", [sys.argv[0], *arguments]):
+    with patch.dict(vars(module), replaced), patch.object(sys, "argv", [sys.argv[0], *arguments]):
         getattr(module, script)()

@@ -83,6 +83,8 @@ class TaskSetEnv(gym.Env):
         self._odds: dict[int | None, np.ndarray | None] = {}
         self._own_handlers: dict[int, Any] = {}
         self._masks_failed = False
+        self._added_tasks_limit: int | None = None
+        self._episode_steps = 0
         self.contain_faults(False)
         self.judge_success_by("any")
         self.assign_tasks(first=0, stride=1)
@@ -178,6 +180,10 @@ class TaskSetEnv(gym.Env):
         """Set whether ``info["is_success"]`` tells of "any" step so far, or of the "last"."""
         self._success_rule = rule
 
+    def limit_added_tasks(self, max_episode_steps: int | None) -> None:
+        """Set a time limit for the tasks that are no suite's."""
+        self._added_tasks_limit = max_episode_steps
+
     def set_odds(self, odds: np.ndarray, family: int | None) -> None:
         """From the next reset on, draw the task by these odds or, given a family's index, that task's member."""
         self._odds[family] = odds
@@ -213,6 +219,7 @@ class TaskSetEnv(gym.Env):
         self._task = self._next_task
         self._next_task = (self._task + self._stride) % len(self._names)
         self._success = None
+        self._episode_steps = 0
         if self._plan:
             self._task = self._plan[0]
             self._plan.rotate(-1)
@@ -262,6 +269,9 @@ class TaskSetEnv(gym.Env):
             raise ValueError("Two episodes are being played on one env object. Pass a function that makes a new env.")
         observation, reward, terminated, truncated, info = env.step(own_action)
         reward = as_number(reward)
+        self._episode_steps += 1
+        if self._episode_steps == self._added_tasks_limit and self.task_name not in self.task_set.suite_tasks:
+            truncated = True
         if self._record is not None:
             self._record["actions"].append(recorded_action)
             self._record["return"] += reward

@@ -40,7 +40,8 @@ from sb3_camrl.exporting.files import export_task
 from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import check_count
-from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, summarise
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, check_reported, summarise
+from sb3_camrl.multitask.info_values import checked_keywords
 from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
 from sb3_camrl.multitask.one_task import check_one_task
 from sb3_camrl.multitask.player import Shortcut
@@ -483,6 +484,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         deterministic: bool | None = None,
         seed: int = EVALUATION_SEED,
         success: str | None = None,
+        info_keywords: Iterable[str] = (),
     ) -> EvaluationResult:
         """Play each task on a new env or, if it was given as an env object or a ``VecEnv``, on that one.
 
@@ -493,13 +495,18 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             a greedy policy can loop for ever in a grid.
         :param seed: Of the episodes.
         :param success: Whether success at "any" step counts, or only at the "last". By default the model's setting.
+        :param info_keywords: Keys of the steps' infos, such as "cost". As in SB3's ``Monitor``, an episode counts with
+            its last value. The result's ``info["cost"]`` has each task's mean.
         """
         run = self._settings.run if success is None else replace(self._settings.run, success=success)
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
         evaluator = Evaluator(self)
         evaluator.check_playable("evaluate")
-        return summarise(evaluator.play(evaluator.episodes(n_eval_episodes, run.success), deterministic, int(seed)))
+        asked = evaluator.episodes(n_eval_episodes, run.success, info_keywords=checked_keywords(info_keywords))
+        played = evaluator.play(asked, deterministic, int(seed))
+        check_reported(played)
+        return summarise(played)
 
     # Saving
 

@@ -1,7 +1,7 @@
 """The weights with which each task has scored best, and the model files that hold them."""
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from sb3_camrl.training.episodes import log_labels
 from sb3_camrl.type_aliases import Parameters
 
 SHARED = "shared"  # the name under which ``get_parameters`` has the one network of all tasks
-SCORES = ("mean_return", "std_return", "success_rate")  # the fields of an EvaluationResult that a checkpoint keeps
+SCORES = ("mean_return", "std_return", "success_rate")  # the fields of an EvaluationResult that are by task
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,13 @@ class BestWeights:
         """Those of ``parameters``."""
         if self.overall is not None:
             return self.overall.scores
-        return EvaluationResult(
-            *({task: getattr(kept.scores, name)[task] for task, kept in self.by_task.items()} for name in SCORES)
-        )
+        best = EvaluationResult({}, {}, {})
+        for task, kept in self.by_task.items():
+            for name in SCORES:
+                getattr(best, name)[task] = getattr(kept.scores, name)[task]
+            for keyword, values in kept.scores.info.items():
+                best.info.setdefault(keyword, dict.fromkeys(self.by_task, np.nan))[task] = values[task]
+        return best
 
     def write(self, model: Any, folder: Path, improved: list[str], changed: bool) -> None:
         """The files that ``offer`` has outdated, and any that are missing."""
@@ -110,7 +114,7 @@ class BestWeights:
         """As bytes, in which parameters that are best for several tasks stand once."""
 
         def plain(kept: Kept | None) -> Any:
-            return kept and (kept.step, {name: getattr(kept.scores, name) for name in SCORES}, kept.parameters)
+            return kept and (kept.step, asdict(kept.scores), kept.parameters)
 
         by_task = {task: plain(kept) for task, kept in self.by_task.items()}
         return np.frombuffer(tensors_to_bytes([by_task, plain(self.overall), self.ranges]), np.uint8)

@@ -10,7 +10,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
-from sb3_camrl.multitask.player import Player
+from sb3_camrl.multitask.player import Player, check_tasks_report
+from sb3_camrl.multitask.sources import env_objects
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, suits_networks
 from sb3_camrl.multitask.vec_env import (
@@ -43,6 +44,16 @@ class Evaluator:
         elif getattr(tasks.evaluation_env.unwrapped, "closed", False):
             raise ValueError(f"{action} plays the VecEnv that trained, and that is closed. Pass a new one to set_env.")
 
+    def check_info_keywords(self, info_keywords: tuple[str, ...]) -> None:
+        """Refuse those that no task gives, where new envs can tell without disturbing training."""
+        tasks = self._parts.tasks
+        if (
+            info_keywords
+            and tasks.evaluation_env is None
+            and not any(map(env_objects, tasks.task_set.sources.values()))
+        ):
+            check_tasks_report(tasks.task_set, info_keywords, self._parts.settings.run.max_episode_steps)
+
     def checked_env(self, env: VecEnv) -> VecEnv:
         """An evaluation env as a task-set env. One that would fail later, or mislead, is refused."""
         parts = self._parts
@@ -64,13 +75,16 @@ class Evaluator:
         assert tasks.given_env is not None
         return tasks.given_env
 
-    def episodes(self, n_each: int, success: str | None = None, without: Container[str] = ()) -> list[Episodes]:
+    def episodes(
+        self, n_each: int, success: str | None = None, without: Container[str] = (), info_keywords: tuple[str, ...] = ()
+    ) -> list[Episodes]:
         """What an evaluation plays. A suite's tasks have their official length, whatever training's was."""
         run = self._parts.settings.run
         known = self._parts.tasks.known_tasks
         official = known.suite_tasks if known else ()
+        rule = success or run.success
         return [
-            Episodes(name, name, n_each, None if name in official else run.max_episode_steps, success or run.success)
+            Episodes(name, name, n_each, None if name in official else run.max_episode_steps, rule, info_keywords)
             for name in self._parts.names
             if name not in without
         ]

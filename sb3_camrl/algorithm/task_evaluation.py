@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,8 +18,9 @@ from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.learners.parameters import checksums_of
 from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
-from sb3_camrl.multitask.evaluation import EvaluationResult, episodes_in_turn, padded, summarise
+from sb3_camrl.multitask.evaluation import EvaluationResult, check_reported, episodes_in_turn, padded, summarise
 from sb3_camrl.multitask.games import Episodes
+from sb3_camrl.multitask.info_values import checked_keywords
 from sb3_camrl.multitask.player import policies_of
 from sb3_camrl.saving.archive import atomic_writer
 from sb3_camrl.training.episodes import log_labels
@@ -52,6 +53,8 @@ class TaskEvalCallback(EventCallback):
         share a network, that file has the best for all together, and ``best_model_<task>.zip`` a task's own.
     :param log_path: A folder for SB3's ``evaluations.npz``. Its ``tasks`` gives each episode's place in ``task_names``.
     :param deterministic: By default as in ``evaluate``
+    :param info_keywords: As in ``evaluate``. They are in ``history``, logged as ``eval_info_<keyword>/<task>``, and in
+        ``evaluations.npz`` as ``info_<keyword>``.
     :param callback_on_new_best: Called when ``best_parameters`` has changed
     :param callback_after_eval: Called after every evaluation
     :param verbose: 1 prints the scores of every evaluation
@@ -70,6 +73,7 @@ class TaskEvalCallback(EventCallback):
         best_model_save_path: str | os.PathLike | None = None,
         log_path: str | os.PathLike | None = None,
         deterministic: bool | None = None,
+        info_keywords: Iterable[str] = (),
         callback_on_new_best: BaseCallback | None = None,
         callback_after_eval: BaseCallback | None = None,
         verbose: int = 0,
@@ -89,6 +93,7 @@ class TaskEvalCallback(EventCallback):
         self.n_eval_episodes = n_eval_episodes
         self.eval_freq = eval_freq
         self.deterministic = deterministic
+        self.info_keywords = checked_keywords(info_keywords)
         self.success_threshold = success_threshold
         self.reward_threshold = reward_threshold
         self.best_model_save_path = best_model_save_path
@@ -110,6 +115,7 @@ class TaskEvalCallback(EventCallback):
         self.evaluations_length: list[list[int]] = []
         self.evaluations_successes: list[list[bool]] = []
         self._episode_tasks: list[list[int]] = []
+        self._episode_infos: dict[str, list[list[float]]] = {keyword: [] for keyword in self.info_keywords}
 
     @property
     def best_parameters(self) -> Parameters:
@@ -129,6 +135,7 @@ class TaskEvalCallback(EventCallback):
             check_known(setting, self._by_task(getattr(self, setting)), model.task_names)
         if self.eval_env is None:
             Evaluator(model).check_playable("TaskEvalCallback")
+            Evaluator(model).check_info_keywords(self.info_keywords)
         self._checked_env = None if self.eval_env is None else Evaluator(model).checked_env(self.eval_env)
         for folder in filter(None, (self.best_model_save_path, self.log_path)):
             Path(folder).mkdir(parents=True, exist_ok=True)
@@ -161,6 +168,8 @@ class TaskEvalCallback(EventCallback):
         played = self._play()
         if not played:  # every task has failed
             return True
+        if not self.history and not self.model.set_aside:
+            check_reported(played)
         scores = summarise(played)
         self.history.append((self.num_timesteps, scores))
         self.last_mean_reward = fmean(scores.mean_return.values())
@@ -186,7 +195,7 @@ class TaskEvalCallback(EventCallback):
         policies = policies_of(model)
         checksums = {task: checksums_of(policies[task].state_dict().values()) for task in idle if task in policies}
         by_task = {task: episodes for task, (last, episodes) in self._idle.items() if checksums.get(task) == last}
-        asked = evaluator.episodes(self.n_eval_episodes, without={*by_task, *model.set_aside})
+        asked = evaluator.episodes(self.n_eval_episodes, None, {*by_task, *model.set_aside}, self.info_keywords)
         evaluator.play(asked, self.deterministic, eval_env=self._checked_env)
         by_task |= {episodes.task: episodes for episodes in asked if not episodes.fault}
         self._idle = {task: (checksums[task], by_task[task]) for task in checksums.keys() & by_task.keys()}
@@ -195,7 +204,10 @@ class TaskEvalCallback(EventCallback):
     def _log(self, scores: EvaluationResult, played: list[Episodes]) -> None:
         labels = dict(zip(self.model.task_names, log_labels(self.model.task_names), strict=True))
         rates = {task: rate for task, rate in scores.success_rate.items() if rate is not None}
-        for section, by_task in (("eval_return", scores.mean_return), ("eval_success", rates)):
+        sections = {"eval_return": scores.mean_return, "eval_success": rates}
+        for label, by_task in zip(log_labels(list(scores.info)), scores.info.values(), strict=True):
+            sections[f"eval_info_{label}"] = {task: value for task, value in by_task.items() if not np.isnan(value)}
+        for section, by_task in sections.items():
             for task, value in by_task.items():
                 self.logger.record(f"{section}/{labels[task]}", value)
         self.logger.record("eval/mean_reward", self.last_mean_reward)
@@ -214,6 +226,8 @@ class TaskEvalCallback(EventCallback):
         self.evaluations_length.append([each.lengths[number] for each, number in episodes])
         self.evaluations_successes.append([bool(each.successes[number]) for each, number in episodes])
         self._episode_tasks.append([names.index(each.task) for each, _ in episodes])
+        for keyword, rows in self._episode_infos.items():
+            rows.append([each.info_values[number].get(keyword, np.nan) for each, number in episodes])
         if self.log_path is None:
             return
         tables: dict[str, tuple[Sequence[list], object]] = {
@@ -221,6 +235,8 @@ class TaskEvalCallback(EventCallback):
             "ep_lengths": (self.evaluations_length, 0),
         }
         tables["tasks"] = self._episode_tasks, -1
+        for label, rows in zip(log_labels(list(self.info_keywords)), self._episode_infos.values(), strict=True):
+            tables[f"info_{label}"] = rows, np.nan
         if any(rate is not None for _, scores in self.history for rate in scores.success_rate.values()):
             tables["successes"] = self.evaluations_successes, False
         n_rows = len(self.evaluations_timesteps)
@@ -251,13 +267,19 @@ class TaskEvalCallback(EventCallback):
         """What a checkpoint needs beside the counters that it keeps of SB3's ``EvalCallback``."""
         # Without dicts by task, whose keys the file could take for its own.
         history = [(step, *(list(getattr(scores, name).items()) for name in SCORES)) for step, scores in self.history]
-        own = {"checked_at": self._checked_at, "episode_tasks": self._episode_tasks}
+        own: State = {"checked_at": self._checked_at, "episode_tasks": self._episode_tasks}
+        own["infos"] = [[(key, list(by.items())) for key, by in scores.info.items()] for _, scores in self.history]
+        own["episode_infos"] = list(self._episode_infos.items())
         return own | {"history": history, "best": self._best.state()}
 
     def restore_checkpoint(self, state: State) -> None:
         self._checked_at = state["checked_at"]
         self._episode_tasks = state["episode_tasks"]
         self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]
+        for (_, scores), infos in zip(self.history, state.get("infos", ()), strict=False):
+            scores.info.update({keyword: dict(by_task) for keyword, by_task in infos})
+        stored = dict(state.get("episode_infos", ()))
+        self._episode_infos = {keyword: stored.get(keyword, []) for keyword in self.info_keywords}
         self._best = BestWeights.from_state(state["best"])
         self._write_best([], False)  # RL Zoo gives every start a new folder
 

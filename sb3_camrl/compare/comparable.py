@@ -32,7 +32,7 @@ def continuing(folder: Path, records: Records, run: Run) -> Run:
         raise ValueError(f"{folder} has a results.csv without its runs, which would be overwritten. Use another --out.")
     plan = run.plan()
     for (name, _), record in records.items():
-        _check_same(folder, name, record["protocol"], plan["protocol"])
+        _check_same(folder, name, {"info_keywords": None} | record["protocol"], plan["protocol"])
         _check_same(folder, name, _among(record, "tasks", "suite_arguments"), plan)
     for record in _own(records, run):
         _check_same(folder, record["algo"], _among(record, "class", "hyperparams"), plan)

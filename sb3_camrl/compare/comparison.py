@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from sb3_camrl.compare.protocol import FIRST_TUNING_SEED, Protocol, Run
 from sb3_camrl.compare.runner import Runner
 from sb3_camrl.compare.tuning import MAX_TRIALS, plan_search, tune_all
 from sb3_camrl.multitask.checks import check_count, check_flag, import_extra
+from sb3_camrl.multitask.info_values import checked_keywords
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.report.page import write_report
 from sb3_camrl.report.records import Records, has_format_1, read_records
@@ -54,6 +56,7 @@ def run_comparison(
     eval_points: int = 10,
     eval_episodes: int = 5,
     final_episodes: int = 20,
+    info_keywords: Iterable[str] = (),
     jobs: int | None = None,
     ray: bool = False,
     device: str = "cpu",
@@ -84,6 +87,8 @@ def run_comparison(
     :param eval_points: Points of a learning curve
     :param eval_episodes: Of each task, at every point
     :param final_episodes: Of each task, for the final score. Meta-World's protocol has 50.
+    :param info_keywords: As in ``evaluate``. Each gets a column ``info/<keyword>`` in the CSV files, a table in the
+        report, and is a metric of the results' ``scores`` and ``final``.
     :param jobs: Runs at a time on this machine. By default one for each core.
     :param ray: Make the runs on the cluster that ``RAY_ADDRESS`` names, or on a local Ray. It needs no shared disk, and
         a run whose node is lost goes on elsewhere. Ctrl-C writes no further checkpoint there.
@@ -99,7 +104,8 @@ def run_comparison(
     runner = _runner(jobs, ray, gym_packages)
     check_portable(task_set)
     steps: Any = suite_defaults("camrl", task_set).get("n_timesteps") if n_timesteps is None else n_timesteps
-    protocol = _checked(Protocol(_env(tasks, task_set), steps, eval_points, eval_episodes, final_episodes, tune))
+    counts = steps, eval_points, eval_episodes, final_episodes, tune
+    protocol = _checked(Protocol(_env(tasks, task_set), *counts, checked_keywords(info_keywords)))
     entries = read_contenders(contenders, hyperparams or {})
     seed_list = _seed_list(seeds)
     firsts = [
@@ -189,7 +195,7 @@ def _checked(protocol: Protocol) -> Protocol:
     check_count("tune", protocol.tune, minimum=0)
     if protocol.tune > MAX_TRIALS:
         raise ValueError(f"tune can be at most {MAX_TRIALS:,}, not {protocol.tune:,}.")
-    counts: Keywords = {name: int(value) for name, value in vars(protocol).items() if name != "env"}
+    counts: Keywords = {name: int(value) for name, value in vars(protocol).items() if isinstance(value, Integral)}
     return replace(protocol, **counts)  # JSON does not take NumPy's
 
 

@@ -44,8 +44,9 @@ class OurModel:
         else:  # it may call ours several times, and a checkpoint is of one call
             self.model.learn(n_timesteps, scorer)
 
-    def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
-        return self.model.evaluate(n_episodes, seed=seed)
+    def evaluate(self, n_episodes: int, seed: int, info_keywords: tuple[str, ...]) -> EvaluationResult:
+        extra = {"info_keywords": info_keywords} if info_keywords else {}  # a subclass's evaluate need not know them
+        return self.model.evaluate(n_episodes, seed=seed, **extra)
 
     def outcome(self) -> Record:
         model = self.model
@@ -84,11 +85,11 @@ class UsersModel:
     def learn(self, n_timesteps: int, scorer: Scorer, checkpoints: Checkpoints) -> None:
         self.model.learn(n_timesteps, scorer)
 
-    def evaluate(self, n_episodes: int, seed: int) -> EvaluationResult:
+    def evaluate(self, n_episodes: int, seed: int, info_keywords: tuple[str, ...]) -> EvaluationResult:
         official = self._tasks.suite_tasks
         limit = self._rules.max_episode_steps
         asked = [
-            Episodes(name, name, n_episodes, None if name in official else limit, self._rules.success)
+            Episodes(name, name, n_episodes, None if name in official else limit, self._rules.success, info_keywords)
             for name in self._tasks.names
         ]
         for episodes in asked:  # one task at a time, so that each has random numbers of its own

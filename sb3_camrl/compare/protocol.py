@@ -16,6 +16,7 @@ from sb3_camrl.compare.contenders import Contender
 from sb3_camrl.compare.entrants import OurModel, UsersModel
 from sb3_camrl.compare.scoring import Checkpoints, Notify, Scorer
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
+from sb3_camrl.multitask.player import check_tasks_report
 from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.report.records import Record
@@ -34,6 +35,7 @@ class Protocol:
 
     :param env: One suite or registered set, or the tasks' ids or names
     :param tune: The trials that each contender had
+    :param info_keywords: As in ``evaluate``
     """
 
     env: list[str]
@@ -42,6 +44,13 @@ class Protocol:
     eval_episodes: int
     final_episodes: int
     tune: int = 0
+    info_keywords: tuple[str, ...] = ()
+
+    def as_record(self) -> Record:
+        """With ``info_keywords`` only if there are any."""
+        record = asdict(self)
+        keywords = record.pop("info_keywords")
+        return record | {"info_keywords": list(keywords)} if keywords else record
 
     @property
     def points(self) -> list[int]:
@@ -84,7 +93,7 @@ class Run:
         return {
             "algo": self.contender.name,
             "seed": self.seed,
-            "protocol": asdict(self.protocol),
+            "protocol": self.protocol.as_record(),
             "tasks": self.tasks.names,
             "suite_arguments": dict(self.tasks.suite_arguments),
             **self.contender.identity(self.tasks),
@@ -123,6 +132,8 @@ def build_only(run: Run, *_: object) -> Finished:
     """Only build the model, which checks its settings, and tell what they come to."""
     with warnings.catch_warnings(action="ignore"):  # the run itself will give them
         entrant = _entrant(run)
+    limit = entrant.settings.get("max_episode_steps")
+    check_tasks_report(_with_functions(run.tasks), run.protocol.info_keywords, limit)
     return Finished({"settings": entrant.settings, "device": entrant.device, "pools": entrant.pools})
 
 
@@ -130,7 +141,8 @@ def perform(run: Run, checkpoints: Path, notify: Notify) -> Finished:
     """:param checkpoints: A folder of this run's own. If it holds one, the run goes on from there."""
     protocol = run.protocol
     entrant = _entrant(run)
-    evaluate = partial(entrant.evaluate, seed=EVALUATION_SEED * (2 if run.is_trial else 1))
+    seed = EVALUATION_SEED * (2 if run.is_trial else 1)
+    evaluate = partial(entrant.evaluate, seed=seed, info_keywords=protocol.info_keywords)
     scorer = Scorer(evaluate, protocol.points, protocol.eval_episodes, notify)
     entrant.learn(protocol.n_timesteps, scorer, Checkpoints(checkpoints, protocol.points[0], scorer, notify))
     if not scorer.steps:

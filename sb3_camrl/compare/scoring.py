@@ -13,8 +13,8 @@ from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.saving.checkpoints import ResumeCallback, newest_first
 from sb3_camrl.type_aliases import State
 
-Point: TypeAlias = dict[str, float | list[float] | list[float | None]]
-"""One evaluation, as in a record: its step and times, and each task's return and success."""
+Point: TypeAlias = dict[str, float | list[float] | list[float | None] | dict[str, list[float]]]
+"""One evaluation, as in a record: its step and times, and each task's return, success and info values."""
 Notify: TypeAlias = Callable[[int | Path], None]
 """Takes a run's steps so far, or its newest checkpoint."""
 
@@ -95,7 +95,10 @@ class Scorer(BaseCallback):
 
     def _scores(self, n_episodes: int) -> Point:
         result = self._evaluate(n_episodes)
-        return {"return": list(result.mean_return.values()), "success": list(result.success_rate.values())}
+        point: Point = {"return": list(result.mean_return.values()), "success": list(result.success_rate.values())}
+        if result.info:
+            point["info"] = {keyword: list(by_task.values()) for keyword, by_task in result.info.items()}
+        return point
 
 
 class Checkpoints(ResumeCallback):

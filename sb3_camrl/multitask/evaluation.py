@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sb3_camrl.multitask.games import Episodes
+from sb3_camrl.multitask.info_values import refuse_missing
 
 # Far from the seeds that people train with, so that evaluation does not replay training episodes.
 EVALUATION_SEED = 1_000_003
@@ -19,11 +20,14 @@ class EvaluationResult:
     :param mean_return: The mean over a task's episodes
     :param std_return: Their standard deviation
     :param success_rate: The share of episodes that succeeded; None where a task has no success signal.
+    :param info: By each of ``info_keywords`` and then by task, the mean of the episodes' last values. Episodes without
+        one do not count, and a task that never gives one has NaN.
     """
 
     mean_return: dict[str, float]
     std_return: dict[str, float]
     success_rate: dict[str, float | None]
+    info: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         shown = {name: name if name.isprintable() else repr(name) for name in self.mean_return}
@@ -34,6 +38,10 @@ class EvaluationResult:
             lines.append(
                 f"{shown[name]:<{width}}  {self.mean_return[name]:>10.2f}  {self.std_return[name]:>9.2f}  {success:>7}"
             )
+        for keyword, by_task in self.info.items():
+            cells = [keyword, *(f"{by_task[name]:.6g}" for name in shown)]
+            width = max(map(len, cells))
+            lines = [f"{line}  {cell:>{width}}" for line, cell in zip(lines, cells, strict=True)]
         return "\n".join(lines)
 
 
@@ -47,7 +55,19 @@ def summarise(played: Iterable[Episodes]) -> EvaluationResult:
         result.mean_return[episodes.task] = float(np.mean(returns))
         result.std_return[episodes.task] = float(np.std(returns))
         result.success_rate[episodes.task] = successes.count(True) / len(successes) if has_signal else None
+        for keyword in episodes.info_keywords:
+            values = [each[keyword] for each in episodes.info_values if keyword in each and not episodes.fault]
+            result.info.setdefault(keyword, {})[episodes.task] = float(np.mean(values)) if values else math.nan
     return result
+
+
+def check_reported(played: Sequence[Episodes]) -> None:
+    """Refuse an info keyword that no episode has given, unless a task that was given up may have it."""
+    if not played or any(episodes.fault for episodes in played):
+        return
+    given = {keyword for episodes in played for values in episodes.info_values for keyword in values}
+    known = {key for episodes in played for key in episodes.info_keys}
+    refuse_missing([keyword for keyword in played[0].info_keywords if keyword not in given], known)
 
 
 def episodes_in_turn(played: Sequence[Episodes]) -> Iterator[tuple[Episodes, int]]:

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from sb3_camrl.multitask.env import FAULT_KEY, as_number, monitored_return
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
+from sb3_camrl.multitask.info_values import number_in
 from sb3_camrl.multitask.masks import MASKS_METHOD, mask_of
 from sb3_camrl.multitask.pausing import can_pause, step_some
 from sb3_camrl.multitask.sources import count_reset, get_env, n_variants
@@ -36,6 +37,8 @@ class Episodes:
     :param player: The task whose policy acts
     :param time_limit: Beside the task's own
     :param success_rule: "any" or "last"
+    :param info_keywords: Keys of the steps' infos, whose last values in each episode go to ``info_values``
+    :param info_keys: All keys of the episodes' last infos
     :param fault: Why they were given up, where faults are contained
     """
 
@@ -44,9 +47,12 @@ class Episodes:
     n_episodes: int
     time_limit: int | None = None
     success_rule: str = "any"
+    info_keywords: tuple[str, ...] = ()
     returns: list[float] = field(default_factory=list)
     successes: list[bool | None] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
+    info_values: list[dict[str, float]] = field(default_factory=list)
+    info_keys: set[str] = field(default_factory=set)
     fault: str | None = None
 
     @property
@@ -96,6 +102,7 @@ class Game:
         self.length = 0
         self.total_reward = 0.0
         self.success: bool | None = None
+        self.info_values: dict[str, float] = {}
 
     def count_step(self, reward: float, info: Info, ended: bool) -> None:
         episodes = self.episodes
@@ -104,6 +111,9 @@ class Game:
         self.length += 1
         self.total_reward += reward
         self.success = judge_success(episodes.success_rule, self.success, info)
+        for keyword in episodes.info_keywords:
+            if info.get(keyword) is not None:
+                self.info_values[keyword] = number_in(info, keyword)
         self.under_way = not (ended or self.length == episodes.time_limit)
         if self.under_way and episodes.time_limit is None and self.length >= ENDLESS_STEPS:
             raise RuntimeError(
@@ -114,6 +124,8 @@ class Game:
         self.episodes.returns.append(total_reward)
         self.episodes.lengths.append(self.length)
         self.episodes.successes.append(self.success)
+        self.episodes.info_values.append(self.info_values)
+        self.episodes.info_keys.update(self.info)
 
 
 class EnvGame(Game):
@@ -315,6 +327,7 @@ class VecEnvGames:
             episodes.returns = []
             episodes.successes = []
             episodes.lengths = []
+            episodes.info_values = []
         self.playing = self._deal(asked) if asked else []
         if not self.playing:
             return

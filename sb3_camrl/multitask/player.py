@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -12,9 +13,11 @@ from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_camrl.multitask.games import Game, TaskGames, VecEnvGames
+from sb3_camrl.multitask.evaluation import EVALUATION_SEED, check_reported
+from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames, VecEnvGames
 from sb3_camrl.multitask.randomness import drawing_from, private_randomness
 from sb3_camrl.multitask.spaces import stack
+from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.type_aliases import Keywords
 
 Shortcut = Callable[[Any, th.Generator], Any]
@@ -35,6 +38,31 @@ def play(
                 return
             act(games.playing)
             yield from games.step()
+
+
+def check_tasks_report(tasks: TaskSet, info_keywords: tuple[str, ...], time_limit: int | None) -> None:
+    """Before training, refuse a keyword that no task gives in an episode of random actions."""
+    missing = set(info_keywords)
+    asked = [Episodes(name, name, 1, time_limit, info_keywords=info_keywords) for name in tasks.names]
+    spaces = deepcopy(tasks.spaces.own_actions)
+
+    def act(games: Sequence[Game]) -> None:
+        for game in games:
+            space = spaces[game.episodes.task]
+            if game.length == 0:
+                space.seed(EVALUATION_SEED)
+            game.action = space.sample()
+
+    for episodes in asked:
+        if not missing:
+            return
+        games = TaskGames(tasks, [episodes], EVALUATION_SEED, Rules(contain_faults=True))
+        with closing(play(games, act, EVALUATION_SEED)) as steps:
+            for game in steps:
+                missing -= game.info_values.keys()
+                if not missing:
+                    return
+    check_reported(asked)
 
 
 def policies_of(model: Any) -> dict[str, BasePolicy]:

@@ -37,6 +37,7 @@ def comparison_page(ranking: Ranking, folder_name: str) -> str:
         _threshold(ranking),
         _curves(ranking, protocol),
         *(_by_task(results, metric) for metric in _metrics(ranking)),
+        *_info_values(results),
         *_curricula(results),
         section("All figures, and how they were made", *_appendix(ranking, protocol)),
     ]
@@ -187,6 +188,12 @@ def _by_task(results: Results, metric: str) -> Html:
             row.append(tag("td", f"{each[:, task].mean():{form}}", seeds, style=shade))
     meaning = note("The mean over seeds at the end, and their range. Darker is better.")
     return section(f"{metric.capitalize()} by task", meaning, _grid(rows))
+
+
+def _info_values(results: Results) -> Iterator[Html]:
+    meaning = note("An episode counts with its last value. The mean over seeds at the end, and their range.")
+    for title, rows in tables.info_tables(results).items():
+        yield section(title, meaning, _stacked(rows, "whole"))
 
 
 def _curricula(results: Results) -> Iterator[Html]:

@@ -35,6 +35,12 @@ def read_records(folder: Path) -> Records:
     return records
 
 
+def info_keywords_of(records: Records) -> list[str]:
+    """Those that all the records have."""
+    each = [record["final"].get("info", {}) for record in records.values()]
+    return [keyword for keyword in (each[0] if each else ()) if all(keyword in info for info in each)]
+
+
 def has_format_1(records: Records) -> bool:
     return any(record["format"] == 1 for record in records.values())
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice
-from sb3_camrl.report.records import Record, Records, read_records
+from sb3_camrl.report.records import Record, Records, info_keywords_of, read_records
 from sb3_camrl.report.score_file import Scores, read_scores
 
 METRICS = ("success", "return")
@@ -34,8 +34,13 @@ class Results:
         """Whether ``final`` comes from final.csv, and not from the curves' last step."""
         return self._finals is not None
 
+    @property
+    def info_keywords(self) -> list[str]:
+        """Those that the runs were scored on. Their values come from the records in runs/."""
+        return info_keywords_of(self.records) if all(records_of(self, algo) for algo in self.algos) else []
+
     def scores(self, algo: str, metric: str) -> np.ndarray:
-        """(seeds, tasks, steps) of "return" or "success". A task without a success signal has NaN."""
+        """(seeds, tasks, steps) of "return", "success" or an info keyword. A task that does not give it has NaN."""
         return self._points(algo, metric)[..., :-1]
 
     def final(self, algo: str, metric: str) -> np.ndarray:
@@ -47,7 +52,9 @@ class Results:
 
     def _points(self, algo: str, metric: str) -> np.ndarray:
         check_choice("algo", algo, self.algos)
-        check_choice("metric", metric, METRICS)
+        if metric not in METRICS:
+            check_choice("metric", metric, [*METRICS, *self.info_keywords])
+            return info_values(self, algo, metric)
         scores = self._arrays[algo, metric]
         # Some envs mention success only when it happens.
         return np.where(np.isnan(scores) & self.is_scored(metric)[:, None] & (metric == "success"), 0, scores)
@@ -97,6 +104,17 @@ def records_of(results: Results, algo: str) -> list[Record]:
     """One for each seed, or none where ``results.csv`` has come without them."""
     keys = [(algo, seed) for seed in results.seeds[algo]]
     return [results.records[key] for key in keys] if results.records.keys() >= set(keys) else []
+
+
+def info_values(results: Results, algo: str, keyword: str) -> np.ndarray:
+    """(seeds, tasks, steps + 1), with the final values after the last step's."""
+
+    def of_run(record: Record) -> np.ndarray:
+        points = [*record["evaluations"], record["final"] if results.has_own_finals else record["evaluations"][-1]]
+        by_task = np.transpose([point["info"][keyword] for point in points])
+        return by_task[[record["tasks"].index(task) for task in results.tasks]]
+
+    return np.array([of_run(record) for record in records_of(results, algo)])
 
 
 def minutes(results: Results, algo: str) -> np.ndarray | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_camrl.report.names import as_cell, from_cell
-from sb3_camrl.report.records import Record, Records, write_text
+from sb3_camrl.report.records import Record, Records, info_keywords_of, write_text
 
 COLUMNS = ["algo", "seed", "task", "step", "return", "success"]
 Key = tuple[str, int, str, int]  # algorithm, seed, task and step
@@ -25,11 +25,13 @@ def write_scores(folder: Path, records: Records) -> None:
 
 
 def _table(records: Records, points_of: Callable[[Record], list[Record]]) -> str:
-    lines = [_line(COLUMNS)]
+    keywords = info_keywords_of(records)
+    lines = [_line([*COLUMNS, *(f"info/{keyword}" for keyword in keywords)])]
     for (algo, seed), record in records.items():
         for point in points_of(record):
-            for task, mean_return, success in zip(record["tasks"], point["return"], point["success"], strict=True):
-                lines.append(_line([as_cell(algo), seed, as_cell(task), point["step"], mean_return, success]))
+            columns = [point["return"], point["success"], *(point["info"][keyword] for keyword in keywords)]
+            for task, *scores in zip(record["tasks"], *columns, strict=True):
+                lines.append(_line([as_cell(algo), seed, as_cell(task), point["step"], *scores]))
     return "".join(lines)
 
 

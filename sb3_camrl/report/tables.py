@@ -7,7 +7,15 @@ import numpy as np
 
 from sb3_camrl.report.drawing import short_number
 from sb3_camrl.report.ranking import Ranking, estimate, number_format, unequal_steps
-from sb3_camrl.report.results import Results, final_scores, known_metrics, minutes, records_of, scored_tasks
+from sb3_camrl.report.results import (
+    Results,
+    final_scores,
+    info_values,
+    known_metrics,
+    minutes,
+    records_of,
+    scored_tasks,
+)
 from sb3_camrl.report.statistics import first_reaching, interquartile_mean
 
 Table = list[list[str]]
@@ -100,11 +108,24 @@ def by_task(results: Results, metric: str) -> Table:
     return [["Task", *results.algos], *([name, *(spread(final[:, task]) for final in finals)] for task, name in tasks)]
 
 
+def info_tables(results: Results) -> dict[str, Table]:
+    """By title, the final values of each info keyword."""
+    tables = {}
+    for keyword in results.info_keywords:
+        finals = [info_values(results, algo, keyword)[..., -1] for algo in results.algos]
+        rows = [["Task", *results.algos]]
+        for task, name in enumerate(results.tasks):
+            rows.append([name, *("" if np.isnan(each[:, task]).all() else spread(each[:, task]) for each in finals)])
+        tables[f"{keyword!r} by task"] = rows
+    return tables
+
+
 def all_tables(ranking: Ranking) -> dict[str, Table]:
     results = ranking.results
     tables = {"Ranking": standings(ranking)} | ({"Each pair": pairs(ranking)} if ranking.pairs else {})
     tables |= {threshold_title(ranking): to_threshold(ranking), "Overall": overall(results)}
-    return tables | {f"{metric.capitalize()} by task": by_task(results, metric) for metric in known_metrics(results)}
+    tables |= {f"{metric.capitalize()} by task": by_task(results, metric) for metric in known_metrics(results)}
+    return tables | info_tables(results)
 
 
 def without_empty_columns(table: Table) -> Table:
@@ -112,12 +133,13 @@ def without_empty_columns(table: Table) -> Table:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def as_markdown(table: Table) -> str:
-    def text(cell: str) -> str:
-        escaped = re.sub(r"[\\`*_|<>&~$]|(?<=\])[(\[]", r"\\\g<0>", cell)
-        return _UNUSUAL_SPACE.sub(lambda match: f"&#{ord(match[0])};", escaped)
+def _markdown_text(text: str) -> str:
+    escaped = re.sub(r"[\\`*_|<>&~$]|(?<=\])[(\[]", r"\\\g<0>", text)
+    return _UNUSUAL_SPACE.sub(lambda match: f"&#{ord(match[0])};", escaped)
 
-    header, *body = (f"| {' | '.join(map(text, row))} |" for row in table)
+
+def as_markdown(table: Table) -> str:
+    header, *body = (f"| {' | '.join(map(_markdown_text, row))} |" for row in table)
     return "\n".join([header, "|---" * len(table[0]) + "|", *body])
 
 
@@ -134,7 +156,8 @@ def as_latex(table: Table) -> str:
 
 
 def all_as_markdown(ranking: Ranking) -> str:
-    return "\n".join(f"## {title}\n\n{as_markdown(table)}\n" for title, table in all_tables(ranking).items())
+    tables = all_tables(ranking).items()
+    return "\n".join(f"## {_markdown_text(title)}\n\n{as_markdown(table)}\n" for title, table in tables)
 
 
 def all_as_latex(ranking: Ranking) -> str:

@@ -100,9 +100,12 @@ def shared(repeats: int) -> None:
 
 
 def calls(repeats: int) -> None:
-    few, many = workloads.interface_seconds(2), workloads.interface_seconds(200)
-    rows = [[name, f"{few[name] * 1e3:,.2f}", f"{many[name] * 1e3:,.2f}"] for name in few]
-    print_table([["ms a call", "2 tasks", "200 tasks"], *rows])
+    """The quickest of three, whatever the repeats, and the zoo's command once."""
+    from calls import camrl_seconds, sb3_seconds  # not at the top, where another checkout would have to import it too
+
+    columns = camrl_seconds(2), camrl_seconds(200), sb3_seconds()
+    rows = [[name, *(f"{each[name] * 1e3:,.2f}" if name in each else "" for each in columns)] for name in columns[0]]
+    print_table([["ms a call", "2 tasks", "200 tasks", "One SB3 model"], *rows])
 
 
 def planning(repeats: int) -> None:

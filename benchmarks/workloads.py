@@ -6,10 +6,7 @@ All but ``planning_seconds`` use only public names, so that they can time the la
 import importlib
 import inspect
 import itertools
-import tempfile
 import time
-import timeit
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -125,21 +122,6 @@ def short_run(has_kernel: bool, steps: int) -> Workload:
         return size and CAMRL("PendulumFamily", seed=0, device="cpu").learn(size).num_timesteps
 
     return work
-
-
-def interface_seconds(n_tasks: int) -> dict[str, float]:
-    """Of a call of each public method, on pendulums: the quickest of three."""
-    model, observation = _pendulums(n_tasks, learning_starts=10).learn(20 * n_tasks), np.zeros(3, np.float32)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        calls = {
-            "learn, 2,000 steps": lambda: model.learn(2000, reset_num_timesteps=False),
-            "predict": lambda: model.predict(observation, task=model.task_names[-1]),
-            "evaluate, 1 episode a task": lambda: model.evaluate(1),
-            "save": lambda: model.save(f"{folder}/model.zip"),
-            "load": lambda: CAMRL.load(f"{folder}/model.zip"),
-            "export": lambda: model.export(model.task_names[-1], f"{folder}/task.zip"),
-        }
-        return {name: min(timeit.repeat(call, number=1, repeat=3)) for name, call in calls.items()}
 
 
 def _task_env(task_set: TaskSet, name: str, settings: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Which SB3 algorithms can be a task's learner, and why the others cannot."""
 
 import inspect
+from functools import lru_cache
 from typing import Any
 
 from gymnasium import spaces
@@ -57,8 +58,9 @@ def resolve_algorithm(algo: object, action_space: spaces.Space) -> type[BaseAlgo
     return algo_class
 
 
+@lru_cache
 def learner_keywords(algo_class: type[BaseAlgorithm]) -> Keywords:
-    """The keywords that a user may pass to the class, with their defaults."""
+    """The keywords that a user may pass to the class, with their defaults. All callers share the dict."""
     keywords: Keywords = {}
     for cls in algo_class.__mro__:
         parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]

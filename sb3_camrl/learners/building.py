@@ -50,6 +50,8 @@ def task_learner(
 
 def share_initial_weights(learners: list[Learner]) -> None:
     """Among those whose networks have the same shapes."""
-    firsts: dict[tuple, Learner] = {}
+    firsts: dict[tuple, dict[str, th.Tensor]] = {}
     for learner in learners:
-        learner.model.policy.load_state_dict(firsts.setdefault(learner.layout, learner).model.policy.state_dict())
+        if learner.layout not in firsts:
+            firsts[learner.layout] = learner.model.policy.state_dict()
+        learner.model.policy.load_state_dict(firsts[learner.layout])

@@ -115,7 +115,8 @@ class Learner(ABC):
         self.rollout_share = 1.0
         """On-policy, the share of ``n_steps`` that it collects for an update. In a young pool that is less than all."""
         self._held = False
-        self._tensors = list(model.policy.parameters())
+        self.tensors = list(model.policy.parameters())
+        """The policy's parameters, as of the last ``take_edits``."""
         self._built_layers = repr(model.policy)
 
     @property
@@ -129,7 +130,7 @@ class Learner(ABC):
 
     @property
     def frozen(self) -> bool:
-        return self._held or not (self._tensors[0].requires_grad or any(each.requires_grad for each in self._tensors))
+        return self._held or not (self.tensors[0].requires_grad or any(each.requires_grad for each in self.tensors))
 
     @property
     def standardizer(self) -> Standardizer:
@@ -138,12 +139,12 @@ class Learner(ABC):
     @property
     def layout(self) -> tuple:
         """Learners can be pulled toward each other, and start from each other, if this is the same."""
-        return tuple(tensor.shape for tensor in self._tensors)
+        return tuple(tensor.shape for tensor in self.tensors)
 
     def take_edits(self) -> None:
         """Follow what the user has changed on the model."""
         self.settings.take_edits()
-        self._tensors = list(self.model.policy.parameters())
+        self.tensors = list(self.model.policy.parameters())
 
     def has_other_layers(self) -> bool:
         """Whether the user has changed the policy's layers by hand, so that its settings no longer describe it."""
@@ -182,7 +183,7 @@ class Learner(ABC):
         if self.pinned.same_as(self.pooled.current):
             self.pinned = None
         elif hidden_by(self.model) is None:
-            rebase(self.model, {each: each.detach() for each in self._tensors}, self.pinned, self.pooled.current)
+            rebase(self.model, {each: each.detach() for each in self.tensors}, self.pinned, self.pooled.current)
             self.pinned = None
         elif norms := input_norms(self.model):
             rebase_norms(self.model, norms, self.pinned, self.pooled.current)
@@ -370,9 +371,8 @@ class Learner(ABC):
             warnings.warn(
                 f"Task {self.name!r}: the state of {unfit} is another optimizer's, and is left out.", stacklevel=3
             )
-        whole_policy = dict(self.model.policy.named_parameters()).keys() <= set(
-            parameters["state_dicts"].get("policy", ())
-        )
+        given = parameters["state_dicts"].get("policy", ())
+        whole_policy = all(name in given for name, _ in self.model.policy.named_parameters())
         layer_norm = parameters.get("critic_layer_norm", False)
         if whole_policy and layer_norm != self.settings.spec.options.critic_layer_norm:
             warnings.warn(
@@ -404,7 +404,7 @@ class Learner(ABC):
             "imported": self.imported,
             "sparseness": self.sparseness.state(),
             "frozen": self._held,
-            "fixed_tensors": [place for place, tensor in enumerate(self._tensors) if not tensor.requires_grad],
+            "fixed_tensors": [place for place, tensor in enumerate(self.tensors) if not tensor.requires_grad],
         }
 
     def restore(self, state: State) -> None:
@@ -414,7 +414,7 @@ class Learner(ABC):
         self.imported, self.sparseness = state["imported"], Sparseness(**state["sparseness"])
         self.corrections.restore(state["corrections"])
         if state["fixed_tensors"] is not None:  # format 1 does not say
-            for place, tensor in enumerate(self._tensors):
+            for place, tensor in enumerate(self.tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])
 
     def episode_state(self) -> State:

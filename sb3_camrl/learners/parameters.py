@@ -16,7 +16,7 @@ from torch import nn
 
 from sb3_camrl.learners.sac_options import OWN_HOOKS
 from sb3_camrl.multitask.checks import nearest
-from sb3_camrl.type_aliases import Parameters
+from sb3_camrl.type_aliases import Keywords, Parameters
 
 # A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
 _TEMPERATURE = ("ent_coef_optimizer", "log_ent_coef", "ent_coef_tensor")
@@ -162,33 +162,40 @@ def _check_tensors(given: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> No
 
 def restore_parameters(model: BaseAlgorithm, parameters: Parameters) -> list[str]:
     """Write those that are given. Returns the optimizers whose state was of another kind, and which start afresh."""
-    own, given = model.get_parameters(), _cloned(parameters["state_dicts"])
-    state_dicts = {name: state for name, state in given.items() if name in own}
-    unfit = [name for name, state in state_dicts.items() if _kind(state) != _kind(own[name])]
-    state_dicts |= {name: own[name] | {"state": {}} for name in unfit}
+    state_dict_names, variable_names = model._get_torch_save_params()
+    state_dicts = {name: state for name, state in parameters["state_dicts"].items() if name in state_dict_names}
+    unfit = []
+    for name, state in state_dicts.items():
+        if isinstance(optimizer := recursive_getattr(model, name), th.optim.Optimizer):
+            if _kind(state.get("param_groups", ())) == _kind(optimizer.param_groups):
+                state_dicts[name] = _cloned(state)  # an optimizer keeps the very tensors that it is given
+            else:
+                state_dicts[name] = optimizer.state_dict() | {"state": {}}
+                unfit.append(name)
     model.set_parameters(state_dicts, exact_match=False)
     for name, value in parameters.get("variables", {}).items():
-        if name in model._get_torch_save_params()[1] and name != "ent_coef_tensor":
+        if name in variable_names and name != "ent_coef_tensor":
             recursive_getattr(model, name).data.copy_(value)
     return unfit
 
 
-def _kind(state_dict: Any) -> list:
-    """Of an optimizer: the sizes of its groups, and the options that tell torch's classes apart."""
-    groups = state_dict.get("param_groups", ())
+def _kind(groups: Iterable[Keywords]) -> list:
+    """The sizes of an optimizer's parameter groups, and the options that tell torch's classes apart."""
     return [(len(group["params"]), group.keys() & {"betas", "alpha", "momentum"}) for group in groups]
 
 
 def checksums_of(tensors: Iterable[th.Tensor]) -> list[int]:
     """To tell later whether any has been written to, without keeping a copy."""
-    return [zlib.crc32(each.numpy(force=True).tobytes()) for each in tensors]
+    return [zlib.crc32(np.ascontiguousarray(each.numpy(force=True)).data) for each in tensors]
 
 
 def _cloned(value: object) -> Any:
+    if isinstance(value, th.Tensor):
+        return value.detach().clone()
     if isinstance(value, dict):
         return {key: _cloned(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_cloned, value))
     if isinstance(value, np.generic):  # from a schedule, say: torch would save it but refuse to load it
         return value.item()
-    return value.detach().clone() if isinstance(value, th.Tensor) else value
+    return value

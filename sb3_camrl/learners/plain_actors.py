@@ -1,7 +1,6 @@
 """SB3's plain MLP actors, bit for bit, without the checks and objects around them, which take longer than they do."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch as th
@@ -15,25 +14,21 @@ from torch import nn
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import is_intercepted
 
+_KERNELS: dict[type, Callable[[th.Tensor], th.Tensor]] = {nn.ReLU: th.relu_, nn.Tanh: th.tanh_}
+
 
 class PlainActor:
-    """A learner's actor, for as long as its layers stay as they are. Inputs are standardised, and come in batches."""
+    """A learner's actor, for as long as its layers stay where they are. Inputs are standardised batches."""
 
     def __init__(self, policy: SACPolicy | ActorCriticPolicy, layers: list[nn.Module]) -> None:
         self._policy = policy
-        self._layers: list[Callable[[th.Tensor], th.Tensor]] = [
-            partial(nn.functional.linear, weight=each.weight, bias=each.bias)
-            if type(each) is nn.Linear
-            else each.forward
-            for each in layers
-        ]
+        self._layers = list(map(_as_function, layers))
         self.is_discrete = isinstance(policy.action_space, spaces.Discrete)
 
     def _outputs(self, inputs: np.ndarray) -> th.Tensor:
-        values = th.from_numpy(np.array(inputs).reshape(len(inputs), -1))
-        with th.no_grad():  # which as a decorator is made anew at every call
-            for layer in self._layers:
-                values = layer(values)
+        values = th.from_numpy(inputs.reshape(len(inputs), -1).copy())
+        for layer in self._layers:
+            values = layer(values)
         return values
 
     def chances(self, inputs: np.ndarray) -> np.ndarray:
@@ -43,14 +38,24 @@ class PlainActor:
 
     def means(self, inputs: np.ndarray) -> np.ndarray:
         """The deterministic continuous actions. Those of PPO and A2C have yet to be clipped."""
-        outputs, shape = self._outputs(inputs), (-1, *(self._policy.action_space.shape or ()))
+        outputs = self._outputs(inputs)
+        shape = (-1, *(self._policy.action_space.shape or ()))
         if self._policy.squash_output:
-            return self._policy.unscale_action(outputs.tanh().numpy().reshape(shape))
+            return self._policy.unscale_action(outputs.tanh_().numpy().reshape(shape))
         return outputs.numpy().reshape(shape)
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         """Act as ``evaluate`` does by default."""
         return draw(self.chances(inputs)) if self.is_discrete else self.means(inputs)
+
+
+def _as_function(layer: nn.Module) -> Callable[[th.Tensor], th.Tensor]:
+    """The layer without gradients. The common ones go straight to their kernels."""
+    if type(layer) is nn.Linear and layer.bias is not None:
+        bias = layer.bias.detach()
+        weight = layer.weight.detach().T
+        return lambda inputs: th.addmm(bias, inputs, weight)
+    return _KERNELS.get(type(layer)) or th.no_grad()(layer.forward)
 
 
 def draw(chances: np.ndarray) -> np.ndarray:
@@ -87,7 +92,7 @@ def _is_plain(learner: Learner) -> bool:
         and isinstance(model.observation_space, spaces.Box)
         and model.observation_space.dtype == np.float32
         and isinstance(model.action_space, spaces.Box | spaces.Discrete)
-        and all(each.is_cpu and each.isfinite().all() for each in model.policy.parameters())
+        and all(each.is_cpu and np.isfinite(each.numpy(force=True)).all() for each in model.policy.parameters())
     )
 
 

@@ -6,10 +6,13 @@ import traceback
 from collections import deque
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any, Protocol, SupportsFloat
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, Self, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_camrl.multitask.masks import common_mask, mask_of
@@ -53,6 +56,11 @@ class PlayableTasks(Protocol):
     def spaces(self) -> TaskSpaces: ...
 
 
+class _SharedByCopies(partial):
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
 class TaskSetEnv(gym.Env):
     """Plays one task per episode, in the set's common spaces, and shows which as a one-hot under ``"task"``.
 
@@ -64,6 +72,7 @@ class TaskSetEnv(gym.Env):
     def __init__(self, task_set: PlayableTasks, render_mode: str | None = None, object_index: int = 0) -> None:
         self.task_set: Any = task_set
         self.render_mode = render_mode
+        self._spec: EnvSpec | None = None
         self._spaces = task_set.spaces
         self._names = task_set.spaces.names
         self.observation_space = self._spaces.env_observation_space()
@@ -88,6 +97,17 @@ class TaskSetEnv(gym.Env):
         self.contain_faults(False)
         self.judge_success_by("any")
         self.assign_tasks(first=0, stride=1)
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        """Each wrapper copies the spec, and through an entry point such as ``tasks.make_env`` would copy all tasks."""
+        if spec is not None and callable(spec.entry_point):
+            spec = replace(spec, entry_point=_SharedByCopies(spec.entry_point))
+        self._spec = spec
 
     @property
     def n_tasks(self) -> int:

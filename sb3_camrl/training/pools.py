@@ -43,7 +43,7 @@ class PoolWeights:
         self._watched = {}
 
     def _contents(self, index: int) -> list[bytes]:
-        return [each.numpy(force=True).tobytes() for each in self._learners[index].model.policy.parameters()]
+        return [each.numpy(force=True).tobytes() for each in self._learners[index].tensors]
 
     def release_given(self) -> bool:
         """Take the members with weights of the user's out of their pools. Returns whether there were any."""

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch as th
-from scipy.optimize import minimize
 
 from sb3_camrl.multitask.checks import check_finite
 from sb3_camrl.policies.gradients.rule import GradientRule
@@ -15,6 +14,8 @@ def cagrad_weights(gram: np.ndarray, c: float) -> np.ndarray:
 
     That is d = g0 + c |g0| g_w / |g_w|, where w minimises g_w . g0 + c |g0| |g_w| on the simplex.
     """
+    from scipy.optimize import minimize  # slow to import, and no other method needs it
+
     weights, present = np.full(len(gram), 1 / len(gram)), gram.diagonal() > 0
     if not 0 < gram.mean() < np.inf:  # |g0|^2
         return weights

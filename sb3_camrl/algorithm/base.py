@@ -39,7 +39,7 @@ from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.exporting.files import export_task
 from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.multitask.checks import check_count
+from sb3_camrl.multitask.checks import check_count, check_flag
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, check_reported, summarise
 from sb3_camrl.multitask.info_values import checked_keywords
 from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
@@ -485,6 +485,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         seed: int = EVALUATION_SEED,
         success: str | None = None,
         info_keywords: Iterable[str] = (),
+        strict: bool = False,
     ) -> EvaluationResult:
         """Play each task on a new env or, if it was given as an env object or a ``VecEnv``, on that one.
 
@@ -497,11 +498,15 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param success: Whether success at "any" step counts, or only at the "last". By default the model's setting.
         :param info_keywords: Keys of the steps' infos, such as "cost". As in SB3's ``Monitor``, an episode counts with
             its last value. The result's ``info["cost"]`` has each task's mean.
+        :param strict: Meta-World's stricter protocol: goals that training has not seen and, unless ``success`` says
+            otherwise, success at the last step.
         """
+        check_flag("strict", strict)
+        success = "last" if strict and success is None else success
         run = self._settings.run if success is None else replace(self._settings.run, success=success)
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
-        evaluator = Evaluator(self)
+        evaluator = Evaluator(self, fresh_goals=strict)
         evaluator.check_playable("evaluate")
         asked = evaluator.episodes(n_eval_episodes, run.success, info_keywords=checked_keywords(info_keywords))
         played = evaluator.play(asked, deterministic, int(seed))

@@ -21,13 +21,18 @@ from sb3_camrl.multitask.vec_env import (
     steps_training,
     write_task_statistics,
 )
+from sb3_camrl.suites.metaworld import with_fresh_goals
 
 
 class Evaluator:
-    """Plays a model's episodes outside training, and tells training when that has taken its envs."""
+    """Plays a model's episodes outside training, and tells training when that has taken its envs.
 
-    def __init__(self, model: Any) -> None:
+    :param fresh_goals: Meta-World's tasks are played on goals that training has not seen.
+    """
+
+    def __init__(self, model: Any, fresh_goals: bool = False) -> None:
         self._model = model
+        self._fresh_goals = fresh_goals
         self._parts: Parts = model._parts  # noqa: SLF001 (this is one of the modules that work on them)
 
     @property
@@ -43,6 +48,11 @@ class Evaluator:
             tasks.task_set  # noqa: B018 (it raises if there is none)
         elif getattr(tasks.evaluation_env.unwrapped, "closed", False):
             raise ValueError(f"{action} plays the VecEnv that trained, and that is closed. Pass a new one to set_env.")
+        elif self._fresh_goals and tasks.task_set.suite_arguments != with_fresh_goals(tasks.task_set).suite_arguments:
+            raise ValueError(
+                f"{action} plays the VecEnv that trained, whose goals are fixed. For strict, make it with "
+                "goals='fresh' and pass it to set_env."
+            )
 
     def check_info_keywords(self, info_keywords: tuple[str, ...]) -> None:
         """Refuse those that no task gives, where new envs can tell without disturbing training."""
@@ -115,8 +125,9 @@ class Evaluator:
         if not asked:
             return
         if env is None:
+            tasks = with_fresh_goals(parts.tasks.task_set) if self._fresh_goals else parts.tasks.task_set
             with self._telling_training(on_its_envs=False):
-                yield from player.watch(TaskGames(parts.tasks.task_set, asked, seed, rules, parts.wrapper_statistics()))
+                yield from player.watch(TaskGames(tasks, asked, seed, rules, parts.wrapper_statistics()))
         else:
             for episodes in asked:
                 episodes.time_limit = None  # a slot cannot be reset alone

@@ -29,7 +29,7 @@ _FROM_ENJOY = ("lr_schedule", "clip_range")  # RL Zoo's passes these for every m
 _REPLAY_SUFFIX = ".pkl"  # RL Zoo and CheckpointCallback name the file; it holds no pickle
 # These do not change what a checkpoint means.
 _FREE = {"verbose", "tensorboard_log", "n_timesteps", "engine", "n_workers", "on_fault", "stats_window_size"}
-_ALWAYS_CHOSEN = {"tasks", "seed", "rewards", "director", "task_kwargs"}
+_ALWAYS_CHOSEN = {"tasks", "seed", "rewards", "goals", "director", "task_kwargs"}
 
 
 # Saving
@@ -51,6 +51,7 @@ def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
         state=_training_state(parts) | more_state,
         director=direction.pickled(parts.own_director, model),
         rewards=getattr(parts.tasks.known_tasks, "suite_arguments", {}).get("rewards"),
+        goals=getattr(parts.tasks.known_tasks, "suite_arguments", {}).get("goals"),
         policies={each.name: cpu_copy(each.model.policy) for each in learners if each.has_other_layers()},
     )
 
@@ -229,7 +230,9 @@ def _changed_defaults(checkpoint: Checkpoint, current: SavedModel, started_at: i
     if saved.state["run"]["started_at"] != started_at:
         raise ValueError(f"{path} is from a call of learn that began at another step. Give each its own folder.")
     stored, given = (
-        {"tasks": each.tasks.spaces.names, "rewards": each.rewards, "director": None, "success": "any"} | each.settings
+        {"tasks": each.tasks.spaces.names, "rewards": each.rewards, "goals": each.goals}
+        | {"director": None, "success": "any"}
+        | each.settings
         for each in (saved, current)
     )
     if None in (stored["seed"], given["seed"]):

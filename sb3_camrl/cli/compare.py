@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--eval-episodes", type=_count, default=5, help="of each task, at every point (default: 5)")
     add("--final-episodes", type=_count, default=20, help="of each task, for the final score (default: 20)")
     add("--info-keywords", nargs="+", default=[], metavar="KEY", help="of the steps' infos, such as cost, to report")
+    add("--strict", action="store_true", help="Meta-World with unseen goals, and success only at the last step")
     add("--jobs", type=_count, help="runs at a time on this machine (default: one for each core)")
     add("--ray", action="store_true", help="run on the cluster that RAY_ADDRESS names, or on a local Ray")
     add("--device", default="cpu", help="default: cpu")

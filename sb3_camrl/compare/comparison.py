@@ -37,6 +37,7 @@ from sb3_camrl.report.page import write_report
 from sb3_camrl.report.records import Records, has_format_1, read_records
 from sb3_camrl.report.results import Results, load_results
 from sb3_camrl.report.score_file import write_scores
+from sb3_camrl.suites.metaworld import with_fresh_goals
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 
@@ -57,6 +58,7 @@ def run_comparison(
     eval_episodes: int = 5,
     final_episodes: int = 20,
     info_keywords: Iterable[str] = (),
+    strict: bool = False,
     jobs: int | None = None,
     ray: bool = False,
     device: str = "cpu",
@@ -89,6 +91,8 @@ def run_comparison(
     :param final_episodes: Of each task, for the final score. Meta-World's protocol has 50.
     :param info_keywords: As in ``evaluate``. Each gets a column ``info/<keyword>`` in the CSV files, a table in the
         report, and is a metric of the results' ``scores`` and ``final``.
+    :param strict: Meta-World's stricter protocol, in training and in the scores: each episode has a fresh goal, and
+        ``success`` is "last" for every entry that does not set it.
     :param jobs: Runs at a time on this machine. By default one for each core.
     :param ray: Make the runs on the cluster that ``RAY_ADDRESS`` names, or on a local Ray. It needs no shared disk, and
         a run whose node is lost goes on elsewhere. Ctrl-C writes no further checkpoint there.
@@ -101,6 +105,10 @@ def run_comparison(
         importlib.import_module(package)
     folder = Path(out)
     task_set = TaskSet(tasks)
+    check_flag("strict", strict)
+    if strict:
+        task_set = with_fresh_goals(task_set)
+        hyperparams = {"success": "last", **(hyperparams or {})}
     runner = _runner(jobs, ray, gym_packages)
     check_portable(task_set)
     steps: Any = suite_defaults("camrl", task_set).get("n_timesteps") if n_timesteps is None else n_timesteps

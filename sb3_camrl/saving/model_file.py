@@ -33,6 +33,7 @@ class SavedModel:
     :param edits: By learner, the settings that were changed on its model
     :param director: The user's own, pickled
     :param rewards: Of a suite that has several versions, unless they are its default ones
+    :param goals: Likewise
     :param attributes: Those that the user has put on the model
     :param policies: By learner, those whose layers were changed by hand
     """
@@ -46,6 +47,7 @@ class SavedModel:
     parameters: Parameters
     director: bytes | None = None
     rewards: str | None = None
+    goals: str | None = None
     attributes: dict[str, object] = field(default_factory=dict)
     policies: dict[str, BasePolicy] = field(default_factory=dict)
 
@@ -182,6 +184,7 @@ def read(
         parameters=parameters,
         director=archive.blobs.get("director.pkl"),
         rewards=state.get("suite_arguments", {}).get("rewards"),
+        goals=state.get("suite_arguments", {}).get("goals"),
         attributes=_unpickled(archive, "attributes.pkl"),
         policies=_unpickled(archive, "policies.pkl"),
     )

@@ -24,8 +24,9 @@ import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice, import_extra
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.training_tasks import with_spaces
 from sb3_camrl.suites.batches import PooledTask
-from sb3_camrl.suites.metaworld_quick import draw_goals, env_class
+from sb3_camrl.suites.metaworld_quick import draw_goals, env_class, set_fresh_goal
 from sb3_camrl.suites.suite import chosen_names, suite_env
 from sb3_camrl.type_aliases import Info, Keywords, ResetResult, StepResult
 
@@ -67,11 +68,12 @@ def _goals(name: str) -> list[Any]:
 class MetaWorldTask(gym.Wrapper):
     """One task, with a goal drawn at each reset. Unlike Meta-World's own envs it obeys ``reset(seed=...)``."""
 
-    def __init__(self, name: str, rewards: str = "v2", render_mode: str | None = None) -> None:
+    def __init__(self, name: str, rewards: str = "v2", render_mode: str | None = None, goals: str = "fixed") -> None:
         camera = "corner" if render_mode == "rgb_array" else None  # from the default one, the arm hides its work
         self._simulator = env_class(name)(render_mode=render_mode, camera_name=camera, reward_function_version=rewards)
         super().__init__(self._simulator)
         self._name = name
+        self._has_fresh_goals = goals == "fresh"
         # The declared bounds of the goal are [0, 0], which real observations leave.
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._simulator.observation_space.shape, np.float32)
 
@@ -80,6 +82,8 @@ class MetaWorldTask(gym.Wrapper):
             self._simulator.seed(seed)
         goals = _goals(self._name)
         self._simulator.set_task(goals[self.np_random.choice(len(goals))])
+        if self._has_fresh_goals:
+            set_fresh_goal(self._simulator)
         observation, info = self._simulator.reset()
         return observation.astype(np.float32), info
 
@@ -113,16 +117,23 @@ class _PooledMetaWorldTask(PooledTask):
         return rewards, info["success"] > 0
 
 
-def _suite(suite: str, names: list[str], rewards: str, render_mode: str | None, **arguments: object) -> gym.Env:
+def _suite(
+    suite: str, names: list[str], rewards: str, goals: str, render_mode: str | None, **arguments: object
+) -> gym.Env:
     check_choice("rewards", rewards, ["v1", "v2"])
-    tasks = {name: partial(MetaWorldTask, name, rewards) for name in names}
+    check_choice("goals", goals, ["fixed", "fresh"])
+    tasks = {name: partial(MetaWorldTask, name, rewards, goals=goals) for name in names}
     pooled = [_PooledMetaWorldTask(name) for name in names] if rewards == "v2" else None  # envpool has only those
-    return suite_env(suite, tasks, render_mode, pooled, arguments | ({} if rewards == "v2" else {"rewards": rewards}))
+    if rewards != "v2":
+        arguments["rewards"] = rewards
+    if goals != "fixed":
+        arguments["goals"] = goals
+    return suite_env(suite, tasks, render_mode, pooled, arguments)
 
 
-def _benchmark(benchmark: str, render_mode: str | None = None, rewards: str = "v2") -> gym.Env:
+def _benchmark(benchmark: str, render_mode: str | None = None, rewards: str = "v2", goals: str = "fixed") -> gym.Env:
     names = list(getattr(import_extra("metaworld.env_dict", "metaworld"), f"{benchmark}_V3"))
-    return _suite(f"{benchmark}-v0", names, rewards, render_mode)
+    return _suite(f"{benchmark}-v0", names, rewards, goals, render_mode)
 
 
 _BENCHMARKS = ("MT10", "MT25", "MT50")
@@ -130,23 +141,36 @@ mt10, mt25, mt50 = (partial(_benchmark, benchmark) for benchmark in _BENCHMARKS)
 
 
 def subset(
-    tasks: Sequence[str] = ("reach-v3", "push-v3"), rewards: str = "v2", render_mode: str | None = None
+    tasks: Sequence[str] = ("reach-v3", "push-v3"),
+    rewards: str = "v2",
+    render_mode: str | None = None,
+    goals: str = "fixed",
 ) -> gym.Env:
     known = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS
     names = chosen_names("A Meta-World task", tasks, known)
-    return _suite("MetaWorld-v0", names, rewards, render_mode, tasks=names)
+    return _suite("MetaWorld-v0", names, rewards, goals, render_mode, tasks=names)
 
 
-def metaworld_suite(tasks: str | Sequence[str], rewards: str = "v2") -> TaskSet:
+def metaworld_suite(tasks: str | Sequence[str], rewards: str = "v2", goals: str = "fixed") -> TaskSet:
     """Any of Meta-World's tasks, with float32 observations.
-
-    Each episode draws one of the 50 goals that Meta-World's seed 0 gives the task. On envpool it draws a fresh goal
-    from the same ranges.
 
     :param tasks: Names such as ``["reach-v3", "push-v3"]``, or "MT10", "MT25" or "MT50"
     :param rewards: "v2", or "v1" for those of the CAMRL paper, which envpool lacks
+    :param goals: With "fixed", each episode has one of the 50 goals that Meta-World's seed 0 gives the task. With
+        "fresh" it draws a new one from the same ranges, so that no exam or evaluation has a goal that training has
+        seen. envpool always draws fresh ones.
     """
     if not isinstance(tasks, str):
-        return TaskSet(subset(tasks, rewards))
+        return TaskSet(subset(tasks, rewards, goals=goals))
     check_choice("tasks, unless a list of names,", tasks, _BENCHMARKS)
-    return TaskSet(_benchmark(tasks, rewards=rewards))
+    return TaskSet(_benchmark(tasks, rewards=rewards, goals=goals))
+
+
+def with_fresh_goals(tasks: TaskSet) -> TaskSet:
+    """The same set for the strict protocol. Tasks that were added to the suite stay as they are."""
+    if str(tasks.suite).removesuffix("-v0") not in (*_BENCHMARKS, "MetaWorld"):
+        raise ValueError(f"strict is Meta-World's protocol, and {tasks} is no suite of it. Use success='last' alone.")
+    fresh = TaskSet(gym.make(str(tasks.suite), **{**tasks.suite_arguments, "goals": "fresh"}))
+    for name in tasks.names[len(fresh) :]:
+        fresh = fresh.with_task(name, tasks.sources[name])
+    return with_spaces(fresh, tasks.spaces)

@@ -184,3 +184,13 @@ def draw_goals(name: str, seed: int) -> list[Any]:
         vectors = env.draw_random_vectors(_N_GOALS)
     common = {"env_cls": _official_class(name), "partially_observable": False}
     return [metaworld.Task(name, pickle.dumps({"rand_vec": vector} | common)) for vector in vectors]
+
+
+def set_fresh_goal(env: Any) -> None:
+    """Draw where objects and goal lie from the env's own generator, and fix that for its next reset.
+
+    A reset lays the scene out twice. Left to draw for itself, it would do so with two different vectors.
+    """
+    vars(env).update(seeded_rand_vec=True, _freeze_rand_vec=False, _draws_only=True)
+    env.reset()
+    vars(env).update(_freeze_rand_vec=True, _draws_only=False)

@@ -23,7 +23,7 @@ from sb3_camrl.algorithm.best_weights import reached_threshold
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.evaluations import Evaluator
-from sb3_camrl.algorithm.hyperparams import hyperparams_file
+from sb3_camrl.algorithm.hyperparams import yaml_name
 from sb3_camrl.algorithm.log import record_model
 from sb3_camrl.algorithm.overview import summary, task_rows
 from sb3_camrl.algorithm.parts import Parts
@@ -131,10 +131,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @classmethod
     def _resolve(cls, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None) -> Settings:
-        """A user's subclass has the YAML of the class that it comes from."""
-        names = [vars(each)["zoo_name"] for each in cls.__mro__ if "zoo_name" in vars(each)]
-        yaml = next(name for name in names if hyperparams_file(name).is_file())
-        return resolve(cls.method, yaml, tasks, given, stored)
+        return resolve(cls.method, yaml_name(cls), tasks, given, stored)
 
     def _build(self) -> None:
         parts = self._parts

@@ -8,6 +8,7 @@ from gymnasium.spaces import flatdim
 
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.curriculum.pooling import Pooling
+from sb3_camrl.learners.learner import have_same_settings
 from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.training.selection import why_not_stacked
 
@@ -55,7 +56,7 @@ def _obstacle(parts: Parts, team: list[int]) -> str | None:
         return "engine='sb3'" if own["engine"] == "sb3" else "schedule='sequential'"
     if obstacle := why_not_stacked(learners[team[0]]):
         return f"{obstacle}, which the stacked engine does not implement"
-    if len({repr(learners[task].settings.spec) for task in team}) > 1:
+    if not have_same_settings(learners[task] for task in team):
         return "their task_kwargs, which differ"
     return None
 

@@ -96,7 +96,7 @@ class Stored(NamedTuple):
 
 
 def resolve(
-    method: Method, yaml: str, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None
+    method: Method, yaml: str | None, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None
 ) -> Settings:
     """
     :param yaml: The algorithm whose packaged settings apply to a suite

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeAlias
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.algorithm.hyperparams import hyperparams_file, suite_defaults
+from sb3_camrl.algorithm.hyperparams import suite_defaults, yaml_name
 from sb3_camrl.algorithm.settings import flattened
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.compare.description import described, path_of
@@ -60,12 +60,8 @@ class Contender:
         return {"class": self.kind, "hyperparams": described(self.settings), "yaml": self._zoo_settings(tasks)}
 
     def _zoo_settings(self, tasks: TaskSet) -> Keywords:
-        """The YAML's entry, which may change between releases. A subclass has that of the class it comes from."""
-        if not self.builds_on_ours:
-            return {}
-        names = (vars(each)["zoo_name"] for each in self.cls.__mro__ if "zoo_name" in vars(each))
-        if (algo := next((name for name in names if hyperparams_file(name).is_file()), None)) is None:
-            return {}
+        """The YAML's entry, which may change between releases."""
+        algo = yaml_name(self.cls) if self.builds_on_ours else None
         entry = suite_defaults(algo, tasks)
         return {name: value for name, value in entry.items() if algo != "independent" or name not in TRANSFERS}
 

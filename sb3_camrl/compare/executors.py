@@ -3,20 +3,19 @@
 import multiprocessing
 import queue
 import signal
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from sb3_camrl.compare.jobs import Failed, Job, PackedRun, execute
 from sb3_camrl.compare.protocol import Finished, Run
+from sb3_camrl.multitask.isolation.process import without_the_script
 from sb3_camrl.saving.archive import atomic_writer
 from sb3_camrl.saving.checkpoints import newest_first
 from sb3_camrl.training.ray.cluster import connect
@@ -40,16 +39,6 @@ def _execute_and_send(packed: PackedRun, checkpoints: Path, pipe: Connection) ->
         pipe.send(outcome)
 
 
-@contextmanager
-def _script_hidden() -> Iterator[None]:
-    """Or a new process would run the user's script again. All that it needs of it is in the packed run."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = script
-
-
 def in_processes(jobs: list[Job], at_once: int) -> Events:
     context: Any = multiprocessing.get_context("spawn")
     if "forkserver" in multiprocessing.get_all_start_methods():  # imports torch once, and not for every run
@@ -63,7 +52,7 @@ def in_processes(jobs: list[Job], at_once: int) -> Events:
                 job = waiting.pop(0)
                 ours, theirs = context.Pipe(duplex=False)
                 process = context.Process(target=_execute_and_send, args=(job.packed, job.checkpoints, theirs))
-                with _script_hidden():
+                with without_the_script():
                     process.start()
                 theirs.close()
                 running[ours] = job.run, process

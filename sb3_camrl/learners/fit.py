@@ -18,6 +18,7 @@ from sb3_camrl.learners.hindsight import GOAL_KEYS, REWARD_METHOD, is_hindsight
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.family import TaskFamily
+from sb3_camrl.multitask.spaces import by_key
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
@@ -29,7 +30,7 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
         _check_policy(spec, observations, task)
     flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))
     if not flattens and "features_extractor_class" not in (settings.get("policy_kwargs") or {}):
-        for part in observations.values() if isinstance(observations, spaces.Dict) else [observations]:
+        for part in by_key(observations).values():
             if is_image_space(part) and min((part.shape or ())[1:]) < _SMALLEST_IMAGE:
                 raise ValueError(
                     f"Task {task!r} has an image of shape {part.shape}, and SB3's CNN needs {_SMALLEST_IMAGE} pixels "

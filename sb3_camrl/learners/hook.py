@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch as th
 from sb3_contrib import TRPO
@@ -32,14 +33,14 @@ def loss_hook(model: BaseAlgorithm, penalty: Callable[[], th.Tensor], part: str 
         yield
 
 
-def _in_loss(optimizer: th.optim.Optimizer, penalty: Callable[[], th.Tensor]) -> AbstractContextManager[None]:
+def _in_loss(optimizer: th.optim.Optimizer, penalty: Callable[[], th.Tensor]) -> AbstractContextManager:
     zero_grad = optimizer.zero_grad
 
     def zero_grad_and_penalise(*args: Any, **kwargs: Any) -> None:
         zero_grad(*args, **kwargs)
         penalty().backward()
 
-    return _patched(optimizer, zero_grad=zero_grad_and_penalise)
+    return patch.object(optimizer, "zero_grad", zero_grad_and_penalise)
 
 
 @contextmanager
@@ -65,23 +66,10 @@ def _in_surrogate(model: Any, penalty: Callable[[], th.Tensor]) -> Iterator[None
         return distribution(*args, **kwargs)
 
     with (
-        _patched(model, _compute_actor_grad=penalised_gradients, _excluded_save_params=unsaved.copy),
-        _patched(model.policy, get_distribution=move_bar_and_distribute),
+        patch.multiple(model, _compute_actor_grad=penalised_gradients, _excluded_save_params=unsaved.copy),
+        patch.object(model.policy, "get_distribution", move_bar_and_distribute),
     ):
         yield
-
-
-@contextmanager
-def _patched(owner: object, **methods: object) -> Iterator[None]:
-    attributes = vars(owner)
-    outer_hooks = {name: attributes[name] for name in methods.keys() & attributes.keys()}
-    attributes.update(methods)
-    try:
-        yield
-    finally:
-        for name in methods:
-            del attributes[name]
-        attributes.update(outer_hooks)
 
 
 def has_hook(model: BaseAlgorithm) -> bool:

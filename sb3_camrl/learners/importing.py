@@ -24,11 +24,11 @@ from sb3_camrl.learners.export import SURPLUS_LOGIT, check_foldable, head_tensor
 from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_weights, own_columns
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.old_paths import old_module_paths
-from sb3_camrl.learners.parameters import q_networks, reset_optimizers
+from sb3_camrl.learners.parameters import log_temperature, q_networks, reset_optimizers
 from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.normalization import Standardizer, moments_state
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces, by_key, stack
+from sb3_camrl.multitask.spaces import TaskSpaces, by_key, layout_of, stack
 from sb3_camrl.type_aliases import State
 
 Statistics: TypeAlias = VecEnv | str | os.PathLike | Literal[False] | None
@@ -90,7 +90,7 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_n
         )
     model.policy.load_state_dict(_widened(policy, model, task_spaces, task))
     reset_optimizers(model)
-    if temperature is not None and getattr(model, "log_ent_coef", None) is not None:
+    if temperature is not None and log_temperature(model) is not None:
         model.log_ent_coef.data.fill_(temperature.item())
     learner.pinned, learner.own_statistics, learner.imported = pinned, True, True
     if vec_normalize is not None and vec_normalize.norm_reward:
@@ -103,7 +103,7 @@ def _read(source: Any) -> _Source:
     if isinstance(source, BaseAlgorithm) and not hasattr(source, "task_names"):
         if is_a_tasks_model(source):
             raise ValueError("One of model.models sees common spaces and pooled statistics. Import its export instead.")
-        return _Source(source.policy, getattr(source, "log_ent_coef", None), _was_normalised(vars(source)))
+        return _Source(source.policy, log_temperature(source), _was_normalised(vars(source)))
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise TypeError(f"import_model takes a stock SB3 model or its file, not {type(source).__name__}.")
     try:
@@ -153,7 +153,7 @@ def _was_normalised(data: State) -> bool:
             return True
         if seen is None:
             return False
-        own_raw, own_seen = (each[key] if isinstance(each, dict) else each for each in (raw, seen))
+        own_raw, own_seen = by_key(raw)[key], by_key(seen)[key]
         raw_inside, seen_inside = ((space.low <= each) & (each <= space.high) for each in (own_raw, own_seen))
         if own_raw.dtype != own_seen.dtype or (raw_inside & ~seen_inside).any():
             return True
@@ -185,7 +185,7 @@ def _differences(theirs: BasePolicy, ours: BasePolicy) -> list[str]:
         return f"its {what} is {getattr(their, '__name__', their)}, and the task's {getattr(our, '__name__', our)}"
 
     found = []
-    if _form(theirs.observation_space) != _form(ours.observation_space):
+    if layout_of(theirs.observation_space) != layout_of(ours.observation_space):
         found.append(differ("observation space", theirs.observation_space, ours.observation_space))
     if theirs.action_space != ours.action_space:
         found.append(differ("action space", theirs.action_space, ours.action_space))
@@ -198,13 +198,6 @@ def _differences(theirs: BasePolicy, ours: BasePolicy) -> list[str]:
             found.append(differ(path.rpartition(".")[2], their, our))
     names = [name for name in their_shapes | our_shapes if their_shapes.get(name) != our_shapes.get(name)]
     return found or [differ(f"tensor {name}", their_shapes.get(name), our_shapes.get(name)) for name in names[:1]]
-
-
-def _form(space: spaces.Space) -> object:
-    """All that a network depends on. The bounds of a Box are not part of it."""
-    if isinstance(space, spaces.Dict):
-        return {key: _form(part) for key, part in space.items()}
-    return space.shape if isinstance(space, spaces.Box) else space
 
 
 def _read_statistics(given: object) -> VecNormalize | None:
@@ -228,7 +221,7 @@ def _read_statistics(given: object) -> VecNormalize | None:
 def _standardizer(vec_normalize: VecNormalize | None, task_spaces: TaskSpaces, task: str) -> Standardizer:
     if vec_normalize is None or not vec_normalize.norm_obs:
         return Standardizer({})
-    given = vec_normalize.obs_rms if isinstance(vec_normalize.obs_rms, dict) else {OBS_KEY: vec_normalize.obs_rms}
+    given = by_key(vec_normalize.obs_rms)
     statistics = {}
     for key, moments in given.items():
         part = by_key(task_spaces.observation).get(key)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -71,12 +72,16 @@ class Experience(NamedTuple):
 
 
 def change_all(learners: list["Learner"], changes: Keywords) -> None:
-    """Those of all, or of none."""
+    """Change the settings of all learners or, if any refuses, of none."""
     for learner in learners:
         learner.take_edits()
         learner.settings.checked(changes)
     for learner in learners:
         learner.settings.change(changes)
+
+
+def have_same_settings(learners: Iterable["Learner"]) -> bool:
+    return len({repr(learner.settings.spec) for learner in learners}) == 1
 
 
 def pinned_entry(standardizer: Standardizer, own: bool = False) -> State:

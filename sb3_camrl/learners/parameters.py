@@ -44,6 +44,17 @@ def action_heads(model: BaseAlgorithm) -> list[str]:
     return [path for path, each in model.policy.named_modules() if each in heads]
 
 
+def log_temperature(model: BaseAlgorithm) -> th.Tensor | None:
+    """SAC's log(alpha), or None unless the model learns one."""
+    return getattr(model, "log_ent_coef", None)
+
+
+def weights_of(model: BaseAlgorithm) -> list[th.Tensor]:
+    """The policy's parameters, and the temperature if that is learned."""
+    temperature = log_temperature(model)
+    return [*model.policy.parameters(), *([] if temperature is None else [temperature])]
+
+
 def optimizer_of(model: BaseAlgorithm, part: str) -> th.optim.Optimizer:
     """:param part: "actor" or "critic". On-policy learners have one optimizer for both, and so has a Q-network."""
     apart = isinstance(model, OffPolicyAlgorithm) and not q_networks(model.policy)
@@ -139,7 +150,7 @@ def check_parameters(model: BaseAlgorithm, parameters: Parameters, exact_match: 
             of_rules = [key for key in (*given[name], *own[name]) if key.startswith(_GRADIENT_RULES)]
             check_names(f"tensors of {name}", given[name], own[name], exact_match, optional=counters + of_rules)
             _check_tensors({key: each for key, each in given[name].items() if key in own[name]}, own[name])
-    if getattr(model, "log_ent_coef", None) is not None and "log_ent_coef" in variables:
+    if log_temperature(model) is not None and "log_ent_coef" in variables:
         _check_tensors({"log_ent_coef": variables["log_ent_coef"]}, vars(model))
 
 

@@ -5,10 +5,11 @@ The first two are from BRC (Nauman et al. 2025), and the third from TD3.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch as th
@@ -94,18 +95,13 @@ def noisy_actions(policy: Any, observations: Observation, noise: np.ndarray) -> 
 @contextmanager
 def actor_steps(model: Any, taken: list[bool]) -> Iterator[None]:
     """Within a call of ``train``, the actor and the temperature take only these of their steps."""
-    optimizers: list[Any] = [] if all(taken) else [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
-    patched = {each: vars(each).get("step") for each in optimizers if each is not None}
 
     def some_steps(step: Callable[..., object]) -> Callable[..., object]:
         numbers = count()
         return lambda *args, **kwargs: step(*args, **kwargs) if taken[next(numbers)] else None
 
-    for optimizer in patched:
-        optimizer.step = some_steps(optimizer.step)
-    try:
+    optimizers = [] if all(taken) else [model.actor.optimizer, getattr(model, "ent_coef_optimizer", None)]
+    with ExitStack() as patches:
+        for optimizer in filter(None, optimizers):
+            patches.enter_context(patch.object(optimizer, "step", some_steps(optimizer.step)))
         yield
-    finally:
-        for optimizer, earlier in patched.items():
-            del optimizer.step
-            vars(optimizer).update({"step": earlier} if earlier else {})

@@ -7,6 +7,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import log_temperature
 from sb3_camrl.multitask.normalization import Standardizer
 
 
@@ -32,6 +33,6 @@ class Weights(NamedTuple):
 def tensors_of(model: BaseAlgorithm, which: str = "all") -> dict[str, th.Tensor]:
     if which == "acting" and hasattr(model, "actor"):
         return model.actor.state_dict(prefix="actor.")
-    temperature = getattr(model, "log_ent_coef", None)
+    temperature = log_temperature(model)
     tensors = model.policy.state_dict() | ({} if temperature is None else {"log_ent_coef": temperature.detach()})
     return {} if which == "none" else tensors

@@ -228,8 +228,18 @@ def _common_array(by_task: dict[str, spaces.Space]) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, _lined_up(list(by_task.values()))[0].shape, np.float32)
 
 
-def by_key(space: spaces.Space) -> Mapping[str, Any]:
-    return space.spaces if isinstance(space, spaces.Dict) else {OBS_KEY: space}
+def by_key(observation: object) -> Mapping[str, Any]:
+    """An observation or its space as a mapping, whether it is one or not."""
+    return observation if isinstance(observation, Mapping) else {OBS_KEY: observation}
+
+
+def layout_of(space: spaces.Space) -> object:
+    """What decides where a number lands in a network's input. A Box's bounds do not."""
+    if isinstance(space, spaces.Dict):
+        return {key: layout_of(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [layout_of(part) for part in space]
+    return space.shape if isinstance(space, spaces.Box) else space
 
 
 def _lined_up(own: Sequence[Any]) -> list[np.ndarray]:

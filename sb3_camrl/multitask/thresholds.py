@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from sb3_camrl.multitask.wrapper_state import layers
 
 # By name, since importing RL Zoo puts its own class in the place of Gymnasium's.
-_TIME_LIMIT_STEPS = {"gymnasium.wrappers.common.TimeLimit.step", "rl_zoo3.gym_patches.PatchedTimeLimit.step"}
+TIME_LIMITS = {"TimeLimit": "gymnasium.wrappers.common", "PatchedTimeLimit": "rl_zoo3.gym_patches"}
 # The steps of these pass each reward on, and end no episode.
 _STEPS_THAT_KEEP_RETURNS = {
     cls.step
@@ -43,7 +43,7 @@ def keeps_returns(wrapper: gym.Env) -> bool:
 
 def _is_time_limit(wrapper: gym.Env) -> bool:
     step = type(wrapper).step
-    return f"{step.__module__}.{step.__qualname__}" in _TIME_LIMIT_STEPS
+    return TIME_LIMITS.get(step.__qualname__.removesuffix(".step")) == step.__module__
 
 
 def spec_threshold(env: gym.Env) -> Threshold | None:

@@ -27,7 +27,7 @@ from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.multitask.thresholds import keeps_returns
+from sb3_camrl.multitask.thresholds import TIME_LIMITS, keeps_returns
 from sb3_camrl.multitask.wrapper_state import (
     Statistics,
     layers,
@@ -46,8 +46,7 @@ _TRANSPARENT_WRAPPERS = {
     "VecMonitor",
     "VecTransposeImage",
     "Monitor",
-    "TimeLimit",
-    "PatchedTimeLimit",  # RL Zoo's
+    *TIME_LIMITS,
     "OrderEnforcing",
     "PassiveEnvChecker",
 }
@@ -233,7 +232,7 @@ def added_wrappers(env: VecEnv) -> tuple[str, ...]:
 def time_limit(env: VecEnv) -> int | None:
     """The steps of the ``TimeLimit`` around a task-set env, or of that in a plain env."""
     is_plain = unwrap_vec_wrapper(env, SingleTask) is not None
-    if is_plain or any(name.endswith("TimeLimit") for name in _wrapper_names(env)):
+    if is_plain or TIME_LIMITS.keys() & _wrapper_names(env):
         return max(env.get_attr("_max_episode_steps")) if env.has_attr("_max_episode_steps") else None
     return None
 

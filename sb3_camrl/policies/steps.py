@@ -6,6 +6,7 @@ from typing import Any
 import torch as th
 from torch import nn
 from torch.func import functional_call, vmap
+from torch.utils._pytree import tree_map
 
 from sb3_camrl.policies.task_rows import TaskRows
 
@@ -62,7 +63,7 @@ class RuleStep(MeanStep):
             if parameter in copy_of
         }
         run = vmap(lambda own, *blocks: functional_call(caller, own, blocks, tie_weights=False), randomness="different")
-        return _map_tensors(rows.collect, run(copies, *_map_tensors(rows.deal, inputs)))
+        return tree_map(rows.collect, run(copies, *tree_map(rows.deal, inputs)))
 
     def _write_gradients(self, losses: th.Tensor, errors: th.Tensor | None) -> None:
         n_tasks, gradients = len(losses), self._gradients(self._rule.weighted(losses))
@@ -94,9 +95,3 @@ class _Caller(nn.Module):
 
     def forward(self, *inputs: Any) -> Any:
         return self._functions[0](*inputs)
-
-
-def _map_tensors(function: Callable[[th.Tensor], th.Tensor], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_tensors(function, item) for key, item in value.items()}
-    return tuple(_map_tensors(function, item) for item in value) if isinstance(value, tuple) else function(value)

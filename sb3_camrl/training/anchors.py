@@ -41,9 +41,10 @@ class Anchors:
         self.from_elsewhere: dict[tuple[int, str], np.ndarray] = {}
         """By target and part, what the sources in other processes add to an anchor."""
 
-    def set_pulls(self, pulls: Pulls | None, awake: Sequence[int], order: Sequence[int]) -> None:
+    def set_pulls(self, pulls: Pulls | None, awake: Sequence[int]) -> None:
+        """:param awake: The learners, in the directive's order"""
         self.pulls = pulls if pulls is not None and pulls.strength.any() else None
-        self.order = order if self.pulls is not None and self.transfer.sequential else sorted(order)
+        self.order = awake if self.pulls is not None and self.transfer.sequential else sorted(awake)
         followed = awake if self.transfer.fresh or self.transfer.sequential else ()
         sources = [] if self.pulls is None else np.flatnonzero(self.pulls.mixing.any(axis=1)).tolist()
         held = [(source, part) for source in sources if source not in followed for part in self.transfer.parts]

@@ -70,6 +70,26 @@ class Engine(ABC):
         """Leave the models as ordinary SB3 models."""
 
 
+def in_slots(parts: Sequence[Any], slots: Sequence[np.ndarray | None], n_slots: int) -> Any:
+    """One array or tensor from several, with zeros in the slots that none of them has.
+
+    :param slots: Those of each part, or None for a part that has all
+    """
+    first = parts[0]
+    if first is None or slots[0] is None:
+        return first
+    is_tensor = isinstance(first, th.Tensor)
+    whole = np.zeros((n_slots, *first.shape[1:]), (first.numpy() if is_tensor else first).dtype)  # NumPy is quicker
+    for part, own in zip(parts, slots, strict=True):
+        if part is not None:
+            whole[own] = part.numpy() if is_tensor else part
+    return th.from_numpy(whole) if is_tensor else whole
+
+
+def joined_decision(decisions: list[Decision], slots: Sequence[np.ndarray | None], n_slots: int) -> Decision:
+    return Decision(*(in_slots(column, slots, n_slots) for column in zip(*decisions, strict=True)))
+
+
 def minibatches(own_rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
     """SB3's shuffled split of one rollout, before the probes' rows are taken out."""
     indices = np.random.permutation(len(own_rows))

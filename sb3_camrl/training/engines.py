@@ -9,10 +9,11 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.parameters import weights_of
 from sb3_camrl.learners.plain_actors import PlainActor, plain_actor
 from sb3_camrl.multitask.player import plays_greedily
 from sb3_camrl.multitask.spaces import Observation, select
-from sb3_camrl.training.engine import Engine, EngineContext
+from sb3_camrl.training.engine import Engine, EngineContext, in_slots, joined_decision
 from sb3_camrl.training.pools import PoolWeights
 from sb3_camrl.training.stock import StockEngine
 from sb3_camrl.type_aliases import State
@@ -127,7 +128,7 @@ class Engines:
             self._running[-1][1].set_pulls()
         self._pools.find_tensors()
         models = [self._context.learners[index].model for plan in self.plans for index in plan.members]
-        self._addresses = [(each, each.data_ptr()) for model in models for each in _weights_of(model)]
+        self._addresses = [(each, each.data_ptr()) for model in models for each in weights_of(model)]
 
     def have_lost_weights(self) -> bool:
         """Whether a parameter has got other memory, as by ``data = ...``, which no stack or recording would follow."""
@@ -140,7 +141,7 @@ class Engines:
         """
         shares = self._deal(self._context.routing.actor_of[players], rows)
         decisions = [self._engine_at(share.place).act(*share.arguments(inputs, extras)) for share in shares]
-        return _joined(decisions, shares, len(rows))
+        return joined_decision(decisions, [share.slots for share in shares], len(rows))
 
     def begin_trials(self, players: Mapping[int, Learner], only_actions: bool) -> None:
         """
@@ -171,12 +172,12 @@ class Engines:
             else:
                 greedy = plays_greedily(learner.model.policy)
                 decisions.append(learner.act(own_inputs, own_extras[0] if own_extras else None, greedy))
-        return _joined(decisions, shares, len(rows))
+        return joined_decision(decisions, [share.slots for share in shares], len(rows))
 
     def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
         shares = self._deal(self._context.routing.actor_of[owners], rows)
         values = [self._engine_at(share.place).values(*share.arguments(inputs, memory)) for share in shares]
-        return _in_slots(values, shares, len(rows))
+        return in_slots(values, [share.slots for share in shares], len(rows))
 
     def _deal(self, networks: np.ndarray, rows: np.ndarray, by_engine: bool = True) -> list[_Share]:
         """Split the rows by engine, or by network. The latest answer is kept, since the same slots play for long."""
@@ -217,26 +218,3 @@ class Engines:
         self._dealt = {}
         self._plain_actors = {}
         self._addresses = []
-
-
-def _weights_of(model: Any) -> list[th.Tensor]:
-    temperature = getattr(model, "log_ent_coef", None)
-    return [*model.policy.parameters(), *([] if temperature is None else [temperature])]
-
-
-def _joined(decisions: list[Decision], shares: list[_Share], n_slots: int) -> Decision:
-    return Decision(*(_in_slots(column, shares, n_slots) for column in zip(*decisions, strict=True)))
-
-
-def _in_slots(parts: Sequence[Any], shares: list[_Share], n_slots: int) -> Any:
-    """One array or tensor from those of the shares, with zeros in the other slots."""
-    first = parts[0]
-    if first is None or shares[0].slots is None:
-        return first
-    is_tensor = isinstance(first, th.Tensor)
-    arrays: Any = [None if part is None else part.numpy() for part in parts] if is_tensor else parts  # NumPy is quicker
-    whole = np.zeros((n_slots, *first.shape[1:]), arrays[0].dtype)
-    for array, share in zip(arrays, shares, strict=True):
-        if array is not None:
-            whole[share.slots] = array
-    return th.from_numpy(whole) if is_tensor else whole

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import reset_optimizers
+from sb3_camrl.learners.parameters import reset_optimizers, weights_of
 from sb3_camrl.learners.recovery import optimizer_states, recover
 from sb3_camrl.multitask.spaces import Observation, arrays_of
 from sb3_camrl.training.kept_weights import Shelf
@@ -108,10 +108,9 @@ class FaultGuard:
             self._normalizer.undo_blow_up(earlier)
 
 
-def _is_finite(model: Any, with_optimizers: bool) -> bool:
+def _is_finite(model: BaseAlgorithm, with_optimizers: bool) -> bool:
     """The weights' squares too, or the next forward pass or optimizer step would overflow."""
-    temperature = [] if getattr(model, "log_ent_coef", None) is None else [model.log_ent_coef]
-    sums = [each.detach().square().sum() for each in (*model.policy.parameters(), *temperature)]
+    sums = [each.detach().square().sum() for each in weights_of(model)]
     sums += [each.sum() for each in optimizer_states(model)] if with_optimizers else []
     return bool(th.stack(sums).isfinite().all())
 

@@ -342,7 +342,7 @@ class Group:
             self.pools.share_all()
         if pulls is not None:  # their share comes ready mixed
             pulls.mixing[elsewhere] = 0
-        self.anchors.set_pulls(pulls, awake, order=awake)
+        self.anchors.set_pulls(pulls, awake)
         self.engines.arrange(sorted(awake))
         steps = max(self.learners[index].round_steps for index in self.routing.learner_of[learning])
         self._rounds.line_up(sorted(awake), steps, int(self.available().sum()))

@@ -11,7 +11,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.curriculum.messages import Episode
-from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
+from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner, have_same_settings
 from sb3_camrl.multitask.env_batch import Step
 from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select
 from sb3_camrl.training.budget import Budget
@@ -206,7 +206,7 @@ class Rounds:
     def _part_unlike_variants(self) -> None:
         """A pool's update has one set of settings, so its members learn apart until the director is next asked."""
         for lead in list(self._routing.corrected):
-            if len({repr(self._learners[index].settings.spec) for index in self._routing.pools[lead]}) > 1:
+            if not have_same_settings(self._learners[index] for index in self._routing.pools[lead]):
                 self._routing.dissolve(lead)
 
     def _count_changes(self) -> int:

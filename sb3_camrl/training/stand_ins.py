@@ -1,11 +1,12 @@
 """What a stock ``train()`` is handed in place of its buffer and of ``VecNormalize``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch as th
+from torch.utils._pytree import tree_map
 
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.on_policy import OnPolicyLearner
@@ -112,10 +113,10 @@ def _normalised(batch: Any) -> Any:
     return batch._replace(advantages=normalize_per_task(advantages, one_task)[0])
 
 
-def _concatenated(parts: Any) -> Any:
-    first = parts[0]
-    if isinstance(first, tuple):
-        return type(first)(*map(_concatenated, zip(*parts, strict=True)))
-    if isinstance(first, dict):
-        return {key: _concatenated([part[key] for part in parts]) for key in first}
-    return th.cat(list(parts)) if isinstance(first, th.Tensor) else None if first is None else np.concatenate(parts)
+def _concatenated(batches: Sequence[tuple]) -> tuple:
+    def join(*columns: Any) -> object:
+        if columns[0] is None:
+            return None
+        return th.cat(columns) if isinstance(columns[0], th.Tensor) else np.concatenate(columns)
+
+    return tree_map(join, *batches)

@@ -1,9 +1,10 @@
 """The ``sb3`` engine: each model's own ``train()``, with the pull added through the loss hook."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch as th
@@ -13,7 +14,7 @@ from sb3_camrl.learners.learner import Decision, Learner
 from sb3_camrl.learners.parameters import parameters_of
 from sb3_camrl.learners.sac_options import actor_steps
 from sb3_camrl.multitask.spaces import Observation, select
-from sb3_camrl.training.engine import Engine, EngineContext
+from sb3_camrl.training.engine import Engine, EngineContext, in_slots, joined_decision
 from sb3_camrl.training.stand_ins import as_vec_normalize, joined, own_rollouts
 
 
@@ -28,19 +29,20 @@ class StockEngine(Engine):
     def act(
         self, inputs: Observation, players: np.ndarray, extras: np.ndarray | None = None, deterministic: bool = False
     ) -> Decision:
-        decisions = [learner.act(*own, deterministic) for learner, *own in self._shares(inputs, players, extras)]
-        return Decision(*(_in_slot_order(column, players) for column in zip(*decisions, strict=True)))
+        rows_of = _rows_by_learner(players)
+        decisions = [
+            self._learners[index].act(select(inputs, rows), _rows_of_extras(extras, rows), deterministic)
+            for index, rows in rows_of.items()
+        ]
+        return joined_decision(decisions, list(rows_of.values()), len(players))
 
     def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> th.Tensor:
-        return _in_slot_order([learner.values(*own) for learner, *own in self._shares(inputs, owners, memory)], owners)
-
-    def _shares(
-        self, inputs: Observation, learners: np.ndarray, extras: np.ndarray | None
-    ) -> Iterator[tuple[Any, ...]]:
-        """Each learner, with its rows of the inputs and of the extras."""
-        for index in np.unique(learners):
-            rows = learners == index
-            yield self._learners[index], select(inputs, rows), None if extras is None else extras[rows]
+        rows_of = _rows_by_learner(owners)
+        values = [
+            self._learners[index].values(select(inputs, rows), _rows_of_extras(memory, rows))
+            for index, rows in rows_of.items()
+        ]
+        return in_slots(values, list(rows_of.values()), len(owners))
 
     def renew_anchors(self, due: list[int]) -> None:
         self._anchors = self._take_anchors(due)
@@ -67,8 +69,8 @@ class StockEngine(Engine):
             elif rollouts := own_rollouts(feeders):
                 is_normalized = len(rollouts) > 1 and model.normalize_advantage  # by task, as the batches are joined
                 with (
-                    _replaced(model, "rollout_buffer", joined(rollouts, feeders)),
-                    _replaced(model, "normalize_advantage", model.normalize_advantage and not is_normalized),
+                    patch.object(model, "rollout_buffer", joined(rollouts, feeders)),
+                    patch.object(model, "normalize_advantage", model.normalize_advantage and not is_normalized),
                 ):
                     self._train(index, self._learners[index].train)
 
@@ -76,8 +78,8 @@ class StockEngine(Engine):
         learner, model = self._learners[index], self._learners[index].model
         sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size * len(feeders)}
         with (
-            _replaced(model, "_vec_normalize_env", as_vec_normalize(learner)),
-            _replaced(model, "replay_buffer", joined([each.model.replay_buffer for each in feeders], feeders)),
+            patch.object(model, "_vec_normalize_env", as_vec_normalize(learner)),
+            patch.object(model, "replay_buffer", joined([each.model.replay_buffer for each in feeders], feeders)),
             actor_steps(model, list(map(learner.actor_moves, range(learner.gradient_steps)))),
         ):
             self._train(index, partial(model.train, **sizes))
@@ -101,19 +103,9 @@ class StockEngine(Engine):
             self.context.record(key.removeprefix("train/").removeprefix("rollout/"), index, value)
 
 
-def _in_slot_order(per_task: Sequence[Any], tasks: np.ndarray) -> Any:
-    """Undo a grouping of rows by task."""
-    if len(per_task) == 1 or per_task[0] is None:
-        return per_task[0]
-    grouped = th.cat(list(per_task)) if isinstance(per_task[0], th.Tensor) else np.concatenate(per_task)
-    return grouped[np.argsort(np.argsort(tasks, kind="stable"))]
+def _rows_by_learner(learners: np.ndarray) -> dict[int, np.ndarray]:
+    return {index: learners == index for index in np.unique(learners).tolist()}
 
 
-@contextmanager
-def _replaced(model: object, attribute: str, stand_in: object) -> Iterator[None]:
-    original = getattr(model, attribute)
-    setattr(model, attribute, stand_in)
-    try:
-        yield
-    finally:
-        setattr(model, attribute, original)
+def _rows_of_extras(extras: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if extras is None else extras[rows]

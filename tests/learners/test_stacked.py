@@ -36,7 +36,7 @@ def trained(algo, actions=None, **settings):
 def engine_of(model, engine_class, pulls=None):
     context = group_of(model).context
     context.metrics, context.anchors.held = {}, {}
-    context.anchors.set_pulls(pulls, [0, 1, 2], [0, 1, 2])
+    context.anchors.set_pulls(pulls, [0, 1, 2])
     engine = engine_class(context, [0, 1, 2])
     engine.set_pulls()
     return engine

@@ -9,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_camrl.extensions.mirror.maps import Symmetry, by_key
+from sb3_camrl.extensions.mirror.maps import Symmetry
 from sb3_camrl.extensions.mirror.placing import infer_placing, read_variables
-from sb3_camrl.multitask.spaces import Observation, select, stack
+from sb3_camrl.multitask.spaces import Observation, by_key, select, stack
 
 Place = Callable[[gym.Env, Any], None]
 

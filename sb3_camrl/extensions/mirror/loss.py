@@ -11,13 +11,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
+from torch.utils._pytree import tree_map
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
-from sb3_camrl.extensions.mirror.maps import SignedPermutation, Symmetry, by_key
-from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.extensions.mirror.maps import SignedPermutation, Symmetry
+from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.checks import check_count, check_finite
 from sb3_camrl.multitask.normalization import Standardizer
-from sb3_camrl.multitask.spaces import OBS_KEY, Observation, map_arrays
+from sb3_camrl.multitask.spaces import OBS_KEY, Observation, by_key
 
 
 def action_gap(means: th.Tensor, mirrored_means: th.Tensor, action_map: SignedPermutation) -> th.Tensor:
@@ -62,7 +63,8 @@ def mirror_penalty(
 
     def penalty() -> th.Tensor:
         raw = _draw_observations(learner, scaling, batch_size)
-        inputs = scaling.to_inputs(_joined(raw, symmetry.observations(raw)))  # one pass of the network for both
+        both = tree_map(lambda *halves: np.concatenate(halves), raw, symmetry.observations(raw))  # for a single pass
+        inputs = scaling.to_inputs(both)
         plain, mirrored = outputs(learner, obs_as_tensor(inputs, learner.device)).chunk(2)
         return weight * distance(plain, mirrored, symmetry.action)
 
@@ -93,8 +95,7 @@ def _of_stock_model(
 ) -> tuple[BaseAlgorithm, Symmetry, Scaling]:
     if task is not None:
         raise ValueError(f"task={task!r} is for CAMRL and Independent. A {type(model).__name__} has only one task.")
-    # A task's model stands on a dummy env from the module that builds it, and knows nothing of normalize_obs.
-    if any(type(each.unwrapped).__module__ == LearnerSpec.__module__ for each in getattr(model.env, "envs", ())):
+    if is_a_tasks_model(model):  # which knows nothing of normalize_obs
         raise ValueError("This is one task's model. Pass the whole model and the task's name: loss(model, task).")
     symmetry = symmetry.of_task(model.observation_space, model.action_space)
 
@@ -105,7 +106,7 @@ def _of_stock_model(
 
 
 def _unstandardised(inputs: Any, standardizer: Standardizer) -> Any:
-    raw = by_key(inputs)
+    raw = dict(by_key(inputs))
     for key, (mean, std) in standardizer.statistics.items():
         raw[key] = raw[key] * std + mean
     return raw if isinstance(inputs, dict) else raw[OBS_KEY]
@@ -118,7 +119,7 @@ def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Obser
     if buffer is None or not (buffer.size() if off_policy else buffer.full):
         raise RuntimeError("The mirror loss is computed on the model's buffer, which learn() has not filled yet.")
     if off_policy:  # without an env to normalise them, samples are raw
-        return map_arrays(_to_numpy, buffer.sample(batch_size).observations)
+        return tree_map(lambda tensor: tensor.cpu().numpy(), buffer.sample(batch_size).observations)
     # A rollout holds inputs, made with statistics that have moved since. Undoing them with the present ones gives
     # observations a little off those seen, which does no harm: each is still paired with its exact mirror image.
     rows, parts = (
@@ -127,16 +128,6 @@ def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Obser
     )
     drawn = {key: array.reshape(-1, *parts[key].shape)[rows] for key, array in by_key(buffer.observations).items()}
     return scaling.to_raw(drawn if isinstance(buffer.observations, dict) else drawn[OBS_KEY])
-
-
-def _to_numpy(tensor: Any) -> np.ndarray:
-    return tensor.cpu().numpy()
-
-
-def _joined(first: Any, second: Any) -> Any:
-    if isinstance(first, dict):
-        return {key: np.concatenate([first[key], second[key]]) for key in first}
-    return np.concatenate([first, second])
 
 
 def _mean_actions(learner: Any, inputs: PyTorchObs) -> th.Tensor:

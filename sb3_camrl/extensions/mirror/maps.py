@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_camrl.multitask.spaces import OBS_KEY
+from sb3_camrl.multitask.spaces import OBS_KEY, by_key
 from sb3_camrl.type_aliases import Keywords
 
 
@@ -68,11 +68,6 @@ def _whole_numbers(setting: str, values: ArrayLike) -> np.ndarray:
     if not array.size or array.dtype.kind not in "iuf" or not np.isfinite(array).all() or (array % 1).any():
         raise ValueError(f"{setting} must be a sequence of whole numbers, not {values!r}.")
     return array.astype(int)
-
-
-def by_key(observation: Any) -> dict[str, Any]:
-    """An observation or its space as a dict, whether it is one or not."""
-    return dict(observation.items()) if isinstance(observation, Mapping) else {OBS_KEY: observation}
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_camrl.extensions.mirror.maps import Symmetry, by_key
+from sb3_camrl.extensions.mirror.maps import Symmetry
 from sb3_camrl.multitask.checks import check_count, check_fraction
-from sb3_camrl.multitask.spaces import assign, map_arrays, select
+from sb3_camrl.multitask.spaces import assign, by_key, map_arrays, select
 from sb3_camrl.type_aliases import Keywords
 
 

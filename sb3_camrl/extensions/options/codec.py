@@ -7,16 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from sb3_camrl.multitask.spaces import TaskSpaces
-
-
-def _layout(space: spaces.Space) -> object:
-    """What decides where a number lands in the vector. A Box's bounds do not."""
-    if isinstance(space, spaces.Dict):
-        return {key: _layout(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return [_layout(part) for part in space]
-    return space.shape if isinstance(space, spaces.Box) else space
+from sb3_camrl.multitask.spaces import TaskSpaces, layout_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +18,7 @@ class Codec:
     action_space: spaces.Space
 
     def fits(self, observation_space: spaces.Space, action_space: spaces.Space) -> bool:
-        return _layout(observation_space) == _layout(self.observation_space) and action_space == self.action_space
+        return layout_of(observation_space) == layout_of(self.observation_space) and action_space == self.action_space
 
     def features(self, observation: Any) -> np.ndarray:
         encoded = self.common.encode(self.task, observation)

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_camrl.learners.discrete_sac.frames import FramePool
 from sb3_camrl.learners.replay import Ring
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
-from sb3_camrl.multitask.spaces import OBS_KEY
+from sb3_camrl.multitask.spaces import OBS_KEY, by_key
 from sb3_camrl.type_aliases import Info, State
 
 
@@ -46,7 +46,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
         self.optimize_memory_usage, self.handle_timeout_termination = False, True
         shape = (self.buffer_size, n_envs)
         self.frames = FramePool(observation_space, self.buffer_size, n_envs) if stacked_frames else None
-        parts = self._parts(observation_space)
+        parts = by_key(observation_space)
         layouts = {key: (get_obs_shape(part), part.dtype) for key, part in parts.items()}
         if self.frames is not None:
             layouts = {OBS_KEY: (observation_space.shape[:1], np.int64)}
@@ -59,9 +59,6 @@ class DiscreteReplayBuffer(ReplayBuffer):
         self.prioritized, self.highest_priority = prioritized, 1.0
         self.n_usable = 0  # the newest steps whose frames are all still there
 
-    def _parts(self, observation: Any) -> Any:
-        return observation if isinstance(self.observation_space, spaces.Dict) else {OBS_KEY: observation}
-
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[Info]
     ) -> None:
@@ -69,7 +66,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
             latest = self.next_observations[OBS_KEY][self.pos - 1] if self.n_usable else None
             obs, next_obs = self.frames.store(obs, next_obs, latest)
         for arrays, observation in ((self.observations, obs), (self.next_observations, next_obs)):
-            for key, part in self._parts(observation).items():
+            for key, part in by_key(observation).items():
                 arrays[key][self.pos] = np.reshape(part, arrays[key].shape[1:])
         self.actions[self.pos], self.rewards[self.pos], self.dones[self.pos] = np.ravel(action), reward, done
         self.timeouts[self.pos] = [info.get(TRUNCATED_KEY, False) for info in infos]

@@ -25,7 +25,7 @@ class TaskProcess:
         self._task = task
         self._timeout = timeout
         multiprocessing.set_forkserver_preload(["sb3_camrl"])  # imports torch once, and not for every env
-        with _without_the_script(), _allowed_children():
+        with without_the_script(), _allowed_children():
             worker = SubprocVecEnv([EnvHost], start_method="forkserver")
         (self._pipe,) = worker.remotes
         (self._process,) = worker.processes
@@ -82,7 +82,7 @@ def _kill(process: Any, pipe: Connection) -> None:
 
 
 @contextmanager
-def _without_the_script() -> Iterator[None]:
+def without_the_script() -> Iterator[None]:
     """Keep multiprocessing from running the user's script again in the child. Cloudpickle sends what it defines."""
     script = sys.modules["__main__"]
     sys.modules["__main__"] = ModuleType("__main__")

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.masked import MaskedLearner
+from sb3_camrl.learners.recurrent import RecurrentLearner
 from sb3_camrl.multitask.masks import as_masks, common_mask, mask_size
 from sb3_camrl.multitask.spaces import TASK_KEY, Observation, TaskSpaces, arrays_of, map_arrays, select, task_indices
 
@@ -71,7 +73,7 @@ class Prediction:
     """One call of ``predict``, with its arguments. ``state`` moves on as it acts."""
 
     task_spaces: TaskSpaces
-    learners: list[Any]
+    learners: list[Learner]
     task: str | None
     deterministic: bool
     state: tuple[np.ndarray, ...] | None
@@ -103,14 +105,14 @@ class Prediction:
         else:
             masks = as_masks(self.action_masks, (n_rows, mask_size(self.task_spaces.action)), "a task-set env")
 
-        def act(learner: Any, own: Observation, rows: np.ndarray | slice) -> np.ndarray:
+        def act(learner: MaskedLearner, own: Observation, rows: np.ndarray | slice) -> np.ndarray:
             return learner.predict(own, self.deterministic, masks[rows])
 
         return _by_task(self.learners, tasks, observation, act)
 
     def _with_state(self, tasks: np.ndarray, observation: Observation) -> np.ndarray:
         """Act with an LSTM. Without a task's name its state fits the largest LSTM, as a row may change its task."""
-        learners = self.learners if self.task is None else [self.learners[int(tasks)]]
+        learners = cast(list[RecurrentLearner], self.learners if self.task is None else [self.learners[int(tasks)]])
         n_layers, n_units = np.max([each.state_shape for each in learners], axis=0).tolist()
         shape = 2, n_layers, self._n_rows(observation), n_units
         state = np.zeros(shape, np.float32) if self.state is None else np.array(self.state, np.float32)
@@ -119,7 +121,7 @@ class Prediction:
         if self.episode_start is not None:
             state[:, :, np.broadcast_to(np.asarray(self.episode_start, bool), shape[2])] = 0
 
-        def act(learner: Any, own: Observation, rows: np.ndarray | slice) -> np.ndarray:
+        def act(learner: RecurrentLearner, own: Observation, rows: np.ndarray | slice) -> np.ndarray:
             actions, state[:, :, rows] = learner.recall(own, self.deterministic, state[:, :, rows])
             return actions
 

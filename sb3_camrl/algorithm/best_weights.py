@@ -3,12 +3,12 @@
 import io
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, StopTrainingOnRewardThreshold
 
+from sb3_camrl.algorithm.interface import MultiTaskModel
 from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.multitask.file_names import distinct_on_any_disk
 from sb3_camrl.saving.archive import read_archive, write_archive
@@ -42,7 +42,7 @@ class BestWeights:
     overall: Kept | None = None
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
-    def offer(self, model: Any, scores: EvaluationResult) -> tuple[list[str], bool]:
+    def offer(self, model: MultiTaskModel, scores: EvaluationResult) -> tuple[list[str], bool]:
         """Keep what is better. Returns the tasks that have a new best, and whether ``parameters`` has changed."""
         for task, mean in scores.mean_return.items():
             seen = [*self.ranges.get(task, ()), mean]
@@ -93,7 +93,7 @@ class BestWeights:
                 best.info.setdefault(keyword, dict.fromkeys(self.by_task, np.nan))[task] = values[task]
         return best
 
-    def write(self, model: Any, folder: Path, improved: list[str], changed: bool) -> None:
+    def write(self, model: MultiTaskModel, folder: Path, improved: list[str], changed: bool) -> None:
         """The files that ``offer`` has outdated, and any that are missing."""
         files = {folder / "best_model.zip": (changed, self.parameters)}
         labels = distinct_on_any_disk(log_labels(model.task_names))
@@ -113,19 +113,19 @@ class BestWeights:
     def state(self) -> np.ndarray:
         """As bytes, in which parameters that are best for several tasks stand once."""
 
-        def plain(kept: Kept | None) -> Any:
-            return kept and (kept.step, asdict(kept.scores), kept.parameters)
+        def plain(kept: Kept) -> tuple:
+            return (kept.step, asdict(kept.scores), kept.parameters)
 
         by_task = {task: plain(kept) for task, kept in self.by_task.items()}
-        return np.frombuffer(tensors_to_bytes([by_task, plain(self.overall), self.ranges]), np.uint8)
+        return np.frombuffer(tensors_to_bytes([by_task, self.overall and plain(self.overall), self.ranges]), np.uint8)
 
     @classmethod
     def from_state(cls, state: np.ndarray) -> "BestWeights":
-        def kept(plain: Any) -> Any:
-            return plain and Kept(plain[0], EvaluationResult(**plain[1]), plain[2])
+        def kept(plain: tuple) -> Kept:
+            return Kept(plain[0], EvaluationResult(**plain[1]), plain[2])
 
         by_task, overall, ranges = tensors_from_bytes(state.tobytes())
-        return cls({task: kept(plain) for task, plain in by_task.items()}, kept(overall), ranges)
+        return cls({task: kept(plain) for task, plain in by_task.items()}, overall and kept(overall), ranges)
 
 
 def reached_threshold(callback: BaseCallback) -> bool:

@@ -1,8 +1,9 @@
 """What a model remembers of its training: each task's curves and who pulled whom, in a size that does not grow."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.messages import CheckedDirective, Report
@@ -26,7 +27,7 @@ class Stretches:
     def __init__(self, length: int = 1, sums: dict[str, np.ndarray] | None = None) -> None:
         self.length, self.sums = length, {name: each.copy() for name, each in (sums or {}).items()}
 
-    def add(self, step: int, most: int, **values: Any) -> None:
+    def add(self, step: int, most: int, **values: ArrayLike) -> None:
         """:param most: How many stretches there may be"""
         while step // self.length >= most:
             self.length *= 2

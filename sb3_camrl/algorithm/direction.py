@@ -5,7 +5,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import cloudpickle
 
@@ -148,7 +148,7 @@ def unpickled(name: str | None, data: bytes | None, model: object) -> Director |
         return LostDirector(name)
 
 
-def take_state(director: object, saved: Any) -> None:
+def take_state(director: object, saved: object) -> None:
     """In place, since the user's program holds the object too."""
     if isinstance(saved, LostDirector):
         warnings.warn(f"The checkpoint has no state of the director {saved.name}, which starts afresh.", stacklevel=4)
@@ -156,5 +156,5 @@ def take_state(director: object, saved: Any) -> None:
         director.__setstate__(saved.__getstate__())
     elif state := saved.__getstate__():
         for part in state if isinstance(state, tuple) else [state]:  # a tuple where the class has slots
-            for name, value in (part or {}).items():
+            for name, value in cast(State, part or {}).items():
                 object.__setattr__(director, name, value)

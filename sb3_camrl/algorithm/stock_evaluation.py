@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm.evaluations import Evaluator
+from sb3_camrl.algorithm.interface import MultiTaskModel
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, episodes_in_turn, padded
 from sb3_camrl.multitask.vec_env import judge_success_by, round_up_episodes, share_episodes_equally
 from sb3_camrl.saving.callback_state import all_callbacks
@@ -23,7 +24,7 @@ _MODULES = (callbacks, maskable_callbacks)  # each has an EvalCallback, which ca
 
 
 @contextmanager
-def playing_for_eval_callbacks(model: Any, callback: MaybeCallback) -> Iterator[None]:
+def playing_for_eval_callbacks(model: MultiTaskModel, callback: MaybeCallback) -> Iterator[None]:
     """Spans a call of ``learn``. Other models' evaluations go on as SB3 has them."""
     evaluator = Evaluator(model)
     eval_callbacks = [each for each in all_callbacks(callback) if isinstance(each, callbacks.EvalCallback)]
@@ -53,7 +54,7 @@ def playing_for_eval_callbacks(model: Any, callback: MaybeCallback) -> Iterator[
 
 
 def _evaluate_policy(
-    model: Any,
+    model: MultiTaskModel,
     env: Any,
     n_eval_episodes: int,
     deterministic: bool,

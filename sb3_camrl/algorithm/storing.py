@@ -9,6 +9,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.algorithm import direction, editing
 from sb3_camrl.algorithm.chronicle import Chronicle
+from sb3_camrl.algorithm.interface import MultiTaskModel
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.progress import NOT_GIVEN
 from sb3_camrl.algorithm.settings import Stored, same_value
@@ -35,7 +36,7 @@ _ALWAYS_CHOSEN = {"tasks", "seed", "rewards", "goals", "director", "task_kwargs"
 # Saving
 
 
-def as_saved(model: Any, parts: Parts, **more_state: object) -> SavedModel:
+def as_saved(model: MultiTaskModel, parts: Parts, **more_state: object) -> SavedModel:
     parts.note_written_weights()
     learners = parts.group.learners
     for learner in learners:
@@ -71,7 +72,7 @@ def _training_state(parts: Parts) -> State:
 
 
 def save(
-    model: BaseAlgorithm,
+    model: MultiTaskModel,
     parts: Parts,
     path: File,
     exclude: Iterable[str],
@@ -93,7 +94,7 @@ def save(
     model_file.write(path, saved.without(set(exclude) - included))
 
 
-def as_checkpoint(model: Any, parts: Parts, run: State) -> SavedModel:
+def as_checkpoint(model: MultiTaskModel, parts: Parts, run: State) -> SavedModel:
     """:param run: The state of the callbacks"""
     parts.fetch(with_replay=True)
     resume = {

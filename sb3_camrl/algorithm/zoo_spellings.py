@@ -3,7 +3,6 @@
 import pkgutil
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -96,11 +95,11 @@ def _learner_settings(given: KeywordMap, actions: spaces.Space) -> Keywords:
         return settings
     check_choice("noise_type", kind := settings.pop("noise_type", None), _NOISES)
     check_finite("noise_std", std := settings.pop("noise_std", None), minimum=0)
-    noise = _NOISES[kind](np.zeros(actions.shape or ()), np.full(actions.shape or (), std))
+    noise = _NOISES[str(kind)](np.zeros(actions.shape or ()), np.full(actions.shape or (), std))
     return _joined(settings, {"action_noise": noise}, "noise_type")
 
 
-def _value(name: str, text: str) -> Any:
+def _value(name: str, text: str) -> object:
     if name in _SCHEDULES and text.startswith("lin_"):
         try:
             check_finite(name, start := float(text.removeprefix("lin_")), minimum=0)
@@ -115,7 +114,7 @@ def _value(name: str, text: str) -> Any:
     return _evaluated(name, text) if name in _PYTHON_TEXTS else text
 
 
-def _evaluated(name: str, value: object) -> Any:
+def _evaluated(name: str, value: object) -> object:
     """The zoo takes these settings as Python in a string."""
     try:
         return eval(value, dict(_NAMES_IN_TEXTS)) if isinstance(value, str) else value

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import polyak_update, update_learning_rate
 
 from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.policies.actor_critic import MultiTaskActorCriticPolicy
+from sb3_camrl.policies.base import TaskPolicy
 from sb3_camrl.policies.steps import MeanStep
 from sb3_camrl.training.stacked.networks import SacParts, TrainedNetwork
 from sb3_camrl.updates.networks import Inputs
@@ -89,19 +90,22 @@ def _by_critic(values: th.Tensor) -> th.Tensor:
     return values.T[None]
 
 
-def sac_modules(model: Any, n_tasks: int) -> SacParts:
+def sac_modules(model: SAC, n_tasks: int) -> SacParts:
     def act(observations: Inputs) -> th.Tensor:
         return th.cat(model.actor.get_action_dist_params(observations)[:2], dim=1)
 
     def judge(observations: Inputs, actions: th.Tensor) -> th.Tensor:
         return th.cat(model.critic(observations, actions), dim=1)
 
+    policy = cast(TaskPolicy, model.policy)
     log_temperatures = None
     if model.ent_coef_optimizer is not None:
-        log_temperatures = ModuleNetwork(lambda: model.log_ent_coef, MeanStep(model.ent_coef_optimizer), n_tasks)
+        log_temperatures = ModuleNetwork(
+            lambda: cast(th.Tensor, model.log_ent_coef), MeanStep(model.ent_coef_optimizer), n_tasks
+        )
     return SacParts(
-        ModuleNetwork(act, model.policy.begin_step("actor"), n_tasks),
-        ModuleNetwork(judge, model.policy.begin_step("critic"), n_tasks, _by_critic),
+        ModuleNetwork(act, policy.begin_step("actor"), n_tasks),
+        ModuleNetwork(judge, policy.begin_step("critic"), n_tasks, _by_critic),
         ModuleTargets(model),
         log_temperatures,
     )

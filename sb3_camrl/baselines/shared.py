@@ -85,16 +85,19 @@ def shared_method(
         curriculum = curriculum_defaults(algo_class) | {"restarts": False}
         return common | curriculum | clipping | own_defaults(algo_class is SAC)
 
-    def own_policy(given: Any, algo_class: type) -> Any:
+    def own_policy(given: str | type | None, algo_class: type) -> str | type:
         chosen = _policy(network or policy, given, algo_class)
-        if network and not issubclass(kind := _KINDS.get(chosen, chosen), _KINDS[_policy(network, None, algo_class)]):
+        kind = _policy_class(chosen)
+        if network and not issubclass(kind, _policy_class(_policy(network, None, algo_class))):
             raise ValueError(f"{name}'s policy must be {network}, not {kind.__name__}.")
         return chosen
 
     return Method(defaults, partial(_algo_class, name, algos), own_policy, shared=True)
 
 
-def _algo_class(baseline: str, algos: tuple[str, ...], algo: Any, actions: spaces.Space) -> type[BaseAlgorithm]:
+def _algo_class(
+    baseline: str, algos: tuple[str, ...], algo: str | type | None, actions: spaces.Space
+) -> type[BaseAlgorithm]:
     if algo is None:
         algo = algos[0] if isinstance(actions, spaces.Box) or "PPO" not in algos else "PPO"
     name = next((name for name, cls in ALGORITHMS.items() if cls is algo or name.lower() == str(algo).lower()), algo)
@@ -102,20 +105,24 @@ def _algo_class(baseline: str, algos: tuple[str, ...], algo: Any, actions: space
     if name == "SAC" and not isinstance(actions, spaces.Box):
         advice = "algo='PPO'" if "PPO" in algos else "MultiTaskPPO"
         raise ValueError(f"{baseline}'s SAC needs Box actions, and these tasks have {actions}. Use {advice}.")
-    return ALGORITHMS[name]
+    return ALGORITHMS[str(name)]
 
 
-def _policy(default: str, policy: Any, algo_class: type) -> Any:
+def _policy(default: str, policy: str | type | None, algo_class: type) -> str | type:
     """A class of the user's, or the name of one of ours, of which either form stands for the one that is needed."""
     if policy is None or policy in _STOCK_NAMES:
         policy = default
     base = policies.MultiTaskPolicy if algo_class is SAC else policies.MultiTaskActorCriticPolicy
     if isinstance(policy, type) and issubclass(policy, base) and policy not in _KINDS.values():
         return policy
-    name = policy.__name__ if policy in _KINDS.values() else policy
+    name = policy.__name__ if isinstance(policy, type) and policy in _KINDS.values() else policy
     check_choice(f"policy, unless a subclass of {base.__name__},", name, _KINDS)
-    kind = name.removesuffix("Policy").removesuffix("ActorCritic")
+    kind = str(name).removesuffix("Policy").removesuffix("ActorCritic")
     return kind + ("Policy" if algo_class is SAC else "ActorCriticPolicy")
+
+
+def _policy_class(policy: str | type) -> type:
+    return policy if isinstance(policy, type) else _KINDS[policy]
 
 
 def _give_each_task_a_temperature(model: SAC, n_tasks: int) -> None:
@@ -150,9 +157,6 @@ class SharedAlgorithm(MultiTaskAlgorithm):
             if self._settings.flat()[name] == value:
                 raise ValueError(f"{name}={value!r} needs each env to keep its task, so it rules out a sampler.")
 
-    def _policy_class(self) -> Any:
-        return _KINDS.get(self._settings.learner.policy, self._settings.learner.policy)
-
     def _learner_kwargs(self) -> Keywords:
         own, kwargs = self._settings.own, self._settings.learner.kwargs
         rule = {name: own[name] for name in ("gradients", "gradients_kwargs")}
@@ -167,7 +171,7 @@ class SharedAlgorithm(MultiTaskAlgorithm):
         if spec.algo_class is SAC:
             kwargs |= {"replay_buffer_class": SharedReplayBuffer, "replay_buffer_kwargs": {"n_tasks": n_tasks}}
             kwargs["n_steps"] = 1  # for now, or SB3 would warn that the buffer ignores them
-        self.model = replace(spec, policy=self._policy_class(), kwargs=kwargs).build(
+        self.model = replace(spec, policy=_policy_class(spec.policy), kwargs=kwargs).build(
             self.observation_space, self.action_space, self.n_envs, self.seed, self.device
         )
         self.policy = self.model.policy

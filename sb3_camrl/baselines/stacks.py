@@ -10,6 +10,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from sb3_camrl.baselines.modules import of_the_one
+from sb3_camrl.policies.actor_critic import MultiTaskActorCriticPolicy
 from sb3_camrl.policies.networks import ConditionedMlp, MultiHeadMlp, ParallelLinear
 from sb3_camrl.training.selection import is_plain_mlp
 from sb3_camrl.training.stacked.mlp import mlp
@@ -55,7 +56,7 @@ def sac_stack(model: SAC, layer_norm: bool) -> SacParts:
     return sac_stacks([model], [list(network.parameters())], act, judge, shapes)
 
 
-def actor_critic_stack_of(policy: Any) -> StackNetwork:
+def actor_critic_stack_of(policy: MultiTaskActorCriticPolicy) -> StackNetwork:
     towers = policy.mlp_extractor
     actor, critic = towers.policy_net, towers.value_net
     shapes = _shape(actor, policy), _shape(critic, policy)
@@ -77,14 +78,16 @@ def _shape(network: nn.Module, policy: SACPolicy | ActorCriticPolicy) -> MlpShap
     return shape_of(list(network.parameters())[::2], policy.activation_fn)
 
 
-def _features(owner: Any) -> Callable[[Inputs], th.Tensor]:
+def _features(owner: BaseModel) -> Callable[[Inputs], th.Tensor]:
     """The one-hot and the state. The extractor has no parameters, so the actor's serves the critics too."""
-    return lambda observations: BaseModel.extract_features(owner, of_the_one(observations), owner.features_extractor)[
-        None
-    ]
+    extractor = owner.features_extractor
+    assert extractor is not None
+    return lambda observations: BaseModel.extract_features(owner, of_the_one(observations), extractor)[None]
 
 
-def _outputs(network: Any, shape: MlpShape, weights: th.Tensor, features: th.Tensor, *more: th.Tensor) -> th.Tensor:
+def _outputs(
+    network: nn.Module, shape: MlpShape, weights: th.Tensor, features: th.Tensor, *more: th.Tensor
+) -> th.Tensor:
     """(1, copies, rows, outputs). The tasks' heads run as one wide layer, of which each row keeps its task's part."""
     outputs = mlp(shape, weights, features, *more)
     if not isinstance(network, MultiHeadMlp):

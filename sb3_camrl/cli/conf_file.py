@@ -3,7 +3,6 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import yaml
@@ -33,7 +32,7 @@ def same_id(first: object, second: str) -> bool:
     return plain_id(str(first)) == plain_id(second)
 
 
-def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> Any:
+def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> object:
     try:
         with path.open("rb") as file:  # from bytes, PyYAML itself reads byte-order marks and UTF-16
             return yaml.load(file, loader)

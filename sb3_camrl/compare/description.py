@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Mapping
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 _MAX_DEPTH = 8  # an object may hold itself
 
 
-def path_of(named: Any) -> str:
+def path_of(named: type | FunctionType) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 

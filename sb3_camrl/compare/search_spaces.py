@@ -1,6 +1,6 @@
 """What ``compare --tune`` and RL Zoo's ``-optimize`` search. The names are the constructors' keywords."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -9,7 +9,7 @@ from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.learners.defaults import has_other_buffer
 from sb3_camrl.type_aliases import KeywordMap
 
-SearchSpace: TypeAlias = dict[str, tuple[float, float] | list[Any]]
+SearchSpace: TypeAlias = dict[str, tuple[float, float] | list[str | float | None]]
 """By setting, a tuple for a range on a log scale, or a list of choices."""
 
 _ANY_LEARNER: SearchSpace = {"learning_rate": (1e-4, 5e-3), "gamma": [0.95, 0.98, 0.99, 0.995]}

@@ -112,9 +112,9 @@ def head_tensors(model: BaseAlgorithm) -> list[str]:
     return [f"{head}.{part}" for head in action_heads(model) for part in ("weight", "bias")]
 
 
-def _by_action(tensor: th.Tensor, model: Any) -> th.Tensor:
+def _by_action(tensor: th.Tensor, model: BaseAlgorithm) -> th.Tensor:
     """A head's weight or bias as (quantiles, actions, ...)."""
-    return tensor.unflatten(0, (-1, int(model.action_space.n)))
+    return tensor.unflatten(0, (-1, spaces.flatdim(model.action_space)))
 
 
 def _takes_surplus_actions(model: Any, n_own: int) -> bool:

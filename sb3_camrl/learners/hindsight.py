@@ -6,7 +6,6 @@ It holds raw observations, and normalises and scales after it has relabelled, so
 import json
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
@@ -87,5 +86,5 @@ def _plain(value: object) -> dict[str, list] | None:
     return None
 
 
-def _with_arrays(entry: dict[str, Any]) -> object:
+def _with_arrays(entry: State) -> object:
     return np.array(*entry[_ARRAY])[()] if entry.keys() == {_ARRAY} else entry

@@ -28,8 +28,11 @@ def loss_hook(model: BaseAlgorithm, penalty: Callable[[], th.Tensor], part: str 
     :param part: Whose loss: "actor" or "critic". In A2C, PPO and DQN they are the same.
     """
     check_choice("part", part, ["actor", "critic"])
-    in_surrogate = isinstance(model, TRPO) and part == "actor"
-    with _in_surrogate(model, penalty) if in_surrogate else _in_loss(optimizer_of(model, part), penalty):
+    if isinstance(model, TRPO) and part == "actor":
+        hook: AbstractContextManager = _in_surrogate(model, penalty)
+    else:
+        hook = _in_loss(optimizer_of(model, part), penalty)
+    with hook:
         yield
 
 
@@ -44,7 +47,7 @@ def _in_loss(optimizer: th.optim.Optimizer, penalty: Callable[[], th.Tensor]) ->
 
 
 @contextmanager
-def _in_surrogate(model: Any, penalty: Callable[[], th.Tensor]) -> Iterator[None]:
+def _in_surrogate(model: TRPO, penalty: Callable[[], th.Tensor]) -> Iterator[None]:
     """TRPO's direction and its line search both go by ``L - penalty()``, where L is the surrogate objective.
 
     The search takes a step if L(new) exceeds the tensor that held L(old). So as it asks for each new distribution,

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import torch as th
@@ -160,14 +160,14 @@ def _was_normalised(data: State) -> bool:
     return False
 
 
-def _check_exact_export(policy: Any, model: BaseAlgorithm, task: str) -> None:
+def _check_exact_export(policy: BasePolicy, model: BaseAlgorithm, task: str) -> None:
     """An export of ours may do more than its weights say."""
     if hasattr(policy, "clips_features"):
         raise ValueError(
             f"The model for task {task!r} is an export that clips its observations. "
             "Import the model that it came from, with its vec_normalize."
         )
-    if hasattr(policy, "wide_heads") and spaces.Discrete(policy.n_wide_actions) != model.action_space:
+    if hasattr(policy, "wide_heads") and spaces.Discrete(cast(int, policy.n_wide_actions)) != model.action_space:
         raise ValueError(
             f"The model for task {task!r} was exported from a set with {policy.n_wide_actions} actions, "
             f"and fits only such a set. This one has {model.action_space}."
@@ -236,17 +236,17 @@ def _standardizer(vec_normalize: VecNormalize | None, task_spaces: TaskSpaces, t
     return Standardizer(statistics, float(vec_normalize.clip_obs))
 
 
-def _order_keys(weights: dict[str, th.Tensor], policy: BasePolicy, model: Any) -> None:
+def _order_keys(weights: dict[str, th.Tensor], policy: BasePolicy, model: BaseAlgorithm) -> None:
     """A stock model reads a Dict's keys in the order of its env's space, which may not be ours."""
     keys, sizes, _ = zip(*feature_columns(policy), strict=True)
     for name in input_weights(model):
         narrow = weights[name]
         *pieces, on_actions = narrow.split([*sizes, narrow.shape[1] - sum(sizes)], dim=1)
-        ordered = [pieces[keys.index(key)] for key in model.observation_space]
+        ordered = [pieces[keys.index(key)] for key in by_key(model.observation_space)]
         weights[name] = th.cat([*ordered, on_actions], dim=1)
 
 
-def _check_own_extractor(policy: Any, expected: Any, task: str) -> None:
+def _check_own_extractor(policy: BasePolicy, expected: BaseAlgorithm, task: str) -> None:
     """Whether it minds the order of a Dict's keys can only be tried."""
     expected.policy.load_state_dict(policy.state_dict())
     space = copy.deepcopy(expected.observation_space)
@@ -254,9 +254,10 @@ def _check_own_extractor(policy: Any, expected: Any, task: str) -> None:
     samples = stack([space.sample() for _ in range(16)])
     theirs, ours = (each.predict(samples, deterministic=True)[0] for each in (policy, expected))
     if not np.allclose(theirs, ours, atol=1e-4):
+        their_keys = list(by_key(policy.observation_space))
         raise ValueError(
-            f"The model does not fit task {task!r}: it reads the keys {list(policy.observation_space)} in this order, "
-            f"and the task's network as {list(space)}."
+            f"The model does not fit task {task!r}: it reads the keys {their_keys} in this order, "
+            f"and the task's network as {list(by_key(space))}."
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
 from sb3_camrl.learners.corrections import Corrections
@@ -213,7 +214,7 @@ class Learner(ABC):
         self.pinned, self.own_statistics = teacher.pinned, teacher.own_statistics
         self._fold_statistics()
 
-    def _take_parameters(self, source: Any) -> None:
+    def _take_parameters(self, source: BaseAlgorithm) -> None:
         options = [[dict(group) for group in each.param_groups] for each in optimizers_of(self.model)]
         restore_parameters(self.model, copy_parameters(source))
         for optimizer, groups in zip(optimizers_of(self.model), options, strict=True):

@@ -42,7 +42,7 @@ class LiveSettings:
         self._seen = dict(zip(self.names, self._read(self._model), strict=True))
         self._n_attributes = len(vars(self._model))
 
-    def read(self, name: str) -> Any:
+    def read(self, name: str) -> object:
         """A shared model's buffer holds all tasks', and the setting counts per task."""
         return self.spec.settings()[name] if name == "buffer_size" else getattr(self._model, name)
 

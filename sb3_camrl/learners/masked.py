@@ -15,7 +15,7 @@ class MaskedLearner(OnPolicyLearner):
 
     masked = True
 
-    def act(self, inputs: Observation, extras: Any, deterministic: bool) -> Decision:
+    def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic, action_masks=extras))
 
     def predict(self, observation: Observation, deterministic: bool, masks: np.ndarray | None = None) -> np.ndarray:

@@ -27,7 +27,7 @@ _INTERCEPTS = (
 )
 
 
-def q_networks(policy: BasePolicy) -> list[Any]:
+def q_networks(policy: BasePolicy) -> list[BasePolicy]:
     """DQN's or QR-DQN's network and its target. Other policies have none."""
     if isinstance(policy, DQNPolicy):
         return [policy.q_net, policy.q_net_target]

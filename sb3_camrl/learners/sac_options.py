@@ -15,6 +15,7 @@ import numpy as np
 import torch as th
 from stable_baselines3 import SAC
 from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
@@ -82,18 +83,18 @@ def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:
     return correlation * noise + math.sqrt(1 - correlation**2) * np.random.standard_normal(noise.shape).astype("f")
 
 
-def noisy_actions(policy: Any, observations: Observation, noise: np.ndarray) -> np.ndarray:
+def noisy_actions(policy: SACPolicy, observations: Observation, noise: np.ndarray) -> np.ndarray:
     """The actions of a SAC policy, with this noise in place of a fresh draw."""
     if policy.training:  # setting the mode takes as long as the network
         policy.set_training_mode(False)
     with th.no_grad():
         mean, log_std, _ = policy.actor.get_action_dist_params(obs_as_tensor(observations, policy.device))
         actions = mean.addcmul(log_std.exp(), th.as_tensor(noise, device=mean.device)).tanh()
-    return policy.unscale_action(actions.cpu().numpy().reshape(-1, *policy.action_space.shape))
+    return policy.unscale_action(actions.cpu().numpy().reshape(-1, *(policy.action_space.shape or ())))
 
 
 @contextmanager
-def actor_steps(model: Any, taken: list[bool]) -> Iterator[None]:
+def actor_steps(model: SAC, taken: list[bool]) -> Iterator[None]:
     """Within a call of ``train``, the actor and the temperature take only these of their steps."""
 
     def some_steps(step: Callable[..., object]) -> Callable[..., object]:

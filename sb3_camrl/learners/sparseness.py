@@ -1,7 +1,6 @@
 """Whether a task's reward is sparse, as its first steps show."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ class Sparseness:
 
     steps: int = 0
     changes: int = 0
-    last_rewards: Any = 0.0
+    last_rewards: np.ndarray | float = 0.0
 
     def add(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         if self.steps < _MOST_STEPS:

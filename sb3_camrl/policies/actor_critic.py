@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch as th
@@ -15,6 +15,7 @@ from torch import nn
 from sb3_camrl.multitask.checks import check_finite
 from sb3_camrl.policies.base import TaskPolicy
 from sb3_camrl.policies.distral import DistralActor, TaskColumns
+from sb3_camrl.policies.features import TaskFeatures
 from sb3_camrl.policies.networks import MultiHeadMlp, Sizes, YolorMlp, init_orthogonal
 from sb3_camrl.policies.soft_module import SoftModuleNetwork
 from sb3_camrl.type_aliases import Keywords
@@ -47,8 +48,7 @@ class MultiTaskActorCriticPolicy(TaskPolicy, ActorCriticPolicy):
     """The actor and the critic are each one MLP that sees the task's one-hot. Each task has its own log(std)."""
 
     def _build(self, lr_schedule: Schedule) -> None:
-        extractor: Any = self.features_extractor
-        n_tasks, n_outputs = extractor.n_tasks, spaces.flatdim(self.action_space)
+        n_tasks, n_outputs = cast(TaskFeatures, self.features_extractor).n_tasks, spaces.flatdim(self.action_space)
         hidden = self.net_arch if isinstance(self.net_arch, dict) else {"pi": self.net_arch, "vf": self.net_arch}
         sizes = partial(Sizes, n_tasks, self.features_dim - n_tasks, activation=self.activation_fn)
         actor = self.make_actor_network(sizes(hidden.get("pi", []), n_outputs))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch as th
 from gymnasium import spaces
@@ -13,6 +13,7 @@ from sb3_camrl.multitask.checks import check_choice, check_flag
 from sb3_camrl.multitask.spaces import TASK_KEY
 from sb3_camrl.policies.features import TaskFeatures
 from sb3_camrl.policies.gradients import make_rule
+from sb3_camrl.policies.gradients.rule import GradientRule
 from sb3_camrl.policies.networks import ConditionedMlp, Sizes
 from sb3_camrl.policies.steps import MeanStep, RuleStep
 from sb3_camrl.type_aliases import Keywords
@@ -83,7 +84,8 @@ class TaskPolicy(BasePolicy):
         network = getattr(self, part, self)
         if not self.gradient_rules:
             return MeanStep(network.optimizer)
-        return RuleStep(network, network.optimizer, self.gradient_rules["actor" if network is self else part])
+        rule = cast(GradientRule, self.gradient_rules["actor" if network is self else part])
+        return RuleStep(network, network.optimizer, rule)
 
     def optimizer_step(self, losses: th.Tensor, part: str = "actor", max_grad_norm: float | None = None) -> None:
         """Step on one loss per task, along their gradients as ``gradients`` combines them.

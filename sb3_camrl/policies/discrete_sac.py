@@ -65,7 +65,7 @@ class DiscreteSACPolicy(SACPolicy):
     :param dueling: Each critic gives a state value and the actions' advantages.
     """
 
-    default_extractor: Any = None
+    default_extractor: type[BaseFeaturesExtractor] | None = None
 
     def __init__(self, *args: Any, dueling: bool = False, **kwargs: Any) -> None:
         check_flag("dueling", dueling)

@@ -1,13 +1,13 @@
 """One optimizer step on one loss per task: along their mean gradient, or as a gradient rule combines them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch as th
 from torch import nn
 from torch.func import functional_call, vmap
 from torch.utils._pytree import tree_map
 
+from sb3_camrl.policies.gradients.rule import GradientRule
 from sb3_camrl.policies.task_rows import TaskRows
 
 
@@ -16,7 +16,7 @@ class MeanStep:
         self.optimizer = optimizer
         self.parameters = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
 
-    def forward(self, function: Callable[..., Any], tasks: th.Tensor, n_tasks: int, *inputs: Any) -> Any:
+    def forward(self, function: Callable[..., th.Tensor], tasks: th.Tensor, n_tasks: int, *inputs: object) -> th.Tensor:
         """``function(*inputs)``: the one pass through the network that the losses will be computed from."""
         return function(*inputs)
 
@@ -41,13 +41,13 @@ class MeanStep:
 class RuleStep(MeanStep):
     """After ``forward``, one backward pass gives every task's gradient. Without it, that takes T passes' work."""
 
-    def __init__(self, network: nn.Module, optimizer: th.optim.Optimizer, rule: Any) -> None:
+    def __init__(self, network: nn.Module, optimizer: th.optim.Optimizer, rule: GradientRule) -> None:
         super().__init__(optimizer)
         self._network = network
         self._rule, self._copies = rule, dict[nn.Parameter, th.Tensor]()
         self._watched = set(rule.watched(network))
 
-    def forward(self, function: Callable[..., Any], tasks: th.Tensor, n_tasks: int, *inputs: Any) -> Any:
+    def forward(self, function: Callable[..., th.Tensor], tasks: th.Tensor, n_tasks: int, *inputs: object) -> th.Tensor:
         """Each task's rows meet a view of the parameters of their own, which then collects their gradient."""
         caller, rows = _Caller(self._network, function), TaskRows(tasks, n_tasks)
         self._copies = copy_of = {
@@ -89,9 +89,9 @@ class RuleStep(MeanStep):
 class _Caller(nn.Module):
     """``functional_call`` runs only a module's ``forward``."""
 
-    def __init__(self, network: nn.Module, function: Callable[..., Any]) -> None:
+    def __init__(self, network: nn.Module, function: Callable[..., th.Tensor]) -> None:
         super().__init__()
         self.network, self._functions = network, [function]  # a bare module would become a second child
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: object) -> th.Tensor:
         return self._functions[0](*inputs)

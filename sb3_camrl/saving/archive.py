@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _sync_folder(folder: Path) -> None:
 def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
     with atomic_writer(file, suffix) as stream, zipfile.ZipFile(stream, "w") as entries:
 
-        def store_array(value: Any) -> object:
+        def store_array(value: np.ndarray | np.generic) -> object:
             if isinstance(value, np.generic):
                 return value.item()
             name = f"arrays/{len(entries.filelist)}.npy"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from torch.utils._pytree import tree_map
 
 from sb3_camrl.learners.learner import Learner
@@ -50,7 +51,7 @@ class _OwnRows:
         ]
         self.has_work = any(self._epochs)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._buffer, name)
 
     def get(self, batch_size: int | None = None) -> Iterator[tuple]:
@@ -92,7 +93,7 @@ class _JoinedBuffers:
         self._learners = learners
         self._normalizes = getattr(learners[0].model, "normalize_advantage", False)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._buffers[0], name)
 
     def get(self, batch_size: int | None = None) -> Iterator[tuple]:
@@ -106,7 +107,7 @@ class _JoinedBuffers:
         return _concatenated([buffer.sample(rows, own, *args, **kwargs) for buffer, own in pairs])
 
 
-def _normalised(batch: Any) -> Any:
+def _normalised(batch: RolloutBufferSamples) -> RolloutBufferSamples:
     """By task, or those that are seldom rewarded would count for nothing."""
     advantages = batch.advantages[None]
     one_task = RowTasks(th.zeros_like(advantages, dtype=th.int64), 1)

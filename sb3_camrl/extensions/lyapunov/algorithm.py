@@ -57,7 +57,7 @@ class LyapunovAC(SAC):
     policy: LyapunovPolicy
     critic: LyapunovCritic
     critic_target: LyapunovCritic
-    replay_buffer: Any
+    replay_buffer: ReplayBuffer
 
     def __init__(
         self, policy: str | type[LyapunovPolicy], env: GymEnv | str, *, alpha3: float = 0.1, **kwargs: Any

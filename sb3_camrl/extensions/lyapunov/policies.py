@@ -1,6 +1,6 @@
 """The policies of ``LyapunovAC``: SAC's actor with a target copy, and a critic that is never negative."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch as th
 from stable_baselines3.common.policies import ContinuousCritic
@@ -27,8 +27,7 @@ class LyapunovCritic(ContinuousCritic):
         super().__init__(**kwargs)
         for network in self.q_networks:
             assert isinstance(network, nn.Sequential)
-            last: Any = network[-1]
-            network[-1] = nn.Linear(last.in_features, _CRITIC_OUTPUTS)
+            network[-1] = nn.Linear(cast(nn.Linear, network[-1]).in_features, _CRITIC_OUTPUTS)
             network.append(SquaredNorm())
 
     def value(self, observations: PyTorchObs, actions: th.Tensor) -> th.Tensor:
@@ -39,7 +38,7 @@ class LyapunovCritic(ContinuousCritic):
 class LyapunovPolicy(SACPolicy):
     """Takes ``SACPolicy``'s keywords. There is one critic by default."""
 
-    default_extractor: Any = None
+    default_extractor: type[BaseFeaturesExtractor] | None = None
     actor_target: Actor
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

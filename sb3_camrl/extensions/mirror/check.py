@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +13,7 @@ from sb3_camrl.extensions.mirror.maps import Symmetry
 from sb3_camrl.extensions.mirror.placing import infer_placing, read_variables
 from sb3_camrl.multitask.spaces import Observation, by_key, select, stack
 
-Place = Callable[[gym.Env, Any], None]
+Place = Callable[[gym.Env, Observation], None]
 
 _EPISODE_STEPS = 50  # so that the play sees several starts, and whatever is drawn at each
 _NOISE_MARGIN = 3  # a gap counts once it is this many times that between two equal steps

@@ -52,8 +52,10 @@ def mirror_penalty(
     check_count("batch_size", batch_size)
     if not isinstance(model, BaseAlgorithm):
         raise TypeError(f"model must be an SB3 model, a CAMRL or an Independent, not {model!r}.")
-    find_learner: Any = _of_task if isinstance(model, MultiTaskAlgorithm) else _of_stock_model
-    learner, symmetry, scaling = find_learner(symmetry, model, task)
+    if isinstance(model, MultiTaskAlgorithm):
+        learner, symmetry, scaling = _of_task(symmetry, model, task)
+    else:
+        learner, symmetry, scaling = _of_stock_model(symmetry, model, task)
     if not isinstance(learner, A2C | PPO) and not (
         isinstance(learner, OffPolicyAlgorithm) and hasattr(learner, "actor")
     ):
@@ -105,7 +107,7 @@ def _of_stock_model(
     return model, symmetry, Scaling(through("normalize_obs"), through("unnormalize_obs"))
 
 
-def _unstandardised(inputs: Any, standardizer: Standardizer) -> Any:
+def _unstandardised(inputs: Observation, standardizer: Standardizer) -> Observation:
     raw = dict(by_key(inputs))
     for key, (mean, std) in standardizer.statistics.items():
         raw[key] = raw[key] * std + mean

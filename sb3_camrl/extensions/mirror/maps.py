@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_camrl.multitask.spaces import OBS_KEY, by_key
+from sb3_camrl.multitask.spaces import OBS_KEY, Observation, by_key
 from sb3_camrl.type_aliases import Keywords
 
 
@@ -20,12 +20,14 @@ class SignedPermutation:
     :param name: For errors, what stands before and after "_signs" in the name of the setting
     """
 
-    def __init__(self, name: tuple[str, str], signs: ArrayLike | None, permutation: Any) -> None:
+    def __init__(self, name: tuple[str, str], signs: ArrayLike | None, permutation: ArrayLike | None) -> None:
         signs_name, order_name = f"{name[0]}_signs{name[1]}", f"{name[0]}_permutation{name[1]}"
         if signs is None and permutation is None:
             raise ValueError(f"Give {signs_name}, {order_name} or both.")
         self.name = order_name if signs is None else signs_name
-        self.signs = np.ones(np.size(permutation), int) if signs is None else _whole_numbers(signs_name, signs)
+        self.signs = (
+            np.ones(np.size(np.asarray(permutation)), int) if signs is None else _whole_numbers(signs_name, signs)
+        )
         self.size = len(self.signs)
         self.order = np.arange(self.size) if permutation is None else _whole_numbers(order_name, permutation)
         if len(self.order) != self.size:
@@ -109,7 +111,7 @@ class Symmetry:
             "action_permutation": self.action.order.tolist(),
         }
 
-    def observations(self, batch: Any) -> Any:
+    def observations(self, batch: Observation) -> Observation:
         """M_s s, for raw observations that may be padded."""
         mirrored = {key: self.observation[key](rows, self.shapes.get(key, ())) for key, rows in by_key(batch).items()}
         return mirrored if self.keyed else mirrored[OBS_KEY]

@@ -12,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_camrl.multitask.spaces import Observation
+
 _PRECISION = 1e-4  # well above the rounding of float32 observations
 
 Reader = Callable[[np.ndarray], float]
@@ -46,16 +48,19 @@ def _write_variables(env: gym.Env, values: dict[str, np.ndarray]) -> None:
         dtype = np.asarray(old).dtype
         # A variable may be a whole number only for now, like a velocity that each episode sets to 0.
         new = value.astype(dtype) if dtype.kind == "f" else _whole_if_close(value, dtype)
-        if not isinstance(old, np.ndarray):
-            new = type(old)(new.tolist()) if isinstance(old, list | tuple) else new.item()
-        setattr(simulator, name, new)
+        if isinstance(old, list | tuple):
+            setattr(simulator, name, type(old)(new.tolist()))
+        else:
+            setattr(simulator, name, new if isinstance(old, np.ndarray) else new.item())
 
 
-def _whole_if_close(value: np.ndarray, dtype: np.dtype) -> Any:
+def _whole_if_close(value: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return value.round().astype(dtype) if np.allclose(value, value.round(), rtol=0, atol=1e-6) else value
 
 
-def infer_placing(variables: list[dict[str, np.ndarray]], observations: np.ndarray) -> Callable[[gym.Env, Any], None]:
+def infer_placing(
+    variables: list[dict[str, np.ndarray]], observations: np.ndarray
+) -> Callable[[gym.Env, Observation], None]:
     """A function ``place(env, observation)``. It leaves alone the variables that the observation does not show.
 
     :param variables: What ``read_variables`` gave at each step of some play
@@ -69,7 +74,7 @@ def infer_placing(variables: list[dict[str, np.ndarray]], observations: np.ndarr
                 if varies and (reader := _as_entry(series, observations) or _as_angle(series, observations)):
                     readers.setdefault(name, {})[index] = reader
 
-    def place(env: gym.Env, observation: Any) -> None:
+    def place(env: gym.Env, observation: Observation) -> None:
         flat, current = np.asarray(spaces.flatten(env.observation_space, observation), float), read_variables(env)
         for name, own in readers.items():
             current[name].put(list(own), [read(flat) for read in own.values()])

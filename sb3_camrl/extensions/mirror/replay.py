@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_camrl.extensions.mirror.maps import Symmetry
 from sb3_camrl.multitask.checks import check_count, check_fraction
-from sb3_camrl.multitask.spaces import assign, by_key, map_arrays, select
+from sb3_camrl.multitask.spaces import Observation, assign, by_key, map_arrays, select
 from sb3_camrl.type_aliases import Keywords
 
 
@@ -48,7 +48,7 @@ class MirroredReplayBuffer(ReplayBuffer):
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
         chosen = np.random.random_sample(len(batch_inds)) < 0.5
 
-        def mirror_and_normalise(raw: Any) -> Any:
+        def mirror_and_normalise(raw: Observation) -> Observation:
             mixed = map_arrays(np.copy, raw)
             assign(mixed, chosen, select(self.symmetry.observations(raw), chosen))
             return self._normalize_obs(mixed, env)

@@ -1,7 +1,6 @@
 """Between one task's own observations and actions, and the vectors that all tasks' options share."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -20,7 +19,7 @@ class Codec:
     def fits(self, observation_space: spaces.Space, action_space: spaces.Space) -> bool:
         return layout_of(observation_space) == layout_of(self.observation_space) and action_space == self.action_space
 
-    def features(self, observation: Any) -> np.ndarray:
+    def features(self, observation: object) -> np.ndarray:
         encoded = self.common.encode(self.task, observation)
         return np.array(spaces.flatten(self.common.observation, encoded), np.float32)
 
@@ -34,7 +33,7 @@ class Codec:
         vector[: spaces.flatdim(own)] = np.asarray(spaces.flatten(own, action))
         return vector
 
-    def action(self, outputs: np.ndarray, rng: np.random.Generator) -> Any:
+    def action(self, outputs: np.ndarray, rng: np.random.Generator) -> int | np.ndarray:
         """What an option's policy plays: a draw from its logits, or its mean."""
         own = self.action_space
         outputs = outputs[: spaces.flatdim(self.action_space)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
+from typing import cast
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -19,6 +19,7 @@ from sb3_camrl.training.faults import TaskFault
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.crew import Crew
 from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, WorkerState
+from sb3_camrl.training.ray.remote_slots import RemoteSlots
 from sb3_camrl.training.rounds import Observer
 from sb3_camrl.type_aliases import Info, Parameters
 
@@ -162,7 +163,7 @@ class Driver:
     def _play_back(self, outcomes: dict[int, Outcome]) -> bool:
         """Count the epoch's steps, and tell the observer of each until it says stop. False if it did."""
         group, tasks, keep_going = self._group, self._group.slots.tasks, True
-        env: Any = group.slots.env
+        env = cast(RemoteSlots, group.slots.env)
         slots_of = [np.flatnonzero(np.isin(tasks, self._shares[worker])) for worker in outcomes]
         for parts in zip_longest(*(outcome.steps for outcome in outcomes.values())):
             rewards, playing, dones = (np.zeros(len(tasks), kind) for kind in (np.float32, bool, bool))

@@ -1,7 +1,6 @@
 """The driver's stand-in for the workers' envs."""
 
 import time
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.monitor import ResultsWriter
@@ -36,7 +35,7 @@ class RemoteSlots(VecEnv):
 
     def __init__(self, tasks: TrainingTasks, n_slots: int, monitor_file: str | None) -> None:
         super().__init__(n_slots, tasks.observation_space, tasks.action_space)
-        self._blank: Any = {
+        self._blank: dict[str, np.ndarray] = {
             key: np.zeros((n_slots, *(part.shape or ())), part.dtype) for key, part in tasks.observation_space.items()
         }
         self._started = time.time()

@@ -16,7 +16,7 @@ _PARTS_OF_A_Q_LEARNER = ("q_net", "quantile_net", "exploration_rate", "explorati
 
 
 def _built_parts(algorithm: object) -> Parts | None:
-    """None until there is a group, as while SB3's constructor sets its attributes."""
+    """The model's parts, or None until they have a group, as while SB3's constructor sets its attributes."""
     parts = vars(algorithm).get("_parts")
     return parts if hasattr(parts, "group") else None
 
@@ -35,7 +35,8 @@ def read_setting(algorithm: object, name: str) -> object:
     """The learners' setting of this name. Raises AttributeError if they have none."""
     parts = _built_parts(algorithm)
     if parts and name in parts.group.learners[0].settings.names:
-        learners, own = parts.group.learners, parts.settings.task_kwargs
+        learners = parts.group.learners
+        own = parts.settings.task_kwargs
         plain = [each for each in learners if name not in {*own.get(each.name, ()), *each.settings.edits}]
         return (plain or learners)[0].settings.read(name)
     if parts:
@@ -66,7 +67,7 @@ def _refuse_part_of_a_model(parts: Parts, name: str) -> None:
 
 
 class TaskModels(dict):
-    """Refuses a change, which would reach nothing."""
+    """The dict that ``models`` gives. It refuses changes, since they would not reach the model."""
 
     def __setitem__(self, task: object, model: object = None) -> None:
         raise TypeError("A task's model cannot be replaced or removed. Use import_model(task, model).")
@@ -78,7 +79,7 @@ class TaskModels(dict):
 
 
 def own_attributes(algorithm: BaseAlgorithm, built_in: set[str], included: set[str]) -> dict[str, object]:
-    """Those that the user has added, if they are plain data, and those that are asked for."""
+    """The attributes to save: those that ``include`` names, and the user's own if they are plain data."""
     if unknown := sorted(name for name in included if not hasattr(algorithm, name)):
         raise ValueError(f"include names {unknown}, which the model does not have.")
     added = [name for name in vars(algorithm) if name not in built_in and not name.startswith("_")]

@@ -66,9 +66,12 @@ class BestWeights:
         """Each task has one vote: its gain in success, or else its gain in return as a share of its own range."""
         if self.overall is None:
             return True
-        old, votes, tie_break = self.overall.scores, 0.0, 0.0
+        old = self.overall.scores
+        votes = 0.0
+        tie_break = 0.0
         for task in scores.mean_return.keys() & old.mean_return.keys():
-            (lowest, highest), (success, gain) = self.ranges[task], np.subtract(_rank(scores, task), _rank(old, task))
+            (lowest, highest) = self.ranges[task]
+            (success, gain) = np.subtract(_rank(scores, task), _rank(old, task))
             share = gain / (highest - lowest) if highest > lowest else 0.0
             votes += share if scores.success_rate[task] is old.success_rate[task] is None else success
             tie_break += share
@@ -82,7 +85,7 @@ class BestWeights:
 
     @property
     def scores(self) -> EvaluationResult:
-        """Those of ``parameters``."""
+        """The scores that ``parameters`` reached."""
         if self.overall is not None:
             return self.overall.scores
         best = EvaluationResult({}, {}, {})
@@ -111,7 +114,7 @@ class BestWeights:
             write_archive(path, with_parameters(archive, current | kept, replaced))
 
     def state(self) -> np.ndarray:
-        """As bytes, in which parameters that are best for several tasks stand once."""
+        """All that is kept, as bytes. Parameters that are best for several tasks are stored once."""
 
         def plain(kept: Kept) -> tuple:
             return (kept.step, asdict(kept.scores), kept.parameters)

@@ -94,7 +94,7 @@ def _check_for_one_network(directive: CheckedDirective) -> None:
 
 
 class LostDirector:
-    """Stands for one that a file could not keep, so that the model still predicts."""
+    """Stands for a director that a file could not keep, so that the model still predicts."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -149,7 +149,7 @@ def unpickled(name: str | None, data: bytes | None, model: object) -> Director |
 
 
 def take_state(director: object, saved: object) -> None:
-    """In place, since the user's program holds the object too."""
+    """Give the director the saved one's state. That is done in place, since the user's program holds it too."""
     if isinstance(saved, LostDirector):
         warnings.warn(f"The checkpoint has no state of the director {saved.name}, which starts afresh.", stacklevel=4)
     elif hasattr(director, "__setstate__"):

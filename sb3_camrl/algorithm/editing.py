@@ -62,14 +62,14 @@ def import_model(parts: Parts, task: str, source: BaseAlgorithm | File, statisti
 
 
 def add_wrapper_statistics(parts: Parts, parameters: dict[str, Parameters]) -> None:
-    """What the wrappers in a task's envs have learned is as much a part of its policy as the weights are."""
+    """Add what the wrappers in each task's envs have learned, since its policy needs that as much as its weights."""
     for task, statistics in parts.wrapper_statistics().items():
         by_task = parameters[parts.learner_of(task).name].setdefault("wrapper_statistics", {})
         by_task[task] = {key: th.tensor(value) for key, value in statistics.items()}
 
 
 def add_task_copies(parts: Parts, parameters: dict[str, Parameters]) -> None:
-    """Beside a shared network, the copies of it through which some tasks act."""
+    """Add the copies of a shared network through which some tasks act."""
     copies = parts.group.kept.task_copies
     if copies and (by_task := copies.get_parameters()):
         parameters[parts.group.learners[0].name]["task_copies"] = by_task
@@ -89,7 +89,8 @@ def set_parameters(
     model: BaseAlgorithm, parts: Parts, given: Mapping[str, Parameters] | File, exact_match: bool = True
 ) -> None:
     """Nothing changes unless all that is given fits."""
-    group, statistics = parts.group, None
+    group = parts.group
+    statistics = None
     if not isinstance(given, Mapping):
         given, statistics = model_file.read_parameters(given)
     names = [learner.name for learner in group.learners]
@@ -129,7 +130,7 @@ def candidate(
     task_kwargs: KeywordMap | None,
     resolve: Callable[[TrainingTasks, KeywordMap, Stored], Settings],
 ) -> Candidate:
-    """Raises if the task cannot join, and changes nothing.
+    """Check that a task can be added, without changing the model.
 
     :param resolve: Gives the method's settings from the tasks, new keywords and the present settings
     """

@@ -28,7 +28,8 @@ def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
     """
     if "extends" not in entries:
         return dict(entries)
-    changes, whole = dict(entries), dict[Any, Any]()
+    changes = dict(entries)
+    whole = dict[Any, Any]()
     parents = changes.pop("extends")
     for parent in parents if isinstance(parents, list) else [parents]:
         check_choice(f"{file}: extends", parent, sorted(path.stem for path in PACKAGED.glob("*.yml")))

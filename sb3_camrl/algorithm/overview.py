@@ -27,7 +27,9 @@ class TaskRow(NamedTuple):
 
 
 def task_rows(parts: Parts) -> list[TaskRow]:
-    group, curriculum, in_learn = parts.group, parts.curriculum, parts.in_learn
+    group = parts.group
+    curriculum = parts.curriculum
+    in_learn = parts.in_learn
     directive = parts.direction.directive
     states = dict.fromkeys(group.names, "learning" if in_learn else "")
     if in_learn and curriculum:
@@ -38,7 +40,8 @@ def task_rows(parts: Parts) -> list[TaskRow]:
         states |= dict.fromkeys(states.keys() - directive.learning, "waiting")
     states |= {name: "frozen" for name, free in zip(group.names, group.available(), strict=True) if not free}
     states |= dict.fromkeys(group.guard.reasons, "set aside")
-    episodes, rows = group.episodes, []
+    episodes = group.episodes
+    rows = []
     columns = group.budget.task_steps.tolist(), episodes.mean_returns(), episodes.success_rates(), episodes.recent
     for name, steps, mean_return, success, recent in zip(group.names, *columns, strict=True):
         has_signal = any(episode.success is not None for episode in recent)
@@ -58,21 +61,22 @@ def summary(algorithm: str, group: Group, rows: list[TaskRow]) -> str:
 
 
 def table(rows: list[TaskRow], max_lines: int = _MAX_ROWS + 2, width: int = 120) -> list[str]:
-    """Where not all fit, those that need attention are shown, and a last line sums up the others."""
-    shown, hidden = rows, []
+    """The lines of a table of tasks. If not all fit, it shows those that need attention, and sums up the others."""
+    shown = rows
+    hidden = []
     if len(rows) >= max_lines:
         by_need = sorted(rows, key=lambda row: (_FIRST_SHOWN.index(row.state), row.success or 0))
         chosen = set(by_need[: max(max_lines - 2, 0)])
-        shown, hidden = [row for row in rows if row in chosen], [row for row in rows if row not in chosen]
+        shown = [row for row in rows if row in chosen]
+        hidden = [row for row in rows if row not in chosen]
     lines = [("task", f"{'steps':>11} {'return':>10} {'success':>7}  state")]
     for row in shown:
         numbers = f"{row.steps:>11,} {_number(row.mean_return):>10} {_number(row.success):>7}  {row.state}"
         lines.append((row.name if row.name.isprintable() else repr(row.name), numbers))
     room = max(min(_NAME_WIDTH, width - max(len(rest) for _, rest in lines) - 1), 8)
     room = min(room, max(cell_len(name) for name, _ in lines))
-    return [f"{_fitted(name, room)} {rest}".rstrip() for name, rest in lines] + (
-        [_the_others(hidden)] if hidden else []
-    )
+    fitted = [f"{_fitted(name, room)} {rest}".rstrip() for name, rest in lines]
+    return [*fitted, _the_others(hidden)] if hidden else fitted
 
 
 def _number(value: float | None) -> str:

@@ -30,7 +30,7 @@ NOT_GIVEN = _Default(0)
 
 
 def terminal_is_free(logger: Logger, callback: BaseCallback) -> bool:
-    """Not where a log or a bar is drawn already, or where other runs may be going on beside this one."""
+    """Whether progress can be shown: no log or bar is drawn already, and no other run shares the terminal."""
     alone = multiprocessing.parent_process() is None and threading.current_thread() is threading.main_thread()
     logs = any(isinstance(each, HumanOutputFormat) and _is_terminal(each.file) for each in logger.output_formats)
     return _is_terminal(sys.stdout) and alone and not logs and not _has_bar(callback)
@@ -60,11 +60,13 @@ def headline(steps: int, first: int, total: int, seconds: float, ended: bool) ->
 def showing_progress(rows: Callable[[], list[TaskRow]], total: int) -> Iterator[Callable[[], None]]:
     """Gives a function to call at every step, which redraws when that is due. What is printed goes above."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)  # what others print stays as it is
-    started, first = time.monotonic(), sum(row.steps for row in rows())
+    started = time.monotonic()
+    first = sum(row.steps for row in rows())
     drawn_at = started
 
     def frame(ended: bool = False) -> Text:
-        now, (width, height) = rows(), console.size
+        now = rows()
+        (width, height) = console.size
         if ended:
             now = [row._replace(state="") if row.state in WHILE_LEARNING else row for row in now]
         top = headline(sum(row.steps for row in now), first, total, time.monotonic() - started, ended)

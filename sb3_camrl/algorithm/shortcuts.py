@@ -14,7 +14,7 @@ _REMEMBERED = 128  # observations of each task, since an agent in a grid meets t
 
 
 def shortcut_for(learner: Learner, deterministic: bool) -> Shortcut | None:
-    """None unless ``predict`` would run nothing but SB3's own code. It holds while the learner stays as it is."""
+    """A quick ``predict`` for as long as the learner stays as it is, or None if that would run a user's code."""
     if (actor := plain_actor(learner)) is None:
         return None
     if actor.is_discrete:

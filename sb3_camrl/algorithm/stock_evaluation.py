@@ -25,7 +25,7 @@ _MODULES = (callbacks, maskable_callbacks)  # each has an EvalCallback, which ca
 
 @contextmanager
 def playing_for_eval_callbacks(model: MultiTaskModel, callback: MaybeCallback) -> Iterator[None]:
-    """Spans a call of ``learn``. Other models' evaluations go on as SB3 has them."""
+    """During ``learn``, have the model's ``EvalCallback``s play through our loop. Other models keep SB3's."""
     evaluator = Evaluator(model)
     eval_callbacks = [each for each in all_callbacks(callback) if isinstance(each, callbacks.EvalCallback)]
     checked_envs: dict[VecEnv, VecEnv | None] = {}

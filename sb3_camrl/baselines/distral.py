@@ -83,7 +83,8 @@ class Distral(SharedAlgorithm):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        own, spec = self._settings.own, self._settings.learner
+        own = self._settings.own
+        spec = self._settings.learner
         check_positive("c_kl", own["c_kl"])
         check_finite("c_ent", own["c_ent"], minimum=0)
         check_flag("two_columns", own["two_columns"])
@@ -95,7 +96,8 @@ class Distral(SharedAlgorithm):
             warnings.warn("Distral's temperature is fixed, so target_entropy changes nothing.", stacklevel=4)
 
     def _learner_kwargs(self) -> Keywords:
-        own, kwargs = self._settings.own, super()._learner_kwargs()
+        own = self._settings.own
+        kwargs = super()._learner_kwargs()
         temperature = own["c_kl"] + own["c_ent"]
         if own["two_columns"]:
             kwargs["policy_kwargs"]["distilled_share"] = own["c_kl"] / temperature

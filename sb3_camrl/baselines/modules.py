@@ -19,7 +19,7 @@ from sb3_camrl.updates.recording import on_host
 
 
 def of_the_one(inputs: Inputs) -> Any:
-    """Without the axis K."""
+    """The inputs of the only network, without the axis K."""
     return {key: part.squeeze(0) for key, part in inputs.items()} if isinstance(inputs, dict) else inputs.squeeze(0)
 
 

@@ -54,7 +54,9 @@ class PacoSacLosses(SacLosses):
         """Each masked task's w becomes a random mean of the sound tasks', the same in the actor and the critics."""
         if not sound.any():
             return
-        actor, critic, shape = self._policy.actor, self._policy.critic, (int(masked.sum()), int(sound.sum()))
+        actor = self._policy.actor
+        critic = self._policy.critic
+        shape = (int(masked.sum()), int(sound.sum()))
         shares = th.distributions.Dirichlet(th.ones(shape, device=masked.device)).sample()
         for owner, network in [(actor, actor.latent_pi), *((critic, each) for each in critic.q_networks)]:
             mixtures = network.mixtures[-len(masked) :]  # frame stacking has the newest last

@@ -43,7 +43,8 @@ def can_stack(policy: Any) -> bool:
 
 
 def sac_stack(model: SAC, layer_norm: bool) -> SacParts:
-    actor, network = model.actor, model.actor.latent_pi
+    actor = model.actor
+    network = model.actor.latent_pi
     shapes = _shape(network, model.policy), critic_shape(model, layer_norm)
     features = _features(actor)
 
@@ -58,7 +59,8 @@ def sac_stack(model: SAC, layer_norm: bool) -> SacParts:
 
 def actor_critic_stack_of(policy: MultiTaskActorCriticPolicy) -> StackNetwork:
     towers = policy.mlp_extractor
-    actor, critic = towers.policy_net, towers.value_net
+    actor = towers.policy_net
+    critic = towers.value_net
     shapes = _shape(actor, policy), _shape(critic, policy)
     features = _features(policy)
 

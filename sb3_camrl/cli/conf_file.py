@@ -16,6 +16,7 @@ _COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_start
 _COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps", "decay_steps"}
 _COUNTS |= {"turn_steps", "tasks_at_once", "envs_per_task", "n_workers", "solo_epochs", "frank_wolfe_steps"}
 _COUNTS |= {"stats_window_size", "policy_delay", "sde_sample_freq"}
+_MISWRITTEN_NUMBER = re.compile(r"[-+\d][\d,.' _]*[kKM%]?")
 
 
 class NumberLoader(yaml.SafeLoader):
@@ -28,7 +29,7 @@ NumberLoader.add_implicit_resolver(
 
 
 def same_id(first: object, second: str) -> bool:
-    """Whatever the letter case, and with or without a suite's "-v0"."""
+    """Whether two env ids are the same but for their letter case and a "-v0"."""
     return plain_id(str(first)) == plain_id(second)
 
 
@@ -63,9 +64,7 @@ def checked_settings(path: Path, key: str, entry: object) -> Keywords:
     if not isinstance(entry, dict):
         raise ValueError(f"{path}: the entry for {key} must hold its settings, indented beneath it, not {entry!r}.")
     for name, value in entry.items():
-        if isinstance(value, str) and re.fullmatch(
-            r"[-+\d][\d,.' _]*[kKM%]?", value
-        ):  # the zoo's own error names no key
+        if isinstance(value, str) and _MISWRITTEN_NUMBER.fullmatch(value):  # the zoo's own error names no key
             raise ValueError(f"{path}: {name} is the text {value!r}. Write a number as 0.001, 1e-3 or 1000000.")
     return _with_whole_counts(entry)
 

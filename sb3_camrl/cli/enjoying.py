@@ -69,7 +69,8 @@ class ScoresByTask(VecEnvWrapper):
 
     def __init__(self, venv: VecEnv, names: list[str]) -> None:
         super().__init__(venv)
-        self._names, self._episodes = names, {name: list[tuple[float, float]]() for name in names}
+        self._names = names
+        self._episodes = {name: list[tuple[float, float]]() for name in names}
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()

@@ -31,7 +31,8 @@ class _TrialCallback(TaskEvalCallback):
 
     def __init__(self, eval_env: VecEnv, trial: optuna.Trial, **keywords: Any) -> None:
         super().__init__(eval_env, **keywords)
-        self.trial, self.is_pruned = trial, False
+        self.trial = trial
+        self.is_pruned = False
 
     def evaluate(self) -> bool:
         super().evaluate()

@@ -71,7 +71,7 @@ def _taking_all_keywords(entry: Mapping[str, object], learners: list[str]) -> li
 
 
 def _keywords(learner: str) -> set[str]:
-    """With those of its policy, and the key under which ``net_arch`` has its critic."""
+    """A learner's keywords, its policy's, and the key under which ``net_arch`` has its critic."""
     algo_class = ALGORITHMS[learner]
     policy = next(iter(algo_class.policy_aliases.values()))
     critic = "qf" if issubclass(algo_class, OffPolicyAlgorithm) else "vf"

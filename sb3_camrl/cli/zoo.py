@@ -107,13 +107,12 @@ def _resume_callback(known: argparse.Namespace, folder: str | None, save_freq: i
 
 def _task_set(known: argparse.Namespace, entry: Keywords) -> TaskSet:
     env_kwargs = known.env_kwargs or (entry | known.hyperparams).get("env_kwargs") or {}
-    return TaskSet(
-        gym.make(known.env, **{name: env_kwargs[name] for name in ("tasks", "rewards") if name in env_kwargs})
-    )
+    choices = {name: env_kwargs[name] for name in ("tasks", "rewards") if name in env_kwargs}
+    return TaskSet(gym.make(known.env, **choices))
 
 
 def _peek(arguments: list[str]) -> argparse.Namespace:
-    """Those of the zoo's flags that our defaults depend on."""
+    """Parse those of the zoo's flags that our defaults depend on."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--algo", default=CAMRL.zoo_name)
     parser.add_argument("--env", default="CartPole-v1")

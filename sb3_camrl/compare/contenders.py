@@ -24,7 +24,7 @@ Entries: TypeAlias = Mapping[str, KeywordMap | type | None] | Iterable[str]
 CONTENDERS: dict[str, type[MultiTaskAlgorithm]] = ALGORITHMS | {"camrl-paper": CAMRL}
 MAX_NAME_LENGTH = 50
 SCORING_SETTINGS = {"success": "any", "max_episode_steps": None}
-"""They decide what an episode's score is, and so are not a contender's own affair. With their defaults."""
+"""The settings that decide an episode's score, and so must be the same for all contenders, with their defaults."""
 
 _NOT_AN_ENTRYS = {
     "n_workers": "each run has one core. Use --jobs or --ray",

@@ -110,7 +110,7 @@ def _function_parts(function: FunctionType) -> list[object]:
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of the functions that are defined inside."""
+    """The code's instructions, and those of the functions that are defined inside it."""
     for instruction in dis.get_instructions(code):
         yield instruction
         if isinstance(instruction.argval, CodeType):
@@ -118,7 +118,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _env_settings(env: gym.Env) -> list[object]:
-    """Its public numbers, functions and inner env. Arrays and private fields are mostly an episode's state."""
+    """An env's public numbers, functions and inner env. Arrays and private fields are mostly an episode's state."""
     fields = vars(env).items()
     public = [(name, value) for name, value in fields if not name.startswith("_") or name == "_max_episode_steps"]
     return [pair for pair in public if isinstance(pair[1], (*_PLAIN, gym.Env)) or callable(pair[1])]

@@ -48,7 +48,7 @@ def check_portable(tasks: TaskSet) -> None:
 
 
 def pack(work: Work, run: Run, gym_packages: Sequence[str]) -> PackedRun:
-    """With the ids that the tasks name, and those of envs that the script itself defines."""
+    """Pickle a run, with the ids that its tasks name and those of envs that the script itself defines."""
     ids = [source for source in run.tasks.sources.values() if isinstance(source, str)]
     specs = [
         spec

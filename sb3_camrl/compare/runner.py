@@ -40,7 +40,7 @@ class Runner:
         return {name: each.facts for name, each in outcomes.items() if isinstance(each, Finished)}
 
     def make(self, folder: Path, runs: list[Run]) -> int:
-        """Returns how many failed."""
+        """Make these runs, and return how many failed."""
         (folder / "runs").mkdir(parents=True, exist_ok=True)
         n_failed = 0
         records = read_records(folder)
@@ -81,7 +81,8 @@ def _with_record(records: Records, folder: Path, run: Run) -> Records:
 
 
 def _outcome(run: Run, facts: Record) -> str:
-    taken, budget = facts["steps_taken"], run.protocol.n_timesteps
+    taken = facts["steps_taken"]
+    budget = run.protocol.n_timesteps
     missed = f" after {taken:,} steps, not {budget:,}" if misses_budget(taken, budget) else ""
     resumed = f" (resumed at {facts['resumed_at'][-1]:,} steps)" if facts["resumed_at"] else ""
     return f"finished{missed}{resumed}"

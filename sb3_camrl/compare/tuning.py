@@ -31,7 +31,7 @@ _BATCH = 5
 
 @dataclass(frozen=True)
 class Search:
-    """One contender's. Trial 0 has its entry as it stands, and the others are Optuna's.
+    """One contender's search. Trial 0 has its entry as it stands, and the others are Optuna's.
 
     :param distributions: Optuna's, by setting
     :param carried: Given with every trial, since a rate that is given would end its suite's decay
@@ -66,7 +66,7 @@ class Search:
 
 
 def plan_search(folder: Path, run: Run, settings: Keywords) -> Search:
-    """Refuses what could not be searched.
+    """Set up a contender's search, or refuse one that could not be made.
 
     :param settings: Those that the run's model is built with
     """

@@ -41,7 +41,8 @@ def resolve_algorithm(algo: object, action_space: spaces.Space) -> type[BaseAlgo
         lineage = [name for name in (*ALGORITHMS, *_REFUSED) if name.lower() == algo.lower()]
         algo_class: Any = next(map(ALGORITHMS.get, lineage), None)
     else:
-        lineage, algo_class = [base.__name__ for base in getattr(algo, "__mro__", ())], algo
+        lineage = [base.__name__ for base in getattr(algo, "__mro__", ())]
+        algo_class = algo
     if not any(base in ALGORITHMS.values() for base in getattr(algo_class, "__mro__", ())):
         for name in filter(_REFUSED.__contains__, lineage):
             raise ValueError(f"algo cannot be {name}: {_REFUSED[name]}.")

@@ -25,13 +25,16 @@ SURPLUS_LOGIT = -20.0  # far enough below its twin never to be drawn, and near e
 def model_on_own_spaces(
     learner: Learner, task_spaces: TaskSpaces, purpose: str, advice: str = "", policy: type | None = None
 ) -> Any:
-    """An untrained one, with the learner's settings.
+    """An untrained SB3 model on the task's own spaces, with the learner's settings.
 
     :param purpose: What the task cannot do if SB3 does not take its spaces
     :param policy: A class in place of the learner's
     """
-    task, model, spec = learner.name, learner.model, learner.settings.spec
-    own_observations, own_actions = task_spaces.own_observations[task], task_spaces.own_actions[task]
+    task = learner.name
+    model = learner.model
+    spec = learner.settings.spec
+    own_observations = task_spaces.own_observations[task]
+    own_actions = task_spaces.own_actions[task]
     if isinstance(own_observations, spaces.Dict):  # the order of the keys is that of the first layer's columns
         own_observations = spaces.Dict([(key, own_observations[key]) for key in model.observation_space])
     if obstacle := _unreadable(own_observations, own_actions):
@@ -61,7 +64,9 @@ def check_foldable(model: BaseAlgorithm, refusal: str, advice: str) -> None:
 
 def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
     """Fold the normalisation and the padding into the first layers, and the task's actions into the last."""
-    task, model, own_actions = learner.name, learner.model, task_spaces.own_actions[learner.name]
+    task = learner.name
+    model = learner.model
+    own_actions = task_spaces.own_actions[learner.name]
     folds_inputs = task_spaces.is_padded(task) or bool(learner.standardizer.statistics)
     if folds_inputs:
         check_foldable(model, f"Task {task!r} cannot be exported", _ONNX)
@@ -96,7 +101,8 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
 
 def _exact_policy(learner: Learner, task_spaces: TaskSpaces) -> type:
     """The learner's policy class, with whatever its layers alone cannot do on the task's own spaces."""
-    model, standardizer = learner.model, learner.standardizer
+    model = learner.model
+    standardizer = learner.standardizer
     policy_class = type(model.policy)
     own_actions = task_spaces.own_actions[learner.name]
     if isinstance(own_actions, spaces.Discrete) and _takes_surplus_actions(model, int(own_actions.n)):
@@ -124,7 +130,8 @@ def _takes_surplus_actions(model: Any, n_own: int) -> bool:
     surplus = th.arange(n_own, model.action_space.n)
     margin = 0.0 if q_networks(model.policy) else SURPLUS_LOGIT + 1  # with room for rounding
     for head in map(model.policy.get_submodule, action_heads(model)):
-        weight, bias = _by_action(head.weight, model), _by_action(head.bias, model)
+        weight = _by_action(head.weight, model)
+        bias = _by_action(head.bias, model)
         are_twins = th.equal(weight[:, surplus], weight[:, surplus % n_own])
         if not are_twins or (bias[:, surplus] > bias[:, surplus % n_own] + margin).any():
             return True
@@ -132,7 +139,8 @@ def _takes_surplus_actions(model: Any, n_own: int) -> bool:
 
 
 def _fold_inputs(weights: dict[str, th.Tensor], learner: Learner, task_spaces: TaskSpaces) -> None:
-    model, standardizer = learner.model, learner.standardizer
+    model = learner.model
+    standardizer = learner.standardizer
     copies = {parameter: weights[name] for name, parameter in model.policy.named_parameters()}
     rebase(model, copies, standardizer, Standardizer({}))
     kept = th.as_tensor(own_columns(model, task_spaces, learner.name), device=model.device)

@@ -25,7 +25,9 @@ _SMALLEST_IMAGE = 36  # that NatureCNN's kernels fit
 
 
 def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) -> None:
-    observations, actions, settings = tasks.network_space, tasks.action_space, spec.kwargs
+    observations = tasks.network_space
+    actions = tasks.action_space
+    settings = spec.kwargs
     if not shared and spec.policy is not None:
         _check_policy(spec, observations, task)
     flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))
@@ -59,7 +61,8 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
 
 
 def _check_policy(spec: LearnerSpec, observations: spaces.Space, task: str) -> None:
-    policy, algo_class = spec.policy, spec.algo_class
+    policy = spec.policy
+    algo_class = spec.algo_class
     if isinstance(policy, BasePolicy):
         raise TypeError(f"policy must be a name or a class, not a {type(policy).__name__}. See import_model.")
     if isinstance(policy, type):
@@ -105,10 +108,11 @@ def _check_goals(spec: LearnerSpec, tasks: TrainingTasks, task: str) -> None:
 
 
 def check_methods(specs: dict[str, LearnerSpec], tasks: TrainingTasks) -> None:
-    """Those that learners call on the envs. This makes an env of each task, but only for such learners."""
+    """Refuse hindsight replay for a task that has no ``compute_reward``. Only then is an env of each task made."""
     names = tasks.spaces.names
     if relabelled := [name for name in names if is_hindsight(specs[name].kwargs.get("replay_buffer_class"))]:
-        rewarding, sources = tasks.having(REWARD_METHOD), getattr(tasks.known_tasks, "sources", {})
+        rewarding = tasks.having(REWARD_METHOD)
+        sources = getattr(tasks.known_tasks, "sources", {})
         for name in relabelled:
             if isinstance(sources.get(name), TaskFamily):
                 raise ValueError(

@@ -54,25 +54,26 @@ class GoalRewards:
 
 
 def cut_off_episodes(buffer: HerReplayBuffer) -> None:
-    """Or a goal could be taken from the episode after."""
+    """End the episodes in progress, or a goal could be taken from the episode after."""
     with warnings.catch_warnings(action="ignore"):  # SB3's is for one who loads a buffer
         buffer.truncate_last_trajectory()
 
 
 def forget_episodes(buffer: HerReplayBuffer) -> None:
-    """Its ``reset`` leaves them."""
+    """Clear the buffer's record of episodes, which its ``reset`` leaves."""
     buffer.ep_length[:] = buffer._current_ep_start[:] = 0
 
 
 def episode_state(buffer: HerReplayBuffer) -> State:
-    """What its arrays of numbers leave out. Infos go as JSON, since a buffer's file holds no pickle."""
+    """The state that the buffer's arrays leave out. Infos go as JSON, since a buffer's file holds no pickle."""
     infos = buffer.infos[: buffer.size()].tolist() if buffer.copy_info_dict else []
     text = json.dumps(infos, default=_plain, skipkeys=True)
     return {"starts": buffer._current_ep_start, "infos": np.frombuffer(text.encode(), np.uint8)}
 
 
 def restore_episodes(buffer: HerReplayBuffer, state: State) -> None:
-    buffer._current_ep_start[:], buffer.ep_length[buffer.size() :] = state["starts"], 0
+    buffer._current_ep_start[:] = state["starts"]
+    buffer.ep_length[buffer.size() :] = 0
     for step, infos in enumerate(json.loads(state["infos"].tobytes(), object_hook=_with_arrays)):
         buffer.infos[step] = infos
 

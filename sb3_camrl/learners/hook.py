@@ -53,7 +53,8 @@ def _in_surrogate(model: TRPO, penalty: Callable[[], th.Tensor]) -> Iterator[Non
     The search takes a step if L(new) exceeds the tensor that held L(old). So as it asks for each new distribution,
     that tensor is moved to L(old) - penalty(old) + penalty(new).
     """
-    gradients, distribution = model._compute_actor_grad, model.policy.get_distribution
+    gradients = model._compute_actor_grad
+    distribution = model.policy.get_distribution
     unsaved = [*model._excluded_save_params(), "_compute_actor_grad", "_excluded_save_params"]
     bars: list[tuple[th.Tensor, th.Tensor]] = []  # that tensor, and L(old) - penalty(old)
 

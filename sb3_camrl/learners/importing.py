@@ -54,7 +54,8 @@ class _Source(NamedTuple):
 
 def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_normalize: Statistics) -> None:
     """Nothing changes unless the model fits."""
-    task, model = learner.name, learner.model
+    task = learner.name
+    model = learner.model
     with private_randomness(0):
         policy, temperature, was_normalised = _read(source)
     expected = model_on_own_spaces(learner, task_spaces, "take a stock model")
@@ -92,7 +93,9 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_n
     reset_optimizers(model)
     if temperature is not None and log_temperature(model) is not None:
         model.log_ent_coef.data.fill_(temperature.item())
-    learner.pinned, learner.own_statistics, learner.imported = pinned, True, True
+    learner.pinned = pinned
+    learner.own_statistics = True
+    learner.imported = True
     if vec_normalize is not None and vec_normalize.norm_reward:
         learner.reward_scaler.restore(
             {name: np.ravel(each) for name, each in moments_state(vec_normalize.ret_rms).items()}
@@ -143,7 +146,8 @@ def _was_normalised(data: State) -> bool:
     On-policy, only such a model keeps a raw observation beside the last one that it saw. Off-policy all do, and what
     tells is a last observation that the env cannot have given.
     """
-    raw, seen = data.get("_last_original_obs"), data.get("_last_obs")
+    raw = data.get("_last_original_obs")
+    seen = data.get("_last_obs")
     if raw is None:
         return False
     for key, space in by_key(data["observation_space"]).items():
@@ -153,7 +157,8 @@ def _was_normalised(data: State) -> bool:
             return True
         if seen is None:
             return False
-        own_raw, own_seen = by_key(raw)[key], by_key(seen)[key]
+        own_raw = by_key(raw)[key]
+        own_seen = by_key(seen)[key]
         raw_inside, seen_inside = ((space.low <= each) & (each <= space.high) for each in (own_raw, own_seen))
         if own_raw.dtype != own_seen.dtype or (raw_inside & ~seen_inside).any():
             return True
@@ -193,7 +198,8 @@ def _differences(theirs: BasePolicy, ours: BasePolicy) -> list[str]:
     for head in getattr(theirs, "wide_heads", ()):  # which have the common number of actions already
         their_shapes |= {name: shape for name, shape in our_shapes.items() if name.startswith(f"{head}.")}
     for path in _TRAITS:
-        their, our = _trait(theirs, path), _trait(ours, path)
+        their = _trait(theirs, path)
+        our = _trait(ours, path)
         if their != our and (path != "net_arch" or their_shapes != our_shapes):  # a net_arch can be written two ways
             found.append(differ(path.rpartition(".")[2], their, our))
     names = [name for name in their_shapes | our_shapes if their_shapes.get(name) != our_shapes.get(name)]
@@ -230,8 +236,11 @@ def _standardizer(vec_normalize: VecNormalize | None, task_spaces: TaskSpaces, t
                 f"Task {task!r} observes {task_spaces.own_observations[task]}, and vec_normalize has statistics of "
                 f"shape {moments.mean.shape} for {key!r}. They must be of the task's own float observations."
             )
-        own, mean, std = task_spaces.entries[task, key], np.zeros(part.shape), np.ones(part.shape)
-        mean.flat[own], std.flat[own] = moments.mean.ravel(), np.sqrt(moments.var + vec_normalize.epsilon).ravel()
+        own = task_spaces.entries[task, key]
+        mean = np.zeros(part.shape)
+        std = np.ones(part.shape)
+        mean.flat[own] = moments.mean.ravel()
+        std.flat[own] = np.sqrt(moments.var + vec_normalize.epsilon).ravel()
         statistics[key] = mean, std
     return Standardizer(statistics, float(vec_normalize.clip_obs))
 
@@ -264,7 +273,8 @@ def _check_own_extractor(policy: BasePolicy, expected: BaseAlgorithm, task: str)
 def _widened(policy: Any, model: Any, task_spaces: TaskSpaces, task: str) -> dict[str, th.Tensor]:
     """The policy's weights on the common spaces, where they act as they did on the task's own."""
     weights = {name: tensor.detach().cpu().clone() for name, tensor in policy.state_dict().items()}
-    own, common = policy.action_space, model.action_space
+    own = policy.action_space
+    common = model.action_space
     if isinstance(model.observation_space, spaces.Dict) and hidden_by(model) is None:
         _order_keys(weights, policy, model)
     if task_spaces.is_padded(task):

@@ -27,7 +27,8 @@ class LiveSettings:
     """:param task: The name for errors"""
 
     def __init__(self, task: str, model: Any, spec: LearnerSpec) -> None:
-        self._task, self._model = task, model
+        self._task = task
+        self._model = model
         self.spec = spec
         self.edits: Keywords = {}
         """What has been changed since the model was built, as constructor keywords."""
@@ -47,12 +48,13 @@ class LiveSettings:
         return self.spec.settings()[name] if name == "buffer_size" else getattr(self._model, name)
 
     def set_schedule(self, schedule: float | Schedule) -> None:
-        """Without its counting as an edit."""
+        """Set the learning rate's schedule, without that counting as an edit."""
         self._model.lr_schedule = self._seen["lr_schedule"] = schedule
 
     def take_edits(self) -> None:
-        """One that is refused is undone."""
-        model, attributes = self._model, vars(self._model)
+        """Check and apply the settings that the user has changed on the model. A refused change is undone."""
+        model = self._model
+        attributes = vars(self._model)
         if len(attributes) == self._n_attributes and all(map(operator.is_, self._read(model), self._seen.values())):
             return  # as before nearly every update
         for name in attributes.keys() & {"reward_scale", "decay_steps", *vars(self.spec.options)} - self._own_names:
@@ -77,9 +79,11 @@ class LiveSettings:
     def change(self, changes: Keywords) -> None:
         if not changes:
             return
-        model, self.spec, changes = self._model, self.checked(changes), _as_keywords(changes)
-        changes = {name: self.spec.kwargs[name] for name in changes}
-        self.edits, self.n_changes = self.edits | changes, self.n_changes + 1
+        model = self._model
+        self.spec = self.checked(changes)
+        changes = {name: self.spec.kwargs[name] for name in _as_keywords(changes)}
+        self.edits = self.edits | changes
+        self.n_changes += 1
         for name, value in changes.items():
             if name in ("clip_range", "clip_range_vf") and value is not None:
                 value = FloatSchedule(value)

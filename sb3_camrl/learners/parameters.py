@@ -84,7 +84,7 @@ def reset_optimizers(model: BaseAlgorithm) -> None:
 
 
 def take_optimizer_states(model: BaseAlgorithm, source: BaseAlgorithm) -> None:
-    """Those of the source's networks. The temperature's optimizer keeps its own."""
+    """Copy the optimizer states of the source's networks. The temperature's optimizer keeps its own."""
     pairs = {optimizer_of(model, part): optimizer_of(source, part) for part in ("actor", "critic")}
     for own, theirs in pairs.items():
         own.load_state_dict(own.state_dict() | {"state": _cloned(theirs.state_dict()["state"])})
@@ -125,9 +125,8 @@ def last_actor_layer(model: Any) -> nn.Linear:
 
 def gram_matrix(rows: Sequence[th.Tensor]) -> np.ndarray:
     """The inner products of flat weights. Shorter ones, of networks that cannot be compared anyway, are padded."""
-    weights = (
-        nn.utils.rnn.pad_sequence(list(rows), batch_first=True).cpu().double()
-    )  # the planner subtracts near equals
+    weights = nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
+    weights = weights.cpu().double()  # the planner subtracts near equals
     return (weights @ weights.T).numpy()
 
 
@@ -140,7 +139,8 @@ def copy_parameters(model: BaseAlgorithm, with_optimizers: bool = True) -> Param
 
 def check_parameters(model: BaseAlgorithm, parameters: Parameters, exact_match: bool) -> None:
     """Refuse what ``restore_parameters`` would drop unseen, or would fail on when half done."""
-    own, given = model.get_parameters(), parameters["state_dicts"]
+    own = model.get_parameters()
+    given = parameters["state_dicts"]
     variables = parameters.get("variables", {})
     check_names("state dicts", given, own, exact_match, optional=_TEMPERATURE)
     check_names("variables", variables, model._get_torch_save_params()[1], False, optional=_TEMPERATURE)
@@ -172,7 +172,7 @@ def _check_tensors(given: dict[str, th.Tensor], own: dict[str, th.Tensor]) -> No
 
 
 def restore_parameters(model: BaseAlgorithm, parameters: Parameters) -> list[str]:
-    """Write those that are given. Returns the optimizers whose state was of another kind, and which start afresh."""
+    """Write the given parameters. Returns the optimizers whose state was of another kind, and which start afresh."""
     state_dict_names, variable_names = model._get_torch_save_params()
     state_dicts = {name: state for name, state in parameters["state_dicts"].items() if name in state_dict_names}
     unfit = []
@@ -196,7 +196,7 @@ def _kind(groups: Iterable[Keywords]) -> list:
 
 
 def checksums_of(tensors: Iterable[th.Tensor]) -> list[int]:
-    """To tell later whether any has been written to, without keeping a copy."""
+    """A checksum of each tensor, to tell later whether it has been written to."""
     return [zlib.crc32(np.ascontiguousarray(each.numpy(force=True)).data) for each in tensors]
 
 

@@ -65,14 +65,18 @@ def draw(chances: np.ndarray) -> np.ndarray:
 
 
 def plain_actor(learner: Learner) -> PlainActor | None:
-    """None unless ``predict`` would run nothing but SB3's own code."""
+    """The learner's actor as a ``PlainActor``, or None if its ``predict`` would run anything but SB3's own code."""
     policy = learner.model.policy
     if not _is_plain(learner):
         return None
     if type(policy) is SACPolicy and type(policy.actor) is Actor:
-        extractor, hidden, last = policy.actor.features_extractor, policy.actor.latent_pi, policy.actor.mu
+        extractor = policy.actor.features_extractor
+        hidden = policy.actor.latent_pi
+        last = policy.actor.mu
     elif type(policy) is ActorCriticPolicy and type(policy.mlp_extractor) is MlpExtractor:
-        extractor, hidden, last = policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net
+        extractor = policy.pi_features_extractor
+        hidden = policy.mlp_extractor.policy_net
+        last = policy.action_net
     else:
         return None
     if type(extractor) is not FlattenExtractor or type(hidden) is not nn.Sequential:

@@ -55,7 +55,8 @@ class RecurrentLearner(OnPolicyLearner):
         :param state: (2, layers, rows, units), where there may be more layers and units than its own
         """
         n_layers, n_units = self.state_shape
-        own, after = np.s_[:, :n_layers, :, :n_units], np.zeros_like(state)
+        own = np.s_[:, :n_layers, :, :n_units]
+        after = np.zeros_like(state)
         actions, after[own] = self.model.predict(self.standardizer(observation), tuple(state[own]), None, deterministic)
         return actions, after
 

@@ -34,7 +34,7 @@ class Ring(NamedTuple):
         gamma: float,
         scaled: Callable[[th.Tensor], th.Tensor],
     ) -> Returns:
-        """Of the transitions that start at these steps. They stop early at an episode's end and at the newest step."""
+        """The n-step returns from these steps. They stop early at an episode's end and at the newest step."""
         column = (-1, *[1] * steps.ndim)
         # th.tensor, since a recording keeps those as constants
         powers = th.tensor([gamma**power for power in range(n_steps + 1)], dtype=th.float32, device=steps.device)

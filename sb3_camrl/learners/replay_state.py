@@ -47,10 +47,8 @@ def restore_replay(source: object, stored: list[State] | None, models: dict[str,
     for entry, model in zip(stored, models.values(), strict=True):
         allocate_replay(model)
         size = model.replay_buffer.buffer_size  # a ring of frames depends on it even before the buffer is full
-        if (
-            not _fits(entry, buffer_arrays(model.replay_buffer))
-            or entry.get("extra", {}).get("buffer_size", size) != size
-        ):
+        stored_size = entry.get("extra", {}).get("buffer_size", size)
+        if stored_size != size or not _fits(entry, buffer_arrays(model.replay_buffer)):
             raise ValueError(
                 f"{source}: task {entry['task']!r} had another buffer_size, buffer class, envs_per_task or space."
             )
@@ -59,7 +57,8 @@ def restore_replay(source: object, stored: list[State] | None, models: dict[str,
         for field, array in buffer_arrays(buffer).items():
             saved = entry["arrays"].pop(field)  # so that memory holds only one copy at a time
             array[: len(saved)] = saved
-        buffer.pos, buffer.full = entry["position"], entry["full"]
+        buffer.pos = entry["position"]
+        buffer.full = entry["full"]
         if "extra" in entry:
             buffer.restore_extra(entry.pop("extra"))
         if "hindsight" in entry:

@@ -14,11 +14,11 @@ class TrustRegionLearner(OnPolicyLearner):
 
     def train(self) -> None:
         """The search gives the weights new memory. They go back to the old, of which a pool holds views."""
-        homes = {parameter: parameter.data for parameter in self.model.policy.parameters()}
+        old_memory = {parameter: parameter.data for parameter in self.model.policy.parameters()}
         try:
             super().train()
         finally:
-            for parameter, home in homes.items():
-                parameter.data = home.copy_(parameter.data)
+            for parameter, memory in old_memory.items():
+                parameter.data = memory.copy_(parameter.data)
         logger = self.model.logger
         logger.record("train/policy_loss", -logger.name_to_value["train/policy_objective"])

@@ -25,7 +25,9 @@ class Weights(NamedTuple):
         return cls(arrays, learner.pinned, learner.own_statistics)
 
     def write(self, learner: Learner) -> None:
-        tensors, learner.pinned, learner.own_statistics = tensors_of(learner.model), self.pinned, self.own_statistics
+        tensors = tensors_of(learner.model)
+        learner.pinned = self.pinned
+        learner.own_statistics = self.own_statistics
         for name, array in self.arrays.items():
             tensors[name].copy_(th.from_numpy(array))
 

@@ -28,7 +28,8 @@ class _Towers(nn.Module):
 
     def __init__(self, actor: nn.Module, critic: nn.Module, log_std: th.Tensor | None) -> None:
         super().__init__()
-        self.policy_net, self.value_net = actor, critic
+        self.policy_net = actor
+        self.value_net = critic
         self.log_std = None if log_std is None else nn.Parameter(log_std)  # (T, actions)
 
     def forward(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
@@ -48,7 +49,8 @@ class MultiTaskActorCriticPolicy(TaskPolicy, ActorCriticPolicy):
     """The actor and the critic are each one MLP that sees the task's one-hot. Each task has its own log(std)."""
 
     def _build(self, lr_schedule: Schedule) -> None:
-        n_tasks, n_outputs = cast(TaskFeatures, self.features_extractor).n_tasks, spaces.flatdim(self.action_space)
+        n_tasks = cast(TaskFeatures, self.features_extractor).n_tasks
+        n_outputs = spaces.flatdim(self.action_space)
         hidden = self.net_arch if isinstance(self.net_arch, dict) else {"pi": self.net_arch, "vf": self.net_arch}
         sizes = partial(Sizes, n_tasks, self.features_dim - n_tasks, activation=self.activation_fn)
         actor = self.make_actor_network(sizes(hidden.get("pi", []), n_outputs))

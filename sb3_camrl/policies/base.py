@@ -25,7 +25,7 @@ def _keywords(network_class: type) -> Keywords:
 
 
 class TaskPolicy(BasePolicy):
-    """Comes before SB3's policy class among the bases."""
+    """The base of our policies. It comes before SB3's policy class among their bases."""
 
     network_class: ClassVar[type[nn.Module]] = ConditionedMlp
     own_defaults: ClassVar[Keywords] = {}
@@ -59,8 +59,9 @@ class TaskPolicy(BasePolicy):
         self.gradient_rules = self._make_rules()
 
     def _make_rules(self) -> nn.ModuleDict:
-        """One for each optimizer, or none for the mean."""
-        name, kwargs = self.own_settings["gradients"], self.own_settings["gradients_kwargs"]
+        """A gradient rule for each optimizer, or none for the mean."""
+        name = self.own_settings["gradients"]
+        kwargs = self.own_settings["gradients_kwargs"]
         n_tasks, rules = spaces.flatdim(self.observation_space[TASK_KEY]), nn.ModuleDict()  # type: ignore[index]
         for part in ("actor", "critic") if hasattr(self, "critic") else ("actor",):
             if (rule := make_rule(name, n_tasks, {} if kwargs is None else kwargs)) is not None:

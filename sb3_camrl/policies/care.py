@@ -46,7 +46,9 @@ class CareNetwork(TaskNetwork):
         check_count("n_encoders", n_encoders)
         check_count("encoder_width", width := encoder_width)
         check_positive("temperature", temperature)
-        self.n_encoders, self.temperature, self.n_observed = n_encoders, temperature, sizes.state - sizes.action
+        self.n_encoders = n_encoders
+        self.temperature = temperature
+        self.n_observed = sizes.state - sizes.action
         if descriptions is None:
             self.embeddings = nn.Parameter(th.randn(sizes.n_tasks, width))
         else:
@@ -56,7 +58,8 @@ class CareNetwork(TaskNetwork):
         self.attention = nn.Sequential(*create_mlp(width, n_encoders, [width], sizes.activation))
         self.encoders = parallel_layers(n_encoders, [self.n_observed, width, width, width], sizes.activation)[:-1]
         above = replace(sizes, state=2 * width + sizes.action)
-        self.trunk, self.head = above.trunk(), nn.Linear(above.last_hidden, sizes.output)
+        self.trunk = above.trunk()
+        self.head = nn.Linear(above.last_hidden, sizes.output)
 
     def encode(self, one_hot: th.Tensor, observed: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """Each row's mixture of the encoders, and its context."""
@@ -67,7 +70,8 @@ class CareNetwork(TaskNetwork):
 
     def forward(self, features: th.Tensor) -> th.Tensor:
         one_hot, state = self.split(features)
-        observed, action = state[:, : self.n_observed], state[:, self.n_observed :]
+        observed = state[:, : self.n_observed]
+        action = state[:, self.n_observed :]
         return self.head(self.trunk(th.cat([*self.encode(one_hot, observed), action], dim=1)))
 
 

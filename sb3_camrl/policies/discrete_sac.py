@@ -45,7 +45,8 @@ class DiscreteCritic(BaseModel):
 
     def __init__(self, kwargs: Keywords, dueling: bool) -> None:
         super().__init__(**_model_kwargs(kwargs))
-        self.dueling, self.share_features_extractor = dueling, kwargs["share_features_extractor"]
+        self.dueling = dueling
+        self.share_features_extractor = kwargs["share_features_extractor"]
         self.q_networks = nn.ModuleList(_mlp(kwargs, int(dueling)) for _ in range(kwargs["n_critics"]))
 
     def forward(self, observations: PyTorchObs) -> th.Tensor:
@@ -55,7 +56,8 @@ class DiscreteCritic(BaseModel):
         outputs = th.stack([network(features) for network in self.q_networks])
         if not self.dueling:
             return outputs
-        values, advantages = outputs[..., :1], outputs[..., 1:]
+        values = outputs[..., :1]
+        advantages = outputs[..., 1:]
         return values + advantages - advantages.mean(dim=-1, keepdim=True)
 
 

@@ -31,7 +31,8 @@ class DistralActor(nn.Module):
 
     def __init__(self, sizes: Sizes, n_distilled_outputs: int, distilled_share: float = 0.0) -> None:
         super().__init__()
-        self.columns, self.distilled_share = TaskColumns(sizes), distilled_share
+        self.columns = TaskColumns(sizes)
+        self.distilled_share = distilled_share
         self.distilled_column = ConditionedMlp(replace(sizes, n_tasks=0, output=n_distilled_outputs))
 
     def distilled(self, features: th.Tensor) -> th.Tensor:

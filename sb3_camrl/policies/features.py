@@ -28,9 +28,11 @@ class TaskFeatures(BaseFeaturesExtractor):
             extractor_class = CombinedExtractor
         elif extractor_class is FlattenExtractor and is_image_space(state_space):
             extractor_class = NatureCNN
-        extractor, n_tasks = extractor_class(state_space, **extractor_kwargs), spaces.flatdim(space[TASK_KEY])
+        extractor = extractor_class(state_space, **extractor_kwargs)
+        n_tasks = spaces.flatdim(space[TASK_KEY])
         super().__init__(space, n_tasks + extractor.features_dim)
-        self.extractor, self.n_tasks = extractor, n_tasks
+        self.extractor = extractor
+        self.n_tasks = n_tasks
         self._state_keys = list(parts) if isinstance(state_space, spaces.Dict) else None
 
     def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:

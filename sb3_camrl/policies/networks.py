@@ -132,8 +132,11 @@ class YolorMlp(TaskNetwork):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        layers, n_shifted = sizes.trunk(), [sizes.state, *sizes.hidden[:-1]][-1]
-        self.trunk, self.neck, self.head = layers[:-2], layers[-2:], nn.Linear(sizes.last_hidden, sizes.output)
+        layers = sizes.trunk()
+        n_shifted = [sizes.state, *sizes.hidden[:-1]][-1]
+        self.trunk = layers[:-2]
+        self.neck = layers[-2:]
+        self.head = nn.Linear(sizes.last_hidden, sizes.output)
         self.shifts = nn.Parameter(th.normal(0, 0.02, (sizes.n_tasks, n_shifted)))
         self.scales = nn.Parameter(th.normal(1, 0.02, (sizes.n_tasks, sizes.output)))
 

@@ -42,7 +42,8 @@ class MultiTaskPolicy(TaskPolicy, SACPolicy):
         kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
         actor: Any = _Actor(**kwargs)
         actor.latent_pi = self.make_actor_network(self._sizes(kwargs, 0, 2 * get_action_dim(self.action_space)))
-        actor.mu, actor.log_std = _Half(0), _Half(1)
+        actor.mu = _Half(0)
+        actor.log_std = _Half(1)
         return actor.to(self.device)
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> ContinuousCritic:

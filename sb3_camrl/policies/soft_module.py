@@ -31,7 +31,8 @@ class SoftModuleNetwork(TaskNetwork):
         n_layers, self.n_modules, width = _module_shape(modules)
         if not sizes.hidden:
             raise ValueError("net_arch must give SoftModulePolicy's state encoder at least one layer.")
-        n_links, n_encoded = self.n_modules**2, sizes.last_hidden
+        n_links = self.n_modules**2
+        n_encoded = sizes.last_hidden
         self.activation = sizes.activation()
         self.encoder = sizes.trunk()[:-1]
         self.task_embedding = nn.Linear(sizes.n_tasks, n_encoded)

@@ -44,12 +44,14 @@ class RuleStep(MeanStep):
     def __init__(self, network: nn.Module, optimizer: th.optim.Optimizer, rule: GradientRule) -> None:
         super().__init__(optimizer)
         self._network = network
-        self._rule, self._copies = rule, dict[nn.Parameter, th.Tensor]()
+        self._rule = rule
+        self._copies = dict[nn.Parameter, th.Tensor]()
         self._watched = set(rule.watched(network))
 
     def forward(self, function: Callable[..., th.Tensor], tasks: th.Tensor, n_tasks: int, *inputs: object) -> th.Tensor:
         """Each task's rows meet a view of the parameters of their own, which then collects their gradient."""
-        caller, rows = _Caller(self._network, function), TaskRows(tasks, n_tasks)
+        caller = _Caller(self._network, function)
+        rows = TaskRows(tasks, n_tasks)
         self._copies = copy_of = {
             each: each.detach().expand(n_tasks, *each.shape).requires_grad_()
             for each in self.parameters
@@ -66,7 +68,8 @@ class RuleStep(MeanStep):
         return tree_map(rows.collect, run(copies, *tree_map(rows.deal, inputs)))
 
     def _write_gradients(self, losses: th.Tensor, errors: th.Tensor | None) -> None:
-        n_tasks, gradients = len(losses), self._gradients(self._rule.weighted(losses))
+        n_tasks = len(losses)
+        gradients = self._gradients(self._rule.weighted(losses))
         if by_task := {each: part.reshape(n_tasks, -1) for each, part in gradients.items() if each in self._watched}:
             rows = th.cat(list(by_task.values()), dim=1)
             factors = self._rule.combine((rows @ rows.T).cpu().double(), errors).to(rows)

@@ -7,7 +7,8 @@ class TaskRows:
     """:param tasks: Each row's task"""
 
     def __init__(self, tasks: th.Tensor, n_tasks: int) -> None:
-        counts, by_task = tasks.bincount(minlength=n_tasks), tasks.argsort(stable=True)
+        counts = tasks.bincount(minlength=n_tasks)
+        by_task = tasks.argsort(stable=True)
         place = th.empty_like(tasks)
         place[by_task] = th.arange(len(tasks), device=tasks.device) - (counts.cumsum(0) - counts)[tasks[by_task]]
         self.shape = (n_tasks, int(counts.max()))

@@ -41,13 +41,12 @@ def restore_callbacks(root: BaseCallback, state: list[State]) -> None:
     successors = {old: new for old, new in _SUCCESSORS.items() if old not in present}
     unmatched: list[State] = [entry | {"class": successors.get(entry["class"], entry["class"])} for entry in state]
     for callback in all_callbacks(root):
-        place = next(
-            (place for place, entry in enumerate(unmatched) if entry["class"] == type(callback).__name__), None
-        )
-        if place is None:
+        classes = [entry["class"] for entry in unmatched]
+        if type(callback).__name__ not in classes:
             continue
-        entry = unmatched.pop(place)
-        counters, best_model = dict(entry["counters"]), _best_model(callback)
+        entry = unmatched.pop(classes.index(type(callback).__name__))
+        counters = dict(entry["counters"])
+        best_model = _best_model(callback)
         if best_model is not None and not best_model.exists():  # RL Zoo gives every start a new folder
             if Path(entry["best_model"]).is_file():
                 shutil.copyfile(entry["best_model"], best_model)

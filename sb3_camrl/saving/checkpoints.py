@@ -84,7 +84,9 @@ class ResumeCallback(BaseCallback):
         super().__init__(verbose)
         check_count("save_freq", save_freq)
         check_count("keep", keep)
-        self.folder, self.save_freq, self.keep = Path(folder), save_freq, keep
+        self.folder = Path(folder)
+        self.save_freq = save_freq
+        self.keep = keep
         self._started_at = self._saved_at = 0
         self._in_round = False
         self._signal: int | None = None
@@ -107,8 +109,11 @@ class ResumeCallback(BaseCallback):
         self.folder.mkdir(parents=True, exist_ok=True)
         for leftover in self.folder.glob(PARTIAL_FILES):  # from a run that was killed while saving
             leftover.unlink()
-        self._snapshot, self._started_at, self._resumed = snapshot, started_at, resumed
-        self._in_round, self._signal = False, None
+        self._snapshot = snapshot
+        self._started_at = started_at
+        self._resumed = resumed
+        self._in_round = False
+        self._signal = None
         with ExitStack() as undo:
             undo.callback(vars(self).update, _snapshot=None, _resumed=None)
             if threading.current_thread() is threading.main_thread():
@@ -134,7 +139,8 @@ class ResumeCallback(BaseCallback):
     def _on_training_start(self) -> None:
         if self._resumed is None:
             return
-        ((path, saved, damaged), exact), self._resumed = self._resumed, None
+        (path, saved, damaged), exact = self._resumed
+        self._resumed = None
         for bad_path, reason in damaged.items():
             bad_path.replace(bad_path.with_suffix(".damaged"))  # or it would take a good one's place among the kept
             warnings.warn(f"{reason}. Going on from {path}.", stacklevel=2)

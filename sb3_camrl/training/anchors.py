@@ -33,7 +33,8 @@ class Anchors:
     """A weight means something only with the statistics that it reads, so sources are mixed on the pooled ones."""
 
     def __init__(self, learners: list[Learner], transfer: Transfer) -> None:
-        self._learners, self.transfer = learners, transfer
+        self._learners = learners
+        self.transfer = transfer
         self.pulls: Pulls | None = None
         self.order: Sequence[int] = range(len(learners))
         self.held: dict[tuple[int, str], th.Tensor] = {}

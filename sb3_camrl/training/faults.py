@@ -56,7 +56,7 @@ class FaultGuard:
         self.active[:] = [name not in reasons for name in self._names]
 
     def take_snapshots(self, learners: Iterable[int]) -> None:
-        """What these learners' weights and the pooled statistics return to if they break."""
+        """Keep these learners' weights and the pooled statistics, to return to if they break."""
         for index in learners:
             self._snapshots.keep(index)
         self._normalizer_states = [*self._normalizer_states[-1:], self._normalizer.state()]

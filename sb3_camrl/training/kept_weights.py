@@ -60,7 +60,7 @@ class KeptWeights:
     def __init__(self, names: list[str], learners: list[Learner]) -> None:
         self._learners = learners
         self.task_copies = TaskCopies(names, learners[0]) if learners[0].shared else None
-        """Of a shared network: those through which the tasks act that do not learn."""
+        """The copies of a shared network, through which the tasks act that do not learn."""
         self._policies: Sequence[Learner | TaskPolicy] = self.task_copies.policies if self.task_copies else learners
         self.chosen = Shelf(self._policies, with_statistics=True)
         """The policies that a directive has asked to keep."""

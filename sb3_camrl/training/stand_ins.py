@@ -22,10 +22,11 @@ def as_vec_normalize(learner: Learner) -> SimpleNamespace:
 
 
 def own_rollouts(learners: list[OnPolicyLearner]) -> list[Any]:
-    """Their full rollout buffers, less what probes played. Those of which nothing is left are left out."""
+    """The learners' full rollouts without the rows that probes played. Empty ones are left out."""
     rollouts = []
     for learner in (each for each in learners if each.model.rollout_buffer.full):
-        model, own = learner.model, learner.own_rows
+        model = learner.model
+        own = learner.own_rows
         rows = rows_of_each(model.batch_size, len(learners)) if hasattr(model, "batch_size") else len(own)
         if own.all():
             rollouts.append(model.rollout_buffer)
@@ -40,7 +41,8 @@ class _OwnRows:
     """Stands for a rollout buffer, and leaves out of each minibatch the rows that another task's policy played."""
 
     def __init__(self, buffer: Any, own_rows: np.ndarray, passes: list[int]) -> None:
-        self._buffer, self._own_rows = buffer, own_rows
+        self._buffer = buffer
+        self._own_rows = own_rows
         self._epochs = [
             [
                 rows[own_rows[rows]]
@@ -108,7 +110,7 @@ class _JoinedBuffers:
 
 
 def _normalised(batch: RolloutBufferSamples) -> RolloutBufferSamples:
-    """By task, or those that are seldom rewarded would count for nothing."""
+    """Normalise one task's advantages alone, or a task that is seldom rewarded would count for nothing."""
     advantages = batch.advantages[None]
     one_task = RowTasks(th.zeros_like(advantages, dtype=th.int64), 1)
     return batch._replace(advantages=normalize_per_task(advantages, one_task)[0])

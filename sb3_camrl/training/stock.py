@@ -48,7 +48,8 @@ class StockEngine(Engine):
         self._anchors = self._take_anchors(due)
 
     def _take_anchors(self, due: list[int]) -> dict[tuple[int, str], th.Tensor]:
-        anchors, by_layout = self.context.anchors, dict[tuple, list[int]]()
+        anchors = self.context.anchors
+        by_layout = dict[tuple, list[int]]()
         for index in filter(anchors.strength, due):
             by_layout.setdefault(self._learners[index].layout, []).append(index)
         return {
@@ -75,7 +76,8 @@ class StockEngine(Engine):
                     self._train(index, self._learners[index].train)
 
     def _train_on_replay(self, index: int, feeders: list[Learner]) -> None:
-        learner, model = self._learners[index], self._learners[index].model
+        learner = self._learners[index]
+        model = self._learners[index].model
         sizes = {"gradient_steps": learner.gradient_steps, "batch_size": model.batch_size * len(feeders)}
         with (
             patch.object(model, "_vec_normalize_env", as_vec_normalize(learner)),
@@ -85,7 +87,9 @@ class StockEngine(Engine):
             self._train(index, partial(model.train, **sizes))
 
     def _train(self, index: int, train: Callable[[], None]) -> None:
-        model, anchors, guard = self._learners[index].model, self.context.anchors, self.context.guard
+        model = self._learners[index].model
+        anchors = self.context.anchors
+        guard = self.context.guard
         with ExitStack() as hooks:
             for part in anchors.transfer.parts if anchors.strength(index) else ():
                 parameters = parameters_of(model, part)

@@ -33,7 +33,8 @@ def check_symmetry(
     symmetry: Symmetry, env: gym.Env, place: Place | None, n_steps: int, tolerance: float, seed: int
 ) -> None:
     """See ``Mirror.check``."""
-    play, rng = _play(env, n_steps, seed), np.random.default_rng(seed)
+    play = _play(env, n_steps, seed)
+    rng = np.random.default_rng(seed)
     place = place or infer_placing(play.variables, _flat(env.observation_space, play.observations))
     # The mirrored steps are held against placed ones, not played ones, so what placing loses is lost on both sides.
     plain, again = (_repeat(env, place, play.observations, play.actions, rng) for _ in range(2))
@@ -41,7 +42,8 @@ def check_symmetry(
     mirrored = _repeat(env, place, *images, rng)
 
     names, order, signs = _outcome_map(symmetry, env.observation_space)
-    spread, rounding = play.outcomes.std(axis=0), _ROUNDING * np.abs(play.outcomes).max(axis=0)
+    spread = play.outcomes.std(axis=0)
+    rounding = _ROUNDING * np.abs(play.outcomes).max(axis=0)
     judged = np.median(np.abs(plain - play.outcomes), axis=0) <= _REPEATABLE * spread + rounding
     informative = judged & (np.median(np.abs(play.outcomes - np.roll(play.outcomes, n_steps // 2, axis=0)), axis=0) > 0)
     if not informative.any() and not judged.all():
@@ -66,10 +68,13 @@ def check_symmetry(
 
 
 def _play(env: gym.Env, n_steps: int, seed: int) -> _Play:
-    """With random actions."""
+    """Play random actions, and record each step."""
     space = copy.deepcopy(env.action_space)
     space.seed(seed)
-    observations, actions, outcomes, variables = [], [], [], []
+    observations = []
+    actions = []
+    outcomes = []
+    variables = []
     observation, _ = env.reset(seed=seed)
     for step in range(1, n_steps + 1):
         observations.append(copy.deepcopy(observation))
@@ -109,7 +114,8 @@ def _flat(space: spaces.Space, batch: Observation) -> np.ndarray:
 def _outcome_map(symmetry: Symmetry, space: spaces.Space) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The name of each column of an outcome, and the permutation and the signs that mirror it."""
     names: list[str] = []
-    order, signs = [], []
+    order = []
+    signs = []
     for key in by_key(space):
         own = symmetry.observation[key]
         order += list(len(names) + own.order)

@@ -124,10 +124,8 @@ def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Obser
         return tree_map(lambda tensor: tensor.cpu().numpy(), buffer.sample(batch_size).observations)
     # A rollout holds inputs, made with statistics that have moved since. Undoing them with the present ones gives
     # observations a little off those seen, which does no harm: each is still paired with its exact mirror image.
-    rows, parts = (
-        np.random.randint(buffer.buffer_size * buffer.n_envs, size=batch_size),
-        by_key(buffer.observation_space),
-    )
+    rows = np.random.randint(buffer.buffer_size * buffer.n_envs, size=batch_size)
+    parts = by_key(buffer.observation_space)
     drawn = {key: array.reshape(-1, *parts[key].shape)[rows] for key, array in by_key(buffer.observations).items()}
     return scaling.to_raw(drawn if isinstance(buffer.observations, dict) else drawn[OBS_KEY])
 

@@ -21,7 +21,8 @@ class SignedPermutation:
     """
 
     def __init__(self, name: tuple[str, str], signs: ArrayLike | None, permutation: ArrayLike | None) -> None:
-        signs_name, order_name = f"{name[0]}_signs{name[1]}", f"{name[0]}_permutation{name[1]}"
+        signs_name = f"{name[0]}_signs{name[1]}"
+        order_name = f"{name[0]}_permutation{name[1]}"
         if signs is None and permutation is None:
             raise ValueError(f"Give {signs_name}, {order_name} or both.")
         self.name = order_name if signs is None else signs_name
@@ -54,7 +55,8 @@ class SignedPermutation:
 
         :param shape: Of a row without padding
         """
-        flat, own = rows.reshape(len(rows), -1), self.own_entries(rows.shape[1:], shape)
+        flat = rows.reshape(len(rows), -1)
+        own = self.own_entries(rows.shape[1:], shape)
         is_tensor = isinstance(flat, th.Tensor)
         mirrored, signs = (flat.clone(), flat.new_tensor(self.signs)) if is_tensor else (flat.copy(), self.signs)
         mirrored[:, own] = flat[:, own[self.order]] * signs
@@ -93,7 +95,8 @@ class Symmetry:
             return cls({OBS_KEY: SignedPermutation(("obs", ""), obs_signs, obs_permutation)}, action, keyed=False)
         if not all(isinstance(each, Mapping) for each in given):
             raise ValueError("For Dict observations, both obs_signs and obs_permutation must be dicts by key.")
-        signs, orders = obs_signs or {}, obs_permutation or {}
+        signs = obs_signs or {}
+        orders = obs_permutation or {}
         maps = {
             key: SignedPermutation(("obs", f"[{key!r}]"), signs.get(key), orders.get(key))
             for key in {**signs, **orders}
@@ -101,7 +104,7 @@ class Symmetry:
         return cls(maps, action, keyed=True)
 
     def arguments(self) -> Keywords:
-        """Those of ``parse`` as plain values, which a checkpoint can compare."""
+        """The arguments of ``parse`` as plain values, which a checkpoint can compare."""
         signs = {key: each.signs.tolist() for key, each in self.observation.items()}
         orders = {key: each.order.tolist() for key, each in self.observation.items()}
         return {

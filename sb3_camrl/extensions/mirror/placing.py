@@ -75,7 +75,8 @@ def infer_placing(
                     readers.setdefault(name, {})[index] = reader
 
     def place(env: gym.Env, observation: Observation) -> None:
-        flat, current = np.asarray(spaces.flatten(env.observation_space, observation), float), read_variables(env)
+        flat = np.asarray(spaces.flatten(env.observation_space, observation), float)
+        current = read_variables(env)
         for name, own in readers.items():
             current[name].put(list(own), [read(flat) for read in own.values()])
         _write_variables(env, {name: current[name] for name in readers})

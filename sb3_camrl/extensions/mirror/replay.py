@@ -37,7 +37,8 @@ class MirroredReplayBuffer(ReplayBuffer):
     def add(self, obs: Any, *args: Any, **kwargs: Any) -> None:
         # A buffer sees only the common space, so what the mirror does not cover has to prove that it is padding.
         for key, rows in by_key(obs).items():
-            own, flat = self.symmetry.observation[key], np.reshape(rows, (self.n_envs, -1))
+            own = self.symmetry.observation[key]
+            flat = np.reshape(rows, (self.n_envs, -1))
             if flat.shape[1] < own.size or np.delete(flat, self._own_entries[key], axis=1).any():
                 raise ValueError(
                     f"{own.name} has {own.size} entries, and this replay buffer is given {flat.shape[1]}. "
@@ -85,6 +86,7 @@ def replay_settings(symmetry: Symmetry, n_steps: int, gamma: float | None) -> Ke
         if gamma is None:
             raise ValueError(f"n_steps={n_steps} needs gamma too, since the buffer discounts the rewards.")
         # The model's own n_steps only chooses among SB3's buffers, and above 1 brings a warning that it is ignored.
-        buffer_class, settings["n_steps"] = MirroredNStepReplayBuffer, 1
+        buffer_class = MirroredNStepReplayBuffer
+        settings["n_steps"] = 1
         kwargs |= {"n_steps": n_steps, "gamma": gamma}
     return settings | {"replay_buffer_class": buffer_class, "replay_buffer_kwargs": kwargs}

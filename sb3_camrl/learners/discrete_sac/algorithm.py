@@ -119,10 +119,13 @@ class DiscreteSAC(SAC):
             supported_action_spaces=(spaces.Discrete,),
             support_multi_env=True,
         )
-        self.ent_coef, self.target_entropy_ratio = ent_coef, target_entropy_ratio
-        self.target_update_interval, self.stacked_frames = target_update_interval, stacked_frames
+        self.ent_coef = ent_coef
+        self.target_entropy_ratio = target_entropy_ratio
+        self.target_update_interval = target_update_interval
+        self.stacked_frames = stacked_frames
         self.prioritized_replay = prioritized_replay
-        self.priority_exponent, self.importance_exponent = priority_exponent, importance_exponent
+        self.priority_exponent = priority_exponent
+        self.importance_exponent = importance_exponent
         self.log_ent_coef = self.ent_coef_optimizer = None
         if _init_setup_model:
             self._setup_model()

@@ -16,7 +16,8 @@ class FramePool:
                 f"stacked_frames needs observations that stack frames along their first axis, not {space}."
             )
         capacity = n_envs * (int(n_steps * (1 + SPARE_FRAMES)) + 2 * (space.shape[0] + 1))
-        self.ring, self.count = np.zeros((capacity, *space.shape[1:]), space.dtype), 0
+        self.ring = np.zeros((capacity, *space.shape[1:]), space.dtype)
+        self.count = 0
 
     def _append(self, frame: np.ndarray) -> int:
         self.ring[self.count % len(self.ring)] = frame
@@ -53,4 +54,5 @@ class FramePool:
         return {"count": self.count, "ring": self.ring[: self.count]}
 
     def restore(self, state: State) -> None:
-        self.count, self.ring[: len(state["ring"])] = state["count"], state["ring"]
+        self.count = state["count"]
+        self.ring[: len(state["ring"])] = state["ring"]

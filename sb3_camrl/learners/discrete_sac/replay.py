@@ -43,7 +43,8 @@ class DiscreteReplayBuffer(ReplayBuffer):
         stacked_frames: bool = False,
     ) -> None:
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
-        self.optimize_memory_usage, self.handle_timeout_termination = False, True
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = True
         shape = (self.buffer_size, n_envs)
         self.frames = FramePool(observation_space, self.buffer_size, n_envs) if stacked_frames else None
         parts = by_key(observation_space)
@@ -56,7 +57,8 @@ class DiscreteReplayBuffer(ReplayBuffer):
         self.actions = np.zeros(shape, np.int64)
         self.rewards, self.dones, self.timeouts = (np.zeros(shape, np.float32) for _ in range(3))
         self.priorities = np.zeros(shape, np.float32)
-        self.prioritized, self.highest_priority = prioritized, 1.0
+        self.prioritized = prioritized
+        self.highest_priority = 1.0
         self.n_usable = 0  # the newest steps whose frames are all still there
 
     def add(
@@ -68,18 +70,22 @@ class DiscreteReplayBuffer(ReplayBuffer):
         for arrays, observation in ((self.observations, obs), (self.next_observations, next_obs)):
             for key, part in by_key(observation).items():
                 arrays[key][self.pos] = np.reshape(part, arrays[key].shape[1:])
-        self.actions[self.pos], self.rewards[self.pos], self.dones[self.pos] = np.ravel(action), reward, done
+        self.actions[self.pos] = np.ravel(action)
+        self.rewards[self.pos] = reward
+        self.dones[self.pos] = done
         self.timeouts[self.pos] = [info.get(TRUNCATED_KEY, False) for info in infos]
         self.priorities[self.pos] = self.highest_priority
         self.full |= self.pos + 1 == self.buffer_size
-        self.pos, self.n_usable = (self.pos + 1) % self.buffer_size, min(self.n_usable + 1, self.buffer_size)
+        self.pos = (self.pos + 1) % self.buffer_size
+        self.n_usable = min(self.n_usable + 1, self.buffer_size)
         while self.frames is not None and not self.frames.holds(self.observations[OBS_KEY][self.pos - self.n_usable]):
             self.priorities[self.pos - self.n_usable] = 0
             self.n_usable -= 1
 
     def reset(self) -> None:
         super().reset()
-        self.n_usable, self.priorities[:] = 0, 0
+        self.n_usable = 0
+        self.priorities[:] = 0
 
     def sample(self, batch_size: int, env: VecNormalize | None = None, n_steps: int = 1, gamma: float = 1.0) -> Any:
         if self.prioritized:
@@ -135,6 +141,7 @@ class DiscreteReplayBuffer(ReplayBuffer):
         }
 
     def restore_extra(self, state: State) -> None:
-        self.n_usable, self.highest_priority = state["n_usable"], state["highest_priority"]
+        self.n_usable = state["n_usable"]
+        self.highest_priority = state["highest_priority"]
         if self.frames is not None:
             self.frames.restore(state.pop("frames"))

@@ -16,11 +16,14 @@ def cagrad_weights(gram: np.ndarray, c: float) -> np.ndarray:
     """
     from scipy.optimize import minimize  # slow to import, and no other method needs it
 
-    weights, present = np.full(len(gram), 1 / len(gram)), gram.diagonal() > 0
+    weights = np.full(len(gram), 1 / len(gram))
+    present = gram.diagonal() > 0
     if not 0 < gram.mean() < np.inf:  # |g0|^2
         return weights
     gram = gram / gram.diagonal().mean()
-    radius, with_mean, gram = c * np.sqrt(gram.mean()), gram.mean(axis=1)[present], gram[present][:, present]
+    radius = c * np.sqrt(gram.mean())
+    with_mean = gram.mean(axis=1)[present]
+    gram = gram[present][:, present]
 
     def length(w: np.ndarray) -> float:
         return np.sqrt(max(w @ gram @ w, 0) + _SMOOTHING)

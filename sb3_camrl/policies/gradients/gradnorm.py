@@ -36,7 +36,8 @@ class GradNormRule(GradientRule):
         super().__init__(n_tasks)
         check_finite("GradNorm's alpha", alpha, minimum=0)
         check_positive("GradNorm's learning_rate", learning_rate)
-        self.alpha, self.learning_rate = alpha, learning_rate
+        self.alpha = alpha
+        self.learning_rate = learning_rate
         self.register_buffer("weights", th.ones(n_tasks))
         self.register_buffer("first_errors", th.zeros(n_tasks))
         self.register_buffer("n_errors", th.zeros(n_tasks))
@@ -59,7 +60,8 @@ class GradNormRule(GradientRule):
 
     def _slowness(self, tasks: th.Tensor, errors: th.Tensor) -> th.Tensor:
         """r_i = q_i / mean(q), where q_i = L_i / L_i(0)."""
-        errors, early = errors.clamp(min=1e-12), self.n_errors[tasks] < _FIRST_UPDATES
+        errors = errors.clamp(min=1e-12)
+        early = self.n_errors[tasks] < _FIRST_UPDATES
         self.n_errors[tasks] += early
         self.first_errors[tasks] += early * (errors - self.first_errors[tasks]) / self.n_errors[tasks]
         ratios = errors / self.first_errors[tasks]
@@ -67,8 +69,10 @@ class GradNormRule(GradientRule):
 
     def _step(self, tasks: th.Tensor, gradient: th.Tensor) -> None:
         """These tasks' weights keep their sum, and the others stay as they are."""
-        weights, (first, second) = self.weights[tasks], self.moments[:, tasks]
+        weights = self.weights[tasks]
+        (first, second) = self.moments[:, tasks]
         total = weights.sum()
         adam([weights], [gradient], [first], [second], [], [self.n_steps], False, lr=self.learning_rate, **_ADAM)  # type: ignore[arg-type]
         weights.clamp_(min=_LEAST_WEIGHT)
-        self.weights[tasks], self.moments[:, tasks] = weights * total / weights.sum(), th.stack([first, second])
+        self.weights[tasks] = weights * total / weights.sum()
+        self.moments[:, tasks] = th.stack([first, second])

@@ -13,7 +13,7 @@ _PATIENCE = 120
 
 
 class WorkerDied(RuntimeError):
-    """Its process or its node is gone, as opposed to an exception in its code."""
+    """A worker's process or node is gone, as opposed to an exception in its code."""
 
 
 class Mailbox:
@@ -33,7 +33,8 @@ class Actor:
     def __init__(self, n_workers: int, on_gpu: bool) -> None:
         self._ray = ray = connect()
         resources = ray.cluster_resources()
-        n_cpus, n_gpus = resources.get("CPU", 0), resources.get("GPU", 0) if on_gpu else 0
+        n_cpus = resources.get("CPU", 0)
+        n_gpus = resources.get("GPU", 0) if on_gpu else 0
         if n_cpus < n_workers:  # Ray would wait for more, perhaps for ever
             warnings.warn(f"n_workers={n_workers}, but Ray has {n_cpus:g} CPUs, which they will share.", stacklevel=2)
         wants = {"num_cpus": int(n_cpus >= n_workers), "num_gpus": n_gpus and 1 / math.ceil(n_workers / n_gpus)}

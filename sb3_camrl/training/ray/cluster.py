@@ -19,7 +19,7 @@ _LOCAL_SETTINGS = {
 
 
 def check_installed() -> None:
-    """Without importing Ray, which reads its settings from the environment as it loads."""
+    """Check for Ray without importing it, since it reads its settings from the environment as it loads."""
     if importlib.util.find_spec("ray") is None:
         import_extra("ray", "ray")
 

@@ -17,7 +17,9 @@ class Crew:
     """:param assign: Gives what a worker, by its number, would start from now"""
 
     def __init__(self, names: list[list[str]], on_gpu: bool, assign: Callable[[int], Assignment]) -> None:
-        self._names, self._on_gpu, self._assign = names, on_gpu, assign
+        self._names = names
+        self._on_gpu = on_gpu
+        self._assign = assign
         self._actors: dict[int, Actor] = {}
         self.bytes_sent = self.bytes_received = 0
 
@@ -60,7 +62,8 @@ class Crew:
                 return self._receive(worker)
             except WorkerDied as death:
                 self._actors[worker].close()
-                deaths, message = deaths + 1, f"The worker of the tasks {self._names[worker]} died"
+                deaths = deaths + 1
+                message = f"The worker of the tasks {self._names[worker]} died"
                 if deaths == _MAX_DEATHS_IN_A_ROW:
                     raise RuntimeError(f"{message} {deaths} times in a row.") from death
                 warnings.warn(f"{message}, and is replaced. {death}", stacklevel=2)

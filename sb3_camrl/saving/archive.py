@@ -88,7 +88,7 @@ def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
             return {_ARRAY: name}
 
         manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "blobs": list(archive.blobs)}
-        entries.writestr(_MANIFEST, json.dumps({**manifest, "state": archive.state}, default=store_array, indent=1))
+        entries.writestr(_MANIFEST, json.dumps({**manifest, "state": archive.state}, default=store_array))
         for name, blob in archive.blobs.items():
             entries.writestr(name, blob)
 

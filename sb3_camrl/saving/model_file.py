@@ -5,6 +5,7 @@ import pickle
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import cloudpickle
@@ -89,7 +90,7 @@ def write(file: File, model: SavedModel) -> None:
     blobs = {
         "settings.json": data_to_json(model.settings | by_task).encode(),
         "spaces.json": data_to_json(spaces).encode(),
-        "parameters.pth": tensors_to_bytes(model.parameters),
+        "parameters.pth": tensors_to_bytes(_without_repeats(model.parameters)),
     }
     own = (
         {name: each for name, each in task_set.sources.items() if name not in task_set.suite_tasks} if task_set else {}
@@ -114,6 +115,19 @@ def write(file: File, model: SavedModel) -> None:
     write_archive(file, Archive(state, blobs))
 
 
+def _without_repeats(by_learner: Parameters) -> Parameters:
+    """A tensor that a learner has in common with the one before it, as in a pool, is stored once."""
+
+    def shared(earlier: object, own: object) -> object:
+        if isinstance(own, dict) and isinstance(earlier, dict):
+            return {key: shared(earlier.get(key), each) for key, each in own.items()}
+        if isinstance(own, th.Tensor) and isinstance(earlier, th.Tensor) and own.dtype == earlier.dtype:
+            return earlier if own.device == earlier.device and th.equal(own, earlier) else own
+        return own
+
+    return dict(zip(by_learner, accumulate(by_learner.values(), shared), strict=True))
+
+
 def tensors_to_bytes(value: object) -> bytes:
     th.save(value, stream := io.BytesIO())
     return stream.getvalue()
@@ -129,7 +143,7 @@ def with_parameters(archive: Archive, parameters: Parameters, replaced: list[str
     :param replaced: The learners whose policies are no longer those that the file's curriculum knows
     """
     state = archive.state | {"training": archive.state["training"] | {"scored": True, "replaced": replaced}}
-    return Archive(state, archive.blobs | {"parameters.pth": tensors_to_bytes(parameters)})
+    return Archive(state, archive.blobs | {"parameters.pth": tensors_to_bytes(_without_repeats(parameters))})
 
 
 def _require_model(file: File, archive: Archive) -> None:

@@ -142,3 +142,17 @@ def test_a_checkpoint_of_format_1_opens_whole_and_resumes(capsys):
     assert not model.settings["fresh_anchors"]  # as it was trained
     model.learn(300, ResumeCallback("run"))
     assert "Resumed from" in capsys.readouterr().out and model.replay_buffer["Pendulum-v1"].pos == 150
+
+
+def test_a_pools_file_holds_what_its_members_share_once_and_loads_it_apart():
+    wide = {"policy_kwargs": {"net_arch": [128, 128]}}
+    small(pooling=False, **wide).learn(150).save("apart")
+    model = small(pooling=[["a", "b", "c"]], **wide).learn(150)
+    model.save("pool")
+    assert os.path.getsize("pool.zip") < 0.7 * os.path.getsize("apart.zip")
+    loaded = CAMRL.load("pool", pooling=False)
+    tensors = []
+    for name, own in loaded.models.items():
+        th.testing.assert_close(own.get_parameters(), model.models[name].get_parameters(), atol=0, rtol=0)
+        tensors += [*own.policy.parameters(), *(each["exp_avg"] for each in own.actor.optimizer.state.values())]
+    assert len({each.data_ptr() for each in tensors}) == len(tensors)

@@ -91,7 +91,7 @@ def build_director(parts: Parts, adviser: Coordinator | None, loaded: bool) -> N
     shared = parts.group.learners[0].shared
     parts.curriculum = None
     if spending.rest:
-        together = shared and spending.tasks_at_once is None
+        together = (shared or parts.tasks.share_a_simulator) and spending.tasks_at_once is None
         parts.curriculum = Curriculum(parts.names, spending, adviser, parts.settings.run.epoch_steps, together)
         start_pools(parts, look_for_variants=not loaded)  # loading must need no simulator
     director = parts.own_director or parts.curriculum or adviser or EqualShares()

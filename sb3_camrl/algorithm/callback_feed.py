@@ -1,6 +1,8 @@
 """A group's steps, as SB3's callbacks expect to hear of them."""
 
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.training.group import Group
 from sb3_camrl.type_aliases import Info, Locals
 
+_INFO_WINDOW = 100  # the episodes in SB3's ep_info_buffer
 # These very classes, like all of ours, read no step from their locals and change no model.
 _COUNTING_CALLBACKS = (
     callbacks.CheckpointCallback,
@@ -47,6 +50,8 @@ class CallbackFeed:
         self._watch = watch if self.is_users else lambda: None
         self._waiting: list[Locals] = []
         self._n_waiting = 0
+        self._untold: deque[Episode] = deque(maxlen=_INFO_WINDOW)
+        self._start_time = time.time()
 
     def on_round_start(self) -> None:
         self._callback.update_locals({"epoch": self._group.epochs})
@@ -54,6 +59,7 @@ class CallbackFeed:
         self._callback.on_rollout_start()
 
     def on_round_end(self) -> None:
+        self._tell_of_episodes()
         self._watch()
         self._callback.on_rollout_end()
 
@@ -70,6 +76,7 @@ class CallbackFeed:
                 return True
             self._n_waiting -= n_slots
         if self.is_users:
+            self._tell_of_episodes()
             self._callback.update_locals(make_rows() if n_playing == n_slots else self._oldest_rows(n_slots))
         self._watch()
         return bool(self._callback.on_step())
@@ -79,9 +86,20 @@ class CallbackFeed:
         self._waiting = [_take(joined, slice(n_rows, None))]
         return _take(joined, slice(n_rows))
 
-    def on_episode(self, episode: Episode, info: Info) -> None:
-        if episode.player == episode.task:
-            self._on_own_episode(info)
+    def on_episodes(self, episodes: list[Episode], last_infos: Iterable[Info] | None) -> None:
+        if last_infos is None:
+            self._untold += episodes
+            return
+        for episode, info in zip(episodes, last_infos, strict=True):
+            if episode.player == episode.task:
+                self._on_own_episode(info)
+
+    def _tell_of_episodes(self) -> None:
+        """Only the latest of a batched simulator's episodes get infos, and only when someone could look."""
+        while self._untold:
+            episode = self._untold.popleft()
+            summary = {"r": episode.total_reward, "l": episode.length, "t": round(time.time() - self._start_time, 6)}
+            self.on_episodes([episode], [{"episode": summary, "is_success": episode.success}])
 
 
 def _only_counts(callback: BaseCallback) -> bool:

@@ -69,7 +69,7 @@ class Chronicle:
         if step < self._step:
             self._scores, self._teaching = Stretches(), Stretches()
         self._step, tallies = step, np.zeros((n_tasks, 4))
-        for each in report.episodes:
+        for each in report.sampled_episodes():
             if each.player == each.task:
                 tallies[each.task] += 1, each.total_reward, bool(each.success), each.success is not None
         episodes, returns, successes, signals = tallies.T

@@ -8,6 +8,7 @@ from typing import Any
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.multitask.batched.games import games_on_own_envs
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
 from sb3_camrl.multitask.player import Player, check_tasks_report
@@ -127,7 +128,8 @@ class Evaluator:
         if env is None:
             tasks = with_fresh_goals(parts.tasks.task_set) if self._fresh_goals else parts.tasks.task_set
             with self._telling_training(on_its_envs=False):
-                yield from player.watch(TaskGames(tasks, asked, seed, rules, parts.wrapper_statistics()))
+                for games in games_on_own_envs(tasks, asked, seed, rules, parts.wrapper_statistics()):
+                    yield from player.watch(games)
         else:
             for episodes in asked:
                 episodes.time_limit = None  # a slot cannot be reset alone

@@ -16,6 +16,7 @@ from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.algorithm.zoo_spellings import in_own_spelling, refuse_rollout_as_n_step_return
 from sb3_camrl.curriculum.rules import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, CurriculumSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
+from sb3_camrl.learners.batch_defaults import following_the_batch
 from sb3_camrl.learners.defaults import default_learner
 from sb3_camrl.learners.fit import check_fit, check_methods
 from sb3_camrl.learners.sac_options import option_names
@@ -110,6 +111,10 @@ def resolve(
     if stored is None:
         defaults = suite if suite and tasks.given_env is None else _default_learner(method, tasks, given)
         below = suite_layer(method, defaults, given, actions)
+        if tasks.batched:
+            algo_class = method.algo_class(given.get("algo", below.get("algo")), actions)
+            sized = given | tasks.env_settings(given, training=False)
+            below = following_the_batch(below, sized, algo_class, len(tasks.spaces.names))
     else:
         below, chosen = _stored_layer(method, stored, given), chosen | stored.chosen
     task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))

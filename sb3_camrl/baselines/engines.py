@@ -144,9 +144,8 @@ class SharedActorCritic(SharedEngine, StackedActorCritic):
         """A row without a one-hot is nobody's, and so are those of a task that is set aside."""
         one_hots = self.models[0].rollout_buffer.observations[TASK_KEY].swapaxes(0, 1)[..., -self.n_tasks :]
         tasks = one_hots.argmax(axis=-1)
-        return np.where(one_hots.any(axis=-1) & self.context.guard.active[tasks], tasks, -1).reshape(
-            1, -1
-        ), self.n_tasks
+        counted = one_hots.any(axis=-1) & self.context.guard.active[tasks] & feeders[0].own_rows.reshape(tasks.shape)
+        return np.where(counted, tasks, -1).reshape(1, -1), self.n_tasks
 
     @property
     def tasks_per_buffer(self) -> int:

@@ -122,7 +122,7 @@ class SharedReplay(Replay):
         buffer = learner.model.replay_buffer
         origins = np.arange(buffer.n_envs).reshape(-1, learner.n_tasks).T[awake]
         super().__init__(learner, {field: getattr(buffer, field) for field in FIELDS}, origins, n_networks=1)
-        self._first_envs = origins[:, :1]  # a task's envs step together
+        self._envs = origins
         self._factors = np.ones(learner.n_tasks, np.float32)
         self._tasks = th.from_numpy(buffer.tasks)
         self._one_hots = th.from_numpy(buffer.one_hots)
@@ -131,8 +131,12 @@ class SharedReplay(Replay):
 
     def _follow_buffers(self) -> None:
         buffer = self._learner.model.replay_buffer
-        self._limits[0] = np.maximum(buffer.sizes[self._first_envs], 1)
-        self._newest[:] = (buffer.positions[self._first_envs] - 1) % buffer.buffer_size
+        sizes = buffer.sizes[self._envs]
+        has_steps = sizes > 0  # an empty slot has none, and those are a task's last
+        self._limits[0, :, 0] = sizes.min(axis=1, where=has_steps, initial=max(sizes.max(), 1))
+        self._limits[0, ~has_steps.any(axis=1)] = 1
+        self._limits[1, :, 0] = np.where(has_steps.any(axis=1), has_steps.sum(axis=1), sizes.shape[1])
+        self._newest[:] = (buffer.positions[self._envs] - 1) % buffer.buffer_size
         self._factors[:] = self._learner.reward_scaler.factors
 
     def _horizon(self) -> tuple[int, float]:

@@ -153,6 +153,8 @@ class SharedAlgorithm(MultiTaskAlgorithm):
             raise ValueError(f"A sampler and {rival} would both choose the tasks that play. Give only one.")
         if own["sampler"] is None and own["sampler_kwargs"]:
             raise ValueError("sampler_kwargs were given without a sampler.")
+        if own["sampler"] is not None and self._tasks.batched:
+            raise ValueError("Each env of a batched simulator keeps its task, which rules out a sampler.")
         for name, value in _NEED_PINNED_SLOTS.items() if own["sampler"] is not None else ():
             if self._settings.flat()[name] == value:
                 raise ValueError(f"{name}={value!r} needs each env to keep its task, so it rules out a sampler.")

@@ -54,7 +54,7 @@ class Coordinator:
     def direct(self, report: Report) -> Directive:
         sources = ~report.mask(report.set_aside)
         self.evidence.pretrained = report.mask(report.pretrained)
-        for task, player, total_reward, _, success, *_ in report.episodes:
+        for task, player, total_reward, _, success, *_ in report.sampled_episodes():
             if player != NOBODY:
                 self.evidence.add(task, player, total_reward, success)
         if report.policy_losses is not None and np.isfinite(report.policy_losses[sources]).any():  # past the warm-up

@@ -112,7 +112,7 @@ class Curriculum:
             roster.auditions.steps = 0
         trials = {roster.names.index(each.task): each for each in self._trials}
         tallies = {task: Tally() for task in trials}
-        for episode in report.episodes:
+        for episode in report.sampled_episodes():
             standings[episode.task].has_signal |= episode.success is not None
             if episode.on_trial and episode.task in tallies:
                 tallies[episode.task].add(episode.total_reward, roster.succeeded(episode))

@@ -41,7 +41,9 @@ def due_exams(roster: Roster) -> list[Trial]:
         if standing.exam or _is_due(standing, roster.turn):
             exam = standing.exam = standing.exam or Tally()
             size = standing.champion.episodes if standing.champion else _size(standing, roster.turn)
-            trials.append(_sitting(roster, task, max(min(size - exam.episodes, max(size * 2 // 5, exam.episodes)), 1)))
+            in_lockstep = roster.names[task] in roster.report.in_lockstep  # where few episodes cost as much as all
+            most = size if in_lockstep else max(size * 2 // 5, exam.episodes)
+            trials.append(_sitting(roster, task, max(min(size - exam.episodes, most), 1)))
     return trials
 
 

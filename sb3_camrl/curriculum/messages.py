@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import groupby
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 ByPair: TypeAlias = Mapping[tuple[str, str], float] | np.ndarray
 
 NOBODY = -1
+_MOST_EPISODES = 256
 
 
 class Episode(NamedTuple):
@@ -47,6 +50,7 @@ class Report:
     :param families: The tasks whose episodes a sampler draws from several envs
     :param sparse: The tasks whose reward seldom changes from one step to the next
     :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
+    :param in_lockstep: The tasks of batched simulators in which all envs step whenever one does, in a trial too
     :param epoch_ended: False for the report with which a call of ``learn`` opens. It has none of what follows.
     :param cut_short: Its trials were stopped by the budget or by a callback
     :param episodes: Those that ended in the epoch, probes included
@@ -73,10 +77,23 @@ class Report:
     actor_gram: Callable[[], np.ndarray] | None = None
     last_layer_gram: Callable[[], np.ndarray] | None = None
     on_stock_engine: list[str] = field(default_factory=list)
+    in_lockstep: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
         return list(self.task_steps)
+
+    def sampled_episodes(self) -> list[Episode]:
+        """``episodes``, thinned out evenly where a task has over 256, as a batched simulator may. Trials stay whole."""
+        if len(self.episodes) <= _MOST_EPISODES:
+            return self.episodes
+        kind = attrgetter("task", "on_trial")
+        sample: list[Episode] = []
+        for (_, on_trial), group in groupby(sorted(self.episodes, key=kind), key=kind):
+            own = list(group)
+            places = np.linspace(0, len(own) - 1, min(len(own), _MOST_EPISODES)).round().astype(int)
+            sample += own if on_trial else map(own.__getitem__, places.tolist())
+        return sample
 
     def mask(self, chosen: Iterable[str]) -> np.ndarray:
         chosen = set(chosen)

@@ -16,7 +16,7 @@ from sb3_camrl.type_aliases import KeywordMap, Keywords
 _STEPS_PER_UPDATE = 4
 _ROLLOUT = 256
 _MINIBATCH = 128
-_SHORTEST_ROLLOUT = 16  # of one env. Advantages over fewer steps rest too much on the critic.
+SHORTEST_ROLLOUT = 16  # of one env. Advantages over fewer steps rest too much on the critic.
 
 _NORMALIZED = {"normalize_obs": True, "reward_scale": "auto"}
 _SAC = {
@@ -49,9 +49,13 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ke
         }
         return _NORMALIZED | _SAC | fitted
     if isinstance(actions, spaces.Discrete):
-        n_steps = _count(given, "n_steps", max(_ROLLOUT // n_envs, _SHORTEST_ROLLOUT))
-        return _NORMALIZED | _PPO | {"n_steps": n_steps, "batch_size": _whole_minibatch(n_steps * n_envs)}
+        return _NORMALIZED | _PPO | rollout_sizes(given, n_envs)
     return {}
+
+
+def rollout_sizes(given: KeywordMap, n_envs: int) -> Keywords:
+    n_steps = _count(given, "n_steps", max(_ROLLOUT // n_envs, SHORTEST_ROLLOUT))
+    return {"n_steps": n_steps, "batch_size": _whole_minibatch(n_steps * n_envs)}
 
 
 def has_other_buffer(settings: KeywordMap) -> bool:

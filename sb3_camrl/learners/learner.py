@@ -68,7 +68,8 @@ class Experience(NamedTuple):
     ends: np.ndarray  # as a learner should see them, so perhaps also where a life was lost
     results: Observation  # where the action led, which at the end of an episode is not what the env now shows
     cut_off_values: np.ndarray | None  # on-policy: the result's value where a time limit struck, and 0 elsewhere
-    own: np.ndarray  # false where a probe played
+    own: np.ndarray  # false where a probe played, and where a batched simulator made no transition
+    filled: np.ndarray | None  # as on EnvBatch
     steps_left: float  # of the budget, for each task that can learn
 
 
@@ -327,10 +328,16 @@ class Learner(ABC):
         """As ``choose`` for all slots, without any exploration of its own."""
         return self.choose(decision, slice(None))
 
-    def count_step(self, step: Step, rows: slice) -> None:
-        """Move its clock and its reward statistics on by a step of its slots."""
+    def count_step(self, step: Step, rows: slice, has_gaps: bool) -> None:
+        """Move its clock and its reward statistics on by a step of its slots.
+
+        :param has_gaps: Some slots of a task may have missed it.
+        """
         rewards = step.rewards[rows]
-        self.clock += len(rewards) // self.n_tasks
+        if has_gaps:
+            self.clock += int(step.playing[rows].reshape(-1, self.n_tasks).sum(axis=0).max())
+        else:
+            self.clock += len(rewards) // self.n_tasks
         self.sparseness.add(rewards, step.dones[rows])
         if self.reward_scaler.reward_scale == "auto":
             self.reward_scaler.update(rewards, step.dones[rows], step.playing[rows], self.model.gamma)

@@ -1,5 +1,6 @@
 """A learner with a replay buffer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
 from sb3_camrl.learners import hindsight
+from sb3_camrl.learners.backlog import Backlog
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
 from sb3_camrl.learners.sac_options import next_noise, noisy_actions
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.spaces import Observation, select
-from sb3_camrl.type_aliases import State
+from sb3_camrl.type_aliases import Info, State
 
 _HELD_UPDATES = 500
 _READ_ONLY_TIMEOUTS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)  # of a step's infos
@@ -28,6 +30,7 @@ class OffPolicyLearner(Learner):
     """No update is made on a buffer that holds fewer steps than this, unless it is full."""
     noise: np.ndarray | None = None
     """By slot, the standard normal draw behind its latest action, where noise lasts."""
+    _backlog: Backlog | None = None
 
     @property
     def round_steps(self) -> int:
@@ -53,7 +56,8 @@ class OffPolicyLearner(Learner):
     def ready(self) -> bool:
         buffer = self.model.replay_buffer
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows
-        return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled
+        has_steps = self._backlog is None or buffer.size() > 0
+        return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled and has_steps
 
     @property
     def can_sample(self) -> bool:
@@ -73,6 +77,7 @@ class OffPolicyLearner(Learner):
             self.actor_held_until = self.model._n_updates + _HELD_UPDATES
 
     def drop_experience(self) -> None:
+        self._backlog = None
         if self.model.replay_buffer is not None:
             self.model.replay_buffer.reset()
         if isinstance(self.model.replay_buffer, HerReplayBuffer):
@@ -104,7 +109,7 @@ class OffPolicyLearner(Learner):
             uniform = 2 * ndtr(self.noise) - 1
             actions = model.policy.unscale_action(uniform.reshape(-1, *model.action_space.shape))
         elif self.explores_at_random:
-            actions = np.array([model.action_space.sample() for _ in range(model.n_envs)])
+            actions = self.random_actions()
         else:
             actions = decision.actions[rows]
         if not isinstance(model.action_space, spaces.Box):
@@ -113,6 +118,13 @@ class OffPolicyLearner(Learner):
         if model.action_noise is not None:
             scaled[:] = np.clip(scaled + model.action_noise(), -1, 1)
         return Actions(scaled, model.policy.unscale_action(scaled))
+
+    def random_actions(self) -> np.ndarray:
+        """For all its slots, as the action space's ``sample`` would draw them one by one."""
+        space = self.model.action_space
+        if isinstance(space, spaces.Discrete):
+            return space.start + space.np_random.integers(space.n, size=self.model.n_envs)
+        return space.np_random.uniform(space.low, space.high, (self.model.n_envs, *space.shape)).astype(space.dtype)
 
     def as_decided(self, decision: Decision) -> Actions:
         actions = decision.actions
@@ -127,15 +139,50 @@ class OffPolicyLearner(Learner):
                 model.action_noise.reset(**({"indices": [env]} if model.n_envs > 1 else {}))
 
     def _add_to_replay(self, experience: Experience, rows: slice) -> None:
-        buffer = self.model.replay_buffer
         step = experience.step
-        if type(buffer) in _READ_ONLY_TIMEOUTS:
-            infos = [{TRUNCATED_KEY: truncated} for truncated in step.truncated[rows].tolist()]
+        columns: tuple[Any, ...] = (
+            select(experience.observations, rows),
+            select(experience.results, rows),
+            experience.actions[rows],
+            step.rewards[rows],
+            None if type(self.model.replay_buffer) in _READ_ONLY_TIMEOUTS else np.array(step.infos(rows)),
+            experience.ends[rows],
+            step.truncated[rows],
+        )
+        if self._backlog is None and (experience.filled is None or step.playing[rows].all()):
+            self._add(*columns)
         else:
-            infos = step.infos(rows)
-        observations = select(experience.observations, rows)
-        results = select(experience.results, rows)
-        buffer.add(observations, results, experience.actions[rows], step.rewards[rows], experience.ends[rows], infos)
+            filled = step.playing if experience.filled is None else experience.filled
+            self._add_through_backlog(columns, step.playing[rows], filled[rows])
+
+    def _add_through_backlog(self, columns: tuple[Any, ...], stepped: np.ndarray, filled: np.ndarray) -> None:
+        columns = tuple(np.full(len(stepped), None) if each is None else each for each in columns)
+        self._backlog = self._backlog or Backlog(columns, filled, self.model.replay_buffer.buffer_size)
+        self._backlog.follow(filled)  # which set_env may have changed
+        self._backlog.add(columns, stepped)
+        for whole in self._backlog.whole_steps():
+            self._add(*whole)
+
+    def _add(
+        self,
+        observations: Observation,
+        results: Observation,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        infos: Sequence[Info],
+        ends: np.ndarray,
+        timeouts: np.ndarray,
+    ) -> None:
+        buffer = self.model.replay_buffer
+        if type(buffer) not in _READ_ONLY_TIMEOUTS:
+            pairs = zip(infos, timeouts.tolist(), strict=True)
+            buffer.add(
+                observations, results, actions, rewards, ends, [info | {TRUNCATED_KEY: cut} for info, cut in pairs]
+            )
+            return
+        buffer.add(observations, results, actions, rewards, ends, [{}])
+        if buffer.handle_timeout_termination:
+            buffer.timeouts[buffer.pos - 1] = timeouts
 
     def _noises(self) -> list[Any]:
         """One per slot, or none."""
@@ -157,6 +204,8 @@ class OffPolicyLearner(Learner):
     def _cut_off_replay(self, rows: np.ndarray) -> None:
         """Mark these slots' episodes as cut off, or n-step returns would run on into the next ones."""
         buffer = self.model.replay_buffer
+        if self._backlog is not None:
+            rows = self._backlog.cut_off(rows)
         if isinstance(buffer, HerReplayBuffer):
             hindsight.cut_off_episodes(buffer)
         elif buffer.size() and buffer.handle_timeout_termination:

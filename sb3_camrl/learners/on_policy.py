@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_camrl.learners.defaults import SHORTEST_ROLLOUT
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.type_aliases import Keywords
@@ -26,8 +27,9 @@ class OnPolicyLearner(Learner):
     @property
     def round_steps(self) -> int:
         model = self.model
-        unit = math.ceil(_ROWS_OF_A_MINIBATCH / model.n_envs)
-        return min(math.ceil(round(model.n_steps * self.rollout_share) / unit) * unit, model.n_steps)
+        is_wide = model.n_envs // self.n_tasks >= _ROWS_OF_A_MINIBATCH
+        unit = SHORTEST_ROLLOUT if is_wide else math.ceil(_ROWS_OF_A_MINIBATCH / model.n_envs)
+        return min(max(math.ceil(round(model.n_steps * self.rollout_share) / unit), 1) * unit, model.n_steps)
 
     @property
     def own_rows(self) -> np.ndarray:

@@ -27,9 +27,7 @@ class QLearner(OffPolicyLearner):
     def choose(self, decision: Any, rows: slice) -> Actions:
         model = self.model
         explores = self.explores_at_random or np.random.rand() < model.exploration_rate  # all slots together, as in SB3
-        actions = (
-            np.array([model.action_space.sample() for _ in range(model.n_envs)]) if explores else decision.actions[rows]
-        )
+        actions = self.random_actions() if explores else decision.actions[rows]
         return Actions(actions, actions)
 
     def predict(self, observation: Observation, deterministic: bool) -> np.ndarray:

@@ -8,6 +8,7 @@ from sb3_camrl.type_aliases import State
 
 _FEWEST_STEPS = 100
 _MOST_STEPS = 500  # only the first, since a task that is solved in a few steps has a reward every few steps
+_MOST_ENVS = 10  # or those steps would all be the first of their episodes
 _RARE = 0.15
 
 
@@ -21,6 +22,8 @@ class Sparseness:
 
     def add(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         if self.steps < _MOST_STEPS:
+            rewards = rewards[:_MOST_ENVS]
+            dones = dones[:_MOST_ENVS]
             self.steps += len(rewards)
             self.changes += int((rewards != self.last_rewards).sum())
             self.last_rewards = np.where(dones, 0, rewards) if self.steps < _MOST_STEPS else 0.0

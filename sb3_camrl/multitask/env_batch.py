@@ -32,6 +32,13 @@ class Step:
     ) -> None:
         n_slots = len(playing)
         self.playing = playing
+        """Whether the row is a transition. It is none if the slot is empty, or its env has only been reset."""
+        self.moved = playing
+        """Whether the env has taken a step. In a batch that cannot pause, that is also so where nobody played."""
+        self.dragged_ends: np.ndarray | None = None
+        """Where such a step has ended an episode, or None if there was no such step."""
+        self.lengths: np.ndarray
+        """Of the episodes, where the batch keeps count of them in place of a Monitor."""
         self.observations = observations
         """What the envs show now. Where an episode has ended, that is the first observation of the next."""
         self.final_observations = observations
@@ -96,7 +103,26 @@ def copy_of(observations: Observations) -> Observations:
 
 
 class EnvBatch(ABC):
-    """Steps some or all slots of a training env. An episode that ends is followed by a reset within the same step."""
+    """Steps some or all slots of a training env. An episode that ends is followed by a reset within the same step.
+
+    A simulator that cannot do that spends the env's next step on the reset, and the slot does not play in that step.
+    """
+
+    filled: np.ndarray | None = None
+    """By slot: whether it has an env. None if all slots have, and play whenever they are asked to."""
+    lockstep: np.ndarray | None = None
+    """By slot: whether its env has to step whenever another of its simulator does. None if no env has."""
+
+    def will_play(self, playing: np.ndarray) -> np.ndarray:
+        """Those of these slots whose next step is a transition."""
+        return playing
+
+    def restart(self, slots: np.ndarray, observations: Observations) -> np.ndarray:
+        """Reset the simulators in lockstep that these slots belong to. Returns all slots of those.
+
+        :param observations: Their rows are written into these.
+        """
+        return np.zeros(len(slots), bool)
 
     @abstractmethod
     def step(self, actions: np.ndarray, playing: np.ndarray, shown: Observations) -> Step:

@@ -53,7 +53,10 @@ class TaskFamily:
         self._members.check_enough_envs(n_envs)
 
     def __call__(self, render_mode: str | None = None) -> gym.Env:
-        return _FamilyEnv(TaskSetEnv(self._members, render_mode))
+        env = TaskSetEnv(self._members, render_mode)
+        for name in self._members.batched:
+            raise ValueError(f"Task {name!r} is a batch of envs, which cannot be a member of a family.")
+        return _FamilyEnv(env)
 
     def __reduce__(self) -> tuple:
         members = self._members

@@ -27,7 +27,7 @@ from sb3_camrl.type_aliases import Info
 # Longer than any benchmark's episode: past this, an env is taken never to end.
 ENDLESS_STEPS = 200_000
 _MAX_OPEN_ENVS = 64
-_NOT_FINITE = "It gave a non-finite observation or reward."
+NOT_FINITE = "It gave a non-finite observation or reward."
 
 
 @dataclass(eq=False)
@@ -200,8 +200,8 @@ class TaskGames:
             move()
             if self._rules.masked and game.under_way:
                 game.masks = mask_of(game.env, game.spaces, game.episodes.task)
-            if self._rules.contain_faults and not _is_finite(game.common_observation(), game.total_reward):
-                raise ValueError(_NOT_FINITE)
+            if self._rules.contain_faults and not is_finite(game.common_observation(), game.total_reward):
+                raise ValueError(NOT_FINITE)
         except Exception as error:
             self._give_up(game.episodes, error)
             return False
@@ -384,7 +384,7 @@ class VecEnvGames:
     def _observe(self, observations: Any) -> None:
         for game in self.playing:
             game.observation = {key: batch[game.slot] for key, batch in observations.items()}
-            if self._rules.contain_faults and not _is_finite(game.observation, 0.0):
+            if self._rules.contain_faults and not is_finite(game.observation, 0.0):
                 self._give_up(game.next_in_plan, game.slot)
                 return
         if self._has_masks:
@@ -394,12 +394,12 @@ class VecEnvGames:
 
     def _give_up(self, episodes: Episodes, slot: int) -> None:
         traceback = "".join(tell_envs(self._env, "fault", slots=[slot])).strip()
-        episodes.fault = traceback.splitlines()[-1] if traceback else _NOT_FINITE
+        episodes.fault = traceback.splitlines()[-1] if traceback else NOT_FINITE
         self._must_start = True
 
     def close(self) -> None:
         """The env is the caller's, and stays open."""
 
 
-def _is_finite(observation: Observation, reward: float) -> bool:
+def is_finite(observation: Observation, reward: float) -> bool:
     return math.isfinite(reward) and all(np.isfinite(array).all() for array in arrays_of(observation))

@@ -163,9 +163,12 @@ class RewardScaler:
     def update(self, rewards: np.ndarray, dones: np.ndarray, playing: np.ndarray, gamma: float) -> None:
         """For "auto". Row ``i`` is task ``i mod n_tasks``. Rows that are not ``playing`` count for nothing."""
         returns = np.where(playing, gamma * self.returns + rewards.astype(np.float64), self.returns)
-        by_task = returns.reshape(-1, len(self._fixed))
-        counts = playing.reshape(-1, len(self._fixed)).sum(axis=0)
-        self._moments.update_from_moments(by_task.mean(axis=0), by_task.var(axis=0), counts)
+        counted = playing.reshape(-1, len(self._fixed))
+        by_task = returns.reshape(counted.shape)
+        counts = counted.sum(axis=0)
+        means = (by_task * counted).sum(axis=0) / np.maximum(counts, 1)
+        variances = np.square((by_task - means) * counted).sum(axis=0) / np.maximum(counts, 1)
+        self._moments.update_from_moments(means, variances, counts)
         self.returns = np.where(dones, 0.0, returns)
 
     def state(self) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
 
+from sb3_camrl.multitask.batched.games import BatchGames
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, check_reported
 from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames, VecEnvGames
 from sb3_camrl.multitask.randomness import drawing_from, private_randomness
@@ -20,13 +21,12 @@ from sb3_camrl.multitask.spaces import stack
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.type_aliases import Keywords
 
+Games = TaskGames | BatchGames | VecEnvGames
 Shortcut = Callable[[Any, th.Generator], Any]
 """From one observation in the common space to the action that ``predict`` would give, or None to leave it to that."""
 
 
-def play(
-    games: TaskGames | VecEnvGames, act: Callable[[Sequence[Game]], None], seed: int
-) -> Generator[Any, None, None]:
+def play(games: Games, act: Callable[[Sequence[Game]], None], seed: int) -> Generator[Any, None, None]:
     """Play all episodes, and yield each game after each of its resets and steps. The global generators are left alone.
 
     :param act: Sets the action of each game that it is given
@@ -105,7 +105,7 @@ class Player:
         # A stream for each network, so that one task's score does not depend on how the others play.
         self._generators = {each: th.Generator(each.device).manual_seed(seed) for each in self._networks.values()}
 
-    def watch(self, games: TaskGames | VecEnvGames) -> Generator[Any, None, None]:
+    def watch(self, games: Games) -> Generator[Any, None, None]:
         """``play``, with this model."""
         with _held_in_eval_mode(list(self._generators)):
             yield from play(games, self._act, self._seed)

@@ -22,6 +22,9 @@ from sb3_camrl.multitask.wrapper_state import layers, note_initial_values
 TaskSource: TypeAlias = str | Callable[..., gym.Env] | gym.Env | tuple[gym.Env, ...]
 """A tuple holds the envs of a plain ``VecEnv``, one for each slot."""
 
+OnBatch: TypeAlias = Callable[[object], gym.Env] | None
+"""Gives the env to go on with if a function has returned a batched simulator. None refuses one."""
+
 _RESETS = "_sb3_camrl_resets"
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
@@ -52,17 +55,31 @@ def check_source(task: str, source: object) -> None:
         raise TypeError(f"Task {task!r} must be a Gymnasium id, a function that returns an env, or an env: {source!r}")
 
 
+def is_batch(env: Any) -> bool:
+    """Whether this is a batched simulator. envpool's, ManiSkill's and Isaac Lab's pass for a ``gym.Env``."""
+    if isinstance(env, gym.vector.VectorEnv | VecEnv):
+        return True
+    if not hasattr(type(env), "step"):
+        return False
+    core = getattr(env, "unwrapped", env)
+    if hasattr(core, "async_reset"):
+        return True
+    if not hasattr(core, "num_envs") or not hasattr(core, "single_observation_space"):
+        return False
+    is_unbatched = getattr(env, "observation_space", None) == core.single_observation_space  # as by a wrapper
+    return core.num_envs > 1 or not is_unbatched
+
+
 def _refuse_batch(task: str, env: object) -> None:
-    is_envpool = hasattr(getattr(env, "unwrapped", None), "async_reset")  # it passes for a gym.Env
-    if is_envpool or isinstance(env, gym.vector.VectorEnv | VecEnv):
+    if is_batch(env):
         raise TypeError(
-            f"Task {task!r} is a batch of envs ({type(env).__name__}). Pass a function that makes one env, "
-            "and set envs_per_task to run several."
+            f"Task {task!r} is a batch of envs ({type(env).__name__}), which can be neither isolated nor a member of "
+            "a family. Pass a function that makes one env."
         )
 
 
 def default_name(source: object) -> str:
-    if isinstance(source, gym.Env):
+    if isinstance(source, gym.Env | gym.vector.VectorEnv):
         return getattr(source.spec, "id", type(source.unwrapped).__name__)
     return source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
 
@@ -80,6 +97,11 @@ def n_variants(source: TaskSource) -> int:
 
 def held_envs(source: TaskSource) -> list[gym.Env]:
     """The source's env objects, or those that it could hand out, as ``lambda: env`` does."""
+    return [each for each in held_objects(source) if isinstance(each, gym.Env)]
+
+
+def held_objects(source: object) -> list[object]:
+    """The source, and what it refers to."""
     held: list[object] = [source]
     if isinstance(source, partial):
         held = [*source.args, *source.keywords.values()]
@@ -93,10 +115,10 @@ def held_envs(source: TaskSource) -> list[gym.Env]:
     held += [item for each in owners for item in getattr(each, "__dict__", {}).values()]
     held += [item for each in held if isinstance(each, list | tuple) for item in each]
     held += [item for each in held if isinstance(each, dict) for item in each.values()]
-    return [each for each in held if isinstance(each, gym.Env)]
+    return held
 
 
-def make_env(task: str, source: TaskSource, render_mode: str | None = None) -> gym.Env:
+def make_env(task: str, source: TaskSource, render_mode: str | None = None, on_batch: OnBatch = None) -> gym.Env:
     """The env that an id or a function gives."""
     if env_objects(source):
         raise ValueError(
@@ -108,6 +130,8 @@ def make_env(task: str, source: TaskSource, render_mode: str | None = None) -> g
     except Exception as error:
         error.add_note(f"Raised while making the env of task {task!r}.")
         raise
+    if on_batch is not None and is_batch(env):
+        return on_batch(env)
     _refuse_batch(task, env)
     if not isinstance(env, gym.Env):
         raise TypeError(f"The factory of task {task!r} returned {env!r}, not a Gymnasium env.")
@@ -127,7 +151,9 @@ def _call(function: Any, render_mode: str | None) -> object:
     return function()
 
 
-def get_env(task: str, source: TaskSource, render_mode: str | None = None, index: int = 0) -> tuple[gym.Env, bool]:
+def get_env(
+    task: str, source: TaskSource, render_mode: str | None = None, index: int = 0, on_batch: OnBatch = None
+) -> tuple[gym.Env, bool]:
     """An env of the task, and whether it is new. Only a new one is the caller's to close.
 
     :param index: Which of the source's env objects, if it has any
@@ -136,7 +162,7 @@ def get_env(task: str, source: TaskSource, render_mode: str | None = None, index
         env = source(index)
     else:
         objects = env_objects(source)
-        env = objects[index] if objects else make_env(task, source, render_mode)
+        env = objects[index] if objects else make_env(task, source, render_mode, on_batch)
     is_held = any(each.unwrapped is env.unwrapped for each in held_envs(source))
     is_new = not is_held and not hasattr(env.unwrapped, _RESETS)
     note_initial_values(env)
@@ -144,9 +170,9 @@ def get_env(task: str, source: TaskSource, render_mode: str | None = None, index
 
 
 @contextmanager
-def opened(task: str, source: TaskSource) -> Iterator[gym.Env]:
+def opened(task: str, source: TaskSource, on_batch: OnBatch = None) -> Iterator[gym.Env]:
     """An env of the task, which is closed afterwards if it is new."""
-    env, is_new = get_env(task, source)
+    env, is_new = get_env(task, source, on_batch=on_batch)
     try:
         yield env
     finally:
@@ -199,7 +225,7 @@ class _SourcePickler(cloudpickle.Pickler):
     """Refuses an env whose attributes are not all of its state, also inside a function's closure."""
 
     def reducer_override(self, obj: object) -> object:
-        if isinstance(obj, gym.Env) and not all(map(_is_plain_data, layers(obj))):
+        if is_batch(obj) or (isinstance(obj, gym.Env) and not all(map(_is_plain_data, layers(obj)))):
             raise TypeError(f"A pickle would not hold the whole of {obj}.")
         return super().reducer_override(obj)
 

@@ -275,6 +275,11 @@ def _encode(own: spaces.Space, common: spaces.Space, entries: np.ndarray, value:
         raise ValueError(f"Expected an observation of shape {own.shape}, or a batch, not {np.shape(value)}.")
     if type(own) is type(common) and own.shape == common.shape:
         return np.asarray(value, dtype=common.dtype)
+    if batched and isinstance(own, spaces.Box | spaces.MultiBinary | spaces.Discrete):
+        flat = np.eye(int(own.n))[value - own.start] if isinstance(own, spaces.Discrete) else value
+        rows = np.zeros((len(value), entries.size), np.float32)
+        rows[:, entries] = np.reshape(flat, (len(value), -1))
+        return rows.reshape(len(value), *common.shape or ())
     if batched:
         return np.stack([_encode(own, common, entries, row) for row in value])
     padded: Any = np.zeros(common.shape or (), np.float32)

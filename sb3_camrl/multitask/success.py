@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+SUCCESS_KEYS = ("success", "is_success")
 SUCCESS_RULES = ("any", "last")
 LAST_SUCCESS_KEY = "sb3_camrl.last_success"
 """The key under which a wrapper whose one step spans several gives the success of the last of them."""
@@ -22,8 +23,14 @@ def judge_success(rule: str, so_far: bool | None, info: Mapping[str, Any]) -> bo
     return bool(so_far or now) if rule == "any" else bool(info.get(LAST_SUCCESS_KEY, now))
 
 
+def judge_successes(rule: str, so_far: np.ndarray, now: np.ndarray | float) -> np.ndarray:
+    """``judge_success`` for a batch, with 1 or 0 for a verdict and NaN for None."""
+    succeeds = (np.abs(now) > 0) | ((so_far == 1) & (rule == "any"))
+    return np.where(np.isnan(so_far) & np.isnan(now), np.nan, succeeds)
+
+
 def success_in(info: Mapping[str, Any]) -> bool | None:
-    for key in ("success", "is_success"):
+    for key in SUCCESS_KEYS:
         if (given := info.get(key)) is not None:
             if not isinstance(given, int | float):
                 if (flag := np.asarray(given)).size != 1 or flag.dtype.kind not in "biuf":

@@ -1,17 +1,19 @@
 """A named, ordered set of tasks."""
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from types import MappingProxyType
 from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_camrl.multitask.batched.source import Batch, BatchedTask
 from sb3_camrl.multitask.checks import check_flag, check_positive
 from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT, isolated, timeout_of
@@ -20,6 +22,7 @@ from sb3_camrl.multitask.sources import (
     check_source,
     default_name,
     env_objects,
+    is_batch,
     make_env,
     opened,
     portable,
@@ -52,7 +55,7 @@ class TaskSet:
     An env object is never copied. It serves one slot, so it needs ``envs_per_task=1``, and evaluation plays the object
     itself. ``save`` stores it only if a pickle holds all of it, so not if it is MuJoCo's, Box2D's or Atari's, or has a
     ``close`` of its own. A plain ``VecEnv`` is one task, and is refused if ``gym.make`` gave its envs different
-    arguments. A batched env, such as Gymnasium's ``VectorEnv`` or envpool's, is refused.
+    arguments. A task may also be a batched simulator, or a function that makes one, as docs/batched.md says.
 
     An isolated task is sent to its process by cloudpickle. That process gets your environment variables and registered
     Gymnasium ids, and a reset with a seed also seeds its global generators, which are unseeded while the env is made.
@@ -86,6 +89,26 @@ class TaskSet:
         if isolate:
             self._isolate(None if timeout is None else float(timeout))
 
+    @classmethod
+    def from_batch(cls, make_env: Callable[[], object] | object, tasks: Sequence[str]) -> "TaskSet":
+        """The tasks of one batched simulator whose envs differ. All of its envs step whenever one of them does.
+
+        :param make_env: A function that returns the simulator, or the simulator
+        :param tasks: For each of its envs, the name of its task. The tasks are ordered by their first envs.
+        """
+        if isinstance(tasks, str | Mapping | set | frozenset) or not isinstance(tasks, Iterable):
+            raise TypeError(f"tasks must be a list with a task's name for each env, not {tasks!r}.")
+        if not is_batch(make_env) and not callable(make_env):
+            raise TypeError(f"make_env must be a batched simulator or a function that returns one, not {make_env!r}.")
+        rows: dict[str, list[int]] = {}
+        for row, name in enumerate(tasks):
+            _check_name(name)
+            rows.setdefault(str(name), []).append(row)
+        batch = Batch(f"the tasks {list(rows)}", make_env)
+        if (n_names := sum(map(len, rows.values()))) != batch.n_envs:
+            raise ValueError(f"tasks must name a task for each of the simulator's {batch.n_envs} envs, not {n_names}.")
+        return cls({name: BatchedTask(batch, np.array(own)) for name, own in rows.items()})
+
     def _set_sources(self, named: list[tuple[str, TaskSource]]) -> None:
         self.sources = {}
         if len(named) > MAX_TASKS:
@@ -94,6 +117,7 @@ class TaskSet:
             _check_name(name)
             if name in self.sources:
                 raise ValueError(f"Two tasks are named {name!r}. Pass a mapping with a different name for each.")
+            source = BatchedTask.whole(name, source) if is_batch(source) else source
             check_source(name, source)
             for other_name, other in self.sources.items():
                 if isinstance(source, gym.Env) and source is other:
@@ -103,6 +127,8 @@ class TaskSet:
             raise ValueError("No tasks were given. Pass a suite's name, a list of Gymnasium ids, or a mapping.")
 
     def _isolate(self, timeout: float | None) -> None:
+        for name in self.batched:
+            raise ValueError(f"Task {name!r} is a batched simulator, which cannot be isolated.")
         self.sources = {name: isolated(name, source, timeout) for name, source in self.sources.items()}
         self.make_pooled_env = None  # envpool would run the tasks in this process
         if self.suite is not None:  # a saved model makes its suite again from these
@@ -122,6 +148,17 @@ class TaskSet:
     def names(self) -> list[str]:
         """The tasks' names, in their order."""
         return list(self.sources)
+
+    @property
+    def batched(self) -> dict[str, BatchedTask]:
+        """The tasks that are batched simulators. A function is known to make one once ``spaces`` has been read."""
+        return {name: source for name, source in self.sources.items() if isinstance(source, BatchedTask)}
+
+    def _on_batch(self, name: str, simulator: object) -> gym.Env:
+        source = self.sources[name]
+        maker = partial(gym.make, source) if isinstance(source, str) else source
+        self.sources[name] = task = BatchedTask.whole(name, maker, simulator)
+        return task()
 
     @property
     def timeout(self) -> float | None:
@@ -147,7 +184,7 @@ class TaskSet:
         """
         if name not in self.sources:
             self.spaces.index(name)
-        return make_env(name, self.sources[name], render_mode)
+        return make_env(name, self.sources[name], render_mode, partial(self._on_batch, name))
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
         """A new env that plays the tasks in turn, one per episode.
@@ -163,8 +200,8 @@ class TaskSet:
         _check_name(name)
         if name in self.sources:
             raise ValueError(f"There is already a task named {name!r}.")
-        check_source(name, task)
         if self.timeout is not None:
+            check_source(name, task)
             task = isolated(name, task, timeout_of(task) or self.timeout)
         grown = TaskSet(self.sources | {name: task})
         grown.suite = self.suite
@@ -227,8 +264,13 @@ class TaskSet:
         return [name for name, env in self._envs(self.names) if env.has_wrapper_attr(method)]
 
     def check_enough_envs(self, n_envs: int) -> None:
-        """Refuse env objects that are too few for this many episodes of each task at once."""
+        """Refuse env objects that are too few for this many episodes of each task at once, and larger batches."""
         for name, source in self.sources.items():
+            if isinstance(source, BatchedTask) and len(source.rows) > n_envs:
+                raise ValueError(
+                    f"Task {name!r} has {len(source.rows)} envs, and the model was built for {n_envs} of each task. "
+                    "Make its simulator with that many."
+                )
             if hasattr(source, "check_enough_envs"):  # a family
                 source.check_enough_envs(n_envs)
             elif 0 < len(env_objects(source)) < n_envs:
@@ -239,7 +281,7 @@ class TaskSet:
 
     def _envs(self, names: list[str]) -> Iterator[tuple[str, gym.Env]]:
         for name in names:
-            with opened(name, self.sources[name]) as env:
+            with opened(name, self.sources[name], partial(self._on_batch, name)) as env:
                 yield name, env
 
 

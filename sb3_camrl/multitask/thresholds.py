@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import gymnasium as gym
 from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_camrl.multitask.wrapper_state import layers
@@ -51,20 +52,21 @@ def spec_threshold(env: gym.Env) -> Threshold | None:
     if hasattr(env.unwrapped, "spec_threshold"):  # an isolated env, whose process has seen the real one
         inner = env.unwrapped.spec_threshold
         return inner if env is env.unwrapped else None
-    spec = env.unwrapped.spec
-    registered = gym.registry.get(spec.id) if spec else None
-    if spec is None or registered is None or registered.reward_threshold is None:
-        return None
     # What lies inside gym.make's checks belongs to the registered env.
     checks = wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
     added = list(takewhile(lambda layer: not isinstance(layer, checks), layers(env)[:-1]))
     limits = [layer.get_wrapper_attr("_max_episode_steps") for layer in added if _is_time_limit(layer)]
-    episode_steps = min(limits, default=math.inf)
-    if (
-        episode_steps == (registered.max_episode_steps or math.inf)
-        and all(map(keeps_returns, added))
-        and _same_keywords(spec.kwargs, registered.kwargs)
-    ):
+    if not all(map(keeps_returns, added)):
+        return None
+    return registered_threshold(env.unwrapped.spec, min(limits, default=math.inf))
+
+
+def registered_threshold(spec: EnvSpec | None, episode_steps: float) -> Threshold | None:
+    """The threshold under the spec's id, if the spec has the keywords and the time limit that were registered."""
+    registered = gym.registry.get(spec.id) if spec else None
+    if spec is None or registered is None or registered.reward_threshold is None:
+        return None
+    if episode_steps == (registered.max_episode_steps or math.inf) and _same_keywords(spec.kwargs, registered.kwargs):
         return Threshold(registered.reward_threshold, episode_steps)
     return None
 

@@ -12,6 +12,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
 
+from sb3_camrl.multitask.batched.env import BatchedEnv
+from sb3_camrl.multitask.batched.source import BatchedTask
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource, env_objects, held_envs
@@ -168,6 +170,18 @@ class TrainingTasks:
         return {name: reward for name, reward in self.known_tasks.reward_thresholds.items() if name not in cut_short}
 
     @property
+    def batched(self) -> dict[str, BatchedTask]:
+        """The tasks that train as batched simulators."""
+        trains_on_them = self.given_env is None or isinstance(self.given_env, BatchedEnv)
+        return self.known_tasks.batched if self.known_tasks is not None and trains_on_them else {}
+
+    @property
+    def share_a_simulator(self) -> bool:
+        """Whether the envs of some tasks have to step whenever another's do."""
+        batches = [task.batch for task in self.batched.values() if not task.batch.can_pause]
+        return len(set(batches)) < len(batches)
+
+    @property
     def is_plain_vec_env(self) -> bool:
         return self.given_env is not None and unwrap_vec_wrapper(self.given_env, SingleTask) is not None
 
@@ -225,12 +239,14 @@ class TrainingTasks:
             check_own_envs(self.given_env)
 
     def env_settings(self, asked: Keywords, training: bool) -> Keywords:
-        """The settings that a given env fixes. A new model refuses to be asked for others."""
-        if self.given_env is None:
-            return {}
-        fixed: dict[str, int | None] = {"envs_per_task": max(self.given_env.num_envs // len(self.spaces.names), 1)}
-        if not pooled_tasks(self.given_env):
-            fixed["max_episode_steps"] = time_limit(self.given_env)
+        """The settings that a given env or batched simulators fix. A new model refuses to be asked for others."""
+        fixed: dict[str, int | None] = {}
+        if self.given_env is not None:
+            fixed["envs_per_task"] = max(self.given_env.num_envs // len(self.spaces.names), 1)
+            if not pooled_tasks(self.given_env):
+                fixed["max_episode_steps"] = time_limit(self.given_env)
+        elif self.batched and not self.grown:
+            fixed["envs_per_task"] = max(len(task.rows) for task in self.batched.values())
         if training:
             self.check_trainable()
             for name, value in fixed.items():
@@ -245,6 +261,9 @@ class TrainingTasks:
             env = make_pooled_env(tasks, run.envs_per_task, run.max_episode_steps, seed, self.given_env)
         elif self.given_env is not None:
             env = self.given_env
+        elif self.batched:
+            self.task_set.check_enough_envs(run.envs_per_task)
+            env = BatchedEnv(self.task_set, run.envs_per_task, run.max_episode_steps, self.observation_space)
         else:
             self.check_unwrapped("This model", "Pass an env with the same wrappers to load or set_env.")
             env = make_training_env(self.task_set, run.envs_per_task, run.max_episode_steps, part)

@@ -23,6 +23,7 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_camrl.multitask.batched.env import BatchedEnv
 from sb3_camrl.multitask.env import TaskSetEnv
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.success import judge_success
@@ -35,12 +36,11 @@ from sb3_camrl.multitask.wrapper_state import (
     muted,
     note_initial_values,
     read_statistics,
-    under_prefix,
-    with_prefix,
+    running_mean_statistics,
+    with_running_mean_statistics,
     write_statistics,
 )
 
-_OBS_RMS = "NormalizeObservation.0.obs_rms."  # in the keys of Statistics
 _TRANSPARENT_WRAPPERS = {
     "AssignTasks",
     "VecMonitor",
@@ -220,7 +220,7 @@ def monitor_beside(replaced: VecEnv | None, name: str, setting: str) -> str | No
 
 
 def pooled_tasks(env: VecEnv) -> TaskSet | None:
-    """The tasks of an env that runs on envpool, or None for any other env."""
+    """The tasks of an env that runs on envpool or on batched simulators, or None for any other env."""
     return getattr(env.unwrapped, "task_set", None)
 
 
@@ -256,6 +256,8 @@ def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
         )
     if single := unwrap_vec_wrapper(env, SingleTask):
         return env, single.task_set, single.task_spaces
+    if isinstance(env.unwrapped, BatchedEnv) and env is not env.unwrapped:
+        raise ValueError("An env of batched tasks cannot be wrapped as a whole. Wrap each task's simulator.")
     if pooled := pooled_tasks(env):
         return env, pooled, pooled.spaces
     if task_set := wrapped_task_set(env):
@@ -330,6 +332,8 @@ def _task_set_envs(env: VecEnv) -> list[TaskSetEnv]:
 
 def replay_interrupted_episodes(env: VecEnv) -> bool:
     """Put back the env objects that someone else has played during their episodes. False if one cannot be."""
+    if isinstance(env, BatchedEnv):
+        return not env.is_interrupted()
     return all(slot.replay_episode() for slot in _task_set_envs(env) if slot.is_interrupted())
 
 
@@ -358,9 +362,7 @@ def read_task_statistics(env: VecEnv, names: list[str]) -> dict[str, Statistics]
     if env.has_attr("task_statistics"):
         found = {name: each for by_task in env.env_method("task_statistics")[::-1] for name, each in by_task.items()}
     elif _is_in_subprocesses(env) and env.has_attr("obs_rms"):  # the one kind that is within reach there
-        found = {
-            names[0]: with_prefix(_OBS_RMS, {k: np.array(v) for k, v in vars(env.get_attr("obs_rms", 0)[0]).items()})
-        }
+        found = {names[0]: running_mean_statistics(env.get_attr("obs_rms", 0)[0])}
     else:
         found = dict(zip(names, map(read_statistics, local_envs(env)), strict=False))
     return {name if len(names) > 1 else names[0]: statistics for name, statistics in found.items() if statistics}
@@ -372,8 +374,7 @@ def write_task_statistics(env: VecEnv, by_task: Mapping[str, Statistics]) -> Non
     if env.has_attr("set_task_statistics"):
         env.env_method("set_task_statistics", by_task)
     elif _is_in_subprocesses(env) and env.has_attr("obs_rms"):
-        (running_mean,) = env.get_attr("obs_rms", 0)
-        vars(running_mean).update(under_prefix(_OBS_RMS, *by_task.values()))
+        running_mean = with_running_mean_statistics(env.get_attr("obs_rms", 0)[0], *by_task.values())
         env.env_method("set_wrapper_attr", "obs_rms", running_mean)
     else:
         for each in local_envs(env):

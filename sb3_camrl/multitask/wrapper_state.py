@@ -5,23 +5,27 @@ A policy acts rightly only behind the statistics that it was trained with, so ne
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnvWrapper
 
 Statistics: TypeAlias = Mapping[str, np.ndarray]
 """The numbers that have changed since an env was made, under keys like ``"NormalizeObservation.0.obs_rms.mean"``."""
 
 _INITIAL = "_sb3_camrl_initial_values"
+_OBS_RMS = "NormalizeObservation.0.obs_rms."
 _NUMERIC = (int, float, np.number, np.ndarray)
 _TRANSFORMS = (gym.ObservationWrapper, gym.RewardWrapper, gym.ActionWrapper)
 
 
-def layers(env: gym.Env) -> list[gym.Env]:
-    """The env's wrappers from the outermost inwards, and last the env itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+def layers(env: Any) -> list[Any]:
+    """The wrappers of an env or of a batch, from the outermost inwards, and last the env itself."""
+    if isinstance(env, VecEnvWrapper):
+        return [env, *layers(env.venv)]
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
 
 
 def note_initial_values(env: gym.Env) -> None:
@@ -35,8 +39,8 @@ def read_statistics(env: gym.Env) -> Statistics:
         initial = vars(wrapper).get(_INITIAL, {})
         changed = {path: now for path, now in _numbers(wrapper).items() if not np.array_equal(now, initial.get(path))}
         found |= with_prefix(prefix, changed)
-    if hasattr(env.unwrapped, "read_statistics"):  # it stands for other envs: a family, or an isolated task
-        found |= env.unwrapped.read_statistics()
+    if hasattr(core := layers(env)[-1], "read_statistics"):  # it stands for other envs: a family, or an isolated task
+        found |= core.read_statistics()
     return found
 
 
@@ -45,8 +49,18 @@ def write_statistics(env: gym.Env, statistics: Statistics) -> None:
     for prefix, wrapper in _learning_wrappers(env):
         for path, value in (vars(wrapper).get(_INITIAL, {}) | under_prefix(prefix, statistics)).items():
             _set_number(wrapper, path, value)
-    if hasattr(env.unwrapped, "write_statistics"):
-        env.unwrapped.write_statistics(statistics)
+    if hasattr(core := layers(env)[-1], "write_statistics"):
+        core.write_statistics(statistics)
+
+
+def running_mean_statistics(running_mean: object) -> Statistics:
+    """Those of a ``NormalizeObservation`` in another process, from a copy of its ``obs_rms``."""
+    return with_prefix(_OBS_RMS, {name: np.array(value) for name, value in vars(running_mean).items()})
+
+
+def with_running_mean_statistics(running_mean: object, statistics: Statistics) -> object:
+    vars(running_mean).update(under_prefix(_OBS_RMS, statistics))
+    return running_mean
 
 
 def with_prefix(prefix: str, statistics: Statistics) -> dict[str, np.ndarray]:
@@ -99,7 +113,7 @@ def _numbers(wrapper: gym.Env) -> dict[str, np.ndarray]:
     """Copies of the wrapper's numeric attributes, and of those of a running mean that it holds."""
     values = dict(vars(wrapper))
     for name, holder in vars(wrapper).items():
-        if "mean" in getattr(holder, "__dict__", ()) and not isinstance(holder, gym.Env):
+        if "mean" in getattr(holder, "__dict__", ()) and not hasattr(holder, "step"):
             values |= {f"{name}.{inner}": value for inner, value in vars(holder).items()}
     arrays = {path: np.array(value) for path, value in values.items() if isinstance(value, _NUMERIC)}
     return {path: array for path, array in arrays.items() if array.dtype.kind in "if"}

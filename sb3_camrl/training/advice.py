@@ -4,8 +4,6 @@ import warnings
 
 import numpy as np
 
-from sb3_camrl.curriculum.messages import Episode
-
 LONG_EPISODE = 10_000
 _SCALE_GAP = 300
 _ENOUGH_EPISODES = 3
@@ -23,7 +21,7 @@ class Advice:
     ) -> None:
         self._names = names
         self._long = set(names if time_limit else vetted)
-        self._factors = [0 if isinstance(scale, str) else scale for scale in reward_scales]
+        self._factors = np.array([0 if isinstance(scale, str) else scale for scale in reward_scales])
         self.compares_scales = len(vetted) < len(names)
         self._largest = np.zeros(len(names))
         self._counts = np.zeros(len(names))
@@ -37,12 +35,12 @@ class Advice:
                 stacklevel=2,
             )
 
-    def on_episode(self, episode: Episode) -> None:
-        size = abs(episode.total_reward) * self._factors[episode.task]
-        if not self.compares_scales or size == 0:
+    def on_episodes(self, tasks: np.ndarray, returns: np.ndarray) -> None:
+        sizes = np.abs(returns) * self._factors[tasks]
+        if not self.compares_scales or not sizes.any():
             return
-        self._largest[episode.task] = max(self._largest[episode.task], size)
-        self._counts[episode.task] += 1
+        np.maximum.at(self._largest, tasks, sizes)
+        self._counts += np.bincount(tasks, sizes > 0, len(self._counts))
         known = np.where(self._counts >= _ENOUGH_EPISODES, self._largest, np.nan)
         if not np.isnan(known).all() and (gap := np.nanmax(known) / np.nanmin(known)) > _SCALE_GAP:
             self.compares_scales = False

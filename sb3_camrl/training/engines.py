@@ -184,7 +184,7 @@ class Engines:
         if (key := (networks.tobytes(), rows.tobytes(), by_engine)) not in self._dealt:
             places = self._engine_of[networks] if by_engine else networks
             shares = []
-            for place in sorted(set(places[rows].tolist())):
+            for place in np.unique(places[rows]).tolist():
                 own = (rows & (places == place)).nonzero()[0]
                 shares.append(_Share(place, None if len(own) == len(rows) else own, networks[own]))
             self._dealt = {key: shares}

@@ -3,6 +3,8 @@
 import math
 import re
 from collections import deque
+from itertools import compress, groupby
+from operator import attrgetter, eq
 from statistics import fmean
 
 from stable_baselines3.common.logger import Logger
@@ -34,11 +36,13 @@ class EpisodeLog:
         self.unreported: list[Episode] = []
         self.count = 0
 
-    def add(self, episode: Episode) -> None:
-        self.count += 1
-        self.unreported.append(episode)
-        if episode.player == episode.task:
-            self.recent[episode.task].append(episode)
+    def add(self, episodes: list[Episode]) -> None:
+        self.count += len(episodes)
+        self.unreported += episodes
+        tasks = list(map(attrgetter("task"), episodes))
+        own = list(compress(episodes, map(eq, tasks, map(attrgetter("player"), episodes))))
+        for task, group in groupby(sorted(own, key=attrgetter("task")), key=attrgetter("task")):
+            self.recent[task].extend(group)
 
     def take_unreported(self) -> list[Episode]:
         episodes = self.unreported
@@ -58,8 +62,7 @@ class EpisodeLog:
     def restore(self, state: State) -> None:
         for recent in self.recent:
             recent.clear()
-        for episode in state["recent"]:
-            self.add(Episode(*episode))
+        self.add([Episode(*episode) for episode in state["recent"]])
         self.unreported = [Episode(*episode) for episode in state["unreported"]]
         self.count = state["count"]
 

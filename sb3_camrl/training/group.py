@@ -385,6 +385,10 @@ class Group:
         standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
         kin = self._pooling_classes(range(len(self.names)))
         findings["on_stock_engine"] = self._on_stock_engine()
+        if self.slots.lockstep is not None:
+            findings["in_lockstep"] = [
+                self.names[task] for task in np.flatnonzero(self.slots.lockstep[: len(self.names)])
+            ]
         return Report(*standing, self._alike(), kin, self.routing.worker_of.tolist(), families, sparse, **findings)
 
     def state(self) -> State:

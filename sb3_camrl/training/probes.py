@@ -1,5 +1,7 @@
 """Lending slots to other tasks' policies, for a share of the steps."""
 
+import math
+
 import numpy as np
 
 from sb3_camrl.training.routing import Routing
@@ -40,18 +42,22 @@ class Probes:
         self._open = by_policy & self._has_source
         self._credit += self._credit_per_step * self._open
 
-    def next_episode(self, slot: int, last_length: int) -> None:
-        """Choose who plays the slot's next episode."""
+    def next_episodes(self, slots: np.ndarray, last_lengths: np.ndarray) -> None:
+        """Choose who plays these slots' next episodes."""
         routing = self._routing
-        task = routing.tasks[slot]
-        self._episode_steps[task] += 0.2 * (last_length - self._episode_steps[task])
-        routing.hand_back(slot)
-        if self.odds is None or not self._open[task] or self._credit[task] <= 0:
+        tasks = routing.tasks[slots]
+        counts = np.bincount(tasks, minlength=routing.n_tasks)
+        means = np.bincount(tasks, last_lengths, routing.n_tasks) / np.maximum(counts, 1)
+        self._episode_steps += (1 - 0.8**counts) * (means - self._episode_steps)
+        routing.hand_back(slots)
+        if self.odds is None:
             return
-        # Slots often end together. Probes under way have yet to be paid for, or all of them would start one.
-        under_way = np.count_nonzero(routing.lent[routing.tasks == task])
-        if self._credit[task] > under_way * self._episode_steps[task]:
-            routing.players[slot] = self._rng.choice(len(self.odds), p=self.odds[:, task])
+        for task in np.flatnonzero(self._open & (self._credit > 0) & (counts > 0)).tolist():
+            # Slots often end together. Probes under way have yet to be paid for, or all of them would start one.
+            under_way = np.count_nonzero(routing.lent[routing.tasks == task])
+            n_affordable = math.ceil(self._credit[task] / self._episode_steps[task]) - under_way
+            lent = slots[tasks == task][: max(n_affordable, 0)]
+            routing.players[lent] = self._rng.choice(len(self.odds), len(lent), p=self.odds[:, task])
 
     def draw_probers(self) -> np.ndarray | None:
         """Odds with one source for all of each task's probes in an epoch, so that few weights go to a worker."""

@@ -3,7 +3,7 @@
 In a round, the learners that are awake act, step and store, and each is updated when its own steps are complete.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -36,7 +36,8 @@ class Observer(Protocol):
         :param make_rows: Gives a row for every slot, under the names that SB3's callbacks know
         """
 
-    def on_episode(self, episode: Episode, info: Info) -> None: ...
+    def on_episodes(self, episodes: list[Episode], last_infos: Iterable[Info] | None) -> None:
+        """:param last_infos: None from batched simulators, whose episodes are too many to make infos for"""
 
     def on_round_end(self) -> None: ...
 
@@ -79,6 +80,7 @@ class Rounds:
         self._normalizer = context.learners[0].pooled
         self._on_policy = not context.learners[0].off_policy
         self._noise_lasts = any(each.settings.spec.options.noise_correlation for each in self._learners)
+        self._dragged = np.zeros(len(self._routing.tasks), bool)
         self.line_up([], 0, 0)
 
     def line_up(self, awake: list[int], n_steps: int, n_able: int) -> None:
@@ -148,7 +150,7 @@ class Rounds:
         extras = self._lasting_noise(stepping) if self._noise_lasts else self._masks_or_memory(parties.deciding)
         inputs, decision = self._decide(observations, parties.deciding, extras, on_trial=False)
         actions = self._choose(stepping, decision)
-        slots.probes.count_step(parties.playing & lent, parties.by_policy)
+        slots.probes.count_step(slots.will_play(parties.playing) & lent, parties.by_policy)
 
         step, ends, keep_going = self._step_envs(parties.playing, decision, actions, observer)
         stepped = [index for index in stepping if self._has_sound_task(index)]
@@ -168,7 +170,8 @@ class Rounds:
             ends=ends,
             results=results,
             cut_off_values=self._cut_off_values(step, results, decision),
-            own=~lent,
+            own=~lent if slots.filled is None else ~lent & step.playing,
+            filled=slots.filled,
             steps_left=self.budget.left / self._n_able,
         )
         for index in stepped:
@@ -180,7 +183,7 @@ class Rounds:
         slots = self.slots
         observations = slots.for_models(slots.observations)
         _, decision = self._decide(observations, playing, self._masks_or_memory(playing), on_trial=True)
-        slots.probes.probe_steps += int(np.count_nonzero(playing & self._routing.lent))
+        slots.probes.probe_steps += int(np.count_nonzero(slots.will_play(playing) & self._routing.lent))
         _, _, keep_going = self._step_envs(playing, decision, self._learners[0].as_decided(decision), observer)
         return keep_going
 
@@ -254,7 +257,7 @@ class Rounds:
         routing = self._routing
         players = routing.players if on_trial else routing.learner_of[routing.players]
         find = self._acting_for if on_trial else self._learners.__getitem__
-        acting = {player: find(player) for player in set(players[rows].tolist())}
+        acting = {player: find(player) for player in np.bincount(players[rows]).nonzero()[0].tolist()}
         if not acting:
             return None, None
         inputs = self._inputs(observations, players, acting)
@@ -303,17 +306,27 @@ class Rounds:
     ) -> tuple[Step, np.ndarray, bool]:
         """Returns the step, where learners should see an end, and whether training goes on."""
         step = self.slots.step(actions.played, playing)
-        self.budget.count(self._routing.tasks[playing])
+        self.budget.count(self._routing.tasks[step.moved])
+        if self.slots.lockstep is not None:
+            self._abandon_dragged(step)
         self.slots.screen(step)
-        keep_going = observer.on_step(playing, partial(self._rows_for_callbacks, step, decision, actions))
+        keep_going = observer.on_step(step.moved, partial(self._rows_for_callbacks, step, decision, actions))
         if self.slots.interrupted:
             self.abandon_episodes(~step.playing)
             self.slots.cut_off(step)
         ends = step.dones | step.lives_lost if self._terminal_on_life_loss else step.dones
-        for slot, episode in self.slots.advance(step, ends, None if decision is None else decision.memory):
-            self._episodes.add(episode)
-            observer.on_episode(episode, step.info(slot))
+        ended, episodes = self.slots.advance(step, ends, None if decision is None else decision.memory)
+        if episodes:
+            self._episodes.add(episodes)
+            observer.on_episodes(episodes, map(step.info, ended.tolist()) if self.slots.filled is None else None)
         return step, ends, keep_going
+
+    def _abandon_dragged(self, step: Step) -> None:
+        """An env that has had to step without being played does not go on from where its learner left it."""
+        dragged = step.moved & ~step.playing
+        if (newly_dragged := dragged & ~self._dragged).any():
+            self.abandon_episodes(newly_dragged)
+        self._dragged = (self._dragged | dragged) & ~step.playing
 
     def _rows_for_callbacks(self, step: Step, decision: Decision | None, actions: Actions) -> Locals:
         rows = {
@@ -341,7 +354,7 @@ class Rounds:
         if keep_going and self._normalizer.moments and np.count_nonzero(step.playing):
             self._normalizer.update(select(self.slots.for_models(step.observations), step.playing))
         for index in stepped:
-            self._learners[index].count_step(step, self._routing.rows_of[index])
+            self._learners[index].count_step(step, self._routing.rows_of[index], self.slots.filled is not None)
 
     def _cut_off_values(self, step: Step, results: Observation, decision: Decision | None) -> np.ndarray | None:
         """On-policy, the value of where a time limit has cut an episode off, with the memory that it ended on."""

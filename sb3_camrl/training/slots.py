@@ -1,8 +1,8 @@
 """The training env and its episodes in progress. Only the slots that play are stepped."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 from sb3_camrl.curriculum.messages import NOBODY, Episode
 from sb3_camrl.multitask import resuming
-from sb3_camrl.multitask.env_batch import EnvBatch, Observations, SingleEnvs, Step
+from sb3_camrl.multitask.batched.env import BatchedEnv
+from sb3_camrl.multitask.env_batch import EnvBatch, Observations, SingleEnvs, Step, copy_of
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.pausing import VecEnvBatch
 from sb3_camrl.multitask.samplers import Critic
@@ -25,11 +26,14 @@ from sb3_camrl.training.routing import Routing
 from sb3_camrl.type_aliases import State
 
 _WILD = 1e6
+_VERDICTS = np.array([False, True, None])
 _LARGEST_SQUARE = float(np.finfo(np.float32).max)
 
 
 def as_batch(env: VecEnv) -> EnvBatch:
     """The quickest adapter that leaves out nothing of what this env does in a step."""
+    if isinstance(env, BatchedEnv):
+        return env.slots
     inner = env.venv if type(env) is AssignTasks else env
     if type(inner) is DummyVecEnv:
         return SingleEnvs(inner)
@@ -77,6 +81,9 @@ class Slots:
         self._returns = np.zeros(len(self.tasks))
         self._lengths = np.zeros(len(self.tasks), int)
         self._handed_back = np.zeros(len(self.tasks), bool)
+        self.filled: np.ndarray | None = None
+        self.lockstep: np.ndarray | None = None
+        """These two as on ``EnvBatch``."""
         self.on_trial = np.zeros(len(self.tasks), bool)
         self.interrupted = False
         """An evaluation has played these very envs, so their episodes cannot go on."""
@@ -94,6 +101,8 @@ class Slots:
         """While this lasts, a task's env reports its exception, so that the other slots' step is not lost."""
         self.env = env
         self._batch = as_batch(env)
+        self.filled = self._batch.filled
+        self.lockstep = self._batch.lockstep
         self._env_has_masks = env.has_attr(MASKS_METHOD)
         tell_envs(env, "contain_faults", True)
         tell_envs(env, "clear_odds")  # of a run on the same env that was killed
@@ -131,9 +140,8 @@ class Slots:
         """End the episodes that an evaluation has interrupted, as a time limit would have. They count for nobody."""
         running = step.playing & ~step.dones
         self._handed_back |= running
-        for slot in (~step.playing).nonzero()[0].tolist():
-            self._forget_episodes(slot)
-            self.routing.hand_back(slot)
+        self._forget_episodes(~step.playing)
+        self.routing.hand_back(~step.playing)
         self.episode_starts = self.episode_starts | ~step.playing
         self.interrupted = False
         self._unfinished = np.ones(len(self.tasks), bool)
@@ -141,11 +149,21 @@ class Slots:
         step.truncate(running, self.env.reset())
         self.screen(step)
 
+    def restart_lockstep(self, slots: np.ndarray) -> np.ndarray:
+        """Start new episodes in the simulators that these slots belong to, if those cannot pause. Returns where."""
+        self.observations = copy_of(self.observations)
+        restarted = self._batch.restart(slots, self.observations)
+        self._forget_episodes(restarted)
+        self.routing.hand_back(restarted)
+        self.episode_starts = self.episode_starts | restarted
+        self._screen_first_observations()
+        return restarted
+
     def _reseed(self) -> None:
         """An env with a generator of its own would go on from the evaluation's seed, each time alike."""
         self.env.seed(int(np.random.randint(2**31)))
 
-    def _forget_episodes(self, slots: int | slice) -> None:
+    def _forget_episodes(self, slots: slice | np.ndarray) -> None:
         self._returns[slots] = self._lengths[slots] = 0
         self._handed_back[slots] = self.on_trial[slots] = False
         self._clear_memory(slots)
@@ -157,14 +175,16 @@ class Slots:
     def action_masks(self, rows: np.ndarray) -> np.ndarray:
         """By slot. Only these rows' envs are asked."""
         masks = self._task_masks[self.tasks]
-        if rows.any() and self._env_has_masks:
+        if isinstance(self.env, BatchedEnv):
+            masks[rows] = self.env.action_masks()[rows]
+        elif rows.any() and self._env_has_masks:
             given = self.env.env_method(MASKS_METHOD, indices=np.flatnonzero(rows).tolist())
             masks[rows] = np.reshape(given, (len(given), -1))
         return masks
 
     def freshest(self, task: int) -> np.ndarray:
         """The task's slots, those whose episodes are the shortest so far first."""
-        own = np.flatnonzero(self.tasks == task)
+        own = np.flatnonzero((self.tasks == task) & (True if self.filled is None else self.filled))
         return own[np.argsort(self._lengths[own], kind="stable")]
 
     def lend(self, slot: int, player: int) -> bool:
@@ -188,6 +208,9 @@ class Slots:
         """Before the first step of a call of ``learn``."""
         self.send_odds(always=True)
         self._follow_sampler(self._tasks_in(self.observations))
+        self._screen_first_observations()
+
+    def _screen_first_observations(self) -> None:
         self._blame(~sound_rows(self.for_models(self.observations)), self.tasks)
         assign(self.observations, ~self._guard.active[self.tasks], dict.fromkeys(self.observations, 0))
 
@@ -196,11 +219,14 @@ class Slots:
             if always or sampling.outdated:
                 sampling.send_odds(self.env, self._critic)
 
+    def will_play(self, playing: np.ndarray) -> np.ndarray:
+        return self._batch.will_play(playing)
+
     def step(self, actions: np.ndarray, playing: np.ndarray) -> Step:
         step = self._batch.step(actions, playing, self.observations)
         if self._unfinished is not None:
             self._unfinished &= ~step.dones
-            self.recovering = bool((self._unfinished & playing).any())
+            self.recovering = bool((self._unfinished & step.playing).any())
         return step
 
     def screen(self, step: Step) -> None:
@@ -226,43 +252,53 @@ class Slots:
             else:
                 self._guard.report(tasks[slot], "gave a non-finite or enormous observation or reward", diverged=True)
 
-    def advance(self, step: Step, ends: np.ndarray, memory: np.ndarray | None) -> list[tuple[int, Episode]]:
-        """Make the step the past, and return the episodes that it ended, with their slots."""
+    def advance(self, step: Step, ends: np.ndarray, memory: np.ndarray | None) -> tuple[np.ndarray, list[Episode]]:
+        """Make the step the past. Returns the slots whose episodes it ended, and those episodes."""
         playing = step.playing
         if memory is not None and self.memory is not None:
             self.memory = np.where(playing[:, None], memory, self.memory)
             self._clear_memory(ends & playing)
-        ended = (step.dones & playing).nonzero()[0].tolist()
+        ended = (step.dones & playing).nonzero()[0]
         for sampling in self.samplers:
-            own = {slot: int(self.tasks[slot]) for slot in ended if not self.borrowed[slot]}
+            own = {slot: int(self.tasks[slot]) for slot in ended.tolist() if not self.borrowed[slot]}
             sampling.on_step(step.observations, step.rewards, step.dones, {slot: step.info(slot) for slot in own}, own)
         self.observations = step.observations
         self.episode_starts = np.where(playing, ends, self.episode_starts)
         self._returns += step.rewards
         self._lengths += playing
-        episodes = [(slot, self._finish_episode(step, slot)) for slot in ended]
+        episodes = self._finish_episodes(step, ended) if len(ended) else []
+        if step.dragged_ends is not None:
+            self._follow_dragged(step.moved & ~playing, step.dragged_ends)
         for slot in (self._lengths == LONG_EPISODE).nonzero()[0].tolist():
             if playing[slot] and not self.on_trial[slot]:
                 self.advice.on_long_episode(self.tasks[slot])
                 self._handed_back[slot] = self.borrowed[slot]
                 self.routing.hand_back(slot)  # or a probe could keep the slot for ever
         self._follow_sampler(self._tasks_in(step.observations))
-        return episodes
+        return ended, episodes
 
-    def _finish_episode(self, step: Step, slot: int) -> Episode:
-        monitored = step.monitored_returns[slot]
-        episode = Episode(
-            task=int(self.tasks[slot]),
-            player=NOBODY if self._handed_back[slot] else int(self.routing.players[slot]),
-            total_reward=float(self._returns[slot] if math.isnan(monitored) else monitored),
-            length=int(self._lengths[slot]),
-            success=None if math.isnan(step.success[slot]) else bool(step.success[slot]),
-            on_trial=bool(self.on_trial[slot]),
-        )
-        self.advice.on_episode(episode)
-        self._forget_episodes(slot)
-        self.probes.next_episode(slot, episode.length)
-        return episode
+    def _finish_episodes(self, step: Step, slots: np.ndarray) -> list[Episode]:
+        """Thousands may end at once, so no Python runs for each."""
+        tasks = self.tasks[slots]
+        players = np.where(self._handed_back[slots], NOBODY, self.routing.players[slots])
+        monitored = step.monitored_returns[slots]
+        returns = np.where(np.isnan(monitored), self._returns[slots], monitored)
+        lengths = self._lengths[slots]
+        successes = _VERDICTS[np.nan_to_num(step.success[slots], nan=2).astype(int)]
+        columns = tasks, players, returns, lengths, successes, self.on_trial[slots]
+        self.advice.on_episodes(tasks, returns)
+        self._forget_episodes(slots)
+        self.probes.next_episodes(slots, lengths)
+        return list(map(tuple.__new__, repeat(Episode), zip(*(column.tolist() for column in columns), strict=True)))
+
+    def _follow_dragged(self, dragged: np.ndarray, ends: np.ndarray) -> None:
+        """These envs have stepped although nobody played them, so their episodes count for nobody."""
+        self._lengths += dragged
+        self._handed_back |= dragged
+        self._clear_memory(dragged)
+        self.episode_starts = np.where(dragged, ends, self.episode_starts)
+        self._forget_episodes(ends)
+        self.routing.hand_back(ends)
 
     def wildest_task(self) -> int | None:
         """The one whose observation or return is so large that it may have broken a shared network."""

@@ -17,19 +17,22 @@ def play_trials(
     tasks = [names.index(each.task) for each in trials]
     players = [names.index(each.player) for each in trials]
     to_begin = [each.episodes for each in trials]
-    last_steps = [budget.task_steps[task] + each.max_steps for task, each in zip(tasks, trials, strict=True)]
+    steps_left = [each.max_steps for each in trials]
+    if slots.lockstep is not None:  # or a whole batch would step while a few of its episodes are played out
+        rounds.abandon_episodes(slots.restart_lockstep(np.isin(slots.tasks, tasks)))
     seats = [slots.freshest(task)[: each.episodes].tolist() for task, each in zip(tasks, trials, strict=True)]
     keep_going = True
     rounds.begin(observer)
     while keep_going and budget.left > 0:
         playing = np.zeros(len(slots.tasks), bool)
         for at, task in enumerate(tasks):
-            if budget.task_steps[task] >= last_steps[at] or not can_learn(task):
+            if steps_left[at] <= 0 or not can_learn(task):
                 continue
             for slot in seats[at]:
                 if not slots.on_trial[slot] and to_begin[at]:
                     to_begin[at] -= slots.lend(slot, players[at])
                 playing[slot] = slots.on_trial[slot] or to_begin[at] > 0
+            steps_left[at] -= int(slots.will_play(playing)[seats[at]].sum())
         if not np.count_nonzero(playing):
             break
         keep_going = rounds.step_on_trial(playing, observer)

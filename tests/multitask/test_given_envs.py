@@ -309,19 +309,6 @@ def test_make_vec_env_takes_a_set_whose_envs_have_no_render_mode(monkeypatch):
     assert small("A2C", make_vec_env("Set-v0", 2)).learn(20).evaluate(1).mean_return == {"id": 2, "function": 1}
 
 
-def pooled_cart_poles():
-    return pytest.importorskip("envpool").make_gymnasium("CartPole-v1", num_envs=2, num_threads=1)
-
-
-@pytest.mark.parametrize(
-    "make", [partial(gym.make_vec, "CartPole-v1", 2), partial(make_vec_env, Aim), pooled_cart_poles]
-)
-def test_a_batch_of_envs_is_refused_by_its_tasks_name(make):
-    for task in (make, make()):
-        with pytest.raises(TypeError, match=r"'plant' is a batch of envs.*envs_per_task"):
-            CAMRL({"plant": task})
-
-
 def test_statistics_come_out_of_a_plain_subprocess_env_and_go_into_another():
     make = partial(counting, gym.wrappers.NormalizeObservation)
     first, second = (make_vec_env(make, **FORKED) for _ in range(2))

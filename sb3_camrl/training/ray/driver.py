@@ -178,10 +178,10 @@ class Driver:
             rows = {"rewards": rewards, "dones": dones, "infos": infos, "tasks": tasks}
             keep_going = keep_going and self._observer.on_step(playing, rows.copy)
             for episode, info in episodes:
-                group.episodes.add(episode)
-                group.slots.advice.on_episode(episode)
+                group.episodes.add([episode])
+                group.slots.advice.on_episodes(np.array([episode.task]), np.array([episode.total_reward]))
                 env.log_episode(info["episode"])
-                self._observer.on_episode(episode, info)
+                self._observer.on_episodes([episode], [info])
         return keep_going
 
     def fetch(self, with_replay: bool) -> None:

@@ -17,6 +17,8 @@ _ELSEWHERE = "With n_workers the training envs live in the workers. Make one wit
 
 def remote_slots(tasks: TrainingTasks, run: RunSettings) -> VecEnv:
     """Refuses what cannot be moved into workers."""
+    for name in tasks.batched:
+        raise ValueError(f"Task {name!r} is a batched simulator, which trains in this process. Leave out n_workers.")
     check_installed()
     monitor_file = monitor_beside(tasks.given_env, "workers", "n_workers")
     own = [name for name in tasks.spaces.names if name not in tasks.task_set.suite_tasks]

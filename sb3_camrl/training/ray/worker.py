@@ -1,7 +1,7 @@
 """A plain group, of which some tasks have slots, trained an epoch at a time on the driver's orders."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -44,8 +44,8 @@ class _Recorder:
         self.steps.append(PlayedStep(rows["rewards"].copy(), playing, last_infos, []))
         return True
 
-    def on_episode(self, episode: Episode, info: Info) -> None:
-        self.steps[-1].episodes.append((episode, _reported(info)))
+    def on_episodes(self, episodes: list[Episode], last_infos: Iterable[Info] | None) -> None:
+        self.steps[-1].episodes.extend(zip(episodes, map(_reported, last_infos or ()), strict=True))
 
 
 def _reported(info: Info) -> Info:

@@ -29,11 +29,11 @@ class Figures(NamedTuple):
         return cls(tuple(figures), th.stack(list(figures.values())))
 
 
-@lru_cache(maxsize=64)  # who plays where only changes when a probe starts or ends
-def _rows_of(places: tuple[int, ...], n_members: int) -> tuple[np.ndarray, np.ndarray]:
+@lru_cache(maxsize=16)  # who plays where only changes when a probe starts or ends
+def _rows_of(places: bytes, n_members: int) -> tuple[np.ndarray, np.ndarray]:
     """``TaskRows`` as indices for NumPy, which is quicker on so few: into a block for each member, and back."""
     with th.device("cpu"):
-        rows = TaskRows(th.tensor(places), n_members)
+        rows = TaskRows(th.tensor(np.frombuffer(places, int)), n_members)
     return rows.sources.view(rows.shape).numpy(), rows.places.numpy()
 
 
@@ -67,7 +67,7 @@ class StackedEngine(Engine):
 
         :param function: Takes what ``arguments`` gives, and the further arrays, with a block of rows for each member
         """
-        sources, places = _rows_of(tuple(self.places[players].tolist()), len(self.members))
+        sources, places = _rows_of(self.places[players].tobytes(), len(self.members))
         names, arrays = self.arguments(inputs)
         blocks = [th.from_numpy(array.take(sources, axis=0)).to(self.device) for array in (*arrays, *more)]
         results = function(names, *blocks).numpy(force=True)

@@ -35,7 +35,7 @@ class Replay:
         self._ring = Ring(buffer.buffer_size, buffer.n_envs, *scalars)
         # These follow the buffers and the statistics in place, where a recording finds them.
         self._limits = np.full((2, len(origins), 1), origins.shape[1])  # the steps that a buffer holds, and its envs
-        self._newest = np.zeros((len(origins), 1), np.int64)
+        self._newest = np.zeros(origins.shape, np.int64)
         self._factors = np.ones(len(origins), np.float32)
         self._statistics: dict[str, np.ndarray] = {}
 
@@ -62,7 +62,7 @@ class Replay:
         last_rows, rewards, discounts = self._ring.returns(
             origins,
             steps,
-            th.from_numpy(self._newest),
+            th.from_numpy(self._newest).gather(1, envs),
             *self._horizon(),
             lambda raw: scale_rewards(raw, factors, self._learner.reward_scaler.reward_scale),
         )

@@ -1,0 +1,113 @@
+"""Reading what a batched simulator returns: observations and infos, as arrays or tensors, with a row for each env."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
+from operator import itemgetter, methodcaller
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch as th
+
+from sb3_camrl.type_aliases import Info
+
+Nested: TypeAlias = Any
+"""An array, or a dict or tuple of such."""
+
+
+def map_nested(function: Callable[..., Any], first: Nested, *others: Nested) -> Nested:
+    """Apply a function to each array of ``first``, and to the others' arrays in the same place."""
+    if isinstance(first, Mapping):
+        return {key: map_nested(function, part, *(each[key] for each in others)) for key, part in first.items()}
+    if isinstance(first, tuple):
+        return tuple(map_nested(function, *parts) for parts in zip(first, *others, strict=True))
+    return function(first, *others)
+
+
+def as_array(values: object) -> np.ndarray:
+    """A copy, since simulators write each step into the same memory."""
+    return np.array(values.numpy(force=True) if isinstance(values, th.Tensor) else values)
+
+
+def take(batch: Nested, rows: int | slice | np.ndarray) -> Nested:
+    return map_nested(lambda array: array[rows], batch)
+
+
+def put(batch: Nested, rows: np.ndarray | tuple[np.ndarray, ...], values: Nested) -> None:
+    map_nested(lambda array, part: array.__setitem__(rows, part), batch, values)
+
+
+def stacked(items: Sequence[Nested]) -> Nested:
+    """One batch from the observations of single envs."""
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {key: stacked(list(map(itemgetter(key), items))) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map(stacked, zip(*items, strict=True)))
+    return as_array(th.stack(list(items)) if isinstance(first, th.Tensor) else items)
+
+
+class BatchInfo:
+    """One dict for a whole batch. As in Gymnasium, an entry ``_key`` says which rows have the entry ``key``.
+
+    :param ended: By row: whether the simulator has reset the env, and moved its info under "final_info"
+    """
+
+    def __init__(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
+        self._info = dict(info)
+        self._final = self._info.pop("final_info", None)
+        self._ended = ended
+
+    def numbers(self, key: str) -> np.ndarray | None:
+        """An entry by row, with NaN where it is missing, or None if no row has it."""
+        n_rows = len(self._ended)
+        running = _numbers(self._info, key, n_rows)
+        if self._final is None:
+            return running
+        final = _numbers(self._final, key, n_rows)
+        if running is None and final is None:
+            return None
+        return np.where(self._ended, np.nan if final is None else final, np.nan if running is None else running)
+
+    def of(self, row: int) -> Info:
+        """The info that a single env would have given."""
+        info = self._final if self._ended[row] and self._final is not None else self._info
+        return _row(info, row, len(self._ended))
+
+
+class InfoList(BatchInfo):
+    """A dict for each env, as from SB3's ``VecEnv``."""
+
+    def __init__(self, infos: Sequence[Info]) -> None:
+        self.infos = infos
+
+    def numbers(self, key: str) -> np.ndarray | None:
+        return _numbers(self.infos, key, len(self.infos))
+
+    def of(self, row: int) -> Info:
+        return dict(self.infos[row])
+
+
+def _numbers(info: Mapping[str, Any] | Sequence[Info | None], key: str, n_rows: int) -> np.ndarray | None:
+    if not isinstance(info, Mapping):
+        dicts: Sequence[Any] = [each or {} for each in info] if isinstance(info, np.ndarray) else info
+        if not any(map(dict.__contains__, dicts, repeat(key))):
+            return None
+        values = list(map(methodcaller("get", key), dicts))
+        info = {key: [np.nan if each is None else np.asarray(each).item() for each in values]}
+    if key not in info:
+        return None
+    given = as_array(info[key])
+    if given.size != n_rows or given.dtype.kind not in "biufO":
+        raise ValueError(f"info[{key!r}] must have one bool or number for each of the {n_rows} envs, not {given!r}.")
+    numbers = given.astype(float).ravel()
+    return np.where(as_array(info[f"_{key}"]), numbers, np.nan) if f"_{key}" in info else numbers
+
+
+def _row(info: Any, row: int, n_rows: int) -> Any:
+    """What is not by env, such as the means in Isaac Lab's "log", goes to every row."""
+    if isinstance(info, Mapping):
+        keys = [key for key in info if not (str(key).startswith("_") and key[1:] in (*info, "final_info"))]
+        return {key: _row(info[key], row, n_rows) for key in keys if f"_{key}" not in info or info[f"_{key}"][row]}
+    if not isinstance(info, np.ndarray | th.Tensor) or info.shape[:1] != (n_rows,):
+        return info
+    return as_array(info[row])[()] if info.dtype != object else info[row]

@@ -1,0 +1,262 @@
+"""Batched simulators as the slots of training. Slot ``i`` plays task ``i mod T``. No Python runs for each env."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import create_empty_array
+
+from sb3_camrl.multitask.batched.arrays import BatchInfo, Nested, take
+from sb3_camrl.multitask.batched.simulator import Outcome, Simulator
+from sb3_camrl.multitask.batched.source import Batch, BatchedTask
+from sb3_camrl.multitask.env import LIFE_LOST_KEY
+from sb3_camrl.multitask.env_batch import FINAL_OBSERVATION_KEY, TRUNCATED_KEY, EnvBatch, Observations, Step, copy_of
+from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY
+from sb3_camrl.multitask.success import judge_successes
+from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.type_aliases import Info
+
+
+class Share(NamedTuple):
+    """A task's envs: their rows in its simulator, and their slots."""
+
+    task: str
+    rows: np.ndarray
+    slots: np.ndarray
+
+
+class Running:
+    """A simulator that trains.
+
+    :param shares: Of the tasks that it has envs of. Where the set is a part of another, some envs are nobody's.
+    """
+
+    def __init__(self, batch: Batch, shares: list[Share]) -> None:
+        self.batch = batch
+        self.simulator: Simulator = batch.open()
+        self.shares = shares
+        self.rows = np.concatenate([share.rows for share in shares])
+        self.slots = np.concatenate([share.slots for share in shares])
+        self.reset_count = 0
+        self.fault = ""
+        self.info: BatchInfo | None = None
+
+
+class BatchedSlots(EnvBatch):
+    """
+    :param envs_per_task: The most that any task has. A task with fewer leaves its last slots empty.
+    :param space: That of the observations, in which images may have been turned channels first
+    """
+
+    filled: np.ndarray
+    lockstep: np.ndarray
+
+    def __init__(self, task_set: TaskSet, envs_per_task: int, time_limit: int | None, space: spaces.Dict) -> None:
+        self.spaces = task_set.spaces
+        self.running = _running(task_set, envs_per_task)
+        self.success_rule = "any"
+        self.contains_faults = False
+        n_slots = envs_per_task * len(task_set)
+        self.place_of = np.full(n_slots, -1)
+        """By slot: the place of its simulator in ``running``, or -1 if the slot is empty."""
+        self.row_of = np.zeros(n_slots, int)
+        self.lockstep = np.zeros(n_slots, bool)
+        for place, each in enumerate(self.running):
+            self.place_of[each.slots] = place
+            self.row_of[each.slots] = each.rows
+            self.lockstep[each.slots] = not each.simulator.can_pause
+            if time_limit and not each.simulator.can_reset_some:
+                raise ValueError(
+                    f"max_episode_steps cannot be applied to task {each.shares[0].task!r}, whose simulator cannot "
+                    "reset only some of its envs. Give the limit to the simulator itself."
+                )
+        self.filled = self.place_of >= 0
+        self._time_limit = time_limit
+        self._space = space
+        own_space = self.spaces.env_observation_space()
+        self._transposed = {key for key in space if space[key].shape != own_space[key].shape}
+        self._resetting = np.zeros(n_slots, bool)
+        self._success = np.full(n_slots, np.nan)
+        self._returns = np.zeros(n_slots)
+        self._lengths = np.zeros(n_slots, int)
+        self._start_time = time.time()
+
+    def will_play(self, playing: np.ndarray) -> np.ndarray:
+        return playing & self.filled & ~self._resetting
+
+    # Resetting
+
+    def reset(self, seeds: Sequence[int] | None) -> Observations:
+        """:param seeds: By slot"""
+        observations: Any = create_empty_array(self._space, len(self.filled))
+        n_tasks = len(self.spaces.names)
+        observations[TASK_KEY] = np.eye(n_tasks, dtype=np.float32)[np.arange(len(self.filled)) % n_tasks]
+        for running in self.running:
+            self._reset(running, observations, seeds)
+        return observations
+
+    def restart(self, slots: np.ndarray, observations: Observations) -> np.ndarray:
+        restarted = np.zeros(len(slots), bool)
+        for place in np.unique(self.place_of[slots & self.lockstep]).tolist():
+            self._reset(self.running[place], observations, None)
+            restarted[self.running[place].slots] = True
+        return restarted
+
+    def _reset(self, running: Running, observations: Observations, seeds: Sequence[int] | None) -> None:
+        own_seeds = None
+        if seeds is not None:
+            by_row = np.full(running.simulator.n_envs, seeds[0])
+            by_row[running.rows] = np.take(seeds, running.slots)
+            own_seeds = by_row.tolist()
+        running.fault = ""
+        try:
+            self._show(running, running.simulator.reset(own_seeds), observations)
+        except Exception as error:
+            self._on_error(running, error)
+        running.reset_count = running.simulator.reset_count
+        self._resetting[running.slots] = False
+        self._forget(running.slots)
+
+    def _forget(self, slots: np.ndarray) -> None:
+        self._success[slots] = np.nan
+        self._returns[slots] = 0
+        self._lengths[slots] = 0
+
+    def _on_error(self, running: Running, error: Exception) -> None:
+        if not self.contains_faults:
+            error.add_note(f"Raised by task {running.shares[0].task!r}.")
+            raise error
+        running.fault = "".join(traceback.format_exception(error))
+
+    def _show(self, running: Running, own: Nested, observations: Observations, moved: np.ndarray | None = None) -> None:
+        """Write a simulator's observations into their slots, in the common space.
+
+        :param moved: By env, if only these have anything new to show
+        """
+        for task, rows, slots in running.shares:
+            if moved is not None:
+                rows, slots = rows[moved[rows]], slots[moved[rows]]
+            encoded = self.spaces.encode(task, take(own, rows)) if len(rows) else {}
+            for key, array in (encoded if isinstance(encoded, dict) else {OBS_KEY: encoded}).items():
+                observations[key][slots] = array.transpose(0, 3, 1, 2) if key in self._transposed else array
+
+    # Stepping
+
+    def step(self, actions: np.ndarray, playing: np.ndarray, shown: Observations) -> Step:
+        step = Step(copy_of(shown), self.will_play(playing), self._info)
+        step.moved = np.zeros(len(playing), bool)
+        outcomes = []
+        for running in self.running:
+            if playing[running.slots].any():
+                outcomes.append((running, self._step_simulator(running, actions, playing, step)))
+        self._finish(step, [(running, outcome) for running, outcome in outcomes if outcome is not None])
+        return step
+
+    def _step_simulator(self, running: Running, actions: np.ndarray, playing: np.ndarray, step: Step) -> Outcome | None:
+        """Fill the step's rows of this simulator's slots. None if it has failed."""
+        simulator = running.simulator
+        space = simulator.action_space
+        own_actions = np.zeros((simulator.n_envs, *(space.shape or ())), space.dtype)
+        wanted = np.zeros(simulator.n_envs, bool)
+        for task, rows, slots in running.shares:
+            plays = wanted[rows] = playing[slots]
+            own_actions[rows[plays]] = self.spaces.decode(task, actions[slots[plays]])
+        outcome = None
+        try:
+            if simulator.reset_count != running.reset_count:
+                raise ValueError("Two runs are being played on one simulator. Pass a function that makes a new one.")
+            if not running.fault:
+                outcome = simulator.step(own_actions[wanted], wanted, self._time_limit)
+                self._take_in(running, outcome, step)
+        except Exception as error:
+            self._on_error(running, error)
+        if running.fault:
+            step.faults[running.slots] = True
+            return None
+        return outcome
+
+    def _take_in(self, running: Running, outcome: Outcome, step: Step) -> None:
+        rows = running.rows
+        slots = running.slots
+        running.info = outcome.info
+        self._show(running, outcome.observations, step.observations, outcome.moved if running.batch.can_pause else None)
+        self._resetting[slots] = running.simulator.resetting[rows]
+        step.moved[slots] = outcome.moved[rows]
+        step.rewards[slots] = outcome.rewards[rows]
+        step.terminated[slots] = outcome.terminated[rows]
+        step.truncated[slots] = outcome.truncated[rows]
+        self._returns[slots] += outcome.rewards[rows]
+        if outcome.success is not None or self.success_rule == "last":
+            now = np.nan if outcome.success is None else outcome.success[rows]
+            so_far = self._success[slots]
+            self._success[slots] = np.where(step.moved[slots], judge_successes(self.success_rule, so_far, now), so_far)
+        if (lives_lost := outcome.info.numbers(LIFE_LOST_KEY)) is not None:
+            step.lives_lost[slots] = lives_lost[rows] > 0
+
+    def _finish(self, step: Step, outcomes: list[tuple[Running, Outcome]]) -> None:
+        """Note the episodes that have ended, and take what nobody played out of the step."""
+        self._lengths += step.moved
+        ended = step.terminated | step.truncated
+        if reset := [each for each in outcomes if each[1].final_observations is not each[1].observations]:
+            step.final_observations = copy_of(step.observations)
+            for running, outcome in reset:
+                own_ends = outcome.terminated | outcome.truncated
+                self._show(running, outcome.final_observations, step.final_observations, own_ends)
+        step.success[ended] = self._success[ended]
+        step.monitored_returns[ended] = self._returns[ended]
+        step.lengths = self._lengths.copy()
+        self._forget(ended)
+        if (dragged := step.moved & ~step.playing).any():
+            step.dragged_ends = dragged & ended
+            step.rewards[dragged] = 0
+            for flags in (step.terminated, step.truncated, step.lives_lost):
+                flags[dragged] = False
+
+    def _info(self, step: Step, slot: int) -> Info:
+        source = self.running[self.place_of[slot]].info
+        if source is None or not step.playing[slot] or step.faults[slot]:
+            return {}
+        info = source.of(self.row_of[slot]) | {TRUNCATED_KEY: bool(step.truncated[slot])}
+        success = step.success[slot] if step.dones[slot] else self._success[slot]
+        if not np.isnan(success):
+            info["is_success"] = bool(success)
+        if step.dones[slot]:
+            info[FINAL_OBSERVATION_KEY] = {key: array[slot].copy() for key, array in step.final_observations.items()}
+            seconds = round(time.time() - self._start_time, 6)
+            info["episode"] = {"r": float(step.monitored_returns[slot]), "l": int(step.lengths[slot]), "t": seconds}
+        return info
+
+    def close(self) -> None:
+        for running in self.running:
+            running.batch.release(running.simulator, for_good=True)
+        self.running = []
+
+
+def _running(task_set: TaskSet, envs_per_task: int) -> list[Running]:
+    shares: dict[Batch, list[Share]] = {}
+    for index, (name, source) in enumerate(task_set.sources.items()):
+        task = source if isinstance(source, BatchedTask) else _batched(task_set, name, envs_per_task)
+        slots = index + len(task_set) * np.arange(len(task.rows))
+        shares.setdefault(task.batch, []).append(Share(name, task.rows, slots))
+    running = [Running(batch, own) for batch, own in shares.items()]
+    first_of: dict[int, Running] = {}
+    for each in running:
+        if (first := first_of.setdefault(id(each.simulator.core), each)) is not each:
+            raise ValueError(
+                f"Tasks {first.shares[0].task!r} and {each.shares[0].task!r} are the same simulator. Make one for "
+                "each, or share its envs out with TaskSet.from_batch."
+            )
+    return running
+
+
+def _batched(task_set: TaskSet, name: str, n_envs: int) -> BatchedTask:
+    """A task of single envs, beside batched ones."""
+    if hasattr(task_set.sources[name], "check_enough_envs"):
+        raise ValueError(f"Task {name!r} is a family, which cannot train beside a batched simulator.")
+    makers = [partial(task_set.make_task, name)] * n_envs
+    return BatchedTask.whole(name, partial(SyncVectorEnv, makers, autoreset_mode=AutoresetMode.DISABLED))

@@ -4,7 +4,7 @@ With n envs for each task, whatever the learner:
 
 - A rollout has 256 / n steps of each env, but at least 16, and from 64 envs on it is split into 4 minibatches.
 - A batch from replay has n rows, from 128 to 1,024. Learning starts after 10 steps of each env.
-- An epoch has at least 16 steps of each env, a turn 500, and ``learn`` without a number 2,000.
+- An epoch has at least 32 steps of each env, a turn 500, and ``learn`` without a number 2,000.
 
 The default SAC makes an update for every 4 transitions, but at most 4 for a step of the batch. The default PPO goes
 through a rollout 5 times from 64 envs on.
@@ -28,7 +28,7 @@ _MOST_ROWS = 1024
 _FEWEST_STORED = 100  # steps of each env that replay holds
 # In steps of each env
 _WARM_UP = 10
-_EPOCH = 16
+_EPOCH = 32
 _TURN = 500
 _RUN = 2000
 

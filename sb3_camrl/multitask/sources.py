@@ -225,7 +225,7 @@ class _SourcePickler(cloudpickle.Pickler):
     """Refuses an env whose attributes are not all of its state, also inside a function's closure."""
 
     def reducer_override(self, obj: object) -> object:
-        if is_batch(obj) or (isinstance(obj, gym.Env) and not all(map(_is_plain_data, layers(obj)))):
+        if (isinstance(obj, gym.Env) or is_batch(obj)) and not all(map(_is_plain_data, layers(obj))):
             raise TypeError(f"A pickle would not hold the whole of {obj}.")
         return super().reducer_override(obj)
 
@@ -234,7 +234,10 @@ def _is_plain_data(layer: gym.Env) -> bool:
     """MuJoCo's envs pickle only their constructor's arguments. An env that needs closing has state elsewhere."""
     cls = type(layer)
     pickles_attributes = all(getattr(cls, hook) is getattr(object, hook) for hook in _PICKLING_HOOKS)
-    closes_only_windows = cls.close.__module__.partition(".")[0] in ("gymnasium", "stable_baselines3")
+    closers = cls.close, getattr(cls, "close_extras", cls.close)
+    closes_only_windows = all(
+        each.__module__.partition(".")[0] in ("gymnasium", "stable_baselines3") for each in closers
+    )
     return pickles_attributes and closes_only_windows
 
 

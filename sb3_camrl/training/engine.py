@@ -15,6 +15,8 @@ from sb3_camrl.training.anchors import Anchors
 from sb3_camrl.training.faults import FaultGuard
 from sb3_camrl.training.routing import Routing
 
+_LARGE_MINIBATCH = 1024
+
 
 @dataclass
 class EngineContext:
@@ -97,8 +99,11 @@ def minibatches(own_rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
 
 
 def rows_of_each(batch_size: int, n_feeders: int) -> int:
-    """A pool's rollouts share a minibatch, but each keeps enough rows to normalise its advantages by."""
-    return max(batch_size // n_feeders, min(batch_size, 32))
+    """A pool's rollouts share a minibatch, but each keeps enough rows to normalise its advantages by.
+
+    A large one, as of a batched simulator, is not made smaller: its purpose is that the gradient steps are few.
+    """
+    return max(batch_size // n_feeders, _LARGE_MINIBATCH if batch_size >= _LARGE_MINIBATCH else min(batch_size, 32))
 
 
 def enough_rows(n_own: Any, n_rows: int) -> Any:

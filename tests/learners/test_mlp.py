@@ -132,6 +132,19 @@ def test_a_pools_corrections_and_their_folding(form, hidden, n_members, rows_of_
     th.testing.assert_close(own, rows.expand_as(own))
 
 
+@pytest.mark.parametrize("n_copies", [1, 2])
+def test_many_rows_are_corrected_by_folding_with_the_same_result(n_copies):
+    th.manual_seed(0)
+    shape = MlpShape((7, 9, 5, 2), nn.Tanh, True, n_copies)
+    sizes = (1, n_copies * shape.n_parameters), (1, 3 * 512, 3), (3, shape.n_corrections)
+    leaves, first = [(th.randn(size) / 2).requires_grad_() for size in sizes], th.randn(1, 3 * 512, 4)
+    results = []
+    for function in (mlp, by_corrected_layers):
+        outputs = function(shape, leaves[0], first, leaves[1], corrections=leaves[2])
+        results.append([outputs, *th.autograd.grad(outputs.square().mean(), leaves)])
+    th.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
 def test_a_gain_of_zero_can_be_unfolded():
     shape = MlpShape((2, 1, 1), nn.ReLU)
     rows, corrections = th.arange(1.0, 6.0)[None], th.tensor([[-1.0, 0.5]])

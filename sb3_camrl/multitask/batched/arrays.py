@@ -29,7 +29,7 @@ def as_array(values: object) -> np.ndarray:
 
 
 def take(batch: Nested, rows: int | slice | np.ndarray) -> Nested:
-    return map_nested(lambda array: array[rows], batch)
+    return batch[rows] if type(batch) is np.ndarray else map_nested(itemgetter(rows), batch)
 
 
 def put(batch: Nested, rows: np.ndarray | tuple[np.ndarray, ...], values: Nested) -> None:

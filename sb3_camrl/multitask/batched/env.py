@@ -74,7 +74,8 @@ class BatchedEnv(VecEnv):
         for running in self.slots.running:
             own = running.simulator.action_masks() if running.simulator.has_masks else None
             for task, rows, slots in running.shares:
-                masks[slots] = common_mask(self.task_set.spaces, task, None if own is None else own[rows], rows.shape)
+                given = None if own is None else own[rows]
+                masks[slots] = common_mask(self.task_set.spaces, task, given, (len(masks[slots]),))
         return masks
 
     # The simulators' own attributes and methods

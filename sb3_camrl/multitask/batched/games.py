@@ -79,7 +79,8 @@ class BatchGames:
     def step(self) -> Iterator[Game]:
         simulator = self._simulator
         rows = [self._rows[game] for game in self.playing]
-        actions = np.array([game.action for game in self.playing])[np.argsort(rows)]
+        actions = simulator.blank_actions()
+        actions[rows] = [game.action for game in self.playing]
         try:
             step = simulator.step(actions, np.isin(np.arange(simulator.n_envs), rows))
         except Exception as error:

@@ -152,11 +152,11 @@ class Simulator(ABC):
 
     def step(self, actions: np.ndarray, wanted: np.ndarray, time_limit: int | None = None) -> Outcome:
         """
-        :param actions: Those of the envs that are wanted
+        :param actions: By env, in the dtype of its action space
         :param wanted: By env: whether it is to step. Unless the simulator can pause, all do.
         :param time_limit: Beside the simulator's own. It needs ``can_reset_some``.
         """
-        step = self._step(self._filled_in(actions, wanted), wanted)
+        step = self._step(actions if wanted.all() else self._filled_in(actions, wanted), wanted)
         moved = wanted if self.can_pause else ~self.resetting
         self._lengths += moved
         terminated = step.terminated & moved
@@ -179,15 +179,18 @@ class Simulator(ABC):
         truncated = (ended | cut_off) & ~terminated
         return Outcome(step.observations, final, rewards, terminated, truncated, moved, success, step.info)
 
+    def blank_actions(self) -> np.ndarray:
+        return np.zeros((self.n_envs, *(self.action_space.shape or ())), self.action_space.dtype)
+
     def _filled_in(self, actions: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """An env that nobody plays gets the action nearest to zero, or the first that its mask allows."""
         space: Any = self.action_space
-        whole = np.zeros((self.n_envs, *space.shape), space.dtype) + getattr(space, "start", 0)
+        whole = self.blank_actions() + getattr(space, "start", 0)
         if isinstance(space, gym.spaces.Box):
             whole = whole.clip(space.low, space.high)
-        elif isinstance(space, gym.spaces.Discrete) and not wanted.all() and self.has_masks:
+        elif isinstance(space, gym.spaces.Discrete) and self.has_masks:
             whole += self.action_masks().argmax(axis=1)
-        whole[wanted] = actions
+        whole[wanted] = actions[wanted]
         return whole
 
     def _with_final_observations(self, step: RawStep, ended: np.ndarray, terminated: np.ndarray) -> Nested:

@@ -150,7 +150,9 @@ class OneOfBatch(gym.Env):
         row = self._row
         if simulator.reset_count != self._reset_count:
             raise ValueError("Two episodes are being played on one simulator. Play one after the other.")
-        step = simulator.step(np.array([action]), np.arange(simulator.n_envs) == row)
+        actions = simulator.blank_actions()
+        actions[row] = action
+        step = simulator.step(actions, np.arange(simulator.n_envs) == row)
         ends = bool(step.terminated[row]), bool(step.truncated[row])
         return take(step.final_observations, row), float(step.rewards[row]), *ends, step.info.of(row)
 

@@ -4,7 +4,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -22,26 +22,29 @@ from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.type_aliases import Info
 
 
+Index: TypeAlias = slice | np.ndarray
+
+
 class Share(NamedTuple):
     """A task's envs: their rows in its simulator, and their slots."""
 
     task: str
-    rows: np.ndarray
-    slots: np.ndarray
+    rows: Index
+    slots: Index
 
 
 class Running:
     """A simulator that trains.
 
-    :param shares: Of the tasks that it has envs of. Where the set is a part of another, some envs are nobody's.
+    :param shares: By task, the rows and the slots of its envs. Where the set is a part of another, some are nobody's.
     """
 
-    def __init__(self, batch: Batch, shares: list[Share]) -> None:
+    def __init__(self, batch: Batch, shares: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
         self.batch = batch
         self.simulator: Simulator = batch.open()
-        self.shares = shares
-        self.rows = np.concatenate([share.rows for share in shares])
-        self.slots = np.concatenate([share.slots for share in shares])
+        self.shares = [Share(task, _as_index(rows), _as_index(slots)) for task, (rows, slots) in shares.items()]
+        self.rows = _as_index(np.concatenate([rows for rows, _ in shares.values()]))
+        self.slots = _as_index(np.concatenate([slots for _, slots in shares.values()]))
         self.reset_count = 0
         self.fault = ""
         self.info: BatchInfo | None = None
@@ -68,7 +71,7 @@ class BatchedSlots(EnvBatch):
         self.lockstep = np.zeros(n_slots, bool)
         for place, each in enumerate(self.running):
             self.place_of[each.slots] = place
-            self.row_of[each.slots] = each.rows
+            self.row_of[each.slots] = np.arange(each.batch.n_envs)[each.rows]
             self.lockstep[each.slots] = not each.simulator.can_pause
             if time_limit and not each.simulator.can_reset_some:
                 raise ValueError(
@@ -111,7 +114,7 @@ class BatchedSlots(EnvBatch):
         own_seeds = None
         if seeds is not None:
             by_row = np.full(running.simulator.n_envs, seeds[0])
-            by_row[running.rows] = np.take(seeds, running.slots)
+            by_row[running.rows] = np.array(seeds)[running.slots]
             own_seeds = by_row.tolist()
         running.fault = ""
         try:
@@ -122,7 +125,7 @@ class BatchedSlots(EnvBatch):
         self._resetting[running.slots] = False
         self._forget(running.slots)
 
-    def _forget(self, slots: np.ndarray) -> None:
+    def _forget(self, slots: Index) -> None:
         self._success[slots] = np.nan
         self._returns[slots] = 0
         self._lengths[slots] = 0
@@ -133,15 +136,18 @@ class BatchedSlots(EnvBatch):
             raise error
         running.fault = "".join(traceback.format_exception(error))
 
-    def _show(self, running: Running, own: Nested, observations: Observations, moved: np.ndarray | None = None) -> None:
+    def _show(self, running: Running, own: Nested, observations: Observations, news: np.ndarray | None = None) -> None:
         """Write a simulator's observations into their slots, in the common space.
 
-        :param moved: By env, if only these have anything new to show
+        :param news: By env, if only these have anything new to show
         """
         for task, rows, slots in running.shares:
-            if moved is not None:
-                rows, slots = rows[moved[rows]], slots[moved[rows]]
-            encoded = self.spaces.encode(task, take(own, rows)) if len(rows) else {}
+            if news is not None:
+                slots = np.arange(len(self.filled))[slots][news[rows]]
+                rows = np.arange(len(news))[rows][news[rows]]
+                if not len(rows):
+                    continue
+            encoded = self.spaces.encode(task, take(own, rows))
             for key, array in (encoded if isinstance(encoded, dict) else {OBS_KEY: encoded}).items():
                 observations[key][slots] = array.transpose(0, 3, 1, 2) if key in self._transposed else array
 
@@ -160,18 +166,17 @@ class BatchedSlots(EnvBatch):
     def _step_simulator(self, running: Running, actions: np.ndarray, playing: np.ndarray, step: Step) -> Outcome | None:
         """Fill the step's rows of this simulator's slots. None if it has failed."""
         simulator = running.simulator
-        space = simulator.action_space
-        own_actions = np.zeros((simulator.n_envs, *(space.shape or ())), space.dtype)
+        own_actions = simulator.blank_actions()
         wanted = np.zeros(simulator.n_envs, bool)
         for task, rows, slots in running.shares:
-            plays = wanted[rows] = playing[slots]
-            own_actions[rows[plays]] = self.spaces.decode(task, actions[slots[plays]])
+            wanted[rows] = playing[slots]
+            own_actions[rows] = self.spaces.decode(task, actions[slots])
         outcome = None
         try:
             if simulator.reset_count != running.reset_count:
                 raise ValueError("Two runs are being played on one simulator. Pass a function that makes a new one.")
             if not running.fault:
-                outcome = simulator.step(own_actions[wanted], wanted, self._time_limit)
+                outcome = simulator.step(own_actions, wanted, self._time_limit)
                 self._take_in(running, outcome, step)
         except Exception as error:
             self._on_error(running, error)
@@ -237,12 +242,19 @@ class BatchedSlots(EnvBatch):
         self.running = []
 
 
+def _as_index(numbers: np.ndarray) -> Index:
+    """A slice if they are evenly spaced, since NumPy is several times as quick with one."""
+    first, last = numbers[[0, -1]].tolist()
+    stride = max((last - first) // max(len(numbers) - 1, 1), 1)
+    return slice(first, last + 1, stride) if np.array_equal(numbers, range(first, last + 1, stride)) else numbers
+
+
 def _running(task_set: TaskSet, envs_per_task: int) -> list[Running]:
-    shares: dict[Batch, list[Share]] = {}
+    shares: dict[Batch, dict[str, tuple[np.ndarray, np.ndarray]]] = {}
     for index, (name, source) in enumerate(task_set.sources.items()):
         task = source if isinstance(source, BatchedTask) else _batched(task_set, name, envs_per_task)
         slots = index + len(task_set) * np.arange(len(task.rows))
-        shares.setdefault(task.batch, []).append(Share(name, task.rows, slots))
+        shares.setdefault(task.batch, {})[name] = task.rows, slots
     running = [Running(batch, own) for batch, own in shares.items()]
     first_of: dict[int, Running] = {}
     for each in running:

@@ -24,6 +24,16 @@ def fold(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> None:
         bias.add_(shift).mul_(gain)
 
 
+def folded(shape: MlpShape, shared: th.Tensor, corrections: th.Tensor) -> th.Tensor:
+    """``fold`` for autograd: from one row of shared weights to a new row for each member."""
+    weights = shared.expand(len(corrections), -1)
+    tensors = list(weights.unflatten(1, (shape.n_copies, -1)).split(shape.tensor_sizes, dim=2))
+    for layer, (weight, bias, gain, shift) in enumerate(_hidden_layers(shape, weights, corrections)):
+        tensors[2 * layer] = (weight * gain[..., None]).flatten(2)
+        tensors[2 * layer + 1] = (bias + shift) * gain
+    return th.cat(tensors, dim=2).flatten(1)
+
+
 def unfold(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> None:
     """The inverse of ``fold``."""
     for weight, bias, gain, shift in _hidden_layers(shape, weights, corrections):

@@ -3,8 +3,11 @@
 import torch as th
 from torch import nn
 
+from sb3_camrl.training.stacked.folding import folded
 from sb3_camrl.training.stacked.kernel import FusedMlp, kernel_for
 from sb3_camrl.training.stacked.shape import MlpShape
+
+_ROWS_WORTH_FOLDING = 512  # of a member. From here on, correcting its weights is quicker than correcting each row.
 
 
 def mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor, corrections: th.Tensor | None = None) -> th.Tensor:
@@ -15,6 +18,10 @@ def mlp(shape: MlpShape, weights: th.Tensor, *inputs: th.Tensor, corrections: th
     :param corrections: (members, corrections), of a pool's one network. Each member has an equal block of the rows, and
         its hidden layers give (1 + g) * (W x + b + c).
     """
+    if corrections is not None and inputs[0].shape[1] >= _ROWS_WORTH_FOLDING * len(corrections):
+        blocks = (each.reshape(len(corrections), -1, each.shape[-1]) for each in inputs)
+        by_member = mlp(shape, folded(shape, weights, corrections), *blocks)
+        return by_member.permute(1, 3, 0, 2).flatten(2).mT[None]
     if (kernel := kernel_for(shape, weights)) is None:
         return plain_mlp(shape, weights, *inputs, corrections=corrections)
     has_backward = th.is_grad_enabled() and (weights.requires_grad or inputs[-1].requires_grad)

@@ -470,7 +470,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return act_by_task(self._group.learners, tasks, observation, deterministic)
 
     def _shortcut(self, task: str, deterministic: bool) -> Shortcut | None:
-        """None where a ``predict`` of the user's has to be asked."""
+        """A quicker way to the task's actions, or None where a ``predict`` of the user's has to be asked."""
         self._parts.note_played()
         plain = getattr(self.predict, "__func__", None) is MultiTaskAlgorithm.predict
         return shortcut_for(self._parts.acting_for(task), deterministic) if plain else None

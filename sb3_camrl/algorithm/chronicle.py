@@ -25,7 +25,8 @@ class Stretches:
     """Sums over equal stretches of steps. When they run out, neighbours merge and the stretches are twice as long."""
 
     def __init__(self, length: int = 1, sums: dict[str, np.ndarray] | None = None) -> None:
-        self.length, self.sums = length, {name: each.copy() for name, each in (sums or {}).items()}
+        self.length = length
+        self.sums = {name: each.copy() for name, each in (sums or {}).items()}
 
     def add(self, step: int, most: int, **values: ArrayLike) -> None:
         """:param most: How many stretches there may be"""
@@ -44,13 +45,13 @@ class Stretches:
         return {"length": self.length, "sums": self.sums}
 
     def means(self, name: str, per: str = "epochs") -> np.ndarray:
-        """For the stretches in which an epoch ended."""
+        """The sum ``name`` over the sum ``per``, for each stretch in which an epoch ended."""
         sums, counts = (self.sums[each][self.sums["epochs"] > 0] for each in (name, per))
         return (sums.T / np.where(counts > 0, counts, np.nan).T).T
 
 
 class Chronicle:
-    """It begins anew whenever ``num_timesteps`` does.
+    """A model's training curves. They begin anew whenever ``num_timesteps`` does.
 
     :param state: From ``state()``. Files from before there was a chronicle have none.
     """
@@ -65,10 +66,13 @@ class Chronicle:
 
         :param coordinator: CAMRL's. Without one there is no B to keep.
         """
-        step, n_tasks = sum(report.task_steps.values()), len(report.task_steps)
+        step = sum(report.task_steps.values())
+        n_tasks = len(report.task_steps)
         if step < self._step:
-            self._scores, self._teaching = Stretches(), Stretches()
-        self._step, tallies = step, np.zeros((n_tasks, 4))
+            self._scores = Stretches()
+            self._teaching = Stretches()
+        self._step = step
+        tallies = np.zeros((n_tasks, 4))
         for each in report.sampled_episodes():
             if each.player == each.task:
                 tallies[each.task] += 1, each.total_reward, bool(each.success), each.success is not None
@@ -82,7 +86,7 @@ class Chronicle:
             self._teaching.add(step, most, transfer=transfer, **switch)
 
     def curves(self) -> Curves | None:
-        """None before the first epoch has ended."""
+        """Each task's returns and success rates over time, or None before the first epoch has ended."""
         if not (scores := self._scores).sums:
             return None
         # Some envs mention success only when it happens.

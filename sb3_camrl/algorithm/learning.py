@@ -88,7 +88,8 @@ def train(
 
     :param passed: Whether the latest evaluation has reached the user's threshold
     """
-    group, own = parts.group, parts.settings.own
+    group = parts.group
+    own = parts.settings.own
     parts.logged_at = group.budget.spent
     group.begin(feed)
     if n_workers := own.get("n_workers"):

@@ -126,7 +126,7 @@ class Parts:
             self.note_given_policies(self.group.kept.written_to())
 
     def watch_variants(self) -> None:
-        """Before a callback of the user's. A pool's next update would overwrite what it writes to a member."""
+        """Note the pools' weights before a user's callback runs, or the next update would overwrite what it writes."""
         if self.curriculum and self.driver is None:
             pooling = self.curriculum.roster.pooling
             self.group.pools.watch(pooling.variants_in_teams, pooling.keep_apart)

@@ -103,8 +103,10 @@ def resolve(
     :param yaml: The algorithm whose packaged settings apply to a suite
     :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
     """
-    given, actions = in_own_spelling(flattened(given), tasks), tasks.action_space
-    suite, chosen = suite_defaults(yaml, tasks.known_tasks), set(given)
+    given = in_own_spelling(flattened(given), tasks)
+    actions = tasks.action_space
+    suite = suite_defaults(yaml, tasks.known_tasks)
+    chosen = set(given)
     if tasks.given_env is not None and suite:
         packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
         chosen -= {name for name in given.keys() & packaged.keys() if same_value(given[name], packaged[name])}
@@ -116,7 +118,8 @@ def resolve(
             sized = given | tasks.env_settings(given, training=False)
             below = following_the_batch(below, sized, algo_class, len(tasks.spaces.names))
     else:
-        below, chosen = _stored_layer(method, stored, given), chosen | stored.chosen
+        below = _stored_layer(method, stored, given)
+        chosen = chosen | stored.chosen
     task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))
     merged = overlaid(below, given)
     merged |= tasks.env_settings(merged, training=stored is None)
@@ -196,7 +199,8 @@ def flattened(settings: KeywordMap) -> Keywords:
 
 
 def _merged_task_kwargs(tasks: TrainingTasks, *layers: object) -> dict[str, Keywords]:
-    names, merged = tasks.spaces.names, dict[str, Keywords]()
+    names = tasks.spaces.names
+    merged = dict[str, Keywords]()
     for layer in (each for each in layers if each is not None):
         if not isinstance(layer, Mapping):
             raise TypeError(f"task_kwargs must map task names to their settings, not {layer!r}.")

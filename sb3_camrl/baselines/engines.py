@@ -60,7 +60,8 @@ def route_of(learner: Learner) -> Route:
 def plan_shared(
     losses: type[SacLosses | PpoLosses], settings: KeywordMap, learners: list[Learner], awake: list[int]
 ) -> list[EnginePlan]:
-    route, engine = route_of(learners[0]), SharedSac if issubclass(losses, SacLosses) else SharedActorCritic
+    route = route_of(learners[0])
+    engine = SharedSac if issubclass(losses, SacLosses) else SharedActorCritic
     layers = tuple(map(id, learners[0].model.policy.modules()))
     trained = tuple(each.requires_grad for each in learners[0].model.policy.parameters())
     form = route, form_of(learners[0]), objects_of(learners, [0]), layers, trained

@@ -93,7 +93,9 @@ class Display(Progress):
 
     def __init__(self, n_runs: int) -> None:
         super().__init__(console=Console(markup=False, highlight=False, emoji=False, soft_wrap=True), transient=True)
-        self._n_runs, self._n_ended, self._all_runs = n_runs, 0, self.add_task("all runs", total=n_runs)
+        self._n_runs = n_runs
+        self._n_ended = 0
+        self._all_runs = self.add_task("all runs", total=n_runs)
         self._bars: dict[tuple[str, int], TaskID] = {}
         self._tenths: dict[tuple[str, int], int] = {}
 

@@ -49,7 +49,7 @@ def task_learner(
 
 
 def share_initial_weights(learners: list[Learner]) -> None:
-    """Among those whose networks have the same shapes."""
+    """Start all learners whose networks have the same shapes from the same weights."""
     firsts: dict[tuple, dict[str, th.Tensor]] = {}
     for learner in learners:
         if learner.layout not in firsts:

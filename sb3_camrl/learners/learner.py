@@ -49,7 +49,7 @@ class Decision(NamedTuple):
 
 
 class Actions(NamedTuple):
-    """By slot: as the buffers store them, and as the envs take them."""
+    """Each slot's action, as the buffers store it and as the env takes it."""
 
     stored: np.ndarray
     played: np.ndarray
@@ -105,17 +105,21 @@ class Learner(ABC):
     """Whether its update can take a batch that is joined from several buffers."""
 
     def __init__(self, name: str, model: Any, spec: LearnerSpec, pooled: ObservationNormalizer, shared_by: int = 0):
-        self.name, self.model, self.pooled = name, model, pooled
-        self.shared, self.n_tasks = shared_by > 0, shared_by or 1
+        self.name = name
+        self.model = model
+        self.pooled = pooled
+        self.shared = shared_by > 0
+        self.n_tasks = shared_by or 1
         self.settings = LiveSettings(name, model, spec)
         self.reward_scaler = RewardScaler(self.n_tasks, spec.reward_scale)
         self.pinned: Standardizer | None = None
-        """What it sees observations through, while that is not the pooled statistics."""
+        """The statistics that standardise its observations, or None while those are the pooled ones."""
         self.own_statistics = False
-        """It stays pinned as it learns, as an imported model and its pupils do."""
-        self.imported, self.sparseness = False, Sparseness()
+        """Whether it stays pinned as it learns, as an imported model and its pupils do."""
+        self.imported = False
+        self.sparseness = Sparseness()
         self.owed_steps = 0
-        """What whole rounds of its own have left it behind the other learners, or ahead."""
+        """The steps that it is behind the other learners, or ahead, since it plays only whole rounds of its own."""
         self.actor_held_until = 0
         """Off-policy, the count of updates below which only the critics learn."""
         self.corrections = Corrections(model.device)
@@ -178,7 +182,7 @@ class Learner(ABC):
             self.pinned = None  # no layer can take the change, so it meets the drift that it would have met awake
 
     def _can_unpin(self) -> bool:
-        """Not before the pool has data, whose first rows move its statistics a long way."""
+        """Whether it may return to the pooled statistics. They need data first, whose first rows move them far."""
         if self.pinned is None or self.own_statistics:
             return False
         return self.pooled.has_data or not self.pooled.moments or self.pinned.same_as(self.pooled.current)
@@ -212,7 +216,8 @@ class Learner(ABC):
     def adopt(self, teacher: "Learner") -> None:
         """Start from the teacher's weights, and act as it does."""
         self._take_parameters(teacher.model)
-        self.pinned, self.own_statistics = teacher.pinned, teacher.own_statistics
+        self.pinned = teacher.pinned
+        self.own_statistics = teacher.own_statistics
         self._fold_statistics()
 
     def _take_parameters(self, source: BaseAlgorithm) -> None:
@@ -222,7 +227,7 @@ class Learner(ABC):
             optimizer.param_groups = groups  # its own, where the source's came with the state
 
     def start_again(self, teacher: "Learner | None") -> None:
-        """With fresh optimizers and no experience, from the teacher's weights or from new ones."""
+        """Restart from the teacher's weights or from new ones, with fresh optimizers and no experience."""
         model = self.model
         if teacher is None:
             with private_randomness(np.random.randint(2**31)):
@@ -230,12 +235,15 @@ class Learner(ABC):
                     model.observation_space, model.action_space, model.n_envs, None, model.device
                 )
             self._take_parameters(new)
-            self.pinned, self.own_statistics = None, False
+            self.pinned = None
+            self.own_statistics = False
         else:
             self.adopt(teacher)
             self.reward_scaler.restore(teacher.reward_scaler.state())  # the scale that its critics have learned
         reset_optimizers(model)
-        self.clock, self.actor_held_until, self.imported = 0, 0, False
+        self.clock = 0
+        self.actor_held_until = 0
+        self.imported = False
         self.drop_experience()
 
     def drop_experience(self) -> None:
@@ -245,14 +253,12 @@ class Learner(ABC):
         """As a newcomer, take what the others have in common, and the teacher's weights and reward statistics."""
         for each in others:
             each.take_edits()
-        common = others[0].settings.edits
-        for each in others:
-            common = {
-                name: value
-                for name, value in common.items()
-                if equal_values(each.settings.edits.get(name, self), value)
-            }
-        self.settings.change({name: value for name, value in common.items() if name not in own_settings})
+        common_edits = {
+            name: value
+            for name, value in others[0].settings.edits.items()
+            if all(name in each.settings.edits and equal_values(each.settings.edits[name], value) for each in others)
+        }
+        self.settings.change({name: value for name, value in common_edits.items() if name not in own_settings})
         states = [each.reward_scaler.state() for each in ([teacher] if teacher else others)]
         self.reward_scaler.restore({name: np.median([each[name] for each in states], axis=0) for name in states[0]})
         if teacher is not None:
@@ -265,14 +271,16 @@ class Learner(ABC):
 
     @abstractmethod
     def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
-        """Its policy's say on some slots, which need not be its own.
+        """Ask its policy for the actions of some slots, which need not be its own.
 
         :param extras: What the policy needs beside the inputs, by row: SAC's lasting noise, action masks or memory
         """
 
     def set_progress(self, steps_left: int, n_learning: int) -> None:
         """Move its schedules to its own clock, out of what it will have if the rest of the budget is shared equally."""
-        model, spec, done = self.model, self.settings.spec, self.clock * n_learning
+        model = self.model
+        spec = self.settings.spec
+        done = self.clock * n_learning
         # The last round can overshoot the budget, which must not turn a linear schedule negative.
         model._current_progress_remaining = progress = max(1 - done / max(done + steps_left, 1), 0.0)
         if spec.decay_steps:  # unlike a schedule, this spans several calls of learn
@@ -318,7 +326,7 @@ class Learner(ABC):
         """Hindsight replay asks these for the rewards of the goals that it makes up."""
 
     def begin_round(self) -> None:  # noqa: B027
-        """Before the first of ``round_steps`` steps."""
+        """Prepare for the next ``round_steps`` steps."""
 
     @abstractmethod
     def choose(self, decision: Any, rows: slice) -> Actions:
@@ -421,10 +429,14 @@ class Learner(ABC):
         }
 
     def restore(self, state: State) -> None:
-        self.clock, self.model._n_updates, self.owed_steps = state["clock"], state["updates"], state["owed_steps"]
+        self.clock = state["clock"]
+        self.model._n_updates = state["updates"]
+        self.owed_steps = state["owed_steps"]
         self.reward_scaler.restore(state["reward_scaler"])
-        self._held, self.actor_held_until = state["frozen"], state["actor_held_until"]
-        self.imported, self.sparseness = state["imported"], Sparseness(**state["sparseness"])
+        self._held = state["frozen"]
+        self.actor_held_until = state["actor_held_until"]
+        self.imported = state["imported"]
+        self.sparseness = Sparseness(**state["sparseness"])
         self.corrections.restore(state["corrections"])
         if state["fixed_tensors"] is not None:  # format 1 does not say
             for place, tensor in enumerate(self.tensors):

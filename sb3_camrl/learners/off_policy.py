@@ -43,7 +43,7 @@ class OffPolicyLearner(Learner):
 
     @property
     def explores_at_random(self) -> bool:
-        """One that has started from a teacher warms up with that policy."""
+        """Whether its actions are random now. A learner that has started from a teacher warms up with that policy."""
         model = self.model
         warming_up = self.clock < model.learning_starts and model._n_updates >= self.actor_held_until
         return warming_up and not (model.use_sde and model.use_sde_at_warmup)
@@ -66,7 +66,7 @@ class OffPolicyLearner(Learner):
         return bool(buffer.ep_length.any() if isinstance(buffer, HerReplayBuffer) else buffer.size())
 
     def actor_moves(self, step: int) -> bool:
-        """At this one of the coming gradient steps."""
+        """Whether the actor is updated at this one of the coming gradient steps."""
         update = self.model._n_updates + step
         return update >= self.actor_held_until and (update + 1) % self.settings.spec.options.policy_delay == 0
 
@@ -185,7 +185,7 @@ class OffPolicyLearner(Learner):
             buffer.timeouts[buffer.pos - 1] = timeouts
 
     def _noises(self) -> list[Any]:
-        """One per slot, or none."""
+        """Each slot's action noise, or an empty list."""
         noise = self.model.action_noise
         return getattr(noise, "noises", [noise]) if noise else []
 

@@ -33,7 +33,7 @@ class OnPolicyLearner(Learner):
 
     @property
     def own_rows(self) -> np.ndarray:
-        """In the order of the flattened rollout; false where a probe played."""
+        """By row of the flattened rollout: whether its own policy played, and not a probe."""
         return np.stack(self._own, axis=1).ravel()
 
     def passes(self, batch_size: int) -> list[int]:
@@ -96,7 +96,7 @@ class OnPolicyLearner(Learner):
         self._own.append(experience.own[rows])
 
     def _stored_extras(self, extras: np.ndarray | None, rows: slice) -> Keywords:
-        """As keywords of the buffer's ``add``."""
+        """These rows' extras, as keywords of the buffer's ``add``."""
         return {}
 
     def end_round(self, last_values: th.Tensor, ends: np.ndarray) -> None:

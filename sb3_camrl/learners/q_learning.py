@@ -31,7 +31,7 @@ class QLearner(OffPolicyLearner):
         return Actions(actions, actions)
 
     def predict(self, observation: Observation, deterministic: bool) -> np.ndarray:
-        """SB3's would draw from the action space's generator, which is training's."""
+        """Explore with torch's generator. SB3 would draw from the action space's, which is training's."""
         greedy = super().predict(observation, deterministic=True)
         if deterministic:
             return greedy
@@ -39,7 +39,7 @@ class QLearner(OffPolicyLearner):
         return np.where(explores, th.randint(int(self.model.action_space.n), greedy.shape).numpy(), greedy)
 
     def store(self, experience: Experience, rows: slice) -> None:
-        """Then SB3 moves the target network and the rate of exploration on, by the task's own clock.
+        """Store a step, and move the target network and the rate of exploration on by the task's own clock.
 
         One that has started from a teacher is at the end of that schedule, or noise would hide what it was given.
         """
@@ -53,4 +53,5 @@ class QLearner(OffPolicyLearner):
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.model.exploration_rate, self.model._n_calls = state["exploration_rate"], state["calls"]
+        self.model.exploration_rate = state["exploration_rate"]
+        self.model._n_calls = state["calls"]

@@ -82,14 +82,14 @@ class LearnerSpec:
         return replace(self, kwargs=overlaid(self.kwargs, kwargs), options=replace(self.options, **options), **own)
 
     def settings(self) -> Keywords:
-        """With SB3's defaults filled in."""
+        """The spec as keywords, with SB3's defaults filled in."""
         algo = self.algo_class.__name__ if self.algo_class in ALGORITHMS.values() else self.algo_class
         own = {name: getattr(self, name) for name in OWN_SETTINGS}
         own |= {name: getattr(self.options, name) for name in option_names(self.algo_class)}
         return {"algo": algo} | own | learner_keywords(self.algo_class) | self.kwargs
 
     def buffer_need(self, observations: spaces.Space, actions: spaces.Space, n_envs: int) -> BufferNeed:
-        """Of one task."""
+        """The memory that one task's buffer needs."""
         settings = self.settings()
         if issubclass(self.algo_class, OffPolicyAlgorithm):
             n_copies: float = 1 if settings.get("optimize_memory_usage") else 2
@@ -125,7 +125,8 @@ class LearnerSpec:
         model.set_logger(Logger(None, []))
         model._custom_logger = False  # so that the model logs as usual if it later learns on its own
         if off_policy:
-            model.buffer_size, model.replay_buffer = buffer_size, None
+            model.buffer_size = buffer_size
+            model.replay_buffer = None
         return model
 
 
@@ -153,7 +154,8 @@ def _default_policy(observation_space: spaces.Space) -> str:
 
 class _SpacesOnlyEnv(gym.Env):
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
 
     def reset(self, **kwargs: Any) -> ResetResult:
         raise RuntimeError("A per-task model has no env of its own. To train it alone, export it or call its set_env.")

@@ -10,7 +10,7 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_camrl.multitask.checks import check_choice, check_flag
-from sb3_camrl.multitask.spaces import TASK_KEY
+from sb3_camrl.multitask.spaces import TASK_KEY, by_key
 from sb3_camrl.policies.features import TaskFeatures
 from sb3_camrl.policies.gradients import make_rule
 from sb3_camrl.policies.gradients.rule import GradientRule
@@ -62,7 +62,8 @@ class TaskPolicy(BasePolicy):
         """A gradient rule for each optimizer, or none for the mean."""
         name = self.own_settings["gradients"]
         kwargs = self.own_settings["gradients_kwargs"]
-        n_tasks, rules = spaces.flatdim(self.observation_space[TASK_KEY]), nn.ModuleDict()  # type: ignore[index]
+        n_tasks = spaces.flatdim(by_key(self.observation_space)[TASK_KEY])
+        rules = nn.ModuleDict()
         for part in ("actor", "critic") if hasattr(self, "critic") else ("actor",):
             if (rule := make_rule(name, n_tasks, {} if kwargs is None else kwargs)) is not None:
                 if not rule.watched(getattr(self, part, self)):

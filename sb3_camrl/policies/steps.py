@@ -94,7 +94,8 @@ class _Caller(nn.Module):
 
     def __init__(self, network: nn.Module, function: Callable[..., th.Tensor]) -> None:
         super().__init__()
-        self.network, self._functions = network, [function]  # a bare module would become a second child
+        self.network = network
+        self._functions = [function]  # a bare module would become a second child
 
     def forward(self, *inputs: object) -> th.Tensor:
         return self._functions[0](*inputs)

@@ -27,7 +27,8 @@ def from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
         absent |= _STOCK_SAC
     if "shared_init" in settings:
         absent |= {"rest": False}
-    settings, old = absent | settings, state["training"]
+    settings = absent | settings
+    old = state["training"]
     chosen = old.get("resume", {}).get("given_settings")
     if chosen is None:  # a plain model does not say, and only this one matters to it
         chosen = [] if state["suite"] and settings["decay_steps"] == _SUITES_DECAY else ["decay_steps"]
@@ -98,7 +99,8 @@ def _group(old: State, n_tasks: int) -> State:
 
 def _resume(old: State, n_learners: int, settings: Keywords) -> State:
     collector = old["collector"]
-    discounted, noises = collector["discounted"], collector.get("action_noise", [])
+    discounted = collector["discounted"]
+    noises = collector.get("action_noise", [])
     learners = []
     for index in range(n_learners):
         own = {"discounted": discounted[index::n_learners] if np.ndim(discounted) else discounted}

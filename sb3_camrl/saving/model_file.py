@@ -75,7 +75,8 @@ class SavedModel:
 
 def write(file: File, model: SavedModel) -> None:
     """No pickle here names a class of ours, so that our code can change under saved files."""
-    tasks, task_set = model.tasks, model.tasks.known_tasks
+    tasks = model.tasks
+    task_set = model.tasks.known_tasks
     # As pairs, since SB3's encoding would take a task named ":serialized:" for one of its own.
     by_task = {"task_kwargs": list(model.settings["task_kwargs"].items()), "edits": list(model.edits.items())}
     spaces = {
@@ -181,13 +182,15 @@ def read(
     # A change of preset is refused, which takes knowing the stored one.
     replaced = {name: value for name, value in (custom_objects or {}).items() if name != "preset"}
     settings = json_to_data(archive.blobs["settings.json"].decode(), replaced)
-    state, parameters = archive.state, tensors_from_bytes(archive.blobs["parameters.pth"])
+    state = archive.state
+    parameters = tensors_from_bytes(archive.blobs["parameters.pth"])
     if archive.version == 1:
         state, settings = from_format_1(state, settings)
     if archive.version == 2:
         from_format_2(state["training"])
     mark_best_model(file, state["training"])
-    edits, settings["task_kwargs"] = dict(settings.pop("edits", ())), dict(settings.get("task_kwargs") or ())
+    edits = dict(settings.pop("edits", ()))
+    settings["task_kwargs"] = dict(settings.get("task_kwargs") or ())
     return SavedModel(
         algorithm=algorithm,
         tasks=tasks,

@@ -45,7 +45,8 @@ class Engine(ABC):
     """Acts for some learners and updates them, for as long as they stay as they are."""
 
     def __init__(self, context: EngineContext, members: Sequence[int]) -> None:
-        self.context, self.members = context, list(members)
+        self.context = context
+        self.members = list(members)
 
     @abstractmethod
     def act(self, inputs: Observation, players: np.ndarray, extras: np.ndarray | None = None, /) -> Decision:

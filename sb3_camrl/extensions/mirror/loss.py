@@ -82,7 +82,8 @@ def _of_task(
         raise ValueError(f"Say which task has this symmetry, with task= one of {model.task_names}.")
     name = model.task_names[0] if task is None else task
     model.standardizer(name)  # refuses an unknown task
-    learner, task_spaces = model.models[name], model._tasks.spaces  # noqa: SLF001 (it may have no task set)
+    learner = model.models[name]
+    task_spaces = model._tasks.spaces  # noqa: SLF001 (it may have no task set)
     symmetry = symmetry.of_task(task_spaces.own_observations[name], task_spaces.own_actions[name])
     if spaces.flatdim(learner.observation_space) != spaces.flatdim(task_spaces.observation):
         raise ValueError("A wrapper of the training env changes the observations. Put it inside the tasks' functions.")

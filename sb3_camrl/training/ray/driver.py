@@ -32,7 +32,11 @@ class Driver:
     def __init__(
         self, group: Group, tasks: TaskSet, observer: Observer, n_workers: int, engine: str, seed: int | None
     ) -> None:
-        self._group, self._tasks, self._observer, self._engine, self._seed = group, tasks, observer, engine, seed
+        self._group = group
+        self._tasks = tasks
+        self._observer = observer
+        self._engine = engine
+        self._seed = seed
         # Dealt in turn: an epoch waits for its slowest worker, and neighbouring tasks tend to cost alike.
         self._shares = [list(range(worker, len(group.names), n_workers)) for worker in range(n_workers)]
         group.routing.worker_of = np.arange(len(group.names)) % n_workers
@@ -82,13 +86,15 @@ class Driver:
 
     def run(self, directive: CheckedDirective) -> Report:
         """As ``Group.run``. The epoch is played first, and then told to the observer."""
-        group, crew = self._group, self._crew
+        group = self._group
+        crew = self._crew
         self._observer.on_round_start()
         if not (directive.trials or group.learning(directive)):  # a callback has just frozen them
             return group.report()
         ordered = replace(directive, probes=None)
         if directive.trials:
-            playing, group.anchors.pulls = [group.names.index(each.task) for each in directive.trials], None
+            playing = [group.names.index(each.task) for each in directive.trials]
+            group.anchors.pulls = None
         else:
             playing, group.anchors.pulls = group.follow(directive)
             group.engines.plan(sorted(playing))
@@ -125,7 +131,9 @@ class Driver:
             self._crew.ask("take_moves", moves)
 
     def _order(self, worker: int, directive: CheckedDirective) -> Order:
-        group, anchors, share = self._group, self._group.anchors, self._shares[worker]
+        group = self._group
+        anchors = self._group.anchors
+        share = self._shares[worker]
         from_elsewhere = {
             (target, part): anchors.mix([target], part, sources)[0].cpu().numpy()
             for target in filter(anchors.strength, share)
@@ -139,14 +147,16 @@ class Driver:
         weights = {
             task: Weights.read(group.learners[task], "none" if task in share else "acting") for task in probers + share
         }
-        changes, sent = [learner.settings.n_changes for learner in group.learners], self._changes_sent[worker]
+        changes = [learner.settings.n_changes for learner in group.learners]
+        sent = self._changes_sent[worker]
         edits = {task: each.settings.edits for task, each in enumerate(group.learners) if changes[task] != sent[task]}
         self._changes_sent[worker] = changes
         state = group.state() | {"episodes": _NO_EPISODES, "samplers": [], "probe_steps": 0}
         return Order(directive, group.budget.total, state, group.guard.reasons, edits, weights, from_elsewhere)
 
     def _take(self, share: list[int], outcome: Outcome) -> None:
-        group, state = self._group, outcome.state
+        group = self._group
+        state = outcome.state
         for task, weights in outcome.weights.items():
             weights.write(group.learners[task])
             group.learners[task].restore(state["learners"][task])
@@ -162,18 +172,23 @@ class Driver:
 
     def _play_back(self, outcomes: dict[int, Outcome]) -> bool:
         """Count the epoch's steps, and tell the observer of each until it says stop. False if it did."""
-        group, tasks, keep_going = self._group, self._group.slots.tasks, True
+        group = self._group
+        tasks = self._group.slots.tasks
+        keep_going = True
         env = cast(RemoteSlots, group.slots.env)
         slots_of = [np.flatnonzero(np.isin(tasks, self._shares[worker])) for worker in outcomes]
         for parts in zip_longest(*(outcome.steps for outcome in outcomes.values())):
             rewards, playing, dones = (np.zeros(len(tasks), kind) for kind in (np.float32, bool, bool))
-            infos, episodes = [Info() for _ in tasks], list[tuple[Episode, Info]]()
+            infos = [Info() for _ in tasks]
+            episodes = list[tuple[Episode, Info]]()
             for slots, part in zip(slots_of, parts, strict=True):
                 if part is not None:
-                    rewards[slots], playing[slots] = part.rewards, part.playing
+                    rewards[slots] = part.rewards
+                    playing[slots] = part.playing
                     episodes += part.episodes
                     for slot, info in part.last_infos.items():
-                        dones[slots[slot]], infos[slots[slot]] = True, info
+                        dones[slots[slot]] = True
+                        infos[slots[slot]] = info
             group.budget.task_steps += np.bincount(tasks[playing], minlength=len(group.names))
             rows = {"rewards": rewards, "dones": dones, "infos": infos, "tasks": tasks}
             keep_going = keep_going and self._observer.on_step(playing, rows.copy)

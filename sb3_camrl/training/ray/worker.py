@@ -53,19 +53,20 @@ def _reported(info: Info) -> Info:
 
 
 class Worker:
-    """It has a model for every task. Those of other workers' tasks get no buffers, and only ever play probes."""
+    """A worker has a model for every task. Those of other workers' tasks get no buffers, and only play probes."""
 
     def __init__(self, assignment: Assignment) -> None:
-        tasks, run, seed = TrainingTasks.from_arguments(assignment.tasks), assignment.settings, assignment.seed
-        pooled, device = ObservationNormalizer(tasks.network_space, run.normalize_obs), get_device(assignment.device)
+        tasks = TrainingTasks.from_arguments(assignment.tasks)
+        run = assignment.settings
+        seed = assignment.seed
+        pooled = ObservationNormalizer(tasks.network_space, run.normalize_obs)
+        device = get_device(assignment.device)
         learners = [
             task_learner(tasks, task, spec, pooled, run.envs_per_task, seed, device)
             for task, spec in enumerate(assignment.specs)
         ]
-        transfer, planner = (
-            replace(assignment.transfer, measures_weights=False),
-            partial(plan_engines, assignment.engine, False),
-        )
+        transfer = replace(assignment.transfer, measures_weights=False)
+        planner = partial(plan_engines, assignment.engine, False)
         self.group = group = Group(tasks, learners, run, transfer, planner, seed, assignment.here)
         group.slots.advice.compares_scales = False  # the driver sees all tasks' episodes
         group.slots.samplers.restore(assignment.samplers)
@@ -76,7 +77,9 @@ class Worker:
             # A replacement may start with empty buffers, and would overfit its trained models to the first few rows.
             if isinstance(learner, OffPolicyLearner):
                 learner.least_rows = learner.model.learning_starts
-        self._recorder, self._begun, self._until_closed = _Recorder(), False, ExitStack()
+        self._recorder = _Recorder()
+        self._begun = False
+        self._until_closed = ExitStack()
         env = self._until_closed.enter_context(closing(tasks.training_env(run, seed, assignment.here)))
         self._until_closed.enter_context(group.training(env))
         group.start_episodes()
@@ -92,7 +95,9 @@ class Worker:
             group.learners[task].settings.change(edits)
         for task, weights in order.weights.items():
             weights.write(group.learners[task])
-        group.budget.total, group.anchors.from_elsewhere, self._recorder.steps = order.budget, order.anchors, []
+        group.budget.total = order.budget
+        group.anchors.from_elsewhere = order.anchors
+        self._recorder.steps = []
         trained = set() if order.directive.trials else set(group.learning(order.directive)) & set(group.routing.here)
         with warnings.catch_warnings(record=True) as caught:
             if not self._begun:

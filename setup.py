@@ -11,6 +11,7 @@ MINIGRID = ["minigrid>=3.0"]
 ZOO = ["rl_zoo3>=2.9,<3", "requests", "pandas", "seaborn", "matplotlib", "tensorboard"]
 RAVENS = ["pybullet>=3.2", "opencv-python-headless", "transforms3d>=0.4.2", "six"]
 ONNX = ["onnx", "onnxscript>=0.5", "onnxruntime"]
+MINARI = ["minari[hdf5]>=0.5", "pillow"]  # minari imports pillow without declaring it
 RAY = ["ray>=2.61,<3"]
 REPORT = ["matplotlib", "imageio[ffmpeg]", "gymnasium[classic-control]"]  # the last draws the pendulums
 CHECKS = [
@@ -70,12 +71,13 @@ setup(
         "minigrid": MINIGRID,
         "atari": ATARI,
         "fast": ["envpool>=1.2.5,<1.3"],  # the ports that suites/ lists as differing are those of this release
+        "minari": MINARI,
         "onnx": ONNX,
         "ravens": RAVENS,
         "ray": RAY,
         "report": REPORT,
         "zoo": ZOO,
-        "dev": METAWORLD + MINIGRID + ATARI + ONNX + RAY + REPORT + ZOO + CHECKS,
+        "dev": METAWORLD + MINIGRID + ATARI + MINARI + ONNX + RAY + REPORT + ZOO + CHECKS,
     },
     entry_points={"console_scripts": ["sb3-camrl = sb3_camrl.cli.main:main"]},
 )

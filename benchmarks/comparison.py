@@ -63,7 +63,9 @@ COMPARISONS = {
 
 
 def entries_of(suite: str) -> dict[str, dict[str, Any]]:
-    entries: dict[str, dict[str, Any]] = {name: {} for name in CONTENDERS if name != COMPARISONS[suite].unfit}
+    entries: dict[str, dict[str, Any]] = {
+        name: {} for name in CONTENDERS if name not in (COMPARISONS[suite].unfit, "control")
+    }
     if suite == "MT10":
         entries |= {name: VARIANTS[name] for name in ("camrl", "control")}
         # At the paper's own sizes a run would take hours.

@@ -15,6 +15,7 @@ from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.curriculum.messages import Directive, Report
+from sb3_camrl.exporting.stock import export_onnx
 from sb3_camrl.extensions.lyapunov.algorithm import LyapunovAC
 from sb3_camrl.extensions.mirror.mirror import Mirror
 from sb3_camrl.extensions.options.discovery import discover_options
@@ -81,6 +82,7 @@ __all__ = [
     "TaskSet",
     "atari_suite",
     "discover_options",
+    "export_onnx",
     "loss_hook",
     "metaworld_suite",
     "policies",

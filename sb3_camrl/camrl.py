@@ -11,10 +11,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.algorithm import editing
+from sb3_camrl.algorithm import editing, variants
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, per_task_defaults
+from sb3_camrl.curriculum.contexts import Context, Contexts
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.priors import read_priors
 from sb3_camrl.curriculum.settings import PRESETS, TransferSettings
@@ -89,7 +90,7 @@ class CAMRL(MultiTaskAlgorithm):
     :param priors: What you know of the tasks, as a mapping, an array or the path of an ``.npy`` file. Difficulty ranks,
         ``{task: rank}``, set the curriculum's order and replace L_j in the l3 term; 1 is the easiest, and ties and gaps
         are allowed. A matrix of expected transfer, ``{source: {target: value}}``, replaces the probes: it is the l2
-        term's key and, divided by its largest entry, the caps.
+        term's key and, divided by its largest entry, the caps. Without priors, ``contexts`` give that matrix.
     :param adoption: With ``rest=True``, a task may start from the weights of a teacher that plays it well. Default
         True.
     :param pooling: With ``rest=True``, who learns as one: lists of tasks, False for nobody, or True, the default. Then
@@ -176,8 +177,12 @@ class CAMRL(MultiTaskAlgorithm):
 
     @property
     def settings(self) -> Keywords:
-        priors = self._coordinator.priors
+        priors = None if self._priors_from_contexts else self._coordinator.priors
         return super().settings | {"priors": None if priors is None else priors.tolist()}
+
+    @property
+    def _priors_from_contexts(self) -> bool:
+        return self._settings.own["priors"] is None and self._settings.own["contexts"] is not None
 
     @classmethod
     def _resolve(cls, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None) -> Settings:
@@ -190,7 +195,8 @@ class CAMRL(MultiTaskAlgorithm):
         own = self._settings.own
         priors = None if own["priors"] is None else read_priors(own["priors"], self.task_names)
         transfer = TransferSettings(**{name: own[name] for name in _TRANSFER_NAMES})
-        self._coordinator = Coordinator(len(self.task_names), transfer, priors, self.seed)
+        expected = Contexts(own["contexts"]).expected_transfer() if self._priors_from_contexts else priors
+        self._coordinator = Coordinator(len(self.task_names), transfer, expected, self.seed)
         if own["n_workers"] and transfer.schedule == "sequential":
             raise ValueError("n_workers needs schedule='lockstep': with 'sequential' each task waits for the last.")
         if self._parts.own_director is None:
@@ -206,7 +212,10 @@ class CAMRL(MultiTaskAlgorithm):
         transfer, priors = self._coordinator.settings, self._coordinator.priors
         idle, cause = _FOR_THE_PLANNER, "use_planner=False"
         if transfer.use_planner:
-            idle, cause = {"probe_share"} if priors is not None and priors.ndim == 2 else set(), "a matrix of priors"
+            idle, cause = (
+                {"probe_share"} if priors is not None and priors.ndim == 2 else set(),
+                "a matrix of priors, or contexts",
+            )
         defaults = PRESETS[self._settings.own["preset"]]
         for name in () if self._loaded else sorted(self._settings.chosen & idle):
             if getattr(transfer, name) not in (0, getattr(defaults, name)):
@@ -230,7 +239,13 @@ class CAMRL(MultiTaskAlgorithm):
         )
 
     def add_task(
-        self, name: str, task: TaskSource, n_probe_episodes: int = 4, *, task_kwargs: KeywordMap | None = None
+        self,
+        name: str,
+        task: TaskSource,
+        n_probe_episodes: int | None = None,
+        *,
+        task_kwargs: KeywordMap | None = None,
+        context: Context | None = None,
     ) -> dict[str, float]:
         """Add a task that starts as a copy of the model that plays it best, with that model as its teacher in B.
 
@@ -239,12 +254,23 @@ class CAMRL(MultiTaskAlgorithm):
         :param name: The new task's
         :param task: A Gymnasium id, a function that returns an env, or an env. Its observations may be no wider than
             the networks', and it must leave the common action space as it is.
-        :param n_probe_episodes: Episodes that each existing policy plays on it. They count in ``num_timesteps``.
+        :param n_probe_episodes: Episodes that each existing policy plays on it, by default 4. They count in
+            ``num_timesteps``.
         :param task_kwargs: Its own settings. Only models with the same network as its own are tried.
+        :param context: Its numbers, if the model has ``contexts``. Then no policy is tried. It starts from that of
+            ``for_context``, and joins the nearest task's pool.
         :return: The mean return of each policy that was tried
         """
+        if context is not None and n_probe_episodes is not None:
+            raise ValueError("n_probe_episodes has no effect with a context, since then no policy is tried.")
+        n_probe_episodes = 4 if n_probe_episodes is None else n_probe_episodes
         check_count("n_probe_episodes", n_probe_episodes)
-        candidate = editing.candidate(self, self._parts, name, task, task_kwargs, self._resolve)
+        candidate = editing.candidate(self, self._parts, name, task, task_kwargs, context, self._resolve)
+        if context is not None:
+            self._coordinator.add_task(variants.admit_at_context(self, self._parts, candidate))
+            if self._priors_from_contexts:
+                self._coordinator.priors = Contexts(self._settings.own["contexts"]).expected_transfer()
+            return {}
         learners = self._group.learners
         seed = int(np.random.default_rng(None if self.seed is None else [self.seed, len(learners)]).integers(2**31))
         limit, alike = (

@@ -9,7 +9,9 @@ from sb3_camrl import CAMRL, Independent
 from tests.toys import ROOT
 
 # Each may import only from those before it.
-LAYERS = "type_aliases curriculum multitask suites updates policies learners training saving exporting algorithm"
+LAYERS = (
+    "type_aliases curriculum multitask suites updates policies learners training teaching saving exporting algorithm"
+)
 LAYERS = [*LAYERS.split(), "baselines", "camrl", "extensions", "registry", "report", "compare", "cli"]
 
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger, get_system_info
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.algorithm import building, direction, editing, learning, storing
+from sb3_camrl.algorithm import building, direction, distilling, editing, learning, storing, teachers, variants
 from sb3_camrl.algorithm.acting import Prediction, act_by_task
 from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes, read_setting, write_setting
 from sb3_camrl.algorithm.best_weights import reached_threshold
@@ -32,6 +32,7 @@ from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_i
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.shortcuts import shortcut_for
 from sb3_camrl.algorithm.stock_evaluation import playing_for_eval_callbacks
+from sb3_camrl.curriculum.contexts import Context
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Director, Report
@@ -54,6 +55,7 @@ from sb3_camrl.saving.archive import File
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.saving.checkpoints import ResumeCallback, newest_checkpoint
 from sb3_camrl.suites.pooled import log_simulators
+from sb3_camrl.teaching.lessons import TeacherRecord
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.training.group import Group
@@ -337,17 +339,49 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._require_own_models("import_model")
         editing.import_model(self._parts, task, model, vec_normalize)
 
-    def add_task(self, name: str, task: TaskSource, *, task_kwargs: KeywordMap | None = None) -> dict[str, float]:
+    def add_task(
+        self, name: str, task: TaskSource, *, task_kwargs: KeywordMap | None = None, context: Context | None = None
+    ) -> dict[str, float]:
         """Give one more task a model of its own, which the next ``learn`` trains beside the others.
 
         :param name: The new task's
         :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
         :param task_kwargs: Its own settings
+        :param context: Its numbers, if the model has ``contexts``. It then starts from ``for_context``'s policy.
         :return: Nothing but an empty dict, since without transfer no policy is tried on it
         """
         self._require_own_models("add_task")
-        editing.admit(self, self._parts, editing.candidate(self, self._parts, name, task, task_kwargs, self._resolve))
+        candidate = editing.candidate(self, self._parts, name, task, task_kwargs, context, self._resolve)
+        (editing.admit if context is None else variants.admit_at_context)(self, self._parts, candidate)
         return {}
+
+    def add_teacher(self, task: str, teacher: object) -> None:
+        """Have the task imitate a controller of yours for as long as that is ahead of it, as docs/teachers.md says.
+
+        The steps that it plays count in ``num_timesteps``. It is saved with the model, and replaces an earlier one.
+
+        :param task: Its name
+        :param teacher: A function from one of the task's own observations to an action, or an object with such a
+            ``predict`` or ``get_action``. If it has ``reset()``, that is called before each episode.
+        """
+        self._require_own_models("add_teacher")
+        teachers.add_teacher(self, self._parts, task, teacher)
+
+    def add_demonstrations(self, task: str, dataset: object) -> None:
+        """Have the task imitate recorded episodes for as long as those score higher. It needs the ``minari`` extra.
+
+        They cost no steps, are saved with the model, and join any that the task has.
+
+        :param task: Its name
+        :param dataset: A ``MinariDataset`` with the task's own spaces, or the id of one on this machine
+        """
+        self._require_own_models("add_demonstrations")
+        teachers.add_demonstrations(self, self._parts, task, dataset)
+
+    @property
+    def teachers(self) -> list[TeacherRecord]:
+        """Each teacher's and dataset's ``task``, ``kind``, ``steps``, ``mean_return`` and present ``weight``."""
+        return self._parts.tutors.records(self.task_names)
 
     def _require_own_models(self, action: str) -> None:
         if self.method.shared:
@@ -564,6 +598,34 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         learner = self._parts.acting_for(task)
         self._tasks.check_exportable()
         export_task(learner, self._tasks, task, path)
+
+    def for_context(self, context: Context) -> BaseAlgorithm:
+        """A stock SB3 model for a variant that was never trained, from the tasks around it. It takes no steps.
+
+        It is on the nearest task's own spaces, and is as a file from ``export`` would load. So to train on from it, use
+        ``add_task``. Beyond the trained range it warns, and by more than that range's width it refuses.
+
+        :param context: A number for each key of the setting ``contexts``
+        """
+        self._require_own_models("for_context")
+        return variants.for_context(self, self._parts, context)
+
+    def distill(self, steps: int = 20_000, n_eval_episodes: int = 5) -> BaseAlgorithm:
+        """One stock SB3 model for all tasks, which sees only the observation. This model stays as it is.
+
+        It plays the tasks, and imitates their own policies on what it meets. Only its actor is trained. Its
+        ``task_scores`` hold, by task, its ``mean_return`` and ``success_rate``, the ``own_return`` and
+        ``own_success_rate`` of the task's policy, and a ``random_return``. They are printed unless ``verbose`` is 0. A
+        warning names the tasks on which it falls short, and says if they conflict.
+
+        :param steps: Shared equally among the tasks, whose spaces must be the same
+        :param n_eval_episodes: Per task, for each of those three scores. They do not count among the steps.
+        """
+        editing.require_idle(self._parts, "distill cannot be called")
+        distilled = distilling.distill(self, self._parts, steps, n_eval_episodes)
+        if self.verbose is NOT_GIVEN or self.verbose >= 1:
+            print(distilling.table(distilled.task_scores))
+        return distilled
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write one zip file. An existing one is replaced only once the new one is complete.

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.algorithm import building
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.settings import Settings, Stored
+from sb3_camrl.curriculum.contexts import Context
 from sb3_camrl.learners.importing import Statistics, import_into
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.randomness import private_randomness
@@ -21,7 +22,7 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import write_task_statistics
 from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import File
-from sb3_camrl.type_aliases import KeywordMap, Parameters
+from sb3_camrl.type_aliases import KeywordMap, Keywords, Parameters
 
 
 class Candidate(NamedTuple):
@@ -128,6 +129,7 @@ def candidate(
     name: str,
     task: TaskSource,
     task_kwargs: KeywordMap | None,
+    context: Context | None,
     resolve: Callable[[TrainingTasks, KeywordMap, Stored], Settings],
 ) -> Candidate:
     """Check that a task can be added, without changing the model.
@@ -136,7 +138,14 @@ def candidate(
     """
     require_idle(parts, f"Task {name!r} cannot be added")
     tasks = parts.tasks.with_added_task(name, task)
-    given = {"task_kwargs": {name: task_kwargs}} if task_kwargs else {}
+    given: Keywords = {"task_kwargs": {name: task_kwargs}} if task_kwargs else {}
+    contexts = parts.settings.own["contexts"]
+    if contexts is None and context is not None:
+        raise ValueError(f"Task {name!r} has a context, and the others have none. Give theirs as contexts= to load.")
+    if contexts is not None and context is None:
+        raise ValueError(f"Task {name!r} needs a context=, since the other tasks have contexts.")
+    if contexts is not None:
+        given["contexts"] = contexts | {name: context}
     settings = resolve(tasks, given, Stored(parts.settings.flat(), parts.settings.chosen))
     building.check_memory(tasks, settings, parts.group.learners)
     tasks.task_set.check_enough_envs(settings.run.envs_per_task)

@@ -1,7 +1,7 @@
 """Where a model's episodes are played: on new envs of its tasks, on the envs that train, or on an evaluation env."""
 
 import warnings
-from collections.abc import Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.batched.games import games_on_own_envs
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
-from sb3_camrl.multitask.player import Player, check_tasks_report
+from sb3_camrl.multitask.player import Player, check_tasks_report, play
 from sb3_camrl.multitask.sources import env_objects
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, suits_networks
@@ -140,13 +140,21 @@ class Evaluator:
                 warnings.warn(f"Task {episodes.task!r} has no score in this evaluation: {episodes.fault}", stacklevel=2)
 
     def watch_own_envs(
-        self, task_set: TaskSet, asked: Sequence[Episodes], seed: int, render_mode: str | None = None
+        self,
+        task_set: TaskSet,
+        asked: Sequence[Episodes],
+        seed: int,
+        render_mode: str | None = None,
+        act: Callable[[Sequence[Game]], None] | None = None,
     ) -> Generator[EnvGame, None, None]:
-        """``watch``, for callers that need each task's own env, or play a task that the model does not have yet."""
+        """``watch``, for callers that need each task's own env, or play a task that the model does not have yet.
+
+        :param act: As in ``play``, in place of the model's policies
+        """
         rules = self._rules(contain_faults=False)
         games = TaskGames(task_set, asked, seed, rules, self._parts.wrapper_statistics(), render_mode)
         with self._telling_training(self._parts.tasks.is_plain_vec_env):
-            yield from Player(self._model, seed).watch(games)
+            yield from play(games, act, seed) if act else Player(self._model, seed).watch(games)
 
     def own_task_set(self, action: str, advice: str) -> TaskSet:
         """The model's tasks, if their own envs show what the policies were trained on."""

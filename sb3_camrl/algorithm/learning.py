@@ -11,9 +11,11 @@ from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.log import describe_engines
 from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.algorithm.teachers import check_no_workers
 from sb3_camrl.multitask.checks import check_positive
 from sb3_camrl.multitask.randomness import restore_random_state
 from sb3_camrl.multitask.vec_env import replay_interrupted_episodes
+from sb3_camrl.teaching.lessons import Lessons
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver
 from sb3_camrl.type_aliases import State
@@ -30,6 +32,8 @@ def steps_to_take(parts: Parts, total_timesteps: int | None) -> int:
 
 def ready_env(model: BaseAlgorithm, parts: Parts) -> VecEnv:
     """The training env, once all is checked that would stop training."""
+    if parts.tutors:
+        check_no_workers(parts)
     env = model.env or building.make_training_env(model, parts, parts.tasks)
     parts.tasks.check_trainable()
     building.check_memory(parts.tasks, parts.settings, parts.group.learners)
@@ -92,6 +96,7 @@ def train(
     own = parts.settings.own
     parts.logged_at = group.budget.spent
     group.begin(feed)
+    group.set_coach(Lessons(parts.tutors, group, parts.tasks.spaces) if parts.tutors else None)
     if n_workers := own.get("n_workers"):
         parts.driver = Driver(group, parts.tasks.task_set, feed, n_workers, own["engine"] or "auto", parts.env_seed)
     try:

@@ -17,6 +17,9 @@ def record_model(logger: Logger, parts: Parts, n_steps: int, since_ns: float) ->
     _record_group(logger, parts.group)
     if parts.curriculum:
         _record_states(logger, parts.curriculum.roster)
+    labels = log_labels(parts.names) if parts.tutors else []
+    for tutor in parts.tutors:
+        logger.record(f"{tutor.kind}_weight/{labels[tutor.task]}", tutor.weight)
     if parts.driver is not None:
         logger.record("workers/epoch_bytes", parts.driver.epoch_bytes)
     _record_pace(logger, n_steps, since_ns)

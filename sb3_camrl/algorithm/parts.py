@@ -15,6 +15,7 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.multitask.vec_env import read_task_statistics
 from sb3_camrl.multitask.wrapper_state import Statistics
+from sb3_camrl.teaching.lessons import Tutors
 from sb3_camrl.training.engines import Planner
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver
@@ -42,6 +43,7 @@ class Parts:
     curriculum: Curriculum | None = None
     adviser: Coordinator | None = None
 
+    tutors: Tutors = field(default_factory=Tutors)
     masked_tasks: list[str] = field(default_factory=list)  # of MaskablePPO: those whose envs have action masks
     statistics: dict[str, Statistics] = field(default_factory=dict)  # see wrapper_statistics
 

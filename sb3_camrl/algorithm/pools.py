@@ -36,7 +36,7 @@ def _variants(parts: Parts) -> list[list[int]]:
     tasks = parts.tasks.known_tasks
     if tasks is None or parts.settings.learner.reward_scale != "auto" or not parts.settings.own["shared_init"]:
         return []
-    priors = None if parts.adviser is None else parts.adviser.priors
+    priors = parts.adviser.priors if parts.adviser and parts.settings.own["priors"] is not None else None
     if priors is not None and priors.ndim == 2:  # the user has said who gives to whom, which a pool would ignore
         return []
     spaces, report = parts.tasks.spaces, parts.group.report()
@@ -48,6 +48,19 @@ def _variants(parts: Parts) -> list[list[int]]:
             teams.setdefault(kind, []).append(task)
     able = [team for team in teams.values() if not _obstacle(parts, team)]
     return [part.tolist() for team in able for part in np.array_split(team, math.ceil(len(team) / _LARGEST_POOL))]
+
+
+def join_variants(parts: Parts, newcomer: int, variant: int) -> bool:
+    """Put a new task into a variant's team, if CAMRL chooses the pools and they can learn as one."""
+    if parts.curriculum is None or parts.curriculum.roster.settings.pooling is not True:
+        return False
+    pooling = parts.curriculum.roster.pooling
+    team = pooling.among(variant, pooling.variants_in_teams())
+    if variant not in team or len(team) >= _LARGEST_POOL or _obstacle(parts, [*team, newcomer]):
+        return False
+    pooling.join(newcomer, variant)
+    pooling.variants.append(newcomer)
+    return True
 
 
 def _obstacle(parts: Parts, team: list[int]) -> str | None:

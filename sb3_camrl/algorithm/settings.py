@@ -14,6 +14,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.algorithm.zoo_spellings import in_own_spelling, refuse_rollout_as_n_step_return
+from sb3_camrl.curriculum.contexts import read_contexts
 from sb3_camrl.curriculum.rules import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, CurriculumSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.batch_defaults import following_the_batch
@@ -38,7 +39,7 @@ def curriculum_defaults(algo_class: type) -> Keywords:
 
 def per_task_defaults(given: KeywordMap, algo_class: type) -> Keywords:
     """Those of ``Independent``, which CAMRL has too."""
-    return {"engine": "auto", "shared_init": True, "n_workers": 0} | curriculum_defaults(algo_class)
+    return {"engine": "auto", "shared_init": True, "n_workers": 0, "contexts": None} | curriculum_defaults(algo_class)
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ def resolve(
     if stored is None:
         refuse_rollout_as_n_step_return(given, algo_class)
     own = {name: merged.pop(name, default) for name, default in method.own_defaults(merged, algo_class).items()}
+    if own.get("contexts") is not None:
+        own["contexts"] = read_contexts(own["contexts"], tasks.spaces.names)
     if "pull_critic" in own and issubclass(algo_class, DQN | QRDQN):
         if given.get("pull_critic") is True:
             raise ValueError(f"pull_critic: {algo_class.__name__} has one network, and that is pulled. Leave it out.")

@@ -53,6 +53,7 @@ def as_saved(model: MultiTaskModel, parts: Parts, **more_state: object) -> Saved
         director=direction.pickled(parts.own_director, model),
         rewards=getattr(parts.tasks.known_tasks, "suite_arguments", {}).get("rewards"),
         goals=getattr(parts.tasks.known_tasks, "suite_arguments", {}).get("goals"),
+        teachers=parts.tutors.pickled_teachers(),
         policies={each.name: cpu_copy(each.model.policy) for each in learners if each.has_other_layers()},
     )
 
@@ -66,6 +67,8 @@ def _training_state(parts: Parts) -> State:
         "curriculum": parts.curriculum and parts.curriculum.state(),
         "chronicle": parts.chronicle.state(),
     }
+    if parts.tutors:
+        state["tutors"] = parts.tutors.state()
     if parts.masked_tasks:
         state["masked_tasks"] = parts.masked_tasks
     return state | ({"coordinator": parts.adviser.state()} if parts.adviser else {})
@@ -140,6 +143,7 @@ def restore(model: BaseAlgorithm, parts: Parts, saved: SavedModel) -> None:
     parts.note_given_policies(parts.tasks_of(state.get("replaced", ())))
     if parts.adviser:
         parts.adviser.restore(state["coordinator"])
+    parts.tutors.restore(state.get("tutors", []), model.device, parts.tasks.spaces, saved.teachers)
     restore_replay("The file", state.get("replay", []), parts.models)
     vars(model).update(saved.attributes)
     for learner in parts.group.learners:

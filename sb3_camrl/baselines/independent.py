@@ -58,6 +58,8 @@ class Independent(MultiTaskAlgorithm):
     One model per task:
 
     :param shared_init: All tasks start from the same weights. Default True.
+    :param contexts: The numbers that describe each task, as ``{task: {"mass": 1.5}}`` with the same keys for all.
+        ``for_context`` and ``add_task`` use them, and in CAMRL near tasks teach each other. Default None.
     :param engine: "stacked" updates all tasks in batched products, and "sb3" calls each model's ``train()``. The
         default, "auto", takes the first wherever it gives the same result.
     :param n_workers: How many Ray actors share the tasks. Default 0, which trains in this process.

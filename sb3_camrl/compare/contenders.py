@@ -4,13 +4,14 @@ import hashlib
 import inspect
 import pkgutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.hyperparams import suite_defaults, yaml_name
 from sb3_camrl.algorithm.settings import flattened
+from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.compare.description import described, path_of
 from sb3_camrl.curriculum.rules import TRANSFERS
@@ -21,7 +22,7 @@ from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 Entries: TypeAlias = Mapping[str, KeywordMap | type | None] | Iterable[str]
 
-CONTENDERS: dict[str, type[MultiTaskAlgorithm]] = ALGORITHMS | {"camrl-paper": CAMRL}
+CONTENDERS: dict[str, type[MultiTaskAlgorithm]] = ALGORITHMS | {"camrl-paper": CAMRL, "control": Independent}
 MAX_NAME_LENGTH = 50
 SCORING_SETTINGS = {"success": "any", "max_episode_steps": None}
 """The settings that decide an episode's score, and so must be the same for all contenders, with their defaults."""
@@ -78,7 +79,16 @@ def read_contenders(entries: Entries, for_all: KeywordMap) -> list[Contender]:
             contenders.append(_contender(name, entry, for_all))
         except (ValueError, TypeError) as error:
             raise ValueError(f"Contender {name!r}: {error}") from error
-    return contenders
+    return [_as_control(each, contenders) if each.kind == "control" else each for each in contenders]
+
+
+def _as_control(control: Contender, contenders: list[Contender]) -> Contender:
+    """With the settings of the entry "camrl" beneath its own, or else those of the only entry of that class."""
+    camrls = [each for each in contenders if each.cls is CAMRL]
+    camrls = [each for each in camrls if each.name == "camrl"] or camrls
+    if len(camrls) > 1:
+        raise ValueError(f"Contender {control.name!r}: call the entry that it is the control of 'camrl'.")
+    return replace(control, settings=flattened(camrls[0].keywords if camrls else {}) | flattened(control.settings))
 
 
 def _contender(name: str, entry: object, for_all: KeywordMap) -> Contender:

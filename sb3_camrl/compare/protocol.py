@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch as th
 
 from sb3_camrl.compare.contenders import Contender
+from sb3_camrl.compare.control import control_keywords
 from sb3_camrl.compare.entrants import OurModel, UsersModel
 from sb3_camrl.compare.scoring import Checkpoints, Notify, Scorer
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
@@ -114,13 +115,9 @@ def _entrant(run: Run) -> OurModel | UsersModel:
     th.set_num_threads(1)  # so that runs side by side do not slow each other, and their times compare
     contender = run.contender
     kind = OurModel if contender.builds_on_ours else UsersModel
-    return kind(
-        contender.cls,
-        _with_functions(run.tasks),
-        run.seed,
-        run.device,
-        run.earlier | run.kept | run.tuned | contender.keywords,
-    )
+    tasks = _with_functions(run.tasks)
+    keywords = control_keywords(tasks, contender.keywords) if contender.kind == "control" else contender.keywords
+    return kind(contender.cls, tasks, run.seed, run.device, run.earlier | run.kept | run.tuned | keywords)
 
 
 def _with_functions(tasks: TaskSet) -> TaskSet:

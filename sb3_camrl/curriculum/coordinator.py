@@ -48,7 +48,7 @@ class Coordinator:
         self.curriculum_epoch = False
 
     @property
-    def _expected_transfer(self) -> np.ndarray | None:
+    def expected_transfer(self) -> np.ndarray | None:
         return self.priors if self.priors is not None and self.priors.ndim == 2 else None
 
     def direct(self, report: Report) -> Directive:
@@ -61,7 +61,7 @@ class Coordinator:
             self._start_epoch(report, report.policy_losses, sources)
         transferring = self._transferring(sources)
         settings = self.settings
-        probing = transferring and settings.use_planner and self._expected_transfer is None
+        probing = transferring and settings.use_planner and self.expected_transfer is None
         probes = self.evidence.probe_odds(sources) if probing else None
         if not (self.curriculum_epoch or (transferring and settings.hold_plan)):
             return Directive(probes=probes)
@@ -96,7 +96,7 @@ class Coordinator:
 
     def _plan(self, report: Report, losses: np.ndarray, allowed: np.ndarray) -> Plan:
         n_tasks = len(losses)
-        expected = self._expected_transfer
+        expected = self.expected_transfer
         if not self.settings.use_planner:
             uniform = self.settings.radius * (1 - np.eye(n_tasks)) * allowed
             return Plan(np.arange(n_tasks), uniform, np.ones(n_tasks), 0.0)
@@ -112,7 +112,7 @@ class Coordinator:
 
     def promise(self) -> np.ndarray:
         """[source, target] in [-1, 1]: how well the source's policy is expected to do there."""
-        return self.evidence.leads() if self._expected_transfer is None else prior_caps(self._expected_transfer)
+        return self.evidence.leads() if self.expected_transfer is None else prior_caps(self.expected_transfer)
 
     def seed(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)

@@ -13,6 +13,7 @@ from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.curriculum.messages import Directive, Report, Trial
 from sb3_camrl.curriculum.pooling import Pooling, from_the_nearest
+from sb3_camrl.curriculum.priors import drawn_together
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.rules import CurriculumSettings
 from sb3_camrl.curriculum.standing import Standing, Tally
@@ -79,8 +80,10 @@ class Curriculum:
         transfer[:, [task for pool in pools for task in pool]] = 0
         if of_variants := list(filter(self.roster.pooling.has_variants, pools)):
             gram = np.eye(len(transfer)) if report.actor_gram is None else report.actor_gram()
+            expected = self.coordinator.expected_transfer if self.coordinator else None
             for pairs in (np.ix_(pool, pool) for pool in of_variants):
-                transfer[pairs] = from_the_nearest(gram[pairs])
+                near = gram[pairs] if expected is None else drawn_together(gram[pairs], expected[pairs])
+                transfer[pairs] = from_the_nearest(near)
         return transfer
 
     def pools(self, report: Report) -> list[list[int]]:

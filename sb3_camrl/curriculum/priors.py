@@ -60,3 +60,14 @@ def prior_caps(expected_transfer: np.ndarray) -> np.ndarray:
     """The largest entry gets the whole radius, and an entry of zero or less gets none."""
     largest = expected_transfer.max()
     return np.maximum(expected_transfer, 0) / (largest if largest > 0 else 1)
+
+
+def drawn_together(gram: np.ndarray, expected_transfer: np.ndarray) -> np.ndarray:
+    """Inner products of actors, under which those are also nearer that are expected to transfer. Both count alike."""
+
+    def in_spreads(products: np.ndarray) -> np.ndarray:
+        distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+        spread = distances[~np.eye(len(products), dtype=bool)].std()
+        return products / spread if spread > 1e-9 * np.abs(products).max() else np.zeros_like(products)
+
+    return in_spreads(gram) + in_spreads(expected_transfer)

@@ -16,7 +16,7 @@ def export_task(learner: Learner, tasks: TrainingTasks, task: str, path: File) -
     learner.take_edits()
     name = path if isinstance(path, str | os.PathLike) else getattr(path, "name", "")
     if str(name).lower().endswith(".onnx"):
-        graph = onnx_bytes(learner, tasks.spaces, task)
+        graph = onnx_bytes(learner.model.policy, learner.standardizer, tasks.spaces, task)
         with atomic_writer(path, Path(name).suffix) as stream:
             stream.write(graph)
         return

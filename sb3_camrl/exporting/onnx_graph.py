@@ -11,17 +11,17 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
-from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.policies import BaseModel, BasePolicy
 from stable_baselines3.common.torch_layers import create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_camrl.exporting.conversions import Decoder, Encoder, parts_of, tensor_type
 from sb3_camrl.exporting.folding import fold, write_layers
-from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.whole_policy import cpu_copy
 from sb3_camrl.multitask.checks import import_extra
 from sb3_camrl.multitask.masks import mask_size
+from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY, TaskSpaces, by_key
 from sb3_camrl.policies.distral import TaskColumns
@@ -32,14 +32,15 @@ _EXAMPLE_ROWS = 2  # with 1, the exporter would take the size of the batch for f
 class _TaskPolicy(nn.Module):
     """From a task's own observations, and then its masks or state, to its own actions, and then the next state."""
 
-    def __init__(self, learner: Learner, task_spaces: TaskSpaces, task: str) -> None:
+    def __init__(self, policy: BasePolicy, standardizer: Standardizer, task_spaces: TaskSpaces, task: str) -> None:
         super().__init__()
-        self.policy = cpu_copy(learner.model.policy)  # tracing leaves its own tensors behind in a policy
+        self.policy = cpu_copy(policy)  # tracing leaves its own tensors behind in a policy
         index = task_spaces.index(task)
         _keep_own_columns(self.policy, index)
         self.own_space, self.keys = task_spaces.own_observations[task], list(by_key(task_spaces.observation))
-        self.encoders: Any = nn.ModuleList(Encoder(task_spaces, task, key, learner.standardizer) for key in self.keys)
-        self.one_hot = nn.Buffer(th.eye(learner.n_tasks)[index].clone()) if learner.shared else None
+        self.encoders: Any = nn.ModuleList(Encoder(task_spaces, task, key, standardizer) for key in self.keys)
+        sees_task = TASK_KEY in by_key(policy.observation_space)
+        self.one_hot = nn.Buffer(th.eye(len(task_spaces.names))[index].clone()) if sees_task else None
         self.decoder = Decoder(task_spaces, task, self.policy.squash_output)
 
     def examples(self) -> tuple[list[tuple[str, th.Tensor, int]], list[str]]:
@@ -132,10 +133,10 @@ def _name_ends(graph: Any, names: list[str]) -> None:
         taken.add(name)
 
 
-def onnx_bytes(learner: Learner, task_spaces: TaskSpaces, task: str) -> bytes:
+def onnx_bytes(policy: BasePolicy, standardizer: Standardizer, task_spaces: TaskSpaces, task: str) -> bytes:
     import_extra("onnxscript", "onnx")
     with _undisturbed():
-        module = _TaskPolicy(learner, task_spaces, task).eval()
+        module = _TaskPolicy(policy, standardizer, task_spaces, task).eval()
         inputs, outputs = module.examples()
         input_names, examples, axes = zip(*inputs, strict=True)
         try:

@@ -83,7 +83,7 @@ def change_all(learners: list["Learner"], changes: Keywords) -> None:
 
 
 def have_same_settings(learners: Iterable["Learner"]) -> bool:
-    return len({repr(learner.settings.spec) for learner in learners}) == 1
+    return len({repr(learner.settings.spec.settings()) for learner in learners}) == 1
 
 
 def pinned_entry(standardizer: Standardizer, own: bool = False) -> State:

@@ -74,7 +74,11 @@ class OffPolicyLearner(Learner):
         """A teacher's critics first learn the new task's values, or they would lead its actor astray."""
         super().start_again(teacher)
         if teacher is not None:
-            self.actor_held_until = self.model._n_updates + _HELD_UPDATES
+            self.hold_actor()
+
+    def hold_actor(self) -> None:
+        """Warm up with the policy that it has, which stays as it is for the first updates."""
+        self.actor_held_until = self.model._n_updates + _HELD_UPDATES
 
     def drop_experience(self) -> None:
         self._backlog = None

@@ -17,7 +17,7 @@ from sb3_camrl.multitask.batched.games import BatchGames
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, check_reported
 from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames, VecEnvGames
 from sb3_camrl.multitask.randomness import drawing_from, private_randomness
-from sb3_camrl.multitask.spaces import stack
+from sb3_camrl.multitask.spaces import TaskSpaces, stack
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.type_aliases import Keywords
 
@@ -40,19 +40,30 @@ def play(games: Games, act: Callable[[Sequence[Game]], None], seed: int) -> Gene
             yield from games.step()
 
 
+def random_actor(task_spaces: TaskSpaces) -> Callable[[Sequence[Game]], None]:
+    """An ``act`` for ``play`` that takes any action which the masks allow, from a generator of its own."""
+    space: Any = deepcopy(task_spaces.action)
+    space.seed(EVALUATION_SEED)
+
+    def act(games: Sequence[Game]) -> None:
+        for game in games:
+            if game.masks is None:
+                game.choose(space.sample())
+            elif isinstance(space, gym.spaces.Discrete):
+                game.choose(space.sample(game.masks.astype(np.int8)))
+            else:
+                sizes = getattr(space, "nvec", [2] * space.shape[0])
+                choices = np.split(game.masks, np.cumsum(sizes)[:-1])
+                game.choose(np.array([space.np_random.choice(np.flatnonzero(each)) for each in choices], space.dtype))
+
+    return act
+
+
 def check_tasks_report(tasks: TaskSet, info_keywords: tuple[str, ...], time_limit: int | None) -> None:
     """Before training, refuse a keyword that no task gives in an episode of random actions."""
     missing = set(info_keywords)
     asked = [Episodes(name, name, 1, time_limit, info_keywords=info_keywords) for name in tasks.names]
-    spaces = deepcopy(tasks.spaces.own_actions)
-
-    def act(games: Sequence[Game]) -> None:
-        for game in games:
-            space = spaces[game.episodes.task]
-            if game.length == 0:
-                space.seed(EVALUATION_SEED)
-            game.action = space.sample()
-
+    act = random_actor(tasks.spaces)
     for episodes in asked:
         if not missing:
             return

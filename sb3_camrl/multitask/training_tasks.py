@@ -220,9 +220,9 @@ class TrainingTasks:
         if lost or (self.observation_space, self.action_space) != plain:
             raise ValueError(f"{action} cannot repeat the wrappers {lost} of the training env. {advice}")
 
-    def check_exportable(self) -> None:
-        advice = "Use save() and predict() behind the same wrappers, or put them inside the tasks' functions."
-        self.check_unwrapped("export", advice, _PASSIVE_WRAPPERS)
+    def check_exportable(self, action: str = "export", advice: str = "") -> None:
+        advice = advice or "Use save() and predict() behind the same wrappers, or put them inside the tasks' functions."
+        self.check_unwrapped(action, advice, _PASSIVE_WRAPPERS)
 
     def fit_slots(self, envs_per_task: int) -> int:
         """A loaded model's ``envs_per_task``, lowered as in SB3 if it is given fewer env objects."""

@@ -37,6 +37,7 @@ class SavedModel:
     :param goals: Likewise
     :param attributes: Those that the user has put on the model
     :param policies: By learner, those whose layers were changed by hand
+    :param teachers: By the task's number, the user's own, pickled
     """
 
     algorithm: str
@@ -51,6 +52,7 @@ class SavedModel:
     goals: str | None = None
     attributes: dict[str, object] = field(default_factory=dict)
     policies: dict[str, BasePolicy] = field(default_factory=dict)
+    teachers: dict[int, bytes] = field(default_factory=dict)
 
     def without(self, names: set[str]) -> "SavedModel":
         """Settings that are left out have their defaults after loading."""
@@ -102,6 +104,8 @@ def write(file: File, model: SavedModel) -> None:
         blobs["attributes.pkl"] = cloudpickle.dumps(model.attributes)
     if model.policies:
         blobs["policies.pkl"] = cloudpickle.dumps(model.policies)
+    if model.teachers:
+        blobs["teachers.pkl"] = pickle.dumps(model.teachers)
     if model.director is not None:
         blobs["director.pkl"] = model.director
     state = {
@@ -204,10 +208,11 @@ def read(
         goals=state.get("suite_arguments", {}).get("goals"),
         attributes=_unpickled(archive, "attributes.pkl"),
         policies=_unpickled(archive, "policies.pkl"),
+        teachers=_unpickled(archive, "teachers.pkl"),
     )
 
 
-def _unpickled(archive: Archive, entry: str) -> dict[str, Any]:
+def _unpickled(archive: Archive, entry: str) -> dict[Any, Any]:
     return pickle.loads(archive.blobs[entry]) if entry in archive.blobs else {}
 
 

@@ -10,6 +10,7 @@ import torch as th
 from numpy.typing import ArrayLike
 
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.parameters import actor_parameters
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.anchors import Anchors
 from sb3_camrl.training.faults import FaultGuard
@@ -68,6 +69,12 @@ class Engine(ABC):
     @abstractmethod
     def update(self, due: list[int]) -> None:
         """:param due: The members that have finished a round"""
+
+    def move_actor(self, member: int, changes: list[th.Tensor]) -> None:
+        """Between two updates, add these flat changes to the parameters of the actor that learns for the member."""
+        model = self.context.learners[self.context.routing.network_of[member]].model
+        for parameter, change in zip(actor_parameters(model), changes, strict=True):
+            parameter.detach().add_(change.view_as(parameter))
 
     def close(self) -> None:  # noqa: B027
         """Leave the models as ordinary SB3 models."""

@@ -210,6 +210,12 @@ class Engines:
             engine.update(own)
         self._pools.share_weights(due)
 
+    def move_actor(self, learner: int, changes: list[th.Tensor]) -> None:
+        """As ``Engine.move_actor``, for a learner that is awake and for its pool."""
+        lead = self._context.routing.network_of[learner]
+        self._engine_at(self._engine_of[lead]).move_actor(learner, changes)
+        self._pools.share_weights([lead])
+
     def close(self) -> None:
         for _, engine in self._running:
             engine.close()

@@ -27,7 +27,7 @@ from sb3_camrl.training.faults import EPOCHS_PER_SNAPSHOT, FaultGuard
 from sb3_camrl.training.kept_weights import KeptWeights
 from sb3_camrl.training.pools import PoolWeights
 from sb3_camrl.training.probes import Probes
-from sb3_camrl.training.rounds import Observer, Rounds
+from sb3_camrl.training.rounds import Coach, Observer, Rounds
 from sb3_camrl.training.routing import Routing
 from sb3_camrl.training.slots import Slots
 from sb3_camrl.training.survey import Survey
@@ -201,6 +201,9 @@ class Group:
     def __getstate__(self) -> State:
         """A copy leaves out the callbacks, one of which may be making it."""
         return {name: value for name, value in vars(self).items() if name != "_observer"}
+
+    def set_coach(self, coach: Coach | None) -> None:
+        self._rounds.coach = coach
 
     def start_episodes(self) -> None:
         for index in self.own_learners:

@@ -42,6 +42,16 @@ class Observer(Protocol):
     def on_round_end(self) -> None: ...
 
 
+class Coach(Protocol):
+    """Takes part in the steps and the updates of training, as a task's teacher does."""
+
+    def before_step(self, playing: np.ndarray, actions: Actions) -> Actions: ...
+
+    def after_step(self, experience: Experience) -> Experience: ...
+
+    def after_update(self, updated: list[int]) -> None: ...
+
+
 class _Parties(NamedTuple):
     """Who takes part in a step. That seldom changes, so the masks are kept from step to step.
 
@@ -57,6 +67,8 @@ class _Parties(NamedTuple):
 
 class Rounds:
     """:param acting_for: From a task to the learner that has its policy, which may be a copy of a shared network"""
+
+    coach: Coach | None = None
 
     def __init__(
         self,
@@ -174,6 +186,8 @@ class Rounds:
             filled=slots.filled,
             steps_left=self.budget.left / self._n_able,
         )
+        if self.coach:
+            experience = self.coach.after_step(experience)
         for index in stepped:
             self._learners[index].store(experience, self._routing.rows_of[index])
         return keep_going
@@ -193,6 +207,8 @@ class Rounds:
         for index in ready:
             self._learners[index].set_progress(steps_left, self._n_learning)
         self._engines.update(ready)
+        if self.coach:
+            self.coach.after_update(ready)
 
     # Who takes part
 
@@ -286,6 +302,10 @@ class Rounds:
         return inputs
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> Actions:
+        actions = self._explore(stepping, decision)
+        return self.coach.before_step(self._parties_of(stepping).playing, actions) if self.coach else actions
+
+    def _explore(self, stepping: list[int], decision: Decision | None) -> Actions:
         """All slots' actions, with the learners' own exploration."""
         learners = self._learners
         if not any(learners[index].chooses_alone for index in stepping):

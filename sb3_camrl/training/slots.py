@@ -194,6 +194,15 @@ class Slots:
         self._handed_back[slot] = not self.on_trial[slot]
         return bool(self.on_trial[slot])
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """By slot: the steps of its episode so far."""
+        return self._lengths
+
+    def hand_over(self, slots: np.ndarray) -> None:
+        """A teacher from outside plays these slots' episodes, which so count for no task's policy."""
+        self._handed_back[slots] = True
+
     def end_trials(self, slots: np.ndarray) -> None:
         self.disown(slots)
         self.routing.hand_back(slots)

@@ -77,4 +77,10 @@ def _update_form(learner: Learner) -> tuple | None:
         return None
     buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
     trained = tuple(each.requires_grad for each in model.policy.parameters())
-    return repr(learner.settings.spec), optimizer_options(model), tuple(map(type, modules)), trained, type(buffer)
+    return (
+        repr(learner.settings.spec.settings()),
+        optimizer_options(model),
+        tuple(map(type, modules)),
+        trained,
+        type(buffer),
+    )

@@ -188,7 +188,8 @@ def test_a_registered_choice_of_a_suites_tasks_is_kept(no_report, in_this_proces
 def test_every_contender_takes_its_settings_from_the_zoos_yaml(algo):
     tasks, (contender,) = TaskSet("PendulumFamily"), read_contenders([algo], {})
     run = Run(Protocol([tasks.suite], 12, 1, 1, 1), tasks, contender, 1)
-    settings, expected = build_only(run).facts["settings"], suite_defaults(algo.removesuffix("-paper"), tasks)
+    yaml = "camrl" if algo in ("camrl-paper", "control") else algo
+    settings, expected = build_only(run).facts["settings"], suite_defaults(yaml, tasks)
     assert run.plan()["yaml"] == expected
     assert settings["reward_scale"] == expected["reward_scale"] != 1
     assert (settings["batch_size"] == expected["batch_size"]) == (algo != "camrl-paper")

@@ -41,6 +41,21 @@ def unfold(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> None:
         bias.div_(gain).sub_(shift)
 
 
+def share_out(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor, change: th.Tensor) -> None:
+    """A change of one member's folded weights moves the shared ones, and its correction as far as that can follow.
+
+    :param weights: The shared ones. Each argument has one row, and changes in place.
+    """
+    layers = _hidden_layers(shape, weights, corrections), _hidden_layers(shape, change, corrections)
+    for (weight, _, gain, _), (of_weight, of_bias, _, _), (g, c) in zip(
+        *layers, shape.split_corrections(corrections), strict=True
+    ):
+        g.add_((of_weight * weight).sum(dim=-1) / (weight * weight).sum(dim=-1).clamp(min=_LEAST_GAIN))
+        of_weight.mul_(gain.sign()[..., None])
+        c.add_(of_bias.mul_(gain.sign()))
+    weights.add_(change)
+
+
 def _hidden_layers(shape: MlpShape, weights: th.Tensor, corrections: th.Tensor) -> Iterator[tuple[th.Tensor, ...]]:
     """Views of W and b, with 1 + g and c. Each begins with the axes (members, copies)."""
     tensors = weights.unflatten(1, (shape.n_copies, -1)).split(shape.tensor_sizes, dim=2)

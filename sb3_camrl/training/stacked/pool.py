@@ -14,6 +14,7 @@ import torch as th
 
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.on_policy import OnPolicyLearner
+from sb3_camrl.learners.parameters import actor_parameters
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic, with_spares
@@ -80,6 +81,15 @@ class PoolEngine(Engine):
             self._each.models[place]._n_updates = self._each.models[0]._n_updates
         if not is_sound:
             self.context.guard.check_weights([lead])
+
+    def move_actor(self, member: int, changes: list[th.Tensor]) -> None:
+        lead, folded = self.members[0], self._shared.folded[0]
+        parameters = actor_parameters(self.context.learners[member].model)
+        folded.unfold()
+        try:
+            folded.move(self.members.index(member), dict(zip(parameters, changes, strict=True)))
+        finally:
+            folded.fold(np.isin(self.members, [lead, *self._followers(lead)]))
 
     def close(self) -> None:
         self._shared.close()

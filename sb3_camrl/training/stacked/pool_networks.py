@@ -7,7 +7,7 @@ import torch as th
 
 from sb3_camrl.learners.corrections import parameter_of
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.training.stacked.folding import fold, unfold
+from sb3_camrl.training.stacked.folding import fold, share_out, unfold
 from sb3_camrl.training.stacked.networks import StackNetwork, StackTargets, TrainedNetwork, gradients_of
 from sb3_camrl.training.stacked.shape import Layout, MlpShape, split_rows
 from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
@@ -40,6 +40,18 @@ class Folded:
         for arguments in self._perceptrons(weights, corrections):
             fold(*arguments)
         self.stack.weights[rows] = weights
+
+    def move(self, place: int, changes: dict[th.Tensor, th.Tensor]) -> None:
+        """While it is unfolded.
+
+        :param changes: Flat, by parameter of the member at this place
+        """
+        parameters = self.stack.parameters[place]
+        change = th.cat([changes[each] if each in changes else each.new_zeros(each.numel()) for each in parameters])
+        corrections = self.corrections.weights[place : place + 1]
+        shared = self._perceptrons(self.stack.weights[:1], corrections)
+        for arguments, (_, piece, _) in zip(shared, self._perceptrons(change[None], corrections), strict=True):
+            share_out(*arguments, piece)
 
     def _perceptrons(
         self, weights: th.Tensor, corrections: th.Tensor

@@ -1,0 +1,1 @@
+"""Teachers from outside the model: controllers that act, and recorded demonstrations."""

@@ -1,0 +1,270 @@
+"""One task's lessons from one source: a controller that is asked during training, or demonstrations."""
+
+from dataclasses import asdict
+from typing import ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from sb3_camrl.curriculum.messages import NOBODY, Episode
+from sb3_camrl.learners.corrections import Corrections, parameter_of
+from sb3_camrl.learners.imitation import action_vectors, imitation_loss, policy_vectors
+from sb3_camrl.learners.learner import Actions, Learner
+from sb3_camrl.learners.parameters import actor_parameters
+from sb3_camrl.multitask.env_batch import Step
+from sb3_camrl.multitask.spaces import Observation, TaskSpaces, map_arrays, select
+from sb3_camrl.teaching.controller import Controller
+from sb3_camrl.teaching.conversions import own_observation
+from sb3_camrl.teaching.demonstrations import Demonstrations
+from sb3_camrl.teaching.examples import Examples
+from sb3_camrl.teaching.lead import Scores
+from sb3_camrl.training.advice import LONG_EPISODE
+from sb3_camrl.training.group import Group
+from sb3_camrl.type_aliases import State
+
+_BATCH_SIZE = 128
+_LEARNING_RATE = 1e-3
+_MOMENTUM = 0.9
+_FIRST_LESSON = 200  # gradient steps
+_STEPS_PER_GRADIENT_STEP = 4
+_HALF_LIFE = {True: 10_000, False: 30_000}  # a pupil's steps of imitation, by whether it is off-policy
+_CALM = 0.8  # the share of its noise that an off-policy pupil loses
+_FULLY_CALM = 0.25  # the weight from which it does
+_FIRST_EPISODES = 3  # of a controller, which show how good it is
+_PLAYED_SHARE = 0.2  # of the steps, by a controller that is far ahead of an off-policy pupil
+MOST_SLOTS = 8  # of a task, in which a controller is asked, and whose steps set the pace of the lessons
+
+
+class Tutor:
+    """Has a task's policy imitate examples between its updates, for as long as their source is ahead of it."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, task: int, device: th.device) -> None:
+        self.task = task
+        self.scores = Scores()
+        self.examples = Examples()
+        self._adam = Corrections(device)
+        self._steps_of_need = 0.0
+        self._owed_gradient_steps = float(_FIRST_LESSON)
+        self.weight = 0.0
+        """The share of the full rate at which the pupil imitates now."""
+
+    def count_steps(self, learner: Learner, n_steps: int) -> None:
+        """The weight also fades, so that a pupil that only its own noise keeps behind is let go in the end."""
+        self._steps_of_need += self.scores.need * n_steps
+        self.weight = self.scores.need * 0.5 ** (self._steps_of_need / _HALF_LIFE[learner.off_policy])
+        self._owed_gradient_steps += self.weight * n_steps / _STEPS_PER_GRADIENT_STEP
+
+    def calm(self, learner: Learner, observations: Observation, actions: Actions, slots: list[int]) -> None:
+        """Take most of the noise out of an off-policy pupil's actions, in place, since it hides what was taught."""
+        policy = learner.model.policy
+        has_imitated = self._owed_gradient_steps < _FIRST_LESSON
+        if not (
+            slots
+            and self.weight
+            and has_imitated
+            and learner.off_policy
+            and isinstance(policy.action_space, spaces.Box)
+        ):
+            return
+        calm = policy_vectors(policy, learner.standardizer(select(observations, slots)))
+        share = _CALM * min(self.weight / _FULLY_CALM, 1)
+        noisy = actions.stored[slots]
+        actions.stored[slots] = noisy + share * (calm.reshape(noisy.shape) - noisy)
+        actions.played[slots] = policy.unscale_action(actions.stored[slots]).clip(
+            policy.action_space.low, policy.action_space.high
+        )
+
+    def on_episodes(self, group: Group, step: Step, episodes: list[Episode]) -> None:
+        """:param episodes: Those of its task that this step has ended"""
+        for episode in episodes:
+            if episode.player == episode.task:
+                self.scores.add_pupils(episode.total_reward, episode.success)
+
+    def give_lesson(self, group: Group) -> None:
+        if not (self.weight and len(self.examples)):
+            return
+        while self._owed_gradient_steps >= 1:
+            self._owed_gradient_steps -= 1
+            self._imitate(group)
+
+    def _imitate(self, group: Group) -> None:
+        """Adam runs on a change of the weights, since in a pool that has to reach the mates too."""
+        learner = group.learners[self.task]
+        parameters = actor_parameters(learner.model)
+        sizes = [each.numel() for each in parameters]
+        if not (trained := [each for each in parameters if each.requires_grad]):
+            return
+        observations, vectors = self.examples.sample(_BATCH_SIZE)
+        loss = imitation_loss(learner.model.policy, learner.standardizer(observations), vectors)
+        gradients = dict(zip(trained, th.autograd.grad(loss, trained, materialize_grads=True), strict=True))
+        optimizer = self._adam.optimizer("actor", sum(sizes))
+        change = parameter_of(optimizer)
+        flat = th.cat(
+            [(gradients[each] if each in gradients else th.zeros_like(each)).flatten() for each in parameters]
+        )
+        change.grad = flat.nan_to_num_(0, 0, 0)
+        momentum = _MOMENTUM ** len(group.routing.mates(self.task))  # mates move the weights between its own steps
+        optimizer.param_groups[0].update(lr=_LEARNING_RATE, betas=(momentum, 0.999))
+        optimizer.step()
+        group.engines.move_actor(self.task, list(change.detach().split(sizes)))
+        change.detach().zero_()
+
+    def state(self) -> State:
+        return {
+            "scores": asdict(self.scores),
+            "adam": self._adam.state(),
+            "steps_of_need": self._steps_of_need,
+            "owed_gradient_steps": self._owed_gradient_steps,
+            "weight": self.weight,
+        }
+
+    def restore(self, state: State) -> None:
+        self.scores = Scores(**state["scores"])
+        self._adam.restore(state["adam"])
+        self._steps_of_need = state["steps_of_need"]
+        self._owed_gradient_steps = state["owed_gradient_steps"]
+        self.weight = state["weight"]
+
+
+class LiveTutor(Tutor):
+    """Its controller plays some episodes, and says what it would do at the steps of the others, as in DAgger.
+
+    :param controller: None if a file could not keep it. The examples that it gave still teach.
+    """
+
+    kind = "teacher"
+
+    def __init__(self, task: int, device: th.device, controller: Controller | None) -> None:
+        super().__init__(task, device)
+        self.controller = controller
+        self.steps = 0
+        """Those that the controller has played."""
+        self._owed_steps = 0.0
+        self._followed: dict[int, int] = {}  # by slot, the steps of its episode that the controller has seen
+        self._playing: int | None = None  # the slot
+
+    def count_steps(self, learner: Learner, n_steps: int) -> None:
+        super().count_steps(learner, n_steps)
+        self._owed_steps += _PLAYED_SHARE * self.weight * n_steps * learner.off_policy
+
+    def advise(
+        self, group: Group, task_spaces: TaskSpaces, observations: Observation, slots: list[int]
+    ) -> dict[int, np.ndarray]:
+        """Note the controller's actions in these slots of the task. Returns that of the slot in which it plays."""
+        if self.controller is None:
+            return {}
+        actions = {}
+        for slot in slots[: 1 if self.controller.follows_one_episode else MOST_SLOTS]:
+            if self._follow(group, slot):
+                observation = own_observation(task_spaces, self.controller.task, select(observations, slot))
+                actions[slot] = self.controller.act(task_spaces, observation, slot)
+        if actions:
+            vectors = action_vectors(task_spaces.action, np.stack(list(actions.values())))
+            self.examples.add(map_arrays(lambda array: array[list(actions)], observations), vectors)
+        if self._playing not in actions:
+            return {}
+        self.steps += 1
+        self._owed_steps -= not self._is_on_trial
+        return {self._playing: actions[self._playing]}
+
+    @property
+    def _is_on_trial(self) -> bool:
+        return len(self.scores.teachers) < _FIRST_EPISODES
+
+    def _follow(self, group: Group, slot: int) -> bool:
+        """Whether the controller is asked at this step. It must have seen all earlier ones of the episode."""
+        assert self.controller is not None
+        length = int(group.slots.lengths[slot])
+        if self._followed.get(slot) != length or length == LONG_EPISODE:
+            self._leave(slot)
+        if length == 0 and (self._is_on_trial or self.scores.need):
+            self._followed[slot] = 0
+            self.controller.begin_episode(slot)
+            if self._playing is None and not group.routing.lent[slot] and self._has_turn():
+                self._playing = slot
+        if slot in self._followed:
+            self._followed[slot] += 1
+        return slot in self._followed
+
+    def _has_turn(self) -> bool:
+        if self._is_on_trial:
+            return 2 * len(self.scores.teachers) <= len(self.scores.pupils)
+        return self._owed_steps > 0
+
+    def _leave(self, slot: int) -> None:
+        self._followed.pop(slot, None)
+        if self._playing == slot:
+            self._playing = None
+
+    def on_episodes(self, group: Group, step: Step, episodes: list[Episode]) -> None:
+        super().on_episodes(group, step, episodes)
+        if self._playing is None or not step.dones[self._playing]:
+            return
+        for episode in episodes:
+            if episode.player == NOBODY and episode.length == self._followed[self._playing]:
+                self.scores.add_teachers(episode.total_reward, episode.success)
+                break
+        self._leave(self._playing)
+
+    def state(self) -> State:
+        episodes = {"followed": list(self._followed.items()), "playing": self._playing}
+        counts = {"steps": self.steps, "owed_steps": self._owed_steps}
+        return super().state() | episodes | counts | {"examples": self.examples.state()}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.examples.restore(state["examples"])
+        self.steps = state["steps"]
+        self._owed_steps = state["owed_steps"]
+        self._followed = dict(state["followed"])
+        self._playing = state["playing"]
+
+
+class RecordedTutor(Tutor):
+    """Its demonstrations are imitated, and an off-policy pupil also has them in its replay buffer."""
+
+    kind = "demonstrations"
+
+    def __init__(self, task: int, device: th.device, task_spaces: TaskSpaces, recorded: Demonstrations) -> None:
+        super().__init__(task, device)
+        self.recorded = recorded
+        self.examples = Examples.of(recorded.observations, action_vectors(task_spaces.action, recorded.actions))
+        self.not_in_replay: Demonstrations | None = recorded
+        self._longest_episode = 0
+
+    def fill_replay(self, learner: Learner) -> None:
+        """At first, and whenever the buffer has been emptied, as by a restart or by ``load``."""
+        if not learner.off_policy:
+            return
+        if due := self.not_in_replay if learner.model.replay_buffer.size() else self.recorded:
+            learner.abandon_episodes(np.ones(learner.model.n_envs, bool))
+            due.fill_replay(learner)
+        self.not_in_replay = None
+
+    def on_episodes(self, group: Group, step: Step, episodes: list[Episode]) -> None:
+        """Once a time limit has ended one of the pupil's episodes, longer demonstrations count only as far."""
+        are_cut_off = not step.terminated[group.routing.tasks == self.task].any()
+        length = max(each.length for each in episodes) * are_cut_off
+        if length > self._longest_episode or not self.scores.teachers:
+            self._longest_episode = length
+            self.scores.teachers = self.recorded.scores(length or None, group.settings.success)
+        super().on_episodes(group, step, episodes)
+
+    def state(self) -> State:
+        waiting = self.not_in_replay and len(self.not_in_replay.rewards)
+        return super().state() | {
+            "recorded": self.recorded.state(),
+            "not_in_replay": waiting,
+            "longest_episode": self._longest_episode,
+        }
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._longest_episode = state["longest_episode"]
+        self.not_in_replay = None
+        if n_steps := state["not_in_replay"]:
+            last = {name: select(part, slice(-n_steps, None)) for name, part in self.recorded.state().items()}
+            self.not_in_replay = Demonstrations(**last)  # type: ignore[arg-type]

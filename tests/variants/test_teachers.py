@@ -1,0 +1,336 @@
+"""Teachers and demonstrations: what they give, what they cost, and that files keep them."""
+
+import threading
+from functools import partial
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from sb3_camrl import CAMRL, Independent, MultiTaskSAC, ResumeCallback
+from sb3_camrl.teaching import tutors
+from sb3_camrl.teaching.examples import Examples
+from sb3_camrl.teaching.lead import lead
+from tests.toys import Aim, Noise, aims, logged, small, weights
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+WIDE = {"policy_kwargs": {"net_arch": [32]}}
+DISCRETE = ("DiscreteSAC", "DQN", "QRDQN")
+
+
+@pytest.fixture(autouse=True)
+def own_datasets(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+
+
+@pytest.fixture
+def short_lessons(monkeypatch):
+    monkeypatch.setattr(tutors, "_FIRST_LESSON", 3)
+
+
+def expert(observation, sign=1):
+    return sign * observation[:1]
+
+
+def dataset_of(env, act, name="toy-v0", n_episodes=20):
+    episodes = []
+    for number in range(n_episodes):
+        observations = [env.reset(seed=number)[0]]
+        steps = []
+        while not (steps and any(steps[-1][2:])):
+            observation, *rest, _ = env.step(action := act(observations[-1]))
+            observations.append(observation)
+            steps.append((action, *rest))
+        episodes.append(
+            EpisodeBuffer(number, None, None, np.array(observations), *map(np.array, zip(*steps, strict=True)))
+        )
+    own = {"observation_space": env.observation_space, "action_space": env.action_space}
+    return minari.create_dataset_from_buffers(name, episodes, **own)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO", "TD3", "DiscreteSAC", "DQN"])
+def test_a_task_that_cannot_learn_by_itself_learns_from_its_teacher(algo, monkeypatch):
+    monkeypatch.setattr(tutors, "_LEARNING_RATE", 0.01)
+    monkeypatch.setattr(tutors, "_FIRST_LESSON", 60)
+    make = partial(Aim, actions=spaces.Discrete(2) if algo in DISCRETE else None)
+    model = small(algo, {"taught": make, "alone": make}, Independent, learning_rate=1e-9, **WIDE)
+    model.add_teacher("taught", (lambda observation: int(observation[0] > 0)) if algo in DISCRETE else expert)
+    returns = model.learn(200).evaluate(10, deterministic=True).mean_return
+    assert returns["taught"] > 4.4 > 3.7 > returns["alone"]
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_demonstrations_teach_and_cost_no_steps(algo, monkeypatch):
+    monkeypatch.setattr(tutors, "_LEARNING_RATE", 0.01)
+    monkeypatch.setattr(tutors, "_FIRST_LESSON", 60)
+    dataset_of(Aim(), expert)
+    model = small(algo, {"a": Aim}, learning_rate=1e-9, rest=False, **WIDE)
+    model.add_demonstrations("a", "toy-v0")
+    assert model.learn(100).evaluate(10).mean_return["a"] > 4.4
+    assert model.num_timesteps == 100
+    assert model.teachers[0][:4] == ("a", "demonstrations", 100, 5)
+
+
+def test_members_of_a_pool_follow_teachers_that_conflict(monkeypatch):
+    monkeypatch.setattr(tutors, "_LEARNING_RATE", 0.02)
+    monkeypatch.setattr(tutors, "_FIRST_LESSON", 0)
+    monkeypatch.setattr(tutors, "_STEPS_PER_GRADIENT_STEP", 1)
+    tasks = {"a": partial(Aim, 1), "c": partial(Aim, -1)}
+    model = small("SAC", tasks, pooling=[["a", "c"]], learning_rate=1e-9, **WIDE)
+    model.add_teacher("a", expert)
+    model.add_teacher("c", partial(expert, sign=-1))
+    assert min(model.learn(400).evaluate(10).mean_return.values()) > 4.2
+    assert model.pools == [["a", "c"]]
+    assert th.equal(model.models["a"].actor.mu.weight, model.models["c"].actor.mu.weight)
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_a_teachers_steps_count_and_its_episodes_are_not_the_tasks(algo, short_lessons):
+    env = Aim()
+    model = small(algo, {"a": env}, Independent, learning_rate=1e-9)
+    model.add_teacher("a", expert)
+    (record,) = model.learn(100).teachers
+    assert env.steps_taken == model.num_timesteps == 100
+    assert 15 <= record.steps <= 40 and record.mean_return == 5 and record.weight > 0.5
+    assert model.report().mean_return["a"] < 3.5
+    assert logged(model)["teacher_weight/a"] == record.weight
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_a_bad_teacher_is_never_imitated_and_soon_no_longer_asked(algo):
+    calls = []
+
+    def worst(observation):
+        calls.append(observation)
+        return -np.sign(observation[:1])
+
+    model = small(algo, {"a": Aim}, Independent, learning_rate=1e-12)
+    before = weights(model)
+    model.add_teacher("a", worst)
+    (record,) = model.learn(200).teachers
+    assert (record.steps, record.weight) == (15, 0) and len(calls) < 60
+    assert th.allclose(weights(model), before)
+
+
+def test_a_pupil_ends_above_a_mediocre_teacher():
+    model = small("SAC", {"a": Aim}, Independent, learning_rate=0.01, gamma=0, ent_coef=0.01, train_freq=2, **WIDE)
+    model.add_teacher("a", lambda observation: 0.5 * observation[:1])
+    (record,) = model.learn(600).teachers
+    assert record.weight == 0
+    assert model.evaluate().mean_return["a"] > 4.5 > record.mean_return
+
+
+def test_the_lead_is_the_gap_less_its_error_as_a_share_of_the_way():
+    assert lead(np.array([9.0, 11.0]), np.array([4.0, 4.0]), floor=0) == pytest.approx((10 - 4 - 1) / 10)
+    assert lead(np.array([10.0]), np.array([3.0]), floor=0) == 0
+    assert lead(np.array([1.0, 1.0]), np.array([3.0, 5.0]), floor=3) == 0
+
+
+class Pid:
+    """It has a state, and checks that it sees whole episodes of five steps."""
+
+    def __init__(self):
+        self.calls = 0
+        self.time = 0
+
+    def reset(self):
+        self.time = 0
+
+    def predict(self, observation):
+        self.calls += 1
+        self.time += 1
+        assert self.time <= 5
+        return (1 - 0.01 * self.time) * observation[:1]
+
+
+class Crash(BaseCallback):
+    def _on_step(self):
+        if self.num_timesteps >= 200:
+            raise KeyboardInterrupt
+        return True
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+def test_a_resumed_run_is_the_one_that_never_stopped(algo, tmp_path, short_lessons):
+    dataset = dataset_of(Aim(-1, length=7), partial(expert, sign=-1))
+
+    def build():
+        model = small(algo, {"a": Aim, "c": partial(Aim, -1, length=7)}, pooling=[["a", "c"]], envs_per_task=2)
+        model.add_teacher("a", teacher := Pid())
+        model.add_demonstrations("c", dataset)
+        return model, teacher
+
+    whole, first_teacher = build()
+    whole.learn(320, ResumeCallback(tmp_path / "whole", 80))
+    with pytest.raises(KeyboardInterrupt):
+        build()[0].learn(320, [ResumeCallback(tmp_path / "cut", 80), Crash()])
+    resumed, teacher = build()
+    resumed.learn(320, ResumeCallback(tmp_path / "cut", 80))
+    assert th.equal(weights(resumed), weights(whole))
+    assert resumed.teachers == whole.teachers and teacher.calls == first_teacher.calls
+    assert all(record.weight for record in whole.teachers)
+
+
+def test_a_loaded_model_keeps_both_and_fills_its_replay_again(tmp_path, short_lessons):
+    model = small("SAC", aims())
+    model.add_teacher("a", Pid())
+    model.add_demonstrations("b", dataset_of(Aim(), expert))
+    model.learn(120).save(tmp_path / "model")
+    loaded = CAMRL.load(tmp_path / "model")
+    assert loaded.teachers == model.teachers
+    loaded.add_task("d", Aim)
+    loaded.learn(200, reset_num_timesteps=False)
+    assert loaded.teachers[0].steps > model.teachers[0].steps
+    assert (loaded.models["b"].replay_buffer.rewards[:100] == 1).all()
+    with pytest.raises(ValueError, match="n_workers=0"):
+        CAMRL.load(tmp_path / "model", n_workers=2).learn(60)
+
+
+def test_a_teacher_that_cannot_be_pickled_does_not_cost_the_weights(tmp_path):
+    lock = threading.Lock()
+    model = small("SAC")
+    model.add_teacher("a", lambda observation: lock and observation[:1])
+    with pytest.warns(UserWarning, match="teacher of task 'a' cannot be pickled"):
+        model.save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="'a' has lost its teacher"):
+        loaded = CAMRL.load(tmp_path / "model")
+    assert th.equal(weights(loaded), weights(model))
+    assert loaded.learn(60).teachers[0].steps == 0
+
+
+def test_demonstrations_lie_in_replay_as_they_were_recorded():
+    make = partial(Aim, actions=spaces.Box(-2, 2, (1,)))
+    dataset = dataset_of(make(), expert, n_episodes=3)
+    model = small("SAC", {"a": make}, Independent, envs_per_task=2, n_steps=3)
+    model.add_demonstrations("a", dataset)
+    buffer = model.learn(10).models["a"].replay_buffer
+    seen = np.concatenate([each.observations[:-1] for each in dataset])[:14]
+    np.testing.assert_array_equal(buffer.observations[:7].swapaxes(0, 1).reshape(14, 2), seen)
+    np.testing.assert_allclose(buffer.actions[:7], buffer.observations[:7, :, :1] / 2, atol=1e-6)
+    assert (
+        buffer.dones[:7].T.tolist() == buffer.timeouts[:7].T.tolist() == [[0, 0, 0, 0, 1, 0, 1], [0, 0, 1, 0, 0, 0, 1]]
+    )
+
+
+OTHER_SPACES = {
+    "padded": (spaces.Box(-1, 1, (1,), np.float64), spaces.Box(3, 5, (1,)), spaces.Box(-1, 1, (3,)), None),
+    "tuple": (
+        spaces.Tuple([spaces.Discrete(3, start=2)] * 2),
+        spaces.Discrete(2, start=4),
+        spaces.Discrete(9),
+        spaces.Discrete(3),
+    ),
+    "dict": (spaces.Dict(x=spaces.Discrete(3), y=spaces.Box(0, 1, (2,))), spaces.MultiDiscrete([2, 3]), None, "same"),
+    "image": (spaces.Box(0, 255, (36, 40, 3), np.uint8), spaces.MultiBinary(2), None, "same"),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_SPACES)
+def test_a_teacher_sees_and_acts_in_its_tasks_own_spaces(kind, short_lessons, monkeypatch):
+    observations, actions, other_observations, other_actions = OTHER_SPACES[kind]
+    monkeypatch.setattr(tutors, "_BATCH_SIZE", 4)
+    shown, given, played = [], [], []
+
+    class Watched(Noise):
+        def reset(self, **keywords):
+            self.last, info = super().reset(**keywords)
+            return self.last, info
+
+        def step(self, action):
+            played.append(action)
+            is_taught = bool(given) and np.allclose(action, given[-1])
+            shown.append(self.last)
+            self.last, _, *rest = super().step(action)
+            return self.last, float(is_taught), *rest
+
+    def teacher(observation):
+        assert observations.contains(observation)
+        asked.append((len(shown), observation))
+        given.append(actions.sample())
+        return given[-1]
+
+    asked = []
+    actions.seed(0)
+    other = partial(Noise, other_observations or observations, actions if other_actions == "same" else other_actions)
+    model = small("PPO", {"a": partial(Watched, observations, actions), "b": other}, Independent, n_epochs=1)
+    model.add_teacher("a", teacher)
+    for each in (shown, played, asked, given):
+        each.clear()
+    model.learn(120)
+    for step, observation in asked:
+        np.testing.assert_allclose(*(spaces.flatten(observations, each) for each in (observation, shown[step])), 1e-6)
+    np.testing.assert_allclose(played[0], given[0], 1e-6)
+
+
+def test_a_stock_model_teaches_behind_its_vec_normalize():
+    env = VecNormalize(DummyVecEnv([Aim]))
+    env.obs_rms.mean += 5
+    stock = PPO("MlpPolicy", env, seed=0)
+    stock.policy.action_net.weight.data *= 50
+    model = small("SAC", {"a": Aim}, Independent)
+    model.add_teacher("a", stock)
+    buffer = model.learn(5).models["a"].replay_buffer
+    wanted, _ = stock.predict(env.normalize_obs(buffer.observations[:5, 0]), deterministic=True)
+    np.testing.assert_allclose(buffer.actions[:5, 0], wanted, atol=1e-5)
+
+
+def test_what_cannot_teach_is_refused_at_once():
+    model = small("SAC")
+    for task, teacher, error, words in [
+        ("z", expert, ValueError, "Unknown task 'z'"),
+        ("a", 3, TypeError, "teacher of task 'a' must be a function"),
+        ("a", Pid, TypeError, "teacher of task 'a' must be a function"),
+        ("a", lambda observation: observation, ValueError, "teacher of task 'a' gave array"),
+        ("a", lambda observation: [np.nan], ValueError, r"teacher of task 'a' gave \[nan\]"),
+        ("a", lambda: 0, TypeError, "Raised by the teacher of task 'a'"),
+    ]:
+        with pytest.raises(error, match=words):
+            model.add_teacher(task, teacher)
+    with pytest.raises(ValueError, match=r"gave 2, and the task's actions are Discrete\(2\)"):
+        small("PPO", {"a": partial(gym.make, "CartPole-v1")}).add_teacher("a", lambda observation: 2)
+    with pytest.raises(ValueError, match="recurrent"):
+        small("RecurrentPPO").add_teacher("a", expert)
+    with pytest.raises(TypeError, match="add_teacher needs a model for each task"):
+        small("SAC", cls=MultiTaskSAC).add_teacher("a", expert)
+    assert model.teachers == []
+
+
+def test_data_that_does_not_fit_is_refused_by_name():
+    model = small("SAC")
+    with pytest.raises(ValueError, match=r"'wide-v0' does not fit task 'a': its observations are Box.*\(3,\)"):
+        model.add_demonstrations("a", dataset_of(Aim(size=3), expert, "wide-v0", 1))
+    with pytest.raises(ValueError, match="'strong-v0' does not fit task 'b': its actions"):
+        model.add_demonstrations("b", dataset_of(Aim(actions=spaces.Box(-2, 2, (1,))), expert, "strong-v0", 1))
+    with pytest.raises(TypeError, match="must be a Minari dataset"):
+        model.add_demonstrations("a", [])
+    with pytest.raises(FileNotFoundError, match="absent-v0"):
+        model.add_demonstrations("a", "absent-v0")
+    assert model.teachers == []
+
+
+def test_examples_keep_the_latest_rows_also_after_a_restore():
+    examples = Examples(most_rows=7)
+    for start in range(0, 12, 3):
+        rows = np.arange(start, start + 3)[:, None]
+        examples.add({"x": rows}, -rows)
+        state = examples.state()
+        examples = Examples(most_rows=7)
+        examples.restore(state)
+    observations, vectors = examples.rows(slice(None))
+    assert sorted(observations["x"].ravel()) == sorted(-vectors.ravel()) == list(range(5, 12))
+
+
+@pytest.mark.parametrize("algo", ["PPO", "DQN"])
+def test_a_teacher_plays_whole_episodes_in_a_batched_simulator(algo, short_lessons):
+    model = small(algo, {"pole": partial(gym.make_vec, "CartPole-v1", 4, max_episode_steps=40)}, Independent)
+    model.add_teacher("pole", lambda observation: int(observation[2] + 0.3 * observation[3] > 0))
+    (record,) = model.learn(600).teachers
+    assert record.mean_return == 40 and record.weight > 0
+    assert model.distill(50, 1).num_timesteps == 50

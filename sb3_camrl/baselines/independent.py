@@ -70,6 +70,8 @@ class Independent(MultiTaskAlgorithm):
         without it. Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``,
         a ``director``, or a ``VecEnv`` with a ``VecEnvWrapper`` of your own. With ``rest=True`` such a wrapper gets
         zeros and an empty ``info`` from the envs that are paused.
+    :param aim: What the steps are spent on. With "return", the default, a task keeps an equal share of them until its
+        return has levelled off. With "success", as on the suites, tasks take turns and rest as soon as they succeed.
     :param tasks_at_once: How many learn at a time, in each worker if there are any. More make a step faster, and leave
         fewer teachers. By default a fifth of the tasks, rounded up. Tasks with neither a success signal nor a threshold
         learn beside them.

@@ -120,6 +120,7 @@ def check_defaults(folder: Path, records: Records, run: Run, settings: Keywords)
         stored = record["yaml"] | run.earlier
         # One that has only moved between the YAML and the code is no change.
         same = {name for name, value in _among(record["settings"], *settings).items() if value == settings[name]}
+        same |= settings.keys() - record["settings"].keys() - run.earlier.keys()  # which came with a later release
         names = {f"the YAML's {name}": name for name in asked | stored if name not in same}
         both = ({label: each.get(name) for label, name in names.items()} for each in (stored, asked))
         _check_same(folder, record["algo"], *both)
@@ -159,8 +160,10 @@ def _check_same(folder: Path, contender: str, stored: Keywords, asked: Keywords)
 
 
 def _earlier_defaults(record: Record) -> Keywords:
-    """A record from before ``rest`` was also from before SAC's options, and the YAML that goes with them."""
+    """The settings that the record's release did not have. Before ``rest`` there were none of SAC's options either."""
     settings = record["settings"]
+    if settings.get("rest") and "aim" not in settings:
+        return record.get("earlier", {}) | {"aim": "success"}
     if record["format"] > 1 or "rest" in settings or "shared_init" not in settings:
         return record.get("earlier", {})
     sac = vars(SacOptions()) | {"target_entropy": settings["target_entropy"]} if settings["algo"] == "SAC" else {}

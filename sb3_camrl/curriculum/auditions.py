@@ -46,9 +46,10 @@ class Audition:
         if self.success and cautious >= max(own.success, pupil.attempt.best_success) + _MARGIN:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
-        bar = max(5 * (own.mean_return - pupil.floor), 0.03 * (teacher.ceiling - teacher.floor))
+        at_home = teacher.ceiling - teacher.floor if pupil.has_signal else 0
+        bar = max(5 * (own.mean_return - pupil.floor), 0.03 * at_home)
         far_ahead = self.mean_return - pupil.floor > bar
-        return own.success < 0.1 and far_ahead and self.mean_return > pupil.ceiling
+        return own.success < 0.1 and far_ahead and self.mean_return >= pupil.ceiling
 
 
 @dataclass

@@ -49,6 +49,7 @@ class Curriculum:
         roster.open(report)
         self._take_in(report)
         membership.part(roster)
+        membership.part_foes(roster, report.samples)
         starts.keep_the_best(roster)
         starts.replace_weak_policies(roster, roster.pools())
         membership.settle(roster)
@@ -160,7 +161,9 @@ class Curriculum:
         if self.coordinator.epoch + 1 < self.coordinator.settings.solo_epochs:  # an audition bears on the next epoch
             return []
         pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
-        pupils = self._in_order([task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]], mates)
+        if not roster.aims_at_return:
+            pupils = [task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]]
+        pupils = self._in_order(pupils, mates)
         for task in (task for task in pupils if roster.sparse[task] and task not in mates):
             roster.auditions.reopen(task, standings[task].steps, roster.turn)
         total = roster.total_steps
@@ -183,7 +186,7 @@ class Curriculum:
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
         if self._together:
             chosen = roster.unsolved()
-        chosen = chosen or [task for task in paced if not order.has_stalled(standings[task], roster.turn)]
+        chosen = chosen or [task for task in paced if not standings[task].attempt.has_stalled(roster.turn)]
         chosen += [task for task in roster.available if standings[task].champion and task not in mates]
         owed = [task for task in paced if standings[task].owed_steps >= 0]
         if not chosen and not self._trials:

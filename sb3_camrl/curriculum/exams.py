@@ -7,6 +7,7 @@ from sb3_camrl.curriculum.standing import WINDOW, Standing, Tally
 _FAILURES = 3  # at most, in twice as many training episodes as the exam has
 _FEWEST = 10
 _MOST = 40
+_LEARNING_PER_EXAM = 8  # in steps. Half of an exam may go on the episodes that are under way.
 _STILL_MASTERED = 0.75  # the success that confirms a rest
 
 
@@ -20,13 +21,16 @@ def _sitting(roster: Roster, task: int, episodes: int) -> Trial:
     return Trial(roster.names[task], roster.names[task], episodes, round(steps))
 
 
-def _is_due(standing: Standing, turn: int) -> bool:
+def _is_due(roster: Roster, standing: Standing) -> bool:
     attempt = standing.attempt
+    turn = roster.turn
     if standing.champion:
         return attempt.steps >= (standing.judged_at or 0) or standing.has_collapsed
     if attempt.episodes < max(WINDOW, standing.next_exam):
         return False
-    return attempt.successes[-2 * _size(standing, turn) :].count(False) <= _FAILURES
+    if attempt.successes[-2 * _size(standing, turn) :].count(False) > _FAILURES:
+        return False
+    return not roster.aims_at_return or standing.has_little_to_gain(turn)
 
 
 def due_exams(roster: Roster) -> list[Trial]:
@@ -38,7 +42,7 @@ def due_exams(roster: Roster) -> list[Trial]:
             trials.append(_sitting(roster, task, _size(standing, roster.turn)))
         if standing.resting or task in roster.pooling.companions:
             continue
-        if standing.exam or _is_due(standing, roster.turn):
+        if standing.exam or _is_due(roster, standing):
             exam = standing.exam = standing.exam or Tally()
             size = standing.champion.episodes if standing.champion else _size(standing, roster.turn)
             in_lockstep = roster.names[task] in roster.report.in_lockstep  # where few episodes cost as much as all
@@ -101,7 +105,11 @@ def left_over(roster: Roster, may_try: bool) -> tuple[list[int], list[Trial]]:
         records, key=lambda at: ((records[at].successes + 1) / (records[at].episodes + 2), standings[at].challenges)
     )
     size = _size(standings[task], roster.turn)
-    if may_try and records[task].episodes < (2 if records[task].failures else 4) * size:
+    steps = roster.turn
+    if roster.aims_at_return:  # which only learning can raise, so the exam must be a small part
+        steps = max(steps, round(_LEARNING_PER_EXAM * size * standings[task].attempt.episode_length))
+    elif may_try and records[task].episodes < (2 if records[task].failures else 4) * size:
         return [], [_sitting(roster, task, size)]
-    roster.challenge(task, roster.turn)
+    roster.note(task, "rests")  # even if it has only just passed
+    roster.challenge(task, steps)
     return [task], []

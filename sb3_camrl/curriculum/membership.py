@@ -1,5 +1,9 @@
 """How a pool changes: who joins it, who keeps it company, and who parts from it."""
 
+from collections.abc import Mapping
+
+from sb3_camrl.curriculum.conflicts import agreeing_groups
+from sb3_camrl.curriculum.messages import Sample
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import FALL
 
@@ -23,6 +27,18 @@ def part(roster: Roster) -> None:
             roster.note(task, "parts")
             if not standing.champion:  # which its exam brings back
                 roster.go_back(task)
+
+
+def part_foes(roster: Roster, samples: Mapping[int, Sample]) -> None:
+    """Split each pool of variants into groups that do not conflict, unless the user has listed the pools."""
+    for pool in roster.pools() if samples and roster.settings.pooling is True else ():
+        members = sorted(samples.keys() & pool)
+        _, *others = sorted(agreeing_groups([samples[task] for task in members]), key=len, reverse=True)
+        for group in others:
+            leaving = [members[place] for place in group]
+            roster.pooling.form_team(leaving)
+            for task in leaving:
+                roster.note(task, "parts")
 
 
 def settle(roster: Roster) -> None:

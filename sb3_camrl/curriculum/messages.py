@@ -34,6 +34,16 @@ class Trial(NamedTuple):
     max_steps: int  # of the whole trial
 
 
+class Sample(NamedTuple):
+    """Some steps of a task, as float arrays with a row for each. Nothing is normalised, and a choice is a one-hot."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    results: np.ndarray  # where each action led
+    rewards: np.ndarray  # (rows, 1), as is the next
+    terminated: np.ndarray
+
+
 @dataclass(frozen=True)
 class Report:
     """How the tasks stand. Dicts are by task, and arrays in the order of the tasks.
@@ -57,6 +67,7 @@ class Report:
     :param policy_losses: Each task's latest, or NaN if it has not been updated
     :param actor_gram: A function that gives the inner products of the actors' weights, for CAMRL's own director
     :param last_layer_gram: The same for the actors' last layers
+    :param samples: Now and then, by the number of each task in a pool of variants, some of its latest steps
     """
 
     task_steps: dict[str, int]
@@ -78,6 +89,7 @@ class Report:
     last_layer_gram: Callable[[], np.ndarray] | None = None
     on_stock_engine: list[str] = field(default_factory=list)
     in_lockstep: list[str] = field(default_factory=list)
+    samples: dict[int, Sample] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

@@ -6,15 +6,9 @@ from collections import Counter
 import numpy as np
 
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.standing import Standing
+from sb3_camrl.curriculum.standing import STALL_TURNS, Standing
 
-STALL_TURNS = 4
 _FRUITLESS_TURNS = 8
-_RISEN = 2.5  # standard errors
-
-
-def has_stalled(standing: Standing, turn: int) -> bool:
-    return standing.attempt.steps_since_rise >= STALL_TURNS * turn
 
 
 def is_scouting(standing: Standing, turn: int) -> bool:
@@ -35,6 +29,8 @@ def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[in
         turn = own_turn(roster, task, mates)
         stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
         setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
+        if roster.aims_at_return and standing.attempt.has_levelled(roster.turn):
+            setbacks += 1
         success, mean_return = standing.attempt.score
         if roster.sparse[task] and standing.attempt.fails and standing.attempt.episodes:
             return setbacks, ranks[task], 0, standing.attempt.episode_length  # short episodes give more chances
@@ -67,6 +63,6 @@ def keep_pace(roster: Roster, steps: list[int]) -> None:
     share = sum(steps) / len(roster.available)
     for task in roster.paced():
         standing = roster.standings[task]
-        levelled = has_stalled(standing, roster.turn) and standing.attempt.trend() > _RISEN
+        levelled = standing.attempt.has_stalled(roster.turn) and standing.attempt.has_risen()
         owed = standing.owed_steps + share * (0.5 if levelled else 1) - steps[task]
         standing.owed_steps = max(owed, min(standing.owed_steps, -steps[task]))  # spare steps are no debt

@@ -60,6 +60,12 @@ class Pooling:
             self.team_of[task] = max(self.team_of) + 1
         self.companions = [each for each in self.companions if each != task]
 
+    def form_team(self, tasks: list[int]) -> None:
+        """Take these tasks out of their team, and into one of their own."""
+        team = max(self.team_of) + 1
+        for task in tasks:
+            self.team_of[task] = team
+
     def among(self, task: int, tasks: list[int]) -> list[int]:
         """Of these tasks, those that are in the task's team."""
         return [each for each in tasks if self.team_of[each] == self.team_of[task]]

@@ -22,6 +22,7 @@ class Roster:
         self.names = list(names)
         self.settings = settings
         self.turn = settings.turn_steps
+        self.aims_at_return = settings.aim == "return"
         self.standings = [Standing() for _ in names]
         self.pooling = Pooling(list(range(len(names))))
         self.auditions = Auditions()
@@ -31,7 +32,7 @@ class Roster:
         self.spec_thresholds: Mapping[str, float] = {}
 
     def open(self, report: Report) -> None:
-        self.report = replace(report, actor_gram=None, last_layer_gram=None)  # which would keep all the models
+        self.report = replace(report, actor_gram=None, last_layer_gram=None, samples={})  # which hold much memory
         self.available = np.flatnonzero(report.mask(report.available)).tolist()
         self.total_steps = sum(report.task_steps.values())
         self.pretrained = report.mask(report.pretrained)
@@ -97,9 +98,20 @@ class Roster:
         return [task for task in self.available if not (self.standings[task].resting or self.standings[task].champion)]
 
     def paced(self) -> list[int]:
-        """The tasks that keep pace with an equal share, since a threshold may be out of reach and the return counts."""
-        takes_turns = [each.has_signal or self.settings.tasks_at_once is not None for each in self.standings]
-        return [task for task in self.unsolved() if not (takes_turns[task] and self.can_succeed(task))]
+        """The tasks that keep pace with an equal share of the steps."""
+        return [task for task in self.unsolved() if not self._may_wait(task)]
+
+    def _may_wait(self, task: int) -> bool:
+        """For its turn. Where the return counts, that must be a task that has found nothing to learn from."""
+        standing = self.standings[task]
+        if not self.can_succeed(task) or self.settings.tasks_at_once is not None:
+            return self.can_succeed(task)
+        return standing.has_signal and (not self.aims_at_return or (self.sparse[task] and standing.attempt.fails))
+
+    def fails(self, task: int) -> bool:
+        """By success or, if it has no measure of that, by return."""
+        standing = self.standings[task]
+        return standing.attempt.fails if self.can_succeed(task) else self.aims_at_return and standing.earns_nothing
 
     def may_pool(self) -> np.ndarray:
         """[teacher, pupil]: whether the two could learn as one."""
@@ -136,5 +148,13 @@ class Roster:
         ahead = mastered | [each.is_ahead for each in self.standings]
         ahead[self.pooling.companions] = True
         allowed = (mastered[:, None] & self.settings.adoption) | (ahead[:, None] & self.may_pool())
+        if self.aims_at_return and self.settings.adoption:
+            allowed |= self._by_return()
         sound = np.outer(~report.mask(report.set_aside), ~self.pretrained)
         return allowed & sound & report.alike & (team_of[:, None] != team_of)
+
+    def _by_return(self) -> np.ndarray:
+        """[teacher, pupil]: a task whose return has levelled off may teach one whose return has not risen."""
+        attempts = [each.attempt for each in self.standings]
+        has_levelled = np.array([each.has_levelled(self.turn) for each in attempts])
+        return np.outer(has_levelled, [has_levelled.any() and not each.has_risen() for each in attempts])

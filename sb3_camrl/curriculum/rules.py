@@ -72,6 +72,7 @@ class CurriculumSettings:
     """``help(Independent)`` and ``help(CAMRL)`` explain each one."""
 
     rest: bool = False
+    aim: str = "return"
     tasks_at_once: int | None = None
     turn_steps: int = OFF_POLICY_TURN
     restarts: bool = True
@@ -80,6 +81,8 @@ class CurriculumSettings:
     pooling: bool | Sequence[Sequence[str]] = False
 
     def __post_init__(self) -> None:
+        if self.aim not in ("return", "success"):
+            raise ValueError(f"aim must be 'return' or 'success', not {self.aim!r}.")
         for name in ("rest", "restarts", "adoption"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be True or False, not {value!r}.")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import compress
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ _FLAT = 0.02
 _LUCK = 0.25  # by which the best of many windows lies above the true rate of success
 FALL = 0.5  # in the rate of success, that counts as a collapse
 _AHEAD = 0.8  # the success at which others may join a task
+_RISEN = 2.5  # standard errors
+STALL_TURNS = 4  # without a rise
 
 
 class Score(NamedTuple):
@@ -124,15 +127,22 @@ class Attempt:
         means = np.reshape(self.returns[-4 * WINDOW :], (4, WINDOW)).mean(axis=1)
         return bool(np.ptp(means) < _FLAT * (means.mean() - floor))
 
-    def trend(self) -> float:
-        """Standard errors by which the latest returns lie above as many of the first."""
+    def has_stalled(self, turn: int) -> bool:
+        return self.steps_since_rise >= STALL_TURNS * turn
+
+    def has_levelled(self, turn: int) -> bool:
+        """It has risen, and then stood still for a turn and for a third of its steps."""
+        return self.steps_since_rise >= max(turn, self.steps / 3) and self.has_risen()
+
+    def has_risen(self) -> bool:
+        """Whether the latest returns lie clearly above as many of the first."""
         size = min(self.episodes // 2, _MEMORY)
         if size < WINDOW // 2:
-            return 0.0
+            return False
         first = np.array(self.first_returns[:size])
         latest = np.array(self.returns[-size:])
         error = math.sqrt((first.var(ddof=1) + latest.var(ddof=1)) / size)
-        return float((latest.mean() - first.mean()) / (error + 1e-12))
+        return bool(latest.mean() - first.mean() > _RISEN * error)
 
 
 @dataclass
@@ -176,6 +186,20 @@ class Standing:
     @property
     def is_ahead(self) -> bool:
         return not self.champion and self.attempt.episodes >= WINDOW and self.attempt.score.success >= _AHEAD
+
+    @property
+    def earns_nothing(self) -> bool:
+        """What ``Attempt.fails`` is to success: at most one of its latest returns is above its lowest."""
+        least = self.floor + _FLAT * (self.ceiling - self.floor)
+        return sum(each > least for each in self.attempt.returns[-4 * WINDOW :]) <= 1
+
+    def has_little_to_gain(self, turn: int) -> bool:
+        """In return, from further learning. If its successes earn nearly the most that it has seen, that shows soon."""
+        attempt = self.attempt
+        earned = list(compress(attempt.returns, attempt.successes))[-WINDOW:]
+        if earned and self.ceiling - fmean(earned) <= _RISE * (self.ceiling - self.floor):
+            return attempt.steps_since_rise >= turn / 4 or min(earned) == self.ceiling
+        return attempt.has_levelled(turn) or attempt.has_stalled(turn)
 
     @property
     def is_settled(self) -> bool:

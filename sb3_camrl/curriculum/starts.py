@@ -1,9 +1,8 @@
 """New starts: from a teacher, from scratch, or back from an adoption that has harmed."""
 
 from sb3_camrl.curriculum import membership
-from sb3_camrl.curriculum.order import STALL_TURNS, has_stalled
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.standing import NO_SCORE, Tally
+from sb3_camrl.curriculum.standing import NO_SCORE, STALL_TURNS, Tally
 
 _PATIENCE_TURNS = 2
 _LONG_PATIENCE_TURNS = 8
@@ -37,14 +36,14 @@ def replace_weak_policies(roster: Roster, pools: list[list[int]]) -> None:
         if task in mates:  # leaving a pool costs more
             tried = [each for each in tried if each.success > standing.attempt.best_success + 0.15]
         tried = [each for each in tried if each.teacher not in roster.starts]
-        sparse = roster.sparse[task]
-        stalled = has_stalled(standing, roster.turn)
+        sparse = roster.sparse[task] and roster.can_succeed(task)
+        stalled = standing.attempt.has_stalled(roster.turn)
         better = (each for each in tried if each.clearly_beats(standing, standings[each.teacher], sparse, stalled))
         if chosen := next(better, None):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
             standing.exam = Tally() if chosen.success == 1 else None  # it may have nothing left to learn
-        elif roster.settings.restarts and roster.can_succeed(task) and _is_stuck(roster, task, mates.get(task, [])):
+        elif roster.settings.restarts and _is_stuck(roster, task, mates.get(task, [])):
             chosen = next((each for each in tried if each.success), None)
             _start(roster, task, "restarts", chosen.teacher if chosen else None)
             standing.setbacks += 1
@@ -53,7 +52,7 @@ def replace_weak_policies(roster: Roster, pools: list[list[int]]) -> None:
         roster.pooling.keep_apart(task)
         if chosen:
             chosen.used = True
-            if roster.may_pool()[chosen.teacher, task]:
+            if sparse and roster.may_pool()[chosen.teacher, task]:
                 membership.join(roster, task, chosen.teacher)
 
 
@@ -71,7 +70,7 @@ def _is_stuck(roster: Roster, task: int, pool: list[int]) -> bool:
     """In a pool, not while another member rises, which may yet carry it."""
     standing = roster.standings[task]
     waited = standing.attempt.steps_since_rise / roster.turn
-    if not standing.attempt.fails or not all(has_stalled(roster.standings[each], roster.turn) for each in pool):
+    if not roster.fails(task) or not all(roster.standings[each].attempt.has_stalled(roster.turn) for each in pool):
         return False
     return waited >= _LONG_PATIENCE_TURNS or (waited >= _PATIENCE_TURNS and standing.attempt.is_flat(standing.floor))
 

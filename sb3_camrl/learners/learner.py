@@ -11,6 +11,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule
 
+from sb3_camrl.curriculum.messages import Sample
 from sb3_camrl.learners.corrections import Corrections
 from sb3_camrl.learners.hindsight import GoalRewards
 from sb3_camrl.learners.inputs import hidden_by, input_norms, rebase, rebase_norms
@@ -24,6 +25,7 @@ from sb3_camrl.learners.parameters import (
     reset_optimizers,
     restore_parameters,
 )
+from sb3_camrl.learners.sampling import Sampling
 from sb3_camrl.learners.sparseness import Sparseness
 from sb3_camrl.learners.spec import LearnerSpec
 from sb3_camrl.multitask.env_batch import Step
@@ -123,6 +125,7 @@ class Learner(ABC):
         self.actor_held_until = 0
         """Off-policy, the count of updates below which only the critics learn."""
         self.corrections = Corrections(model.device)
+        self.sampling = Sampling()
         self.rollout_share = 1.0
         """On-policy, the share of ``n_steps`` that it collects for an update. In a young pool that is less than all."""
         self._held = False
@@ -239,7 +242,8 @@ class Learner(ABC):
             self.own_statistics = False
         else:
             self.adopt(teacher)
-            self.reward_scaler.restore(teacher.reward_scaler.state())  # the scale that its critics have learned
+            # Its statistics are of a policy that earned little, and the teacher's may be of rewards on another scale.
+            self.reward_scaler.restore(RewardScaler(self.n_tasks, "auto").state())
         reset_optimizers(model)
         self.clock = 0
         self.actor_held_until = 0
@@ -353,6 +357,12 @@ class Learner(ABC):
     @abstractmethod
     def store(self, experience: Experience, rows: slice) -> None: ...
 
+    def add_to_sample(self, experience: Experience, rows: slice) -> None:
+        step = experience.step
+        terminated = experience.ends & ~step.truncated
+        columns = experience.observations, experience.actions, experience.results, step.rewards, terminated
+        self.sampling.add(Sample(*(np.asarray(each)[rows] for each in columns)), self.model.action_space)
+
     def start_episodes(self) -> None:
         """Forget the episodes in progress, since its envs are about to be reset."""
         self.reward_scaler.returns = self.sparseness.last_rewards = 0.0
@@ -422,6 +432,7 @@ class Learner(ABC):
             "actor_held_until": self.actor_held_until,
             "reward_scaler": self.reward_scaler.state(),
             "corrections": self.corrections.state(),
+            "sampling": dict(vars(self.sampling)),
             "imported": self.imported,
             "sparseness": self.sparseness.state(),
             "frozen": self._held,
@@ -438,6 +449,7 @@ class Learner(ABC):
         self.imported = state["imported"]
         self.sparseness = Sparseness(**state["sparseness"])
         self.corrections.restore(state["corrections"])
+        self.sampling = Sampling(**state["sampling"])
         if state["fixed_tensors"] is not None:  # format 1 does not say
             for place, tensor in enumerate(self.tensors):
                 tensor.requires_grad_(place not in state["fixed_tensors"])

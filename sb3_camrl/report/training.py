@@ -101,7 +101,7 @@ def _of_file(path: str | os.PathLike) -> Training:
     if archive.version == 1:
         state, _ = from_format_1(state, {"algo": None})  # no setting bears on what is read here
     if archive.version == 2:
-        from_format_2(state["training"])
+        from_format_2(state["training"], {})
     tasks, training = state["tasks"], state["training"]
     recent = EpisodeLog(tasks, len(training["group"]["episodes"]["recent"]))
     recent.restore(training["group"]["episodes"])

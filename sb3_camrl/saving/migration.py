@@ -44,12 +44,15 @@ def from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
     return state | {"chosen": chosen, "training": training}, settings
 
 
-def from_format_2(training: State) -> None:
-    """In place. The curriculum's state had other names, pools had no corrections, and shared networks no rest."""
+def from_format_2(training: State, settings: Keywords) -> None:
+    """In place. The curriculum aimed at success, under other names. Pools had no corrections, baselines no rest."""
+    if settings.get("rest"):
+        settings["aim"] = "success"
     group = training["group"]
     group["has_learned"] = [steps > 0 for steps in group["task_steps"]]
     for learner in group["learners"]:
         learner["corrections"] = {}
+        learner["sampling"] = {}
     if training["directive"]:
         training["directive"]["fields"]["variants"] = []
     curriculum = training["curriculum"] = training.pop("schedule")
@@ -87,6 +90,7 @@ def _group(old: State, n_tasks: int) -> State:
                 "actor_held_until": 0,
                 "reward_scaler": {name: array[index::n_learners] for name, array in moments.items()},
                 "corrections": {},
+                "sampling": {},
                 "imported": False,
                 "sparseness": {},
                 "frozen": False,

@@ -191,7 +191,7 @@ def read(
     if archive.version == 1:
         state, settings = from_format_1(state, settings)
     if archive.version == 2:
-        from_format_2(state["training"])
+        from_format_2(state["training"], settings)
     mark_best_model(file, state["training"])
     edits = dict(settings.pop("edits", ()))
     settings["task_kwargs"] = dict(settings.get("task_kwargs") or ())

@@ -301,6 +301,8 @@ class Group:
         # Short rollouts speed up what the variants have in common. What sets each apart needs whole ones.
         for index, learner in enumerate(self.learners):
             learner.rollout_share = min((1 + self.epochs // _EPOCHS_PER_SHARE) / sizes.get(index, 1), 1)
+            if not self.rounds_into_epoch:
+                learner.sampling.begin_epoch(learner.clock, is_pooled=index in sizes)
         allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
         if directive.transfer is None:
@@ -366,6 +368,8 @@ class Group:
         unknown = np.full(len(self.names), np.nan)
         losses = next((metrics[name] for name in _POLICY_LOSSES if name in metrics), unknown).copy()
         findings: Keywords = {"epoch_ended": True, "episodes": episodes, "policy_losses": losses}
+        samples = enumerate(each.sampling.finished for each in self.learners)
+        findings["samples"] = {task: sample for task, sample in samples if sample}
         if self.anchors.transfer.measures_weights and not np.isnan(losses).all():
             findings |= {"actor_gram": self._actor_gram, "last_layer_gram": self._last_layer_gram}
         return self.report(**findings)

@@ -190,6 +190,8 @@ class Rounds:
             experience = self.coach.after_step(experience)
         for index in stepped:
             self._learners[index].store(experience, self._routing.rows_of[index])
+            if self._learners[index].sampling.is_open:
+                self._learners[index].add_to_sample(experience, self._routing.rows_of[index])
         return keep_going
 
     def step_on_trial(self, playing: np.ndarray, observer: Observer) -> bool:

@@ -44,7 +44,7 @@ def test_tasks_of_one_simulator_pool_on_the_defaults(actions):
     tasks = {
         "a": partial(Aim, 1, actions=actions),
         "other class": partial(OtherAim, actions=actions),
-        "wrapped": lambda: gym.wrappers.TransformReward(Aim(-1, actions=actions), lambda reward: 1000 * reward),
+        "wrapped": lambda: gym.wrappers.TransformReward(Aim(1, actions=actions), lambda reward: 1000 * reward),
         "wider": partial(Aim, size=3, actions=actions),
         "own settings": partial(Aim, actions=actions),
     }
@@ -197,13 +197,14 @@ def test_the_pull_moves_each_correction_toward_its_sources():
 
 
 @pytest.mark.parametrize("actions", [None, spaces.Discrete(2)])
-def test_on_the_defaults_a_pool_learns_tasks_that_conflict_and_whose_rewards_differ_in_scale(actions):
+def test_a_listed_pool_learns_tasks_that_conflict_and_whose_rewards_differ_in_scale(actions):
     def scaled(sign, factor):
         return gym.wrappers.TransformReward(Aim(sign, actions=actions), lambda reward: factor * reward)
 
     factors = {"a": 1, "b": 100, "c": 0.01, "d": 1}
     tasks = {name: partial(scaled, sign, factors[name]) for name, sign in zip(factors, (1, 1, -1, -1), strict=True)}
-    model = CAMRL(tasks, envs_per_task=4, gamma=0.3, policy_kwargs={"net_arch": [32, 32]}, seed=0).learn(5000)
+    settings = {"envs_per_task": 4, "gamma": 0.3, "policy_kwargs": {"net_arch": [32, 32]}, "seed": 0}
+    model = CAMRL(tasks, pooling=[list(tasks)], **settings).learn(5000)
     returns = model.evaluate(20, deterministic=True).mean_return
     assert model.pools == [list(factors)] and min(returns[name] / factors[name] for name in factors) > 4.2
     assert model.transfer_matrix.argmax(axis=0).tolist() == [1, 0, 3, 2]

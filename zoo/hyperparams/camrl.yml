@@ -7,6 +7,7 @@ MT10-v0: &metaworld
   vec_env_wrapper: sb3_camrl.AssignTasks
   env_kwargs:
     max_episode_steps: 150  # in training; evaluation keeps the official 500
+  aim: success  # by which the suite is scored
   algo: SAC
   policy: MlpPolicy
   policy_kwargs:
@@ -80,6 +81,7 @@ MiniGridLadder-v0: &minigrid
   vec_env_wrapper: sb3_camrl.AssignTasks
   env_kwargs:
     max_episode_steps: 400  # in training, or exams and auditions on the largest level would take the budget
+  aim: success
   algo: PPO
   policy: MlpPolicy
   n_steps: 32

@@ -70,7 +70,7 @@ class StackedActorCritic(StackedEngine):
         n_epochs, batch_size = 1, tasks.shape[1]
         if isinstance(first, PPO):
             n_epochs = first.n_epochs
-            batch_size = rows_of_each(first.batch_size * self.tasks_per_buffer, len(feeders) // n_members)
+            batch_size = self.rows_of_each(first.batch_size * self.tasks_per_buffer, len(feeders) // n_members)
             self._read_clips()
         splits = [[self.split(own, batch_size) for _ in range(n_epochs)] for own in tasks]
         epochs_begun, has_stepped = np.zeros(n_members, int), np.zeros(n_members, bool)
@@ -90,6 +90,10 @@ class StackedActorCritic(StackedEngine):
     @property
     def tasks_per_buffer(self) -> int:
         return 1
+
+    def rows_of_each(self, batch_size: int, n_feeders: int) -> int:
+        """In a minibatch, of each buffer that feeds a network."""
+        return rows_of_each(batch_size, n_feeders)
 
     def split(self, tasks: np.ndarray, batch_size: int) -> list[np.ndarray]:
         """One buffer's rows, shuffled into minibatches.

@@ -27,6 +27,7 @@ from sb3_camrl.training.stacked.sac import StackedSac
 # A correction moves toward its anchor by the learning rate times the pull's strength, and with SAC by this much more.
 # PPO's and A2C's gradients are far noisier, and under such a pull their members could not learn goals of their own.
 _SAC_DECAY = 1 / 0.03
+_FEWEST_ROWS = 8  # of each member in PPO's minibatch, since advantages are normalised by task
 
 
 class PoolEngine(Engine):
@@ -144,6 +145,10 @@ class _SharedActorCritic(_Shared, StackedActorCritic):
         self.networks = [PoolNetwork(self.each.network, self.each.learners)]
         self.folded = [self.networks[0].folded]
         return self.networks[0]
+
+    def rows_of_each(self, batch_size: int, n_feeders: int) -> int:
+        """About as many in all as a lone network's, so as many steps. A power of two leaves no rest of a rollout."""
+        return min(max(2 ** round(math.log2(batch_size / n_feeders)), _FEWEST_ROWS), batch_size)
 
     def feeders(self, is_due: np.ndarray) -> list[Any]:
         return with_spares(self.each.learners, self.is_due)

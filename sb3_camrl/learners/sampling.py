@@ -1,0 +1,46 @@
+"""Short samples of a pool member's steps, from which the curriculum tells whether the members conflict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_camrl.curriculum.messages import Sample
+
+_ROWS = 200
+_GROWTH = 4  # of the task's steps, from one sample to the next
+
+
+@dataclass
+class Sampling:
+    """
+    :param due_at: The learner's clock at which the next sample begins
+    :param columns: The fields of the ``Sample`` so far, or None while none is being taken
+    """
+
+    due_at: int = 0
+    columns: list[np.ndarray] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.columns is not None and self.finished is None
+
+    @property
+    def finished(self) -> Sample | None:
+        return Sample(*self.columns) if self.columns and len(self.columns[0]) >= _ROWS else None
+
+    def begin_epoch(self, clock: int, is_pooled: bool) -> None:
+        """The director has seen a sample that is finished."""
+        if self.finished:
+            self.due_at = _GROWTH * clock
+        if self.finished or not is_pooled:
+            self.columns = None
+        elif self.columns is None and clock >= self.due_at:
+            self.columns = []
+
+    def add(self, steps: Sample, action_space: spaces.Space) -> None:
+        """:param steps: As a buffer gets them"""
+        if isinstance(action_space, spaces.Discrete):
+            steps = steps._replace(actions=steps.actions.reshape(-1, 1) == np.arange(action_space.n))
+        rows = [np.array(each[:_ROWS], np.float32).reshape(len(each[:_ROWS]), -1) for each in steps]
+        self.columns = list(map(np.vstack, zip(self.columns, rows, strict=True))) if self.columns else rows

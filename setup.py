@@ -20,6 +20,7 @@ CHECKS = [
     "hypothesis",
     "playwright",  # drives the system's Chromium, and downloads none
     "torchjd",
+    "dm_control",  # against which envpool's port is checked
     "ruff",
     "mypy",
     "types-PyYAML",

@@ -29,6 +29,7 @@ from sb3_camrl.multitask.vec_env import AssignTasks
 from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.suites import register_suites
 from sb3_camrl.suites.atari import atari_suite
+from sb3_camrl.suites.dmc import dmc_suite
 from sb3_camrl.suites.metaworld import metaworld_suite
 from sb3_camrl.suites.ravens.suite import ravens_suite
 from sb3_camrl.suites.rlbench import rlbench_suite
@@ -82,6 +83,7 @@ __all__ = [
     "TaskSet",
     "atari_suite",
     "discover_options",
+    "dmc_suite",
     "export_onnx",
     "loss_hook",
     "metaworld_suite",

@@ -77,7 +77,7 @@ def test_bad_tasks(cls, tasks, message):
         ({"envs_per_task": 0}, "envs_per_task"),
         ({"reward_scale": 0}, "reward_scale"),
         ({"seed": -1}, "seed"),
-        ({"simulator": "envpool"}, "needs a Meta-World or MiniGrid suite"),
+        ({"simulator": "envpool"}, "needs a Meta-World, DeepMind Control or MiniGrid suite"),
         ({"priors": [1, 2]}, "priors for 3 tasks"),
         ({"priors": np.ones((3, 2))}, "priors for 3 tasks"),
         ({"priors": {"a": 1, "b": 2}}, "no difficulty rank.*'c'"),

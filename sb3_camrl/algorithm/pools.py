@@ -9,7 +9,9 @@ from gymnasium.spaces import flatdim
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.curriculum.pooling import Pooling
 from sb3_camrl.learners.learner import have_same_settings
+from sb3_camrl.learners.sac_layers import n_own_actions
 from sb3_camrl.multitask.family import TaskFamily
+from sb3_camrl.suites import SUITES_OF_VARIANTS
 from sb3_camrl.training.selection import why_not_stacked
 
 _LARGEST_POOL = 64  # each update touches every member's correction, so in a larger pool a step would cost more
@@ -34,7 +36,7 @@ def _variants(parts: Parts) -> list[list[int]]:
     Their rewards must be scaled by task, or the largest would drown the others' in the critic that they share.
     """
     tasks = parts.tasks.known_tasks
-    if tasks is None or parts.settings.learner.reward_scale != "auto" or not parts.settings.own["shared_init"]:
+    if tasks is None or not parts.settings.own["shared_init"]:
         return []
     priors = parts.adviser.priors if parts.adviser and parts.settings.own["priors"] is not None else None
     if priors is not None and priors.ndim == 2:  # the user has said who gives to whom, which a pool would ignore
@@ -42,7 +44,9 @@ def _variants(parts: Parts) -> list[list[int]]:
     spaces, report = parts.tasks.spaces, parts.group.report()
     teams: dict[Hashable, list[int]] = {}
     for task, name in enumerate(parts.names):
-        if name not in tasks.suite_tasks and not isinstance(tasks.sources[name], TaskFamily):
+        is_scaled = parts.settings.learner.reward_scale == "auto"
+        may_pool = tasks.suite in SUITES_OF_VARIANTS if name in tasks.suite_tasks else is_scaled
+        if may_pool and not isinstance(tasks.sources[name], TaskFamily):
             shapes = spaces.own_observations[name].shape, flatdim(spaces.own_actions[name])
             kind = tasks.simulators[name], shapes, report.kin[task]
             teams.setdefault(kind, []).append(task)
@@ -71,6 +75,8 @@ def _obstacle(parts: Parts, team: list[int]) -> str | None:
         return f"{obstacle}, which the stacked engine does not implement"
     if not have_same_settings(learners[task] for task in team):
         return "their task_kwargs, which differ"
+    if len({n_own_actions(learners[task].model) for task in team}) > 1:
+        return "action_entropy, with different numbers of actions"
     return None
 
 

@@ -171,7 +171,8 @@ def suite_layer(method: Method, suite: KeywordMap, given: KeywordMap, actions: s
         dropped = [*learner_keywords(suites_class), "decay_steps"]  # they were tuned for that one
     if given.get("preset", suite.get("preset")) == "paper" or not option_names(algo_class):
         dropped += option_names(SAC)
-    dropped += ["noise_correlation"] if given.get("use_sde") else []
+    dropped += ["noise_correlation", "action_entropy"] if given.get("use_sde") else []
+    dropped += ["critic_residual", "critic_bins"] if given.get("critic_layer_norm") is False else []
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)
 

@@ -21,7 +21,7 @@ class Independent(MultiTaskAlgorithm):
         default, or at its "last". The value may be a bool or a number, and NaN counts as none.
     :param epoch_steps: An epoch is the fewest rounds (``train_freq`` or ``n_steps``) that give each task this many
         steps. The log is written and the director is asked after each. Default 200.
-    :param simulator: "official", the default, or "envpool" for a Meta-World or MiniGrid suite.
+    :param simulator: "official", the default, or "envpool" for a Meta-World, DeepMind Control or MiniGrid suite.
     :param on_fault: "raise", the default, or "set_aside" to train on without a task that raises or gives NaN. Either
         way the faulty step is not learned from. After numbers that are not finite or too large to square in float32,
         the wild steps before them are blanked in the buffer, the optimizers start afresh, and the shared std is put
@@ -44,8 +44,8 @@ class Independent(MultiTaskAlgorithm):
     :param terminal_on_life_loss: For learning only, an episode also ends where ``info["life_lost"]`` is true. Default
         False.
 
-    Changes to SAC, which Meta-World's suites turn on. With none of them SAC is SB3's own. The first two are from BRC
-    (Nauman et al. 2025), and the third from TD3:
+    Changes to SAC, which some suites turn on. With none of them SAC is SB3's own. Those to the critics follow BRC
+    (Nauman et al. 2025), and the delay is from TD3. The last three need a model for each task:
 
     :param critic_layer_norm: LayerNorm, with no gain or bias, before each activation of the critics. A stock SB3 file
         of such a model acts the same, but its critics lose it. Default False.
@@ -54,6 +54,13 @@ class Independent(MultiTaskAlgorithm):
     :param policy_delay: The actor and the temperature move at one in so many updates. Default 1.
     :param noise_correlation: c in the exploration noise ``e <- c e + sqrt(1 - c^2) N(0, 1)``, which the warm-up has
         too. It does not go with ``use_sde``. Default 0.0.
+    :param critic_residual: Each of the critics' hidden layers but the first adds its input to its output. They must be
+        of one width, with ``critic_layer_norm``. Default False.
+    :param critic_bins: The critics give odds over so many bins of value, at least 16, and learn by cross-entropy. The
+        bins span scaled returns of up to 22,000 either way, and are finest near 0. It needs ``critic_layer_norm``.
+        Default None.
+    :param action_entropy: In place of ``target_entropy``, the target for each of a task's own actions, such as -0.5.
+        Those that only pad it to the widest task's are then left out of the losses. Default None.
 
     One model per task:
 

@@ -21,6 +21,7 @@ from sb3_camrl.baselines.replay import SharedReplayBuffer, SharedSacLearner
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.building import learner_class
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.sac_options import SacOptions
 from sb3_camrl.multitask.checks import check_choice, check_positive
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.samplers import make_sampler
@@ -35,6 +36,7 @@ from sb3_camrl.updates.sac import SacLosses
 _KINDS = {name: getattr(policies, name) for name in policies.__all__}
 _STOCK_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # each stands for the algorithm's default
 _NEED_PINNED_SLOTS = {"simulator": "envpool", "on_fault": "set_aside", "reward_scale": "auto"}
+_PER_TASK_OPTIONS = ("critic_residual", "critic_bins", "action_entropy")
 _NOT_IMPLEMENTED = (
     "use_sde",
     "optimize_memory_usage",
@@ -142,7 +144,11 @@ class SharedAlgorithm(MultiTaskAlgorithm):
 
     def _check_settings(self) -> None:
         own, spec = self._settings.own, self._settings.learner
-        if unsupported := [name for name in _NOT_IMPLEMENTED if spec.kwargs.get(name)]:
+        unsupported = [name for name in _NOT_IMPLEMENTED if spec.kwargs.get(name)]
+        unsupported += [
+            name for name in _PER_TASK_OPTIONS if getattr(spec.options, name) is not getattr(SacOptions, name)
+        ]
+        if unsupported:
             raise ValueError(f"{type(self).__name__} does not implement {unsupported[0]}.")
         if own.get("max_grad_norm") is not None:
             check_positive("max_grad_norm", own["max_grad_norm"])

@@ -1,6 +1,7 @@
 """From specs to learners."""
 
 import torch as th
+from gymnasium.spaces import flatdim
 from sb3_contrib import QRDQN, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -39,8 +40,9 @@ def task_learner(
     device: th.device,
 ) -> Learner:
     name = tasks.spaces.names[task]
+    n_actions = flatdim(tasks.spaces.own_actions[name]) if tasks.action_space == tasks.spaces.action else None
     try:  # only the first model seeds the global generators
-        model = spec.build(tasks.network_space, tasks.action_space, n_envs, None if task else seed, device)
+        model = spec.build(tasks.network_space, tasks.action_space, n_envs, None if task else seed, device, n_actions)
     except Exception as error:
         error.add_note(f"Raised while building the model of task {name!r}.")
         raise

@@ -14,6 +14,7 @@ from sb3_camrl.learners.exact_policies import clipping_features, wrapping_action
 from sb3_camrl.learners.inputs import clipping_bounds, hidden_by, input_weights, own_columns, rebase
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import action_heads, copy_parameters, q_networks, restore_parameters
+from sb3_camrl.learners.sac_layers import value_heads
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.spaces import TaskSpaces
@@ -42,7 +43,7 @@ def model_on_own_spaces(
     if own_actions.shape != model.action_space.shape and spec.kwargs.get("action_noise"):  # it has the common width
         spec = replace(spec, kwargs=spec.kwargs | {"action_noise": None})
     with private_randomness(0):
-        spec = replace(spec, policy=policy or spec.policy)
+        spec = replace(spec, policy=policy or spec.policy, options=replace(spec.options, critic_bins=None))
         return spec.build(own_observations, own_actions, model.n_envs, None, model.device)
 
 
@@ -80,10 +81,13 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
             "stock SAC lacks, and must learn again if it trains on.",
             stacklevel=3,
         )
-    if not folds_inputs and own_actions == model.action_space:
+    has_bins = learner.settings.spec.options.critic_bins is not None
+    if not folds_inputs and own_actions == model.action_space and not has_bins:
         restore_parameters(exported, copy_parameters(model))
         return exported
     weights = {name: tensor.detach().clone() for name, tensor in model.policy.state_dict().items()}
+    if has_bins:
+        weights |= value_heads(exported)
     if folds_inputs:
         _fold_inputs(weights, learner, task_spaces)
     if isinstance(own_actions, spaces.Box) and own_actions != model.action_space:

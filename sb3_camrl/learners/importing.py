@@ -25,6 +25,7 @@ from sb3_camrl.learners.inputs import feature_columns, hidden_by, input_weights,
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.old_paths import old_module_paths
 from sb3_camrl.learners.parameters import log_temperature, q_networks, reset_optimizers
+from sb3_camrl.learners.sac_layers import value_heads
 from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.normalization import Standardizer, moments_state
 from sb3_camrl.multitask.randomness import private_randomness
@@ -89,7 +90,8 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_n
             "must learn again if it trains on. critic_layer_norm=False in its task_kwargs keeps them as they are.",
             stacklevel=3,
         )
-    model.policy.load_state_dict(_widened(policy, model, task_spaces, task))
+    own_heads = value_heads(model) if learner.settings.spec.options.critic_bins else {}
+    model.policy.load_state_dict(_widened(policy, model, task_spaces, task) | own_heads)
     reset_optimizers(model)
     if temperature is not None and log_temperature(model) is not None:
         model.log_ent_coef.data.fill_(temperature.item())

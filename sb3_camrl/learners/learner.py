@@ -25,6 +25,7 @@ from sb3_camrl.learners.parameters import (
     reset_optimizers,
     restore_parameters,
 )
+from sb3_camrl.learners.sac_options import CRITIC_FORMS
 from sb3_camrl.learners.sampling import Sampling
 from sb3_camrl.learners.sparseness import Sparseness
 from sb3_camrl.learners.spec import LearnerSpec
@@ -380,8 +381,7 @@ class Learner(ABC):
         :param with_statistics: The pooled ones too, so that the copy acts as the learner does now whenever it is set
         """
         parameters = copy_parameters(self.model, with_optimizers)
-        if self.settings.spec.options.critic_layer_norm:
-            parameters["critic_layer_norm"] = True
+        parameters.update(self.settings.spec.options.critic_form)
         if with_statistics or self.pinned is not None:
             parameters["pinned"] = pinned_entry(self.standardizer, self.own_statistics)
         return parameters
@@ -390,7 +390,7 @@ class Learner(ABC):
         try:
             if not isinstance(parameters, dict) or "state_dicts" not in parameters:
                 raise ValueError("They must be as get_parameters gives them, with SB3's under 'state_dicts'.")
-            entries = "state_dicts", "variables", "critic_layer_norm", "pinned", "wrapper_statistics", "task_copies"
+            entries = "state_dicts", "variables", *CRITIC_FORMS, "pinned", "wrapper_statistics", "task_copies"
             check_names("entries", parameters, entries, False)
             check_parameters(self.model, parameters, exact_match)
         except ValueError as error:
@@ -404,12 +404,10 @@ class Learner(ABC):
             )
         given = parameters["state_dicts"].get("policy", ())
         whole_policy = all(name in given for name, _ in self.model.policy.named_parameters())
-        layer_norm = parameters.get("critic_layer_norm", False)
-        if whole_policy and layer_norm != self.settings.spec.options.critic_layer_norm:
-            warnings.warn(
-                f"Task {self.name!r}: these critics had critic_layer_norm={layer_norm}, and must learn again.",
-                stacklevel=3,
-            )
+        for option in CRITIC_FORMS if whole_policy else ():
+            if (had := parameters.get(option, False)) != getattr(self.settings.spec.options, option):
+                message = f"Task {self.name!r}: these critics had {option}={had}, and must learn again."
+                warnings.warn(message, stacklevel=3)
         if whole_policy or "pinned" in parameters:
             self._pin(parameters.get("pinned"))
         if self.frozen:

@@ -1,6 +1,6 @@
-"""Four changes to SAC that make it learn from fewer steps. With none of them it is SB3's own.
+"""Changes to SAC that make it learn from fewer steps. With none of them it is SB3's own.
 
-The first two are from BRC (Nauman et al. 2025), and the third from TD3.
+Those to the critics follow BRC (Nauman et al. 2025), and the actor's delay is from TD3.
 """
 
 import math
@@ -13,13 +13,19 @@ from unittest.mock import patch
 
 import numpy as np
 import torch as th
+from gymnasium.spaces import flatdim
 from stable_baselines3 import SAC
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
-from sb3_camrl.multitask.checks import check_count, check_flag, check_fraction
+from sb3_camrl.learners.sac_layers import LAYER_HOOKS, give_critics_bins, leave_out_padding, make_critics_residual
+from sb3_camrl.multitask.checks import check_count, check_finite, check_flag, check_fraction
 from sb3_camrl.multitask.spaces import Observation
+from sb3_camrl.updates.bins import FEWEST_BINS
+
+CRITIC_FORMS = ("critic_layer_norm", "critic_residual")
+"""The options under which critics with the same weights give other values."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,19 @@ class SacOptions:
     :param mean_target: The TD target has the mean of the target critics. The actor's loss keeps the minimum.
     :param policy_delay: The actor and the temperature move at one in so many updates.
     :param noise_correlation: Between the noise of one step's action and the next one's
+    :param critic_residual: Each of the critics' hidden layers but the first adds its input to its output.
+    :param critic_bins: The critics give logits over so many bins of value. With None they give the value.
+    :param action_entropy: The target entropy of each of a task's own actions. Those that only pad it to the widest
+        task's are then left out of the losses.
     """
 
     critic_layer_norm: bool = False
     mean_target: bool = False
     policy_delay: int = 1
     noise_correlation: float = 0.0
+    critic_residual: bool = False
+    critic_bins: int | None = None
+    action_entropy: float | None = None
 
     def __post_init__(self) -> None:
         check_flag("critic_layer_norm", self.critic_layer_norm)
@@ -43,9 +56,35 @@ class SacOptions:
         check_fraction("noise_correlation", self.noise_correlation)
         if self.noise_correlation == 1:
             raise ValueError("noise_correlation must be below 1, or the noise would never change.")
+        check_flag("critic_residual", self.critic_residual)
+        if self.critic_bins is not None:
+            check_count("critic_bins", self.critic_bins, minimum=FEWEST_BINS)
+        for name in ("critic_residual", "critic_bins"):
+            if getattr(self, name) and not self.critic_layer_norm:
+                raise ValueError(f"{name} needs critic_layer_norm=True. Without that, set {name} to its default.")
+        if self.action_entropy is not None:
+            check_finite("action_entropy", self.action_entropy)
+            if self.action_entropy >= math.log(2):
+                raise ValueError("action_entropy must be below log(2), which is that of a uniform action.")
 
-    def install(self, model: Any) -> None:
-        """As hooks, so that the weights keep their names and ``train()`` stays SB3's."""
+    @property
+    def critic_form(self) -> dict[str, Any]:
+        """Those of ``CRITIC_FORMS`` that are on, as entries to keep beside a model's parameters."""
+        return {name: True for name in CRITIC_FORMS if getattr(self, name)}
+
+    def install(self, model: Any, n_actions: int | None = None) -> None:
+        """So that the weights keep their names, and ``train()`` stays SB3's.
+
+        :param n_actions: How many of an action's entries are the task's own, by default all
+        """
+        if self.action_entropy is not None:
+            n_actions = n_actions or flatdim(model.action_space)
+            model.target_entropy = float(self.action_entropy * n_actions)
+            leave_out_padding(model, n_actions)
+        if self.critic_residual:
+            make_critics_residual(model)
+        if self.critic_bins:
+            give_critics_bins(model, self.critic_bins)
         if self.critic_layer_norm:
             for critic in (model.critic, model.critic_target):
                 for module in _activations(critic, model.policy.activation_fn):
@@ -75,7 +114,7 @@ def _mean_of_critics(module: nn.Module, inputs: tuple, values: tuple[th.Tensor, 
     return (th.stack(values).mean(dim=0),) * len(values)
 
 
-OWN_HOOKS = (_layer_norm, _mean_of_critics)
+OWN_HOOKS = (_layer_norm, _mean_of_critics, *LAYER_HOOKS)
 
 
 def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:

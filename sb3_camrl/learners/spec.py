@@ -51,6 +51,9 @@ class LearnerSpec:
             check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
         if self.options.noise_correlation and self.kwargs.get("use_sde"):
             raise ValueError("use_sde has lasting noise of its own. Set noise_correlation=0 beside it.")
+        for name, default in (("target_entropy", "auto"), ("use_sde", False)):
+            if self.options.action_entropy is not None and self.kwargs.get(name, default) != default:
+                raise ValueError(f"{name} does not go with action_entropy. Set action_entropy=None beside it.")
 
     def changed(self, changes: KeywordMap, others: Iterable[str] = (), stored: Container[str] = ()) -> "LearnerSpec":
         """
@@ -109,8 +112,12 @@ class LearnerSpec:
         n_envs: int,
         seed: int | None,
         device: th.device,
+        n_actions: int | None = None,
     ) -> BaseAlgorithm:
-        """A model whose replay buffer is left for ``allocate_replay``, since predicting needs none."""
+        """A model whose replay buffer is left for ``allocate_replay``, since predicting needs none.
+
+        :param n_actions: How many of the actions' entries are the task's own, by default all
+        """
         kwargs = copy.deepcopy(self.kwargs)  # SB3 edits policy_kwargs, and action noise has state
         off_policy = issubclass(self.algo_class, OffPolicyAlgorithm)
         if off_policy:
@@ -121,7 +128,7 @@ class LearnerSpec:
         if issubclass(self.algo_class, RecurrentPPO):
             policy = _WITH_LSTM.get(policy, policy)
         model: Any = self.algo_class(policy=policy, env=env, seed=seed, device=device, **kwargs)
-        self.options.install(model)
+        self.options.install(model, n_actions)
         model.set_logger(Logger(None, []))
         model._custom_logger = False  # so that the model logs as usual if it later learns on its own
         if off_policy:

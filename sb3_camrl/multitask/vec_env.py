@@ -200,8 +200,8 @@ def make_pooled_env(
         raise ValueError("simulator='envpool' runs all tasks in this process, so it cannot go with isolate=True.")
     if task_set.make_pooled_env is None:
         raise ValueError(
-            f"simulator='envpool' needs a Meta-World or MiniGrid suite, without v1 rewards, families or added tasks, "
-            f"not {task_set}."
+            f"simulator='envpool' needs a Meta-World, DeepMind Control or MiniGrid suite, without v1 rewards, "
+            f"families or added tasks, not {task_set}."
         )
     monitor_file = monitor_beside(replaces, "envpool", "simulator='envpool'")
     seed = int(np.random.randint(2**31)) if seed is None else seed

@@ -14,6 +14,8 @@ SUITES = {
     "MT25-v0": "metaworld:mt25",
     "MT50-v0": "metaworld:mt50",
     "MetaWorld-v0": "metaworld:subset",
+    "DMC19-v0": "dmc:dmc19",
+    "DMC-v0": "dmc:subset",
     "PendulumFamily-v0": "pendulum:family",
     "PendulumConflict-v0": "pendulum:conflict",
     "MiniGridLadder-v0": "minigrid:ladder",
@@ -24,6 +26,8 @@ SUITES = {
     "Atari10-v0": "atari:atari10",
     "Atari-v0": "atari:games",
 }
+# In these, tasks with the same spaces have one body and rewards on one scale, and so start in a pool.
+SUITES_OF_VARIANTS = ("DMC19-v0", "DMC-v0")
 # These need a simulator that pip cannot install, and have no settings in the zoo.
 EXTERNAL_SUITES = {"Ravens-v0": "ravens.suite:make_suite", "RLBench-v0": "rlbench:make_suite"}
 

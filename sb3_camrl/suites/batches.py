@@ -13,6 +13,9 @@ from sb3_camrl.type_aliases import Info, Keywords
 class PooledTask(ABC):
     """What turns one of envpool's envs into a suite's task. All arrays are batches."""
 
+    action_repeat = 1
+    """The simulator's steps for each action. Its episodes must last a multiple of them."""
+
     @property
     def port_differs(self) -> bool:
         """Whether envpool's env is another task than the official one, as benchmarks/simulators.py finds."""
@@ -27,6 +30,10 @@ class PooledTask(ABC):
 
     def act(self, actions: np.ndarray) -> np.ndarray:
         return actions
+
+    def official_rewards(self, rewards: np.ndarray, observations: Any) -> np.ndarray:
+        """Those of one simulator step, with any mistake of the port's put right."""
+        return rewards
 
     @abstractmethod
     def score(self, rewards: np.ndarray, info: Info) -> tuple[np.ndarray, np.ndarray | None]:
@@ -58,10 +65,15 @@ class PoolBatch:
         own_actions = np.ascontiguousarray(self._task.act(actions), self._action_type)
         ids = rows.astype(np.int32)
         # Naming the ids spares envpool working them out, which takes as long as a MiniGrid step.
-        self.pool.send({"action": own_actions, "env_id": ids, "players.env_id": ids})
+        self._sent = {"action": own_actions, "env_id": ids, "players.env_id": ids}
+        self.pool.send(self._sent)
 
     def receive(self) -> BatchStep:
         observations, rewards, terminated, truncated, info = self.pool.recv()
+        rewards = self._task.official_rewards(rewards, observations)
+        for _ in range(self._task.action_repeat - 1):
+            observations, more, terminated, truncated, info = self.pool.step(self._sent)
+            rewards = rewards + self._task.official_rewards(more, observations)
         rewards, success = self._task.score(rewards, info)
         return BatchStep(self._task.observe(observations), rewards, terminated, truncated, success)
 

@@ -141,6 +141,6 @@ def _from_arrays(
     return {
         "state_dicts": {"policy": tensors},
         "variables": variables,
-        "critic_layer_norm": learner.settings.spec.options.critic_layer_norm,
+        **learner.settings.spec.options.critic_form,
         "pinned": pinned and pinned_entry(Standardizer(*pinned), own),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch as th
 from gymnasium import spaces
@@ -19,6 +19,7 @@ from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.parameters import is_intercepted, optimizer_options, optimizers_of
+from sb3_camrl.learners.sac_layers import ResidualLayers, n_own_actions
 from sb3_camrl.training.engines import EnginePlan
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.pool import PoolEngine
@@ -79,6 +80,7 @@ def form_of(learner: Learner) -> Hashable:
         tuple(getattr(model, name, None) for name in _SHARED_SETTINGS),
         model.policy.activation_fn,
         replace(learner.settings.spec.options, noise_correlation=0),
+        n_own_actions(model),
         optimizer_options(model),
         getattr(model, "clip_range_vf", None) is None,
         float(getattr(model, "ent_coef_tensor", 0)),
@@ -158,4 +160,4 @@ def is_plain_mlp(layers: list[Any], activation: type[nn.Module], head: type[nn.M
 
 
 def _layers(network: nn.Module) -> list[Any]:
-    return list(network) if type(network) is nn.Sequential else [network]
+    return list(cast(nn.Sequential, network)) if type(network) in (nn.Sequential, ResidualLayers) else [network]

@@ -9,6 +9,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
 from sb3_camrl.type_aliases import KeywordMap
+from sb3_camrl.updates.bins import bin_centres, cross_entropy, value_of
 from sb3_camrl.updates.networks import Inputs, Network, RowTasks
 
 _SQUASH_EPSILON = 1e-6  # SB3's, inside log(1 - a^2)
@@ -16,7 +17,7 @@ _SQUASH_EPSILON = 1e-6  # SB3's, inside log(1 - a^2)
 
 class SacNetworks(NamedTuple):
     actor: Network  # gives the means and then the log(std)s, (K, rows, 2 * actions)
-    critics: Network  # (K, critics, rows)
+    critics: Network  # (K, critics, rows), and with ``critic_bins`` (K, critics, rows, bins)
     targets: Callable[[Inputs, th.Tensor], th.Tensor]  # the critics' slow copies
     log_temperatures: Network | None  # (K, T), or None if the temperature is fixed
 
@@ -52,8 +53,11 @@ def squashed_log_prob(noise: th.Tensor, log_std: th.Tensor, actions: th.Tensor) 
 
 
 def draw(outputs: th.Tensor, noise: th.Tensor) -> Sample:
-    """The actor's actions for this standard normal noise."""
+    """The actor's actions for this standard normal noise, in as many entries as that has."""
     mean, log_std = mean_and_log_std(outputs)
+    if (n_own := noise.shape[-1]) < mean.shape[-1]:
+        mean = mean[..., :n_own]
+        log_std = log_std[..., :n_own]
     unsquashed = mean.addcmul(log_std.exp(), noise)
     actions = unsquashed.tanh()
     return Sample(unsquashed, actions, squashed_log_prob(noise, log_std, actions))
@@ -70,6 +74,11 @@ class SacLosses:
         self.networks = networks
         self.model = model
         self.settings = settings
+        self._centres = bin_centres(settings["critic_bins"], model.device) if settings["critic_bins"] else None
+
+    def values(self, outputs: th.Tensor) -> th.Tensor:
+        """Q, (K, critics, rows), from what the critics give."""
+        return outputs if self._centres is None else value_of(outputs, self._centres)
 
     def temperatures(self, tasks: RowTasks) -> th.Tensor:
         """alpha, (K, T)."""
@@ -85,19 +94,22 @@ class SacLosses:
     def soft_targets(self, batch: Transitions, noise: th.Tensor, temperatures: th.Tensor) -> th.Tensor:
         """r + gamma (min Q'(s', a') - alpha log pi(a'|s')), or with ``mean_target`` the mean of Q'."""
         sample = draw(self.networks.actor(batch.next_observations), noise)
-        values = self.networks.targets(batch.next_observations, sample.actions)
+        values = self.values(self.networks.targets(batch.next_observations, sample.actions))
         value = values.mean(dim=1) if self.settings["mean_target"] else values.amin(dim=1)
         cost = self.action_cost(batch.next_observations, sample, temperatures)
         return batch.rewards.addcmul(batch.discounts, value - cost)
 
     def critic_loss(self, batch: Transitions, targets: th.Tensor) -> th.Tensor:
-        """Half the sum over the critics of (Q(s, a) - target)^2, by row."""
-        errors = self.networks.critics.learning(batch.observations, batch.actions) - targets[:, None]
+        """Half the sum over the critics of (Q(s, a) - target)^2, by row. With bins, the sum of cross-entropies."""
+        outputs = self.networks.critics.learning(batch.observations, batch.actions)
+        if self._centres is not None:
+            return cross_entropy(outputs, targets[:, None], self._centres).sum(dim=1)
+        errors = outputs - targets[:, None]
         return (errors * errors).sum(dim=1) / 2
 
     def actor_loss(self, observations: Inputs, sample: Sample, temperatures: th.Tensor) -> th.Tensor:
         """alpha log pi(a|s) - min Q(s, a), by row."""
-        lowest = self.networks.critics(observations, sample.actions).amin(dim=1)
+        lowest = self.values(self.networks.critics(observations, sample.actions)).amin(dim=1)
         return self.action_cost(observations, sample, temperatures) - lowest
 
     def temperature_loss(self, log_temperatures: th.Tensor, sample: Sample, tasks: RowTasks) -> th.Tensor:

@@ -84,6 +84,9 @@ def assert_same_training_state(ours, stock, before):
         {"policy_kwargs": {"net_arch": {"pi": [], "qf": [16, 6, 4]}, "n_critics": 3, "activation_fn": nn.Tanh}},
         {"critic_layer_norm": True, "policy_kwargs": {"net_arch": [8, 6], "activation_fn": nn.Tanh}},
         {"critic_layer_norm": True, "mean_target": True, "policy_delay": 3, "noise_correlation": 0.9},
+        {"critic_layer_norm": True, "critic_residual": True, "policy_kwargs": {"net_arch": [8, 8, 8]}},
+        {"critic_layer_norm": True, "critic_bins": 41, "mean_target": True, "pull_critic": True},
+        {"critic_layer_norm": True, "critic_bins": 64, "action_entropy": -0.5, "reward_scale": 30.0},
         {"policy_kwargs": {"net_arch": [8], "n_critics": 1, "optimizer_class": th.optim.AdamW}, "target_entropy": 1},
     ],
 )

@@ -22,8 +22,10 @@ def test_the_large_benchmarks_have_the_official_tasks_in_mt10s_spaces(suite):
     assert (tasks.names, tasks.observation_space.shape, tasks.action_space.shape) == (list(LARGE[suite]), (39,), (4,))
 
 
-@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in LARGE])
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite not in (*LARGE, "DMC19-v0")])  # see test_dmc.py
 def test_every_suite_trains_saves_loads_and_evaluates(suite, monkeypatch, one_goal):
+    if "DMC" in suite:
+        pytest.importorskip("envpool")
     brief = {"n_steps": 4, "batch_size": 4} if "MiniGrid" in suite else {"learning_starts": 2, "batch_size": 4}
     model = CAMRL(suite.removesuffix("-v0"), seed=0, envs_per_task=1, **brief)
     model.learn(8 * len(model.task_names)).save("model")

@@ -53,6 +53,41 @@ MetaWorld-v0:
     tasks: [reach-v3, push-v3]
     max_episode_steps: 150
 
+# A step is one action, which the simulator plays twice.
+DMC19-v0: &dmc
+  n_timesteps: 950000
+  n_envs: 76
+  vec_env_wrapper: sb3_camrl.AssignTasks
+  algo: SAC
+  policy: MlpPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
+  batch_size: 128
+  buffer_size: 250000
+  learning_rate: 0.002
+  learning_starts: 1000
+  gamma: 0.98
+  tau: 0.02
+  n_steps: 3
+  train_freq: 1
+  gradient_steps: 2
+  ent_coef: auto_0.1
+  action_entropy: -0.5
+  critic_layer_norm: true
+  critic_bins: 64
+  mean_target: true
+  policy_delay: 2
+  noise_correlation: 0.5
+  normalize_obs: true
+
+# Any subset: give tasks.
+DMC-v0:
+  <<: *dmc
+  n_timesteps: 100000
+  n_envs: 8
+  env_kwargs:
+    tasks: [walker-walk, walker-run]
+
 PendulumFamily-v0: &pendulum
   n_timesteps: 12000
   n_envs: 6

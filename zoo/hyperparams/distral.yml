@@ -4,7 +4,7 @@ extends: [mtppo, mtsac]
 "*":
   policy: DistralPolicy
 
-MT* | MetaWorld | Pendulum*: # the temperature is c_kl + c_ent
+MT* | MetaWorld | DMC* | Pendulum*: # the temperature is c_kl + c_ent
   ent_coef: auto
   target_entropy: auto
 
@@ -16,6 +16,10 @@ MT* | MetaWorld:
 
 MT25 | MT50:
   train_freq: 4
+
+DMC*:
+  c_kl: 0.0025
+  c_ent: 0.0025
 
 Pendulum*:
   c_kl: 0.025

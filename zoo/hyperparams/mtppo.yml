@@ -37,6 +37,29 @@ MetaWorld-v0:
     tasks: [reach-v3, push-v3]
     max_episode_steps: 150
 
+# A step is one action, which the simulator plays twice.
+DMC19-v0: &dmc
+  n_timesteps: 950000
+  n_envs: 76
+  vec_env_wrapper: sb3_camrl.AssignTasks
+  algo: PPO
+  policy: MultiHeadPolicy
+  n_steps: 125
+  batch_size: 100
+  n_epochs: 10
+  learning_rate: 0.001
+  gamma: 0.98
+  normalize_obs: true
+  reward_scale: 0.1
+
+# Any subset: give tasks.
+DMC-v0:
+  <<: *dmc
+  n_timesteps: 100000
+  n_envs: 8
+  env_kwargs:
+    tasks: [walker-walk, walker-run]
+
 PendulumFamily-v0: &pendulum
   n_timesteps: 300000
   n_envs: 24

@@ -54,6 +54,41 @@ MetaWorld-v0:
     tasks: [reach-v3, push-v3]
     max_episode_steps: 150
 
+# A step is one action, which the simulator plays twice.
+DMC19-v0: &dmc
+  n_timesteps: 950000
+  n_envs: 76
+  vec_env_wrapper: sb3_camrl.AssignTasks
+  algo: SAC
+  policy: MultiHeadPolicy
+  policy_kwargs:
+    net_arch: [128, 128]
+  batch_size: 64
+  buffer_size: 250000
+  learning_rate: 0.002
+  learning_starts: 1000
+  gamma: 0.98
+  tau: 0.02
+  n_steps: 3
+  train_freq: 1
+  gradient_steps: 4
+  ent_coef: 0.005  # fixed, since one target entropy cannot suit bodies with 1 to 12 actions
+  critic_layer_norm: true
+  mean_target: true
+  policy_delay: 2
+  noise_correlation: 0.5
+  max_grad_norm: 1.0
+  normalize_obs: true
+  reward_scale: 0.1
+
+# Any subset: give tasks.
+DMC-v0:
+  <<: *dmc
+  n_timesteps: 100000
+  n_envs: 8
+  env_kwargs:
+    tasks: [walker-walk, walker-run]
+
 PendulumFamily-v0: &pendulum
   n_timesteps: 12000
   n_envs: 6

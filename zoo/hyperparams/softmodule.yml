@@ -4,7 +4,7 @@ extends: [mtppo, mtsac]
 "*":
   policy: SoftModulePolicy
 
-MT* | MetaWorld:
+MT* | MetaWorld | DMC*:
   policy_kwargs: {net_arch: [128], modules: [2, 2, 64]}
 
 Pendulum* | MiniGrid*:

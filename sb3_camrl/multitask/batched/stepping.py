@@ -21,7 +21,6 @@ from sb3_camrl.multitask.success import judge_successes
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.type_aliases import Info
 
-
 Index: TypeAlias = slice | np.ndarray
 
 

@@ -51,7 +51,7 @@ def load_kernel(capability: str) -> ctypes.CDLL | None:
 
 def kernel_for(shape: MlpShape, weights: th.Tensor) -> ctypes.CDLL | None:
     fits = weights.is_cpu and weights.dtype == th.float32 and max(shape.sizes[1:]) <= _WIDEST
-    return load_kernel(th.backends.cpu.get_cpu_capability()) if fits else None
+    return load_kernel(th.backends.cpu.get_cpu_capability()) if fits and not shape.residual else None
 
 
 class FusedMlp(th.autograd.Function):

@@ -35,11 +35,15 @@ def plain_mlp(
     hidden = th.cat(inputs, dim=-1) if len(inputs) > 1 else inputs[0]
     hidden = hidden[:, None].expand(-1, shape.n_copies, -1, -1).flatten(0, 1)
     by_layer = [] if corrections is None else shape.split_corrections(corrections)
+    earlier = hidden  # the input of the layer before
     for layer, (weight, bias) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
         if layer and corrections is not None:
             hidden = _correct(hidden, *by_layer[layer - 1])
         if layer:
             hidden = _activate(shape, hidden)
+        if layer > 1 and shape.residual:
+            hidden = hidden + earlier
+        earlier = hidden
         hidden = th.bmm(hidden, weight.unflatten(1, (bias.shape[1], -1)).mT).add_(bias[:, None])
     return hidden.unflatten(0, (len(weights), shape.n_copies))
 

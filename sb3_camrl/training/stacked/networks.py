@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from stable_baselines3 import SAC
 from torch import nn
 
 from sb3_camrl.learners.parameters import actor_parameters, critic_parameters
+from sb3_camrl.learners.sac_options import SacOptions
 from sb3_camrl.training.stacked.mlp import mlp
 from sb3_camrl.training.stacked.shape import Layout, MlpShape, split_rows
 from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
@@ -173,7 +174,7 @@ def critic_shape(model: SAC, layer_norm: bool) -> MlpShape:
     return shape_of(weights, model.policy.activation_fn, layer_norm=layer_norm, n_copies=model.critic.n_critics)
 
 
-def own_sac_networks(models: list[Any], layer_norm: bool) -> SacParts:
+def own_sac_networks(models: list[Any], options: SacOptions) -> SacParts:
     """Of models with SB3's ``SACPolicy``. The actor's two heads lie side by side, and run as one layer."""
     actors = [
         [*actor.latent_pi.parameters(), actor.mu.weight, actor.log_std.weight, actor.mu.bias, actor.log_std.bias]
@@ -181,8 +182,8 @@ def own_sac_networks(models: list[Any], layer_norm: bool) -> SacParts:
     ]
     heads = th.stack(actors[0][-4:-2])
     actor = shape_of([*actors[0][:-4:2], heads], models[0].policy.activation_fn)
-    critics = critic_shape(models[0], layer_norm)
-    return sac_stacks(models, actors, partial(_one_copy, actor), partial(_one_output, critics), (actor, critics))
+    critics = replace(critic_shape(models[0], options.critic_layer_norm), residual=options.critic_residual)
+    return sac_stacks(models, actors, partial(_one_copy, actor), partial(_values, critics), (actor, critics))
 
 
 def own_actor_critic(models: list[Any]) -> StackNetwork:
@@ -232,5 +233,14 @@ def _one_copy(shape: MlpShape, *tensors: th.Tensor, corrections: th.Tensor | Non
     return mlp(shape, *tensors, corrections=corrections).squeeze(1)
 
 
-def _one_output(shape: MlpShape, *tensors: th.Tensor, corrections: th.Tensor | None = None) -> th.Tensor:
-    return mlp(shape, *tensors, corrections=corrections).squeeze(3)
+def _values(
+    shape: MlpShape,
+    weights: th.Tensor,
+    observations: th.Tensor,
+    actions: th.Tensor,
+    corrections: th.Tensor | None = None,
+) -> th.Tensor:
+    """Of critics. The entries that the actions lack, beside those of the widest task, are 0."""
+    if n_lacking := shape.sizes[0] - observations.shape[-1] - actions.shape[-1]:
+        actions = nn.functional.pad(actions, (0, n_lacking))
+    return mlp(shape, weights, observations, actions, corrections=corrections).squeeze(3)

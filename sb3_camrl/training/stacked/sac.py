@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Decision
+from sb3_camrl.learners.sac_layers import n_own_actions
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import EngineContext
 from sb3_camrl.training.stacked.base import Figures, StackedEngine
@@ -27,7 +28,7 @@ class StackedSac(StackedEngine):
         self._take_step = self.fast(self._step)
 
     def make_parts(self) -> SacParts:
-        return own_sac_networks(self.models, self.options.critic_layer_norm)
+        return own_sac_networks(self.models, self.options)
 
     def make_losses(self, networks: SacNetworks) -> SacLosses:
         return SacLosses(networks, self.models[0], vars(self.options))
@@ -77,6 +78,7 @@ class StackedSac(StackedEngine):
 
     def _step(self, with_actor: bool, replay_form: Hashable) -> tuple[Figures, Figures | None]:
         batch = self.replay.sample(self.rows_per_task)
+        batch = batch._replace(actions=batch.actions[..., : n_own_actions(self.models[0])])
         figures = sac_step(self.losses, batch, self.draw_noise(batch.actions), with_actor)
         of_actors = Figures.of({"actor_loss": figures.pop("actor_loss")}) if with_actor else None
         return Figures.of(figures), of_actors

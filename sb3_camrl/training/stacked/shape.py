@@ -20,12 +20,14 @@ class MlpShape:
     :param sizes: Of the input, the hidden layers and the output
     :param layer_norm: Before each activation, with no gain or bias
     :param n_copies: Networks that read the same inputs, as SAC's critics do
+    :param residual: Each hidden layer but the first adds its input to its activation.
     """
 
     sizes: tuple[int, ...]
     activation: type[nn.Module]
     layer_norm: bool = False
     n_copies: int = 1
+    residual: bool = False
 
     @cached_property
     def tensor_sizes(self) -> list[int]:

@@ -58,6 +58,7 @@ DMC19-v0: &dmc
   n_timesteps: 950000
   n_envs: 76
   vec_env_wrapper: sb3_camrl.AssignTasks
+  aim: success  # of which there is no signal, so that all tasks get equal steps, as in the published runs
   algo: SAC
   policy: MlpPolicy
   policy_kwargs:

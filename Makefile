@@ -3,7 +3,7 @@ BUILT := setup.py sb3_camrl/training/stacked/kernel.c
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-learning
+.PHONY: demo test test-gpu test-learning
 
 demo: .venv/.demo
 	$(BIN)/sb3-camrl demo
@@ -13,6 +13,9 @@ test: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-gpu: .venv/.test
+	$(BIN)/pytest -q -n 2 --dist worksteal tests --gpu
 
 test-learning: .venv/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal benchmarks/learning

@@ -1,6 +1,6 @@
 """Stock SB3, SBX and sb3_camrl side by side, on the suites' own settings.
 
-    python benchmarks/speed.py [mt10] [tasks] [minigrid] [update] [shared] [calls] [planning] [--repeats 5]
+    python benchmarks/speed.py [mt10] [cores] [tasks] [minigrid] [update] [shared] [calls] [planning] [--repeats 5]
     python benchmarks/speed.py --against CHECKOUT    # all of them, and this code against that of another commit
 
 Needs Linux, the extras metaworld, minigrid and fast, and the package sbx-rl.
@@ -38,7 +38,7 @@ def mt10(repeats: int, checkouts: tuple[str, ...] = ()) -> None:
         "CAMRL, stock SAC, all ten at once": partial(camrl_suite, "MT10", rest=False, **_STOCK_SAC),
         "CAMRL, a whole run": partial(workloads.camrl_run, "MT10", steps, repeats),
         **dict.fromkeys(checkouts, partial(workloads.camrl_run, "MT10", steps, repeats)),
-        "CAMRL, two cores": partial(camrl_suite, "MT10"),
+        "CAMRL, two cores": partial(camrl_suite, "MT10", env_processes=1),
         "CAMRL": partial(camrl_suite, "MT10"),
     }
     seconds = race("MT10", "step", contenders, repeats, checkouts, on_two_cores=("CAMRL, two cores",))
@@ -78,16 +78,20 @@ def minigrid(repeats: int) -> None:
     race("MiniGridLadder", "step", contenders, repeats)
 
 
+def cores(repeats: int) -> None:
+    """The envs step on the second core, while the first one updates."""
+    for title, changes in (("MT10, all ten at once", {"rest": False}), ("MT10", {})):
+        work = partial(camrl_suite, "MT10", **changes)
+        contenders = {"One core": work, "Two cores": partial(work, env_processes=1)}
+        race(title, "step", contenders, repeats, on_two_cores=("Two cores",))
+
+
 def update(repeats: int) -> None:
-    """Where there is a GPU, it takes SBX's place."""
     for sizes in ((128, 128), (256, 256)):
         ours = partial(workloads.stacked_update, *sizes)
         stock = partial(workloads.peer_update, "stable_baselines3", *sizes)
-        if th.cuda.is_available():
-            others = {"SB3, GPU": partial(stock, "cuda"), "CAMRL, GPU": partial(ours, "cuda")}
-        else:
-            others = {"SBX, blocks": partial(workloads.peer_update, "sbx", *sizes)}
-        race("SAC, width {}, batch {}".format(*sizes), "update", {"SB3": stock, **others, "CAMRL": ours}, repeats)
+        contenders = {"SB3": stock, "SBX, blocks": partial(workloads.peer_update, "sbx", *sizes), "CAMRL": ours}
+        race("SAC, width {}, batch {}".format(*sizes), "update", contenders, repeats)
 
 
 def shared(repeats: int) -> None:
@@ -132,7 +136,9 @@ def against(checkout: str, repeats: int) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (mt10, tasks, minigrid, update, shared, calls, planning)}
+    sections = {
+        section.__name__: section for section in (mt10, cores, tasks, minigrid, update, shared, calls, planning)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}, against; by default all")
     parser.add_argument("--repeats", type=int, default=5)

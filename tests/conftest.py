@@ -7,7 +7,9 @@ from functools import cache
 import pytest
 import torch as th
 from hypothesis import settings
+from stable_baselines3.common import base_class
 
+from sb3_camrl.algorithm import base
 from sb3_camrl.suites.metaworld import _goals
 
 # Test workers share the cores, and so do the processes that they start.
@@ -18,6 +20,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 _first_goal = cache(_goals.__wrapped__)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="put every model on the GPU, whichever device a test names")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        return
+    if not th.cuda.is_available():
+        raise pytest.UsageError("--gpu needs a build of torch that finds a GPU.")
+    # Stock and loaded models too, so that those which a test compares are on one device.
+    base_class.get_device = lambda device="auto": th.device("cuda")
+    base.faster_device = lambda *_: th.device("cuda")
+    th.backends.cudnn.deterministic = True
+    th.backends.cudnn.allow_tf32 = False
 
 
 def pytest_collection_finish():

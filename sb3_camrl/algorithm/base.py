@@ -22,6 +22,7 @@ from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attribute
 from sb3_camrl.algorithm.best_weights import reached_threshold
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
 from sb3_camrl.algorithm.chronicle import Chronicle
+from sb3_camrl.algorithm.devices import faster_device
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.hyperparams import yaml_name
 from sb3_camrl.algorithm.log import record_model
@@ -102,7 +103,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param env: The same as ``tasks``, under the name that RL Zoo uses.
         :param seed: As in SB3.
         :param verbose: As in SB3. If it is not given, ``learn`` shows its progress where a terminal is free for it.
-        :param device: As in SB3.
+        :param device: As in SB3, but "auto" leaves small networks on the CPU, where they are faster.
         :param tensorboard_log: As in SB3.
         :param settings: Any keyword of the learner, and the settings that the class's docstring lists or leads to.
         """
@@ -125,6 +126,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             if training_tasks.given_env is not None:
                 check_one_task(training_tasks.given_env)
             resolved = self._resolve(training_tasks, settings)
+        if device == "auto":
+            self.device = faster_device(training_tasks, resolved, self.method.shared)
         self._parts = Parts(training_tasks, resolved, director, seed)
         self._build()
         self._built_in = {*vars(self), "_built_in"}

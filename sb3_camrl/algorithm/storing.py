@@ -30,6 +30,7 @@ _FROM_ENJOY = ("lr_schedule", "clip_range")  # RL Zoo's passes these for every m
 _REPLAY_SUFFIX = ".pkl"  # RL Zoo and CheckpointCallback name the file; it holds no pickle
 # These do not change what a checkpoint means.
 _FREE = {"verbose", "tensorboard_log", "n_timesteps", "engine", "n_workers", "on_fault", "stats_window_size"}
+_FREE |= {"env_processes"}
 _ALWAYS_CHOSEN = {"tasks", "seed", "rewards", "goals", "director", "task_kwargs"}
 
 

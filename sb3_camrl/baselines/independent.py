@@ -22,6 +22,8 @@ class Independent(MultiTaskAlgorithm):
     :param epoch_steps: An epoch is the fewest rounds (``train_freq`` or ``n_steps``) that give each task this many
         steps. The log is written and the director is asked after each. Default 200.
     :param simulator: "official", the default, or "envpool" for a Meta-World, DeepMind Control or MiniGrid suite.
+    :param env_processes: How many processes step the envs, on Linux or macOS. An update from replay then runs during a
+        step, so that step's actions come from the weights before it. Default 0, which steps them in this process.
     :param on_fault: "raise", the default, or "set_aside" to train on without a task that raises or gives NaN. Either
         way the faulty step is not learned from. After numbers that are not finite or too large to square in float32,
         the wild steps before them are blanked in the buffer, the optimizers start afresh, and the shared std is put

@@ -11,7 +11,8 @@ from sb3_camrl.learners.learner import Experience, Learner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.replay_state import FIELDS
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
-from sb3_camrl.multitask.spaces import TASK_KEY
+from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY
+from sb3_camrl.training.stacked.mirror import Fields, Uploaded
 from sb3_camrl.training.stacked.replay import Replay
 from sb3_camrl.type_aliases import Info
 from sb3_camrl.updates.networks import Inputs, RowTasks
@@ -121,13 +122,16 @@ class SharedReplay(Replay):
     def __init__(self, learner: Learner, awake: np.ndarray, active: np.ndarray) -> None:
         buffer = learner.model.replay_buffer
         origins = np.arange(buffer.n_envs).reshape(-1, learner.n_tasks).T[awake]
-        super().__init__(learner, {field: getattr(buffer, field) for field in FIELDS}, origins, n_networks=1)
         self._envs = origins
-        self._factors = np.ones(learner.n_tasks, np.float32)
-        self._tasks = th.from_numpy(buffer.tasks)
-        self._one_hots = th.from_numpy(buffer.one_hots)
-        self._awake = th.from_numpy(awake.copy())
-        self._active = th.from_numpy(active)
+        self._awake_and_active = awake.copy(), active
+        arrays = {field: getattr(buffer, field) for field in (*FIELDS, "tasks")}
+        super().__init__(learner, arrays, origins, n_networks=1)
+
+    def _read_from(self, fields: Fields, origins: th.Tensor, width: int) -> None:
+        super()._read_from(fields, origins, width)
+        self._tasks = fields["tasks"][OBS_KEY]
+        self._one_hots = th.from_numpy(self._learner.model.replay_buffer.one_hots).to(self._home)
+        self._awake, self._active = (Uploaded(each, self._home) for each in self._awake_and_active)
 
     def _follow_buffers(self) -> None:
         buffer = self._learner.model.replay_buffer
@@ -136,8 +140,9 @@ class SharedReplay(Replay):
         self._limits[0, :, 0] = sizes.min(axis=1, where=has_steps, initial=max(sizes.max(), 1))
         self._limits[0, ~has_steps.any(axis=1)] = 1
         self._limits[1, :, 0] = np.where(has_steps.any(axis=1), has_steps.sum(axis=1), sizes.shape[1])
-        self._newest[:] = (buffer.positions[self._envs] - 1) % buffer.buffer_size
-        self._factors[:] = self._learner.reward_scaler.factors
+        self._newest.array[:] = (buffer.positions[self._envs] - 1) % buffer.buffer_size
+        self._factors.array[:] = self._learner.reward_scaler.factors
+        self._active.renew()
 
     def _horizon(self) -> tuple[int, float]:
         return self._learner.model.n_steps, self._learner.model.gamma
@@ -149,6 +154,6 @@ class SharedReplay(Replay):
         return observations | {TASK_KEY: self._by_network(self._one_hots.index_select(0, tasks.flatten().clamp(min=0)))}
 
     def _owners(self, tasks: th.Tensor) -> tuple[RowTasks, th.Tensor]:
-        counted = tasks.masked_fill(~self._active.take(tasks), -1)
-        learning = self._active & self._awake
+        counted = tasks.masked_fill(~self._active.tensor.take(tasks), -1)
+        learning = self._active.tensor & self._awake.tensor
         return RowTasks(self._by_network(counted.flatten()), len(learning)), self._by_network(learning)

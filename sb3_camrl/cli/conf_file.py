@@ -15,6 +15,7 @@ from sb3_camrl.type_aliases import Keywords
 _COUNTS = {"n_timesteps", "n_envs", "buffer_size", "batch_size", "learning_starts", "n_steps", "n_epochs"}
 _COUNTS |= {"train_freq", "gradient_steps", "target_update_interval", "epoch_steps", "max_episode_steps", "decay_steps"}
 _COUNTS |= {"turn_steps", "tasks_at_once", "envs_per_task", "n_workers", "solo_epochs", "frank_wolfe_steps"}
+_COUNTS |= {"env_processes"}
 _COUNTS |= {"stats_window_size", "policy_delay", "sde_sample_freq"}
 _MISWRITTEN_NUMBER = re.compile(r"[-+\d][\d,.' _]*[kKM%]?")
 

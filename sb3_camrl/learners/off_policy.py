@@ -56,8 +56,7 @@ class OffPolicyLearner(Learner):
     def ready(self) -> bool:
         buffer = self.model.replay_buffer
         filled = buffer.full or buffer.pos * buffer.n_envs >= self.least_rows
-        has_steps = self._backlog is None or buffer.size() > 0
-        return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled and has_steps
+        return self.clock > self.model.learning_starts and self.gradient_steps > 0 and filled and buffer.size() > 0
 
     @property
     def can_sample(self) -> bool:

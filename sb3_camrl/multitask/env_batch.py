@@ -113,6 +113,12 @@ class EnvBatch(ABC):
     lockstep: np.ndarray | None = None
     """By slot: whether its env has to step whenever another of its simulator does. None if no env has."""
 
+    steps_meanwhile = False
+    """Whether its envs step between ``start`` and ``step``, while this process does something else."""
+
+    def start(self, actions: np.ndarray, playing: np.ndarray) -> None:  # noqa: B027
+        """Comes before each ``step``, with the same arguments."""
+
     def will_play(self, playing: np.ndarray) -> np.ndarray:
         """Those of these slots whose next step is a transition."""
         return playing

@@ -20,6 +20,7 @@ class RunSettings:
     stats_window_size: int = 20
     on_fault: str = "raise"
     success: str = "any"
+    env_processes: int = 0
 
     def __post_init__(self) -> None:
         for name in ("envs_per_task", "epoch_steps", "stats_window_size"):
@@ -33,3 +34,6 @@ class RunSettings:
         check_choice("on_fault", self.on_fault, ["raise", "set_aside"])
         check_choice("success", self.success, SUCCESS_RULES)
         check_choice("simulator", self.simulator, ["official", "envpool"])
+        check_count("env_processes", self.env_processes, minimum=0)
+        if self.env_processes and self.simulator == "envpool":
+            raise ValueError("simulator='envpool' has threads of its own. Leave out env_processes.")

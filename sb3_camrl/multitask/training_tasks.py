@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_v
 from sb3_camrl.multitask.batched.env import BatchedEnv
 from sb3_camrl.multitask.batched.source import BatchedTask
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
+from sb3_camrl.multitask.processes import ProcessEnv
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource, env_objects, held_envs
 from sb3_camrl.multitask.spaces import TaskSpaces
@@ -26,6 +27,7 @@ from sb3_camrl.multitask.vec_env import (
     inspect_env,
     make_pooled_env,
     make_training_env,
+    monitor_beside,
     pooled_tasks,
     time_limit,
 )
@@ -259,6 +261,8 @@ class TrainingTasks:
         if run.simulator == "envpool" and not (self.given_env and pooled_tasks(self.given_env)):
             tasks = self.task_set if part is None else self.task_set.part([self.spaces.names[task] for task in part])
             env = make_pooled_env(tasks, run.envs_per_task, run.max_episode_steps, seed, self.given_env)
+        elif run.env_processes and not isinstance(self.given_env, ProcessEnv):
+            env = self._in_processes(run)
         elif self.given_env is not None:
             env = self.given_env
         elif self.batched:
@@ -270,6 +274,14 @@ class TrainingTasks:
         if seed is not None:
             env.seed(seed)
         return BaseAlgorithm._wrap_env(env)
+
+    def _in_processes(self, run: RunSettings) -> VecEnv:
+        for name in self.batched:
+            raise ValueError(f"Task {name!r} is a batched simulator, which steps here. Leave out env_processes.")
+        monitor_file = monitor_beside(self.given_env, "process", "env_processes")
+        self.check_unwrapped("env_processes", "Put them inside the tasks' functions.")
+        sizes = run.envs_per_task, run.max_episode_steps, run.env_processes
+        return ProcessEnv(self.task_set, *sizes, self.observation_space, monitor_file)
 
 
 def suits_networks(tasks: TrainingTasks, built_for: TrainingTasks) -> bool:

@@ -165,16 +165,19 @@ def make_training_env(
     played = range(len(task_set)) if tasks is None else tasks
     n_slots = envs_per_task * len(played)
     task_set.check_enough_envs(envs_per_task)
-
-    def make_slot(slot: int) -> gym.Env:
-        env = TaskSetEnv(task_set, object_index=slot // len(played))
-        env.assign_tasks(played[slot % len(played)], len(task_set))
-        env.current_env()  # now, so that a broken factory fails in the constructor
-        return Monitor(gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env)
-
-    env = DummyVecEnv([partial(make_slot, slot) for slot in range(n_slots)])
+    env = DummyVecEnv([partial(make_slot, task_set, played, max_episode_steps, slot) for slot in range(n_slots)])
     check_own_envs(env)
     return env
+
+
+def make_slot(
+    task_set: TaskSet, played: Sequence[int], max_episode_steps: int | None, slot: int, monitor_file: str | None = None
+) -> gym.Env:
+    env = TaskSetEnv(task_set, object_index=slot // len(played))
+    env.assign_tasks(played[slot % len(played)], len(task_set))
+    env.current_env()  # now, so that a broken factory fails in the constructor
+    limited = gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
+    return Monitor(limited, monitor_file and f"{monitor_file}{slot}")
 
 
 def check_own_envs(env: VecEnv) -> None:

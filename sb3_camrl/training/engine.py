@@ -24,6 +24,7 @@ class EngineContext:
     """What all of a group's engines work with.
 
     :param metrics: Each task's latest losses, by their names in SB3's log
+    :param may_be_edited: A callback of the user's could write to the models or their buffers.
     """
 
     learners: list[Learner]
@@ -31,6 +32,7 @@ class EngineContext:
     anchors: Anchors
     routing: Routing
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
+    may_be_edited: bool = True
 
     def feeders(self, index: int) -> list[Any]:
         """The learners from whose experience this one learns."""

@@ -212,6 +212,7 @@ class Group:
 
     def begin(self, observer: Observer) -> None:
         self._observer = observer
+        self.context.may_be_edited = observer.is_users
         self.pools.end_watch()
         for index in self.own_learners:
             self.learners[index].take_edits()

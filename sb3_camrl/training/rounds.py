@@ -1,6 +1,7 @@
 """A step's whole way, from the policies to the envs, into the buffers, and on to the updates.
 
 In a round, the learners that are awake act, step and store, and each is updated when its own steps are complete.
+Where the envs step in other processes, an update from replay runs during the step that completes them.
 """
 
 from collections.abc import Callable, Iterable
@@ -120,6 +121,7 @@ class Rounds:
         lengths = {index: learners[index].round_steps for index in self.awake}
         allowed = {index: _allow(learners[index], self.n_steps) for index in self.awake}
         n_steps = max(self.n_steps, *allowed.values())
+        overlaps = self.slots.step_meanwhile and not self._on_policy
         stepping = self.awake
         for step in range(n_steps):
             # One that has missed a step sits out the rest of the round, since its rollout has a gap.
@@ -128,15 +130,17 @@ class Rounds:
                 if step % lengths[index] == 0:
                     learners[index].begin_round()
                 learners[index].resample_noise(step % lengths[index])
-            if stepping and not self._step(stepping, observer):
+            due = [index for index in stepping if (step + 1) % lengths[index] == 0]
+            meanwhile = partial(self._update, due, observer) if overlaps else None
+            if stepping and not self._step(stepping, observer, meanwhile):
                 return False
-            due = [index for index in stepping if (step + 1) % lengths[index] == 0 and self._can_learn(index)]
+            due = list(filter(self._can_learn, due))
             if due and self._on_policy:
                 self._end_rollouts(due)
             if step == n_steps - 1:
                 observer.on_round_end()
-            if ready := [index for index in due if learners[index].ready]:
-                self._update(ready, observer)
+            if not overlaps:
+                self._update(due, observer)
         return True
 
     def begin(self, observer: Observer) -> None:
@@ -151,7 +155,7 @@ class Rounds:
         for index in self._routing.learners_of(self._routing.tasks[slots]):
             self._learners[index].abandon_episodes(slots[self._routing.rows_of[index]])
 
-    def _step(self, stepping: list[int], observer: Observer) -> bool:
+    def _step(self, stepping: list[int], observer: Observer, meanwhile: Callable[[], None] | None) -> bool:
         """Act, step the envs, and store what happened. Returns False if the observer stopped training."""
         slots = self.slots
         parties = self._parties_of(stepping)
@@ -164,7 +168,7 @@ class Rounds:
         actions = self._choose(stepping, decision)
         slots.probes.count_step(slots.will_play(parties.playing) & lent, parties.by_policy)
 
-        step, ends, keep_going = self._step_envs(parties.playing, decision, actions, observer)
+        step, ends, keep_going = self._step_envs(parties.playing, decision, actions, observer, meanwhile)
         stepped = [index for index in stepping if self._has_sound_task(index)]
         self._update_statistics(step, stepped, keep_going)
         if self._on_policy and not keep_going:  # as in SB3, whose rollout is lost anyway
@@ -203,7 +207,10 @@ class Rounds:
         _, _, keep_going = self._step_envs(playing, decision, self._learners[0].as_decided(decision), observer)
         return keep_going
 
-    def _update(self, ready: list[int], observer: Observer) -> None:
+    def _update(self, due: list[int], observer: Observer) -> None:
+        ready = [index for index in due if self._learners[index].ready]
+        if not ready:
+            return
         self._follow_edits(observer)
         steps_left = self.budget.left
         for index in ready:
@@ -324,10 +331,15 @@ class Rounds:
     # Stepping
 
     def _step_envs(
-        self, playing: np.ndarray, decision: Decision | None, actions: Actions, observer: Observer
+        self,
+        playing: np.ndarray,
+        decision: Decision | None,
+        actions: Actions,
+        observer: Observer,
+        meanwhile: Callable[[], None] | None = None,
     ) -> tuple[Step, np.ndarray, bool]:
         """Returns the step, where learners should see an end, and whether training goes on."""
-        step = self.slots.step(actions.played, playing)
+        step = self.slots.step(actions.played, playing, meanwhile)
         self.budget.count(self._routing.tasks[step.moved])
         if self.slots.lockstep is not None:
             self._abandon_dragged(step)

@@ -1,7 +1,7 @@
 """The training env and its episodes in progress. Only the slots that play are stepped."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import repeat
 from typing import Any
 
@@ -14,6 +14,7 @@ from sb3_camrl.multitask.batched.env import BatchedEnv
 from sb3_camrl.multitask.env_batch import EnvBatch, Observations, SingleEnvs, Step, copy_of
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.pausing import VecEnvBatch
+from sb3_camrl.multitask.processes import ProcessEnv
 from sb3_camrl.multitask.samplers import Critic
 from sb3_camrl.multitask.sampling import Samplers
 from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, assign, task_indices
@@ -32,7 +33,7 @@ _LARGEST_SQUARE = float(np.finfo(np.float32).max)
 
 def as_batch(env: VecEnv) -> EnvBatch:
     """The quickest adapter that leaves out nothing of what this env does in a step."""
-    if isinstance(env, BatchedEnv):
+    if isinstance(env, BatchedEnv | ProcessEnv):
         return env.slots
     inner = env.venv if type(env) is AssignTasks else env
     if type(inner) is DummyVecEnv:
@@ -107,7 +108,8 @@ class Slots:
         tell_envs(env, "contain_faults", True)
         tell_envs(env, "clear_odds")  # of a run on the same env that was killed
         try:
-            yield
+            with env.slots.leaving_them_cores() if isinstance(env, ProcessEnv) else nullcontext():
+                yield
         except BaseException:
             self.observations = None  # a step may be half done
             raise
@@ -231,7 +233,15 @@ class Slots:
     def will_play(self, playing: np.ndarray) -> np.ndarray:
         return self._batch.will_play(playing)
 
-    def step(self, actions: np.ndarray, playing: np.ndarray) -> Step:
+    @property
+    def step_meanwhile(self) -> bool:
+        return self._batch.steps_meanwhile
+
+    def step(self, actions: np.ndarray, playing: np.ndarray, meanwhile: Callable[[], None] | None = None) -> Step:
+        """:param meanwhile: What this process does while the envs step in others"""
+        self._batch.start(actions, playing)
+        if meanwhile is not None:
+            meanwhile()
         step = self._batch.step(actions, playing, self.observations)
         if self._unfinished is not None:
             self._unfinished &= ~step.dones

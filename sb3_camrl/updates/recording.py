@@ -3,12 +3,13 @@
 On small networks most of a gradient step is spent between torch's kernels: in Python, in autograd's bookkeeping, and in
 making views and tensors. A recording keeps the kernels' calls alone, those of the backward pass too, on the tensors of
 the first run. They are the same kernels in the same order, so the results are the same to the bit.
+On a GPU, a recording that is used often is turned into CUDA graphs.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch as th
 from torch._ops import OpOverload
@@ -16,9 +17,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sb3_camrl.type_aliases import Keywords
+from sb3_camrl.updates.graphs import Call, with_graphs
 
 MOST_BYTES = 64 * 2**20
 """That a recording may hold on to. Larger operations take so long that the time between them does not show."""
+_GPU_FACTOR = 16  # by which that is more on a GPU
+_CALLS_BEFORE_GRAPHS = 8  # since capturing takes as long as many calls
 _READS_VALUES = {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 # Common operations whose function in torch has the dispatcher's arguments, and takes half as long to call.
@@ -55,18 +59,21 @@ _BOUND |= {
 }
 _BOUND_OVERLOADS = {th.ops.aten.sum.dim_IntList, th.ops.aten.mean.dim}
 
-Call = Callable[[], object]
 Result = TypeVar("Result")
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, room: int) -> None:
+        """:param room: The bytes that the recording may take"""
         super().__init__()
+        self._room = room
         self.calls: list[Call] | None = []
         """None once the run has turned out not to be repeatable."""
+        self.devices: list[th.device | None] = []
+        """By call, the GPU that has all of its tensors."""
         self.made: list[th.Tensor] = []
         self.paused = False
-        self._n_bytes = 0
+        self.n_bytes = 0
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Sequence[type], args: tuple = (), kwargs: Keywords | None = None
@@ -74,11 +81,12 @@ class _Recorder(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if self.calls is None or self.paused or op.namespace == "profiler":
             return result
-        if self._n_bytes > MOST_BYTES or _READS_VALUES.intersection(op.tags):
+        if self.n_bytes > self._room or _READS_VALUES.intersection(op.tags):
             self.calls, self.made = None, []
         elif not (op.is_view or th.Tag.inplace_view in op.tags or op is th.ops.aten._unsafe_view.default):
             # Detached, since the tensors themselves are about to join autograd's graph.
             self.calls += self._repeats(op, *tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs or {}, result)))
+            self.devices += [_gpu_of((args, kwargs, result))] * (len(self.calls) - len(self.devices))
         return result
 
     def _repeats(self, op: OpOverload, args: tuple, kwargs: Keywords, result: object) -> list[Call]:
@@ -86,9 +94,14 @@ class _Recorder(TorchDispatchMode):
             return [partial(op, *args, **kwargs)]
         outputs = [each for each in tree_leaves(result) if each is not None]
         self.made += outputs
-        self._n_bytes += sum(each.nbytes for each in outputs)
+        self.n_bytes += sum(each.nbytes // (1 if each.is_cpu else _GPU_FACTOR) for each in outputs)
         is_constant = "empty" in op.name() or op is th.ops.aten.scalar_tensor.default
         return [] if is_constant else [_writing_into(op, args, kwargs, result)]
+
+
+def _gpu_of(values: object) -> th.device | None:
+    device, *others = {each.device for each in tree_leaves(values) if isinstance(each, th.Tensor)} or [None]
+    return None if others or device is None or device.type == "cpu" else device
 
 
 def _writing_into(op: OpOverload, args: tuple, kwargs: Keywords, result: Any) -> Call:
@@ -101,7 +114,7 @@ def _writing_into(op: OpOverload, args: tuple, kwargs: Keywords, result: Any) ->
     if name == "relu":  # whose own such form computes and then copies
         return partial(th.clamp_min, args[0], 0, out=result)
     if name in ("clone", "_to_copy"):
-        return partial(result.copy_, args[0])
+        return partial(result.copy_, args[0], not result.is_cpu)  # the host need not wait for an upload
     if name == "rsub" and len(args) == 2 and not kwargs:
         return _writing_into(th.ops.aten.sub.Tensor, args[::-1], kwargs, result)
     overload, keyword = _out_overload(op) if isinstance(result, th.Tensor) else (None, "")
@@ -145,16 +158,28 @@ def on_host(function: Callable[..., object], *arguments: object) -> None:
         function(*arguments)
         return
     recorder.calls.append(partial(function, *arguments))
+    recorder.devices.append(None)
     recorder.paused = True
     function(*arguments)
     recorder.paused = False
 
 
-class _Recording(NamedTuple, Generic[Result]):
-    inputs: list[th.Tensor]
-    calls: list[Call]
-    made: list[th.Tensor]  # of which compiled code may know only the addresses
-    result: Result
+class _Recording(Generic[Result]):
+    def __init__(self, recorder: _Recorder, inputs: list[th.Tensor], result: Result) -> None:
+        self.inputs = inputs
+        self.result = result
+        self.calls = self._plain_calls = recorder.calls or []
+        self._devices = recorder.devices
+        self._made = recorder.made  # of which compiled code and graphs know only the addresses
+        self._n_repeats = 0
+
+    def repeat(self) -> Result:
+        self._n_repeats += 1
+        if self._n_repeats == _CALLS_BEFORE_GRAPHS:
+            self.calls = with_graphs(self._plain_calls, self._devices)
+        for call in self.calls:
+            call()
+        return self.result
 
 
 class Recorded(Generic[Result]):
@@ -167,7 +192,12 @@ class Recorded(Generic[Result]):
 
     def __init__(self, function: Callable[..., Result]) -> None:
         self._function = function
+        self.forget()
+
+    def forget(self) -> None:
+        """Free the recordings' memory."""
         self._recordings: dict[Hashable, _Recording[Result] | None] = {}
+        self._room = 2 * MOST_BYTES  # for all of them
 
     def __call__(self, *arguments: th.Tensor | Hashable) -> Result:
         tensors = [each for each in arguments if isinstance(each, th.Tensor)]
@@ -178,13 +208,11 @@ class Recorded(Generic[Result]):
             return self._function(*arguments)
         for target, tensor in zip(recording.inputs, tensors, strict=True):
             target.copy_(tensor)
-        for call in recording.calls:
-            call()
-        return recording.result
+        return recording.repeat()
 
     def _record(self, key: Hashable, arguments: tuple[th.Tensor | Hashable, ...]) -> Result:
         own = [each.clone() if isinstance(each, th.Tensor) else each for each in arguments]
-        recorder = _Recorder()
+        recorder = _Recorder(min(self._room, MOST_BYTES))
         token = _recorder.set(recorder)
         try:
             with recorder:
@@ -192,7 +220,8 @@ class Recorded(Generic[Result]):
         finally:
             _recorder.reset(token)
         inputs = [each for each in own if isinstance(each, th.Tensor)]
-        self._recordings[key] = (
-            None if recorder.calls is None else _Recording(inputs, recorder.calls, recorder.made, result)
-        )
+        self._recordings[key] = None
+        if recorder.calls is not None:
+            self._recordings[key] = _Recording(recorder, inputs, result)
+            self._room -= recorder.n_bytes
         return result

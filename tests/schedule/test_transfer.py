@@ -138,8 +138,11 @@ def test_a_new_start_leaves_a_task_fit_to_pool():
 
 
 @pytest.mark.parametrize("engine", ["stacked", "sb3"])
-def test_a_pool_is_one_stock_learner_on_all_of_its_experience(engine):
+def test_a_pool_is_one_stock_learner_on_all_of_its_experience(engine, monkeypatch):
     """A2C's loss is a mean over the rows, and plain SGD adds up gradients. So a pool takes its members' mean step."""
+    # A GPU draws other numbers for three rows at once, as a pool acts, than for one row three times.
+    monkeypatch.setattr(th.distributions.normal, "_standard_normal", lambda shape, **kind: th.full(shape, 0.3, **kind))
+    monkeypatch.setattr(th, "randn_like", lambda like: th.full_like(like, 0.3))
     sgd = {"net_arch": [8], "optimizer_class": th.optim.SGD}
     settings = {"engine": engine, "policy_kwargs": sgd, "max_grad_norm": 1e9, "learning_rate": 0.1}
     start = weights(small("A2C", **settings))
@@ -152,7 +155,7 @@ def test_a_pool_is_one_stock_learner_on_all_of_its_experience(engine):
 def test_both_engines_give_a_pool_of_ppo_the_same_update(monkeypatch):
     monkeypatch.setattr(np.random, "permutation", lambda n: np.random.default_rng(0).permutation(n))
     monkeypatch.setattr(th, "randn_like", lambda like: th.full_like(like, 0.3))
-    monkeypatch.setattr(th.distributions.normal, "_standard_normal", lambda shape, **_: th.full(shape, 0.3))
+    monkeypatch.setattr(th.distributions.normal, "_standard_normal", lambda shape, **kind: th.full(shape, 0.3, **kind))
     settings = {"director": Fixed(pools=[["b", "a", "c"]]), "n_steps": 80, "batch_size": 80, "learning_rate": 0.01}
     stacked, stock = (weights(small("PPO", engine=engine, **settings).learn(240)) for engine in ("stacked", "sb3"))
     assert (stock - weights(small("PPO"))).abs().max() > 0.01

@@ -32,7 +32,7 @@ class IsolatedEnv(gym.Env):
         raise TypeError(f"The env of task {self._task!r} is in another process, and cannot be copied")
 
     def _start(self) -> None:
-        self._process = TaskProcess(self._task, self._timeout)
+        self._process = TaskProcess(f"task {self._task!r}", self._timeout)
         try:
             self._process.call("set_variables", dict(os.environ))
             *traits, self.spec_threshold, self.isolated_simulator = self._open()

@@ -19,14 +19,17 @@ from sb3_camrl.multitask.isolation.host import EnvHost
 
 
 class TaskProcess:
-    """A ``SubprocVecEnv`` worker that holds an ``EnvHost``. It ends with this object, or with this process."""
+    """A ``SubprocVecEnv`` worker that holds an ``EnvHost``. It ends with this object, or with this process.
 
-    def __init__(self, task: str, timeout: float) -> None:
-        self._task = task
+    :param label: What it runs, for messages, such as "task 'reach'"
+    """
+
+    def __init__(self, label: str, timeout: float, host: type[EnvHost] = EnvHost) -> None:
+        self._label = label
         self._timeout = timeout
         multiprocessing.set_forkserver_preload(["sb3_camrl"])  # imports torch once, and not for every env
         with without_the_script(), _allowed_children():
-            worker = SubprocVecEnv([EnvHost], start_method="forkserver")
+            worker = SubprocVecEnv([host], start_method="forkserver")
         (self._pipe,) = worker.remotes
         (self._process,) = worker.processes
         self._owes_answer = False
@@ -43,31 +46,44 @@ class TaskProcess:
 
     def call(self, method: str, *arguments: object) -> Any:
         """Call a method of the host. A crash or a hang ends the process, and raises."""
+        self.send(method, *arguments)
+        return self.answer()
+
+    def send(self, method: str, *arguments: object) -> None:
+        """Begin a call, whose result ``answer`` waits for."""
         if not self.running:
-            raise ChildProcessError(f"The process of task {self._task!r} has ended. Reset the env to start another.")
+            raise ChildProcessError(f"The process of {self._label} has ended. Reset the env to start another.")
         request = cloudpickle.dumps((method, arguments))
-        try:
+        with self._noticing_death():
             if self._owes_answer:  # Ctrl-C interrupted the last call
                 self._receive()
             self._owes_answer = True  # first, since a signal can arrive as the request leaves
             self._pipe.send(("env_method", ("serve", (request,), {})))  # env_method itself would wait for ever
+
+    def answer(self) -> Any:
+        with self._noticing_death():
             result, error = pickle.loads(self._receive())
-        except (EOFError, ConnectionError):
-            self._process.join(1)  # for its own exit code: its pipe may close first
-            self.kill()
-            raise ChildProcessError(
-                f"The process of task {self._task!r} died, with exit code {self._process.exitcode}."
-            ) from None
         if error is not None:
             raise error
         return result
+
+    @contextmanager
+    def _noticing_death(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            self._process.join(1)  # for its own exit code: its pipe may close first
+            self.kill()
+            exit_code = self._process.exitcode
+            raise ChildProcessError(f"The process of {self._label} died, with exit code {exit_code}.") from None
 
     def _receive(self) -> bytes:
         if not self._pipe.poll(self._timeout):
             self.kill()
             raise TimeoutError(
-                f"Task {self._task!r} did not answer within its timeout of {self._timeout:g} s, so its process was "
-                "ended. If it is only slow, use TaskSet(tasks, isolate=True, timeout=...) with more seconds."
+                f"{self._label[0].upper()}{self._label[1:]} did not answer within its timeout of {self._timeout:g} s, "
+                "so its process was ended. "
+                "If it is only slow, use TaskSet(tasks, isolate=True, timeout=...) with more seconds."
             )
         answer = self._pipe.recv()
         self._owes_answer = False

@@ -19,6 +19,8 @@ def remote_slots(tasks: TrainingTasks, run: RunSettings) -> VecEnv:
     """Refuses what cannot be moved into workers."""
     for name in tasks.batched:
         raise ValueError(f"Task {name!r} is a batched simulator, which trains in this process. Leave out n_workers.")
+    if run.env_processes:
+        raise ValueError("n_workers and env_processes both share out the envs. Give only one.")
     check_installed()
     monitor_file = monitor_beside(tasks.given_env, "workers", "n_workers")
     own = [name for name in tasks.spaces.names if name not in tasks.task_set.suite_tasks]

@@ -13,6 +13,7 @@ from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches, rows_of_each
 from sb3_camrl.training.stacked.base import Figures, StackedEngine
+from sb3_camrl.training.stacked.mirror import Uploaded
 from sb3_camrl.training.stacked.networks import TrainedNetwork, own_actor_critic
 from sb3_camrl.training.stacked.rollout import Rollout
 from sb3_camrl.updates.ppo import PpoLosses, has_strayed, ppo_step
@@ -25,7 +26,7 @@ class StackedActorCritic(StackedEngine):
         self.trained = [self.network]
         self.losses = self.make_losses()
         self._rollout = Rollout(len(members), self.device)
-        self._clips = np.zeros((2, len(members), 1), np.float32)
+        self._clips = Uploaded(np.zeros((2, len(members), 1), np.float32), self.device)
         self._decide = self.fast(self._decision)
         self._judge = self.fast(self._values)
         self._take_step = self.fast(self._step)
@@ -66,7 +67,8 @@ class StackedActorCritic(StackedEngine):
         learning = is_due  # until target_kl stops a member
         feeders = self.feeders(is_due)
         tasks, n_tasks = self.row_tasks(feeders)
-        form = self._rollout.load([each.model.rollout_buffer for each in feeders], tasks), n_tasks
+        if self._rollout.load([each.model.rollout_buffer for each in feeders], tasks):
+            self.forget_recordings()
         n_epochs, batch_size = 1, tasks.shape[1]
         if isinstance(first, PPO):
             n_epochs = first.n_epochs
@@ -81,7 +83,7 @@ class StackedActorCritic(StackedEngine):
                 n_counted = (tasks.take(rows) >= 0).reshape(n_members, -1).sum(axis=1)
                 moving = self.network.moving = learning & enough_rows(n_counted, rows.shape[1])
                 if moving.any():
-                    figures = self._take_step(th.from_numpy(rows.ravel()).to(self.device), form)
+                    figures = self._take_step(th.from_numpy(rows.ravel()).to(self.device, non_blocking=True), n_tasks)
                     self.log(figures, moving)
                     has_stepped |= moving
                     learning = learning & ~(moving & self._strayed(figures))
@@ -117,12 +119,13 @@ class StackedActorCritic(StackedEngine):
     def _read_clips(self) -> None:
         for place, model in enumerate(self.models):
             progress = model._current_progress_remaining
-            self._clips[0, place] = model.clip_range(progress)
-            self._clips[1, place] = 0 if model.clip_range_vf is None else model.clip_range_vf(progress)
+            self._clips.array[0, place] = model.clip_range(progress)
+            self._clips.array[1, place] = 0 if model.clip_range_vf is None else model.clip_range_vf(progress)
+        self._clips.renew()
 
-    def _step(self, rows: th.Tensor, form: tuple[Hashable, int]) -> Figures:
-        batch = self._rollout.minibatch(rows, n_tasks=form[1])
-        return Figures.of(ppo_step(self.losses, batch, th.from_numpy(self._clips).to(self.device)))
+    def _step(self, rows: th.Tensor, n_tasks: int) -> Figures:
+        batch = self._rollout.minibatch(rows, n_tasks)
+        return Figures.of(ppo_step(self.losses, batch, self._clips.tensor))
 
     def _strayed(self, figures: Figures) -> np.ndarray | bool:
         if getattr(self.models[0], "target_kl", None) is None:

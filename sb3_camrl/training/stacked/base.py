@@ -51,12 +51,18 @@ class StackedEngine(Engine):
         """Each learner's row in the stacks."""
         self.places[self.members] = range(len(members))
         self._indices = np.array(self.members)
-        self._logged: dict[tuple[str, ...], list[tuple[np.ndarray, np.ndarray]]] = {}
+        self._logged: dict[tuple[str, ...], list[tuple[th.Tensor, np.ndarray]]] = {}
+        self._recorded: list[Recorded] = []
         self._learning_rates: list[float] = []
 
     def fast(self, function: Callable[..., Result]) -> Callable[..., Result]:
         """The form in which a function of tensors runs."""
-        return Recorded(function)
+        self._recorded.append(Recorded(function))
+        return self._recorded[-1]
+
+    def forget_recordings(self) -> None:
+        for each in self._recorded:
+            each.forget()
 
     # Acting
 
@@ -109,7 +115,7 @@ class StackedEngine(Engine):
 
     def log(self, figures: Figures, counted: np.ndarray) -> None:
         """:param counted: By member, whether it took part in the step"""
-        self._logged.setdefault(figures.names, []).append((figures.values.numpy(force=True).copy(), counted))
+        self._logged.setdefault(figures.names, []).append((figures.values.clone(), counted))
 
     def end_update(self, is_due: np.ndarray, n_updates: np.ndarray) -> None:
         """:param n_updates: What each model adds to its count"""
@@ -120,7 +126,7 @@ class StackedEngine(Engine):
         progress = np.array([self._learning_rates, [model._n_updates for model in self.models]])
         self.record(("learning_rate", "n_updates"), progress[:, :, None], is_due)
         for names, steps in self._logged.items():
-            self.record(names, *(steps[0] if len(steps) == 1 else _mean_of_counted(steps)))
+            self.record(names, *_mean_of_counted(steps))
 
     def record(self, names: tuple[str, ...], values: np.ndarray, counted: np.ndarray) -> None:
         """:param values: (names, K, T). A pool's are logged as their mean."""
@@ -129,11 +135,16 @@ class StackedEngine(Engine):
             self.context.record(name, tasks, means)
 
     def close(self) -> None:
+        self.forget_recordings()  # now, since they and this engine refer to each other
         for network in self.trained:
             network.release()
 
 
-def _mean_of_counted(steps: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    values, counted = map(np.array, zip(*steps, strict=True))
+def _mean_of_counted(steps: list[tuple[th.Tensor, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """The figures leave the device only here, once for a whole update."""
+    if len(steps) == 1:
+        return steps[0][0].numpy(force=True), steps[0][1]
+    values = th.stack([figures for figures, _ in steps]).numpy(force=True)
+    counted = np.array([each for _, each in steps])
     counts = counted.sum(axis=0)
     return values.sum(axis=0, where=counted[:, None, :, None]) / np.maximum(counts, 1)[:, None], counts > 0

@@ -1,4 +1,7 @@
-"""Sampling several tasks' replay buffers at once, through tensors that share the memory of SB3's arrays."""
+"""Sampling several tasks' replay buffers at once, through tensors that share the memory of SB3's arrays.
+
+On a GPU with room for them, the transitions are mirrored there, and only the random positions of a batch are sent.
+"""
 
 import math
 
@@ -11,6 +14,7 @@ from sb3_camrl.learners.replay import Ring
 from sb3_camrl.learners.replay_state import FIELDS
 from sb3_camrl.multitask.normalization import scale_rewards
 from sb3_camrl.multitask.spaces import OBS_KEY
+from sb3_camrl.training.stacked.mirror import Fields, ReplayMirror, Uploaded, has_room
 from sb3_camrl.updates.networks import Inputs, RowTasks
 from sb3_camrl.updates.sac import Transitions
 
@@ -29,40 +33,60 @@ class Replay:
         self._learner = learner
         self._device = learner.model.device
         self._n_networks = n_networks
-        self._origins = th.from_numpy(origins)
-        self._fields = {field: _as_rows(array) for field, array in arrays.items()}
-        scalars = (self._fields[field][OBS_KEY] for field in ("rewards", "dones", "timeouts"))
-        self._ring = Ring(buffer.buffer_size, buffer.n_envs, *scalars)
-        # These follow the buffers and the statistics in place, where a recording finds them.
+        self._mirror: ReplayMirror | None = None
         self._limits = np.full((2, len(origins), 1), origins.shape[1])  # the steps that a buffer holds, and its envs
-        self._newest = np.zeros(origins.shape, np.int64)
-        self._factors = np.ones(len(origins), np.float32)
-        self._statistics: dict[str, np.ndarray] = {}
+        self._statistics: dict[str, Uploaded] = {}
+        fields = {field: _as_rows(array) for field, array in arrays.items()}
+        self._read_from(fields, th.from_numpy(origins), buffer.n_envs)
+
+    def _read_from(self, fields: Fields, origins: th.Tensor, width: int) -> None:
+        """Set where the transitions lie. The small tensors beside them follow the buffers in place."""
+        self._fields = fields
+        self._origins = origins
+        self._home = origins.device
+        scalars = (fields[field][OBS_KEY] for field in ("rewards", "dones", "timeouts"))
+        self._ring = Ring(self._learner.model.replay_buffer.buffer_size, width, *scalars)
+        self._newest = Uploaded(np.zeros(origins.shape, np.int64), self._home)
+        self._factors = Uploaded(np.ones(max(len(origins), self._learner.n_tasks), np.float32), self._home)
+
+    def move_to_device(self) -> None:
+        """If it has room. From now on only what the learners store is followed, and no other edit of a buffer."""
+        ring = self._ring
+        row_bytes = sum(rows[0].nbytes for parts in self._fields.values() for rows in parts.values())
+        if has_room(self._device, row_bytes * ring.length * self._origins.numel()):
+            self._mirror = ReplayMirror(self._fields, self._origins, ring.width, ring.length, self._device)
+            self._read_from(self._mirror.fields, self._mirror.origins, self._mirror.width)
 
     def refresh(self) -> tuple[float | str, ...]:
         """Before an update. Returns what the operations of ``sample`` depend on, beside the learner's settings."""
         standardizer = self._learner.standardizer
         for key, pair in standardizer.statistics.items():
             if key not in self._statistics:
-                self._statistics[key] = np.array(pair, np.float32)
-            self._statistics[key][:] = pair
+                self._statistics[key] = Uploaded(np.array(pair, np.float32), self._device)
+            self._statistics[key].array[:] = pair
+            self._statistics[key].renew()
         self._follow_buffers()
+        self._newest.renew()
+        self._factors.renew()
+        if self._mirror is not None:
+            n_stored = max(self._limits[0].max(), self._learner.model.replay_buffer.size())
+            self._mirror.follow(self._newest.array, int(n_stored), 2 * self._learner.round_steps >= self._ring.length)
         return standardizer.clip, *self._horizon(), *standardizer.statistics
 
     def sample(self, rows_per_task: int) -> Transitions:
         draws = th.empty(2, len(self._origins), rows_per_task, dtype=th.int64, device="cpu").random_()
-        return self.gather(*draws.remainder_(th.from_numpy(self._limits)))
+        return self.gather(*draws.remainder_(th.from_numpy(self._limits)).to(self._home))
 
     def gather(self, steps: th.Tensor, envs: th.Tensor) -> Transitions:
         """The transitions that start at these (G, rows) positions."""
         origins = self._origins.gather(1, envs)
         rows = origins.add(steps, alpha=self._ring.width)
         tasks = self._tasks_at(rows)
-        factors = th.from_numpy(self._factors).take(tasks)
+        factors = self._factors.tensor.take(tasks)
         last_rows, rewards, discounts = self._ring.returns(
             origins,
             steps,
-            th.from_numpy(self._newest).gather(1, envs),
+            self._newest.tensor.gather(1, envs),
             *self._horizon(),
             lambda raw: scale_rewards(raw, factors, self._learner.reward_scaler.reward_scale),
         )
@@ -85,7 +109,7 @@ class Replay:
     def _observed(self, field: str, rows: th.Tensor) -> dict[str, th.Tensor]:
         parts, standardizer = self._read(field, rows), self._learner.standardizer
         for key in standardizer.statistics:
-            mean, std = th.from_numpy(self._statistics[key]).to(self._device)
+            mean, std = self._statistics[key].tensor
             parts[key] = (parts[key].float() - mean) / std
             if standardizer.clip != math.inf:
                 parts[key].clamp_(-standardizer.clip, standardizer.clip)
@@ -132,16 +156,20 @@ class OwnReplay(Replay):
         origins = places * first.buffer_size * first.n_envs + np.arange(first.n_envs)
         super().__init__(feeders[0], arrays, origins, n_networks)
         self._feeders = feeders
-        self._blocks = th.arange(len(feeders), device="cpu")[:, None]
-        self._row_tasks = RowTasks(self._by_network((self._blocks % n_tasks).repeat_interleave(rows_per_task)), n_tasks)
+        blocks = th.arange(len(feeders), device="cpu")
+        self._row_tasks = RowTasks(self._by_network((blocks % n_tasks).repeat_interleave(rows_per_task)), n_tasks)
         self._all_learn = th.ones(n_networks, n_tasks, dtype=th.bool, device=self._device)
+
+    def _read_from(self, fields: Fields, origins: th.Tensor, width: int) -> None:
+        super()._read_from(fields, origins, width)
+        self._blocks = th.arange(len(origins), device=self._home)[:, None]
 
     def _follow_buffers(self) -> None:
         for block, feeder in enumerate(self._feeders):
             buffer = feeder.model.replay_buffer
             self._limits[0, block] = max(buffer.size(), 1)
-            self._newest[block] = (buffer.pos - 1) % buffer.buffer_size
-            self._factors[block] = feeder.reward_scaler.factors[0]
+            self._newest.array[block] = (buffer.pos - 1) % buffer.buffer_size
+            self._factors.array[block] = feeder.reward_scaler.factors[0]
 
     def _horizon(self) -> tuple[int, float]:
         model = self._learner.model

@@ -21,16 +21,19 @@ class Rollout:
     def __init__(self, n_networks: int, device: th.device) -> None:
         self._n_networks = n_networks
         self._device = device
-        self._by_size: dict[Hashable, dict[Hashable, th.Tensor]] = {}  # so that they stay where a recording finds them
+        self._shape: tuple[int, ...] = ()
         self._tensors: dict[Hashable, th.Tensor] = {}
         self._keys: list[str] | None = None
 
-    def load(self, buffers: list[RolloutBuffer], tasks: np.ndarray) -> Hashable:
-        """Returns a value that is the same as long as the tensors are.
+    def load(self, buffers: list[RolloutBuffer], tasks: np.ndarray) -> bool:
+        """Returns whether the tensors have moved, as they do for another size, so that no recording finds them.
 
         :param tasks: (buffers, rows), as ``RowTasks`` takes them
         """
-        self._tensors = self._by_size.setdefault(tasks.shape, {})
+        have_moved = tasks.shape != self._shape
+        if have_moved:
+            self._shape = tasks.shape
+            self._tensors = {}
         observations = buffers[0].observations
         self._keys = list(observations) if isinstance(observations, dict) else None
         for key in self._keys or ():
@@ -42,7 +45,7 @@ class Rollout:
             "scalars", [np.stack([getattr(each, name) for name in _SCALARS], -1) for each in buffers], th.float32
         )
         self._copy("tasks", list(tasks[:, :, None]))
-        return tasks.shape
+        return have_moved
 
     def _copy(self, name: Hashable, arrays: list[np.ndarray], dtype: th.dtype | None = None) -> None:
         """:param arrays: Each (steps, envs, ...)"""

@@ -23,6 +23,7 @@ class StackedSac(StackedEngine):
         self.trained = [each for each in (parts.actor, parts.critics, parts.log_temperatures) if each is not None]
         self.losses = self.make_losses(SacNetworks(parts.actor, parts.critics, parts.targets, parts.log_temperatures))
         self.replay = self.make_replay()
+        self._has_updated = False  # a pool's engine that only acts never does
         self._action_size = int(np.prod(self.models[0].action_space.shape))
         self._draw_actions = self.fast(self._actions)
         self._take_step = self.fast(self._step)
@@ -62,6 +63,9 @@ class StackedSac(StackedEngine):
     def update(self, due: list[int]) -> None:
         first, parts = self.models[0], self.parts
         is_due = parts.critics.moving = self.begin_update(due)
+        if not self._has_updated and not self.context.may_be_edited:
+            self.replay.move_to_device()
+        self._has_updated = True
         replay_form = self.replay.refresh()
         gradient_steps = self.gradient_steps
         for step in range(gradient_steps):
@@ -90,3 +94,4 @@ class StackedSac(StackedEngine):
     def close(self) -> None:
         super().close()
         self.parts.targets.release()
+        del self.replay  # whose copy on a GPU would otherwise wait for the garbage collector

@@ -1,0 +1,191 @@
+"""What makes a GPU quick, as far as a CPU can check it, and on a GPU that it changes no result."""
+
+from functools import partial
+
+import pytest
+import torch as th
+from gymnasium import spaces
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC
+from sb3_camrl.algorithm.devices import faster_device
+from sb3_camrl.algorithm.settings import resolve
+from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.training.engines import Engines
+from sb3_camrl.training.stacked import kernel, replay
+from sb3_camrl.training.stacked.mirror import ReplayMirror
+from sb3_camrl.updates import graphs, recording
+from sb3_camrl.updates.recording import Recorded, on_host
+from tests.batched.simulators import Maker, Walk, wrapped
+from tests.toys import Fixed, Noise, small, weights
+
+POOL = {"director": Fixed(pools=[["a", "b", "c"]], variants=["a"])}
+SETUPS = [(CAMRL, "SAC", {}), (CAMRL, "SAC", POOL), (MultiTaskSAC, "SAC", {})]
+SETUPS += [(CAMRL, "PPO", {}), (CAMRL, "PPO", POOL), (MultiTaskPPO, "PPO", {})]
+
+
+class Reads(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.count += bool({th.Tag.data_dependent_output, th.Tag.dynamic_output_shape}.intersection(op.tags))
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("cls", "algo", "settings"), SETUPS)
+def test_a_gradient_step_has_fixed_shapes_and_reads_nothing_back(cls, algo, settings, monkeypatch):
+    def reads_and_recordings(n_gradient_steps):
+        length = {"gradient_steps" if algo == "SAC" else "n_epochs": n_gradient_steps}
+        results.clear()
+        small(algo, cls=cls, normalize_obs=True, **settings | length).learn(240)
+        return results[-1], made[-n_recordings[-1] :] if n_recordings[-1] else []
+
+    def update(self, due, update=Engines.update):
+        before, reads.count = len(made), 0
+        with reads:
+            update(self, due)
+        results.append(reads.count)
+        n_recordings.append(len(made) - before)
+
+    def counting(method):
+        def counted(*arguments, **keywords):
+            reads.count += 1
+            return method(*arguments, **keywords)
+
+        return counted
+
+    def record(self, key, arguments, record=Recorded._record):  # noqa: SLF001
+        made.append(key)
+        result = record(self, key, arguments)
+        assert self._recordings[key] is not None
+        return result
+
+    reads, results, made, n_recordings = Reads(), [], [], []
+    monkeypatch.setattr(kernel, "load_kernel", lambda _: None)
+    monkeypatch.setattr(Engines, "update", update)
+    monkeypatch.setattr(Recorded, "_record", record)
+    for name in ("numpy", "tolist"):
+        monkeypatch.setattr(th.Tensor, name, counting(getattr(th.Tensor, name)))
+    (few, new_shapes), (many, _) = reads_and_recordings(2), reads_and_recordings(4)
+    assert few == many > 0
+    assert new_shapes == []
+
+
+def test_each_run_of_calls_on_the_device_becomes_one_graph(monkeypatch):
+    def capture(calls, device):
+        captured.append(len(calls))
+        return lambda: order.append("graph")
+
+    def function(values):
+        scaled = (values.to("meta") * 2).exp().tanh().neg()
+        on_host(order.append, "host")
+        return scaled.abs().sqrt().log()
+
+    captured, order = [], []
+    monkeypatch.setattr(graphs, "capture", capture)
+    recorded = Recorded(function)
+    for _ in range(12):
+        recorded(th.ones(3))
+    assert captured == [4, 3]  # without the upload
+    assert order[-3:] == ["graph", "host", "graph"]
+
+
+def test_a_run_that_cannot_be_captured_is_called(monkeypatch):
+    def capture(calls, device):
+        raise RuntimeError("not permitted")
+
+    calls = [list, dict, set]
+    monkeypatch.setattr(graphs, "capture", capture)
+    with pytest.warns(UserWarning, match="without a CUDA graph.*not permitted"):
+        assert graphs.with_graphs(calls, [th.device("cuda")] * 3) == calls
+
+
+@pytest.mark.parametrize(("cls", "algo", "settings"), SETUPS[:3])
+@pytest.mark.parametrize("buffer_size", [24, 90])
+def test_replay_on_the_device_gives_the_batches_of_the_buffers(cls, algo, settings, buffer_size, monkeypatch):
+    def run():
+        tasks = {"a": Maker(wrapped), "b": Maker(wrapped, 2), "c": Walk}
+        model = small(algo, tasks, cls, n_steps=3, buffer_size=buffer_size, reward_scale="auto", **settings)
+        return weights(model.learn(300).learn(200))
+
+    def follow(*arguments, follow=ReplayMirror.follow):
+        followed.append(follow(*arguments))
+
+    followed = []
+    monkeypatch.setattr(ReplayMirror, "follow", follow)
+    monkeypatch.setattr(replay, "has_room", lambda *_: False)
+    on_the_host = run()
+    monkeypatch.setattr(replay, "has_room", lambda *_: True)
+    assert th.equal(run(), on_the_host)
+    assert followed
+
+
+@pytest.mark.parametrize("cls", [Independent, MultiTaskSAC])
+def test_a_mirror_is_sampled_on_its_device_alone(cls, monkeypatch):
+    def refresh(self, refresh=replay.Replay.refresh):
+        form = refresh(self)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _device=th.device("meta"), _statistics={})
+        monkeypatch.setattr(replay, "has_room", lambda *_: True)
+        twin.move_to_device()
+        refresh(twin)
+        with monkeypatch.context() as patch:
+            patch.setattr(recording, "_gpu_of", lambda values, of=recording._gpu_of: seen.append(of(values)))  # noqa: SLF001
+            Recorded(twin.sample)(16)
+        raise StopIteration(form)
+
+    seen = []
+    monkeypatch.setattr(replay, "has_room", lambda *_: False)
+    monkeypatch.setattr(replay.Replay, "refresh", refresh)
+    with pytest.raises(StopIteration):
+        small("SAC", cls=cls, n_steps=3, normalize_obs=True).learn(100)
+    on_device = [device is not None for device in seen]
+    assert on_device == sorted(on_device)
+    assert on_device.count(False) <= 4 < on_device.count(True)  # the draws, and their upload
+
+
+def test_a_callback_that_edits_a_buffer_is_followed(monkeypatch):
+    monkeypatch.setattr(replay, "has_room", lambda *_: True)
+    monkeypatch.setattr(replay, "ReplayMirror", None)
+    assert small("SAC").learn(100, lambda *_: True).models["a"]._n_updates
+
+
+def poles(n_tasks):
+    return {str(task): "CartPole-v1" for task in range(n_tasks)}
+
+
+def arms(n_tasks):
+    return {str(task): partial(Noise, spaces.Box(-1, 1, (39,))) for task in range(n_tasks)}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "settings", "expected"),
+    [
+        (poles(4), {}, "cpu"),
+        (poles(4), {"algo": "PPO", "batch_size": 4096}, "cuda"),
+        (arms(1), {}, "cpu"),
+        (arms(10), {}, "cuda"),
+        (arms(10), {"engine": "sb3"}, "cpu"),
+        (arms(1), {"policy_kwargs": {"net_arch": {"pi": [64], "qf": [512, 512]}}}, "cuda"),
+        ({"a": partial(Noise, spaces.Box(0, 255, (3, 36, 36), "uint8"))}, {}, "cuda"),
+    ],
+)
+def test_auto_takes_a_gpu_only_for_large_updates(tasks, settings, expected, monkeypatch):
+    tasks = TrainingTasks.from_arguments(tasks)
+    resolved = resolve(Independent.method, "independent", tasks, settings)
+    for has_gpu in (False, True):
+        monkeypatch.setattr(th.cuda, "is_available", lambda has_gpu=has_gpu: has_gpu)
+        assert faster_device(tasks, resolved, shared=False).type == (expected if has_gpu else "cpu")
+
+
+@pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU")
+@pytest.mark.filterwarnings("error:.*without a CUDA graph")
+@pytest.mark.parametrize(("cls", "algo", "settings"), SETUPS)
+def test_on_a_gpu_graphs_and_the_mirror_change_no_result(cls, algo, settings, monkeypatch):
+    def run():
+        return weights(small(algo, cls=cls, device="cuda", normalize_obs=True, **settings).learn(600))
+
+    quick = run()
+    monkeypatch.setattr(recording, "with_graphs", lambda calls, devices: calls)
+    monkeypatch.setattr(replay, "has_room", lambda *_: False)
+    th.testing.assert_close(quick, run())

@@ -25,7 +25,7 @@ from sb3_camrl.multitask.evaluation import EvaluationResult
 from sb3_camrl.multitask.family import TaskFamily
 from sb3_camrl.multitask.sampling import SampleTasks
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.multitask.vec_env import AssignTasks
+from sb3_camrl.multitask.vec_wrappers import AssignTasks
 from sb3_camrl.saving.checkpoints import ResumeCallback
 from sb3_camrl.suites import register_suites
 from sb3_camrl.suites.atari import atari_suite

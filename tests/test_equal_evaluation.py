@@ -16,7 +16,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_camrl import AssignTasks, Independent, TaskEvalCallback, TaskSet
 from sb3_camrl.cli import zoo
-from sb3_camrl.multitask.vec_env import share_episodes_equally
+from sb3_camrl.multitask.vec_wrappers import share_episodes_equally
 from tests.eval_sets import Pays, paying
 from tests.toys import aims, small
 

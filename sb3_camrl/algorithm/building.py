@@ -17,8 +17,8 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import check_choice, check_count, check_flag
 from sb3_camrl.multitask.memory import check_fits
 from sb3_camrl.multitask.normalization import ObservationNormalizer
+from sb3_camrl.multitask.task_statistics import write_task_statistics
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import write_task_statistics
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.remote_slots import remote_slots

@@ -18,8 +18,8 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import Tasks
+from sb3_camrl.multitask.task_statistics import write_task_statistics
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import write_task_statistics
 from sb3_camrl.saving import model_file
 from sb3_camrl.saving.archive import File
 from sb3_camrl.type_aliases import KeywordMap, Keywords, Parameters

@@ -11,17 +11,13 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.batched.games import games_on_own_envs
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
+from sb3_camrl.multitask.interruptions import evaluating_on, replay_interrupted_episodes, steps_training
 from sb3_camrl.multitask.player import Player, check_tasks_report, play
 from sb3_camrl.multitask.sources import env_objects
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.task_statistics import write_task_statistics
 from sb3_camrl.multitask.training_tasks import TrainingTasks, suits_networks
-from sb3_camrl.multitask.vec_env import (
-    evaluating_on,
-    judge_success_by,
-    replay_interrupted_episodes,
-    steps_training,
-    write_task_statistics,
-)
+from sb3_camrl.multitask.vec_wrappers import judge_success_by
 from sb3_camrl.suites.metaworld import with_fresh_goals
 
 

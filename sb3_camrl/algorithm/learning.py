@@ -13,8 +13,8 @@ from sb3_camrl.algorithm.log import describe_engines
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.teachers import check_no_workers
 from sb3_camrl.multitask.checks import check_positive
+from sb3_camrl.multitask.interruptions import replay_interrupted_episodes
 from sb3_camrl.multitask.randomness import restore_random_state
-from sb3_camrl.multitask.vec_env import replay_interrupted_episodes
 from sb3_camrl.teaching.lessons import Lessons
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.driver import Driver

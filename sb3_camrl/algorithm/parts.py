@@ -12,8 +12,8 @@ from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.curriculum import Curriculum
 from sb3_camrl.curriculum.messages import Director
 from sb3_camrl.learners.learner import Learner
+from sb3_camrl.multitask.task_statistics import read_task_statistics
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import read_task_statistics
 from sb3_camrl.multitask.wrapper_state import Statistics
 from sb3_camrl.teaching.lessons import Tutors
 from sb3_camrl.training.engines import Planner

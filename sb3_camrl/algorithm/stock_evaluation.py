@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.interface import MultiTaskModel
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, episodes_in_turn, padded
-from sb3_camrl.multitask.vec_env import judge_success_by, round_up_episodes, share_episodes_equally
+from sb3_camrl.multitask.vec_wrappers import judge_success_by, round_up_episodes, share_episodes_equally
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.type_aliases import Locals
 

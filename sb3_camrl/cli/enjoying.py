@@ -16,7 +16,7 @@ from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.cli.scored_env import at_official_length, limit_added_tasks, registered_set, samples_actions
 from sb3_camrl.multitask.player import takes_masks
 from sb3_camrl.multitask.spaces import TASK_KEY
-from sb3_camrl.multitask.vec_env import JudgeSuccess, judge_success_by
+from sb3_camrl.multitask.vec_wrappers import JudgeSuccess, judge_success_by
 from sb3_camrl.type_aliases import Keywords
 
 

@@ -21,7 +21,8 @@ from sb3_camrl.cli.scored_env import at_official_length, limit_added_tasks, regi
 from sb3_camrl.compare.search_spaces import SearchSpace, search_space
 from sb3_camrl.multitask.checks import check_count
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import share_episodes_equally, wrapped_task_set
+from sb3_camrl.multitask.vec_env import wrapped_task_set
+from sb3_camrl.multitask.vec_wrappers import share_episodes_equally
 from sb3_camrl.registry import ALGORITHMS
 from sb3_camrl.type_aliases import Keywords
 

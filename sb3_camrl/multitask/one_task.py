@@ -6,7 +6,8 @@ from numbers import Real
 
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
-from sb3_camrl.multitask.vec_env import SingleTask, local_envs
+from sb3_camrl.multitask.vec_env import local_envs
+from sb3_camrl.multitask.vec_wrappers import SingleTask
 from sb3_camrl.type_aliases import Keywords
 
 _PER_COPY = {"seed", "rank", "index", "env_id", "worker_id", "port", "render_mode"}

@@ -22,7 +22,7 @@ from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT
 from sb3_camrl.multitask.sources import held_envs
 from sb3_camrl.multitask.spaces import assign
 from sb3_camrl.multitask.task_set import TaskSet
-from sb3_camrl.multitask.vec_env import check_own_envs, make_slot
+from sb3_camrl.multitask.training_env import check_own_envs, make_slot
 from sb3_camrl.type_aliases import Info, Keywords
 
 

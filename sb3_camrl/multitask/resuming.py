@@ -3,7 +3,7 @@
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.multitask.vec_env import added_wrappers
+from sb3_camrl.multitask.given_env import added_wrappers
 from sb3_camrl.type_aliases import State
 
 

@@ -14,23 +14,16 @@ from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_v
 
 from sb3_camrl.multitask.batched.env import BatchedEnv
 from sb3_camrl.multitask.batched.source import BatchedTask
+from sb3_camrl.multitask.given_env import added_wrappers, inspect_env, time_limit
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.processes import ProcessEnv
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource, env_objects, held_envs
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
-from sb3_camrl.multitask.vec_env import (
-    SingleTask,
-    added_wrappers,
-    check_own_envs,
-    inspect_env,
-    make_pooled_env,
-    make_training_env,
-    monitor_beside,
-    pooled_tasks,
-    time_limit,
-)
+from sb3_camrl.multitask.training_env import check_own_envs, make_pooled_env, make_training_env, monitor_beside
+from sb3_camrl.multitask.vec_env import pooled_tasks
+from sb3_camrl.multitask.vec_wrappers import SingleTask
 from sb3_camrl.type_aliases import Keywords
 
 # An exported policy acts rightly without these.

@@ -16,7 +16,7 @@ from sb3_camrl.learners.parameters import gram_matrix, last_actor_layer
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sampling import Samplers, state_values
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import judge_success_by
+from sb3_camrl.multitask.vec_wrappers import judge_success_by
 from sb3_camrl.training.advice import Advice
 from sb3_camrl.training.anchors import Anchors, Transfer
 from sb3_camrl.training.budget import Budget

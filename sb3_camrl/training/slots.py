@@ -18,7 +18,8 @@ from sb3_camrl.multitask.processes import ProcessEnv
 from sb3_camrl.multitask.samplers import Critic
 from sb3_camrl.multitask.sampling import Samplers
 from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, assign, task_indices
-from sb3_camrl.multitask.vec_env import AssignTasks, tell_envs
+from sb3_camrl.multitask.vec_env import tell_envs
+from sb3_camrl.multitask.vec_wrappers import AssignTasks
 from sb3_camrl.suites.pooled import PooledBatch, PooledEnv
 from sb3_camrl.training.advice import LONG_EPISODE, Advice
 from sb3_camrl.training.faults import FaultGuard, sound_rows

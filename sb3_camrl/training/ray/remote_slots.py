@@ -8,8 +8,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_camrl.multitask.run_settings import RunSettings
+from sb3_camrl.multitask.training_env import monitor_beside
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.multitask.vec_env import monitor_beside
 from sb3_camrl.training.ray.cluster import check_installed
 
 _ELSEWHERE = "With n_workers the training envs live in the workers. Make one with TaskSet(tasks).make_env()."

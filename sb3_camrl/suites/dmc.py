@@ -9,9 +9,11 @@ reacher-easy and -hard; finger-spin, -turn-easy and -turn-hard; hopper-stand and
 cup-catch; and pendulum-swingup.
 """
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -61,6 +63,13 @@ _ROOM_IN_CUP = 0.025  # the target's half width, less the ball's radius
 def _spaces(pool_id: str) -> tuple[gym.spaces.Dict, gym.spaces.Box]:
     spec = import_extra("envpool", "fast").make_spec(pool_id)
     return spec.gymnasium_observation_space, spec.gymnasium_action_space
+
+
+@cache
+def _expose_egl() -> None:
+    """On Linux envpool has its own EGL under another name. Unless that is global, its MuJoCo ends the process."""
+    for library in Path(import_extra("envpool", "fast").__path__[0]).with_name("envpool.libs").glob("libEGL*"):
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
 @dataclass(frozen=True)
@@ -145,7 +154,10 @@ class ControlTask(gym.Env):
         return step.observations[0], float(step.rewards[0]), bool(step.terminated[0]), bool(step.truncated[0]), {}
 
     def render(self) -> Any:
-        frames = self._running.pool.render() if self.render_mode else None
+        if self.render_mode is None:
+            return None
+        _expose_egl()
+        frames = self._running.pool.render()
         return None if frames is None else frames[0]
 
     def close(self) -> None:

@@ -43,6 +43,13 @@ def test_the_rule_governs_training_logs_and_evaluation(rule):
 
 
 @pytest.mark.parametrize("rule", RATES)
+def test_under_last_a_task_that_only_passes_the_goal_does_not_rest(rule):
+    tasks = TASKS | {"never": partial(SucceedsAt, 99)}  # or all would be solved, and train on
+    model = small("A2C", tasks, success=rule, rest=True, aim="success", tasks_at_once=4).learn(1200)
+    assert model.resting == [name for name, rate in RATES[rule].items() if rate]
+
+
+@pytest.mark.parametrize("rule", RATES)
 def test_the_rule_governs_trials(rule):
     director = Fixed(trials=[Trial("passes", "holds", 1, 100)])
     small("A2C", TASKS, success=rule, director=director).learn(20)

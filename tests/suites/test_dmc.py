@@ -1,5 +1,8 @@
 """DeepMind Control on envpool, against dm_control."""
 
+import subprocess
+import sys
+from ctypes.util import find_library
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,7 +14,7 @@ from stable_baselines3 import SAC
 from sb3_camrl import CAMRL, ResumeCallback, TaskSet, dmc_suite
 from sb3_camrl.suites.batches import PoolBatch
 from sb3_camrl.suites.dmc import DMC19, TASKS, ControlPort, ControlTask
-from tests.toys import weights
+from tests.toys import ROOT, weights
 
 pytest.importorskip("envpool")
 pytestmark = pytest.mark.filterwarnings("ignore:.*DISPLAY")
@@ -197,6 +200,14 @@ def test_one_bodys_tasks_pool_beside_another_body():
     assert [sorted(pool) for pool in model.learn(45).pools] == [["hopper-hop", "hopper-stand"]]
     with pytest.raises(ValueError, match="cannot learn as one"):
         CAMRL(dmc_suite(["hopper-stand", "cheetah-run"]), pooling=[["hopper-stand", "cheetah-run"]], **BRIEF)
+
+
+@pytest.mark.skipif(not find_library("EGL_mesa"), reason="no EGL driver")
+def test_it_gives_pictures_without_a_screen():
+    """In a process of its own, which MuJoCo ends if it finds no OpenGL."""
+    env = "__import__('sb3_camrl').dmc_suite(['cup-catch']).make_task('cup-catch', 'rgb_array')"
+    code = f"env = {env}; env.reset(); frame = env.render(); print(frame.shape, frame.std() > 10)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).strip() == "(240, 320, 3) True"
 
 
 def test_bad_input():

@@ -1,5 +1,6 @@
 """Giving a task a teacher or demonstrations, with all the checks that can come before training."""
 
+import copy
 from contextlib import closing
 from typing import Any
 
@@ -18,6 +19,9 @@ _NO_SLOT = -1
 def add_teacher(model: Any, parts: Parts, task: str, teacher: object) -> None:
     index = _pupil(parts, task, "add_teacher")
     controller = Controller(task, without_training_state(teacher))
+    others = [each.controller.owner for each in parts.tutors.live.values() if each.controller and each.task != index]
+    if controller.follows_one_episode and any(each is controller.owner for each in others):
+        controller = Controller(task, copy.deepcopy(teacher))  # or the tasks' episodes would share its state
     if parts.tasks.known_tasks is not None:
         games = Evaluator(model).watch_own_envs(parts.tasks.task_set, [Episodes(task, task, 1)], EVALUATION_SEED)
         with closing(games):

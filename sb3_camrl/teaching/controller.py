@@ -27,18 +27,20 @@ class Controller:
                 f"The teacher of task {task!r} must be a function from an observation to an action, or an object with "
                 f"predict(observation), not {teacher!r}."
             )
+        self.owner: Any = getattr(method, "__self__", teacher)
+        """The object that has its state."""
         self._method: Callable[..., Any] = method
         self._keywords = _keywords_of(method)
 
     @property
     def follows_one_episode(self) -> bool:
         """One that can be reset keeps a state of its own, which the episodes of several envs would mix up."""
-        return callable(getattr(self.teacher, "reset", None))
+        return callable(getattr(self.owner, "reset", None))
 
     def begin_episode(self, slot: int) -> None:
         self.memories.pop(slot, None)
         if self.follows_one_episode:
-            self.teacher.reset()  # type: ignore[attr-defined]
+            self.owner.reset()
 
     def act(self, task_spaces: TaskSpaces, observation: object, slot: int) -> np.ndarray:
         """From the task's own observation to an action in the common space."""

@@ -109,10 +109,11 @@ def _controller(task: str, data: bytes | None, present: Controller | None) -> Co
         if present is None:
             warnings.warn(f"Task {task!r} has lost its teacher, so call add_teacher again: {error}", stacklevel=6)
         return present
-    controller = present or Controller(task, teacher)
+    stored = Controller(task, teacher)
+    controller = present or stored
     controller.memories = memories
-    if present and type(present.teacher) is type(teacher) and not isinstance(teacher, th.nn.Module):
-        getattr(present.teacher, "__dict__", {}).update(getattr(teacher, "__dict__", {}))
+    if type(controller.owner) is type(stored.owner) and not isinstance(stored.owner, th.nn.Module):
+        getattr(controller.owner, "__dict__", {}).update(getattr(stored.owner, "__dict__", {}))
     return controller
 
 

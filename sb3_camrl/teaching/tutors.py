@@ -29,6 +29,7 @@ _MOMENTUM = 0.9
 _FIRST_LESSON = 200  # gradient steps
 _STEPS_PER_GRADIENT_STEP = 4
 _HALF_LIFE = {True: 10_000, False: 30_000}  # a pupil's steps of imitation, by whether it is off-policy
+_LEAST_WEIGHT = 0.01
 _CALM = 0.8  # the share of its noise that an off-policy pupil loses
 _FULLY_CALM = 0.25  # the weight from which it does
 _FIRST_EPISODES = 3  # of a controller, which show how good it is
@@ -45,7 +46,7 @@ class Tutor:
         self.task = task
         self.scores = Scores()
         self.examples = Examples()
-        self._adam = Corrections(device)
+        self._adam = Corrections(device)  # which keeps a flat tensor with Adam's state, and saves both
         self._steps_of_need = 0.0
         self._owed_gradient_steps = float(_FIRST_LESSON)
         self.weight = 0.0
@@ -53,8 +54,11 @@ class Tutor:
 
     def count_steps(self, learner: Learner, n_steps: int) -> None:
         """The weight also fades, so that a pupil that only its own noise keeps behind is let go in the end."""
+        if not learner.ready:  # in its warm-up there are no lessons
+            n_steps = 0
         self._steps_of_need += self.scores.need * n_steps
-        self.weight = self.scores.need * 0.5 ** (self._steps_of_need / _HALF_LIFE[learner.off_policy])
+        weight = self.scores.need * 0.5 ** (self._steps_of_need / _HALF_LIFE[learner.off_policy])
+        self.weight = weight if weight >= _LEAST_WEIGHT else 0.0
         self._owed_gradient_steps += self.weight * n_steps / _STEPS_PER_GRADIENT_STEP
 
     def calm(self, learner: Learner, observations: Observation, actions: Actions, slots: list[int]) -> None:
@@ -180,7 +184,7 @@ class LiveTutor(Tutor):
         length = int(group.slots.lengths[slot])
         if self._followed.get(slot) != length or length == LONG_EPISODE:
             self._leave(slot)
-        if length == 0 and (self._is_on_trial or self.scores.need):
+        if length == 0 and (self._is_on_trial or self.weight):
             self._followed[slot] = 0
             self.controller.begin_episode(slot)
             if self._playing is None and not group.routing.lent[slot] and self._has_turn():

@@ -150,6 +150,14 @@ class Pid:
         return (1 - 0.01 * self.time) * observation[:1]
 
 
+def test_tasks_do_not_share_a_teachers_state(short_lessons):
+    model = small("SAC", cls=Independent)
+    teacher = Pid()
+    model.add_teacher("a", teacher)
+    model.add_teacher("b", teacher.predict)
+    assert [record.mean_return > 4.8 for record in model.learn(90).teachers] == [True, True]
+
+
 class Crash(BaseCallback):
     def _on_step(self):
         if self.num_timesteps >= 200:

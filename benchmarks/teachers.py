@@ -31,12 +31,13 @@ DEMONSTRATION_STEPS = {"Pushes": 150}  # as long as training's episodes
 EPISODES = 10
 GUIDES = ("none", "teacher", "demonstrations", "random teacher", "reversed teacher")
 RUNS = [
-    *(("Acrobots", guide, 24_000) for guide in GUIDES),
-    *(("Cars", guide, 12_000) for guide in GUIDES),
+    *(("Acrobots", guide, 16_000) for guide in GUIDES),
+    *(("Cars", guide, 6_000) for guide in GUIDES),
     ("Pushes", "teacher", 60_000),
-    ("Pushes", "demonstrations", 100_000),
+    ("Pushes", "demonstrations", 99_000),
 ]
-POINTS = {"Pushes": (1 / 2, 1), "Acrobots": (1 / 8, 1 / 4, 1 / 2, 1), "Cars": (1 / 4, 1 / 2, 1)}  # shares of the steps
+POINTS = {"Pushes": (1 / 3, 2 / 3, 1), "Acrobots": (1 / 4, 1), "Cars": (1 / 3, 1)}  # shares of the steps
+SOLVED = 0.9  # the mean success at which a run on Meta-World ends
 
 
 class Result(NamedTuple):
@@ -113,11 +114,13 @@ def perform(run: Run) -> Result:
     result = Result([], [], [])
     for share in POINTS[run.suite]:
         model.learn(max(round(share * run.steps) - model.num_timesteps, 0), reset_num_timesteps=False)
-        scores = model.evaluate(EPISODES)
+        scores = model.evaluate(EPISODES if on_metaworld else EPISODES // 2)
         result.steps.append(model.num_timesteps)
         result.scores.append(
             float(np.mean(list((scores.success_rate if on_metaworld else scores.mean_return).values())))
         )
+        if on_metaworld and result.scores[-1] >= SOLVED:
+            break
     result.teachers_return.extend(each.mean_return for each in model.teachers)
     return result
 
@@ -127,8 +130,11 @@ def table(results: dict[Run, Result]) -> Iterator[list]:
     for key in dict.fromkeys([*RUNS, *(run[:3] for run in results)]):
         if runs := [each for run, each in sorted(results.items()) if run[:3] == key]:
             suite, name, steps = key
-            points = zip(POINTS[suite], np.transpose([each.scores for each in runs]), strict=True)
-            curve = "; ".join(f"{share * steps:,.0f}: {spread(scores)}" for share, scores in points)
+            curve = "; ".join(
+                f"{share * steps:,.0f}: {spread(scores)}" + f" on {len(scores)}" * (len(scores) < len(runs))
+                for point, share in enumerate(POINTS[suite])
+                if (scores := [each.scores[point] for each in runs if len(each.scores) > point])
+            )
             own = spread(np.mean(each.teachers_return) for each in runs) if name != "none" else ""
             yield [suite, name, len(runs), own, curve]
 

@@ -68,6 +68,7 @@ def admit_at_context(model: BaseAlgorithm, parts: Parts, candidate: editing.Cand
     newcomer = parts.group.learners[-1]
     if join_variants(parts, len(parts.names) - 1, blend.anchor):
         newcomer.corrections.restore(blend.learner.corrections.state())
+        newcomer.model._n_updates = parts.group.learners[blend.anchor].model._n_updates  # a pool has one count
     if isinstance(newcomer, OffPolicyLearner):
         newcomer.hold_actor()
     return blend.anchor

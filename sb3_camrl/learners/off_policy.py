@@ -75,9 +75,9 @@ class OffPolicyLearner(Learner):
         if teacher is not None:
             self.hold_actor()
 
-    def hold_actor(self) -> None:
-        """Warm up with the policy that it has, which stays as it is for the first updates."""
-        self.actor_held_until = self.model._n_updates + _HELD_UPDATES
+    def hold_actor(self, n_updates: int = _HELD_UPDATES) -> None:
+        """Warm up with the policy that it has, which stays as it is for at least so many updates."""
+        self.actor_held_until = max(self.actor_held_until, self.model._n_updates + n_updates)
 
     def drop_experience(self) -> None:
         self._backlog = None

@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Iterator
+from statistics import fmean
 from typing import NamedTuple
 
 import cloudpickle
@@ -10,12 +11,15 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Actions, Decision, Experience
+from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.teaching.controller import Controller
 from sb3_camrl.teaching.demonstrations import Demonstrations
 from sb3_camrl.teaching.tutors import MOST_SLOTS, LiveTutor, RecordedTutor, Tutor
 from sb3_camrl.training.group import Group
 from sb3_camrl.type_aliases import State
+
+_LEAST_OWN_UPDATES = 0.05  # the share that an actor makes while its teacher is far ahead
 
 
 class TeacherRecord(NamedTuple):
@@ -167,3 +171,14 @@ class Lessons:
         for task in updated:
             for tutor in self._tutors.of(task):
                 tutor.give_lesson(self._group)
+            self._hold_actor(task)
+
+    def _hold_actor(self, task: int) -> None:
+        """An off-policy actor skips most of its own updates while it imitates, or young critics would mislead it."""
+        learner = self._group.learners[task]
+        mates = self._group.routing.mates(task)  # whose actor it is too, if it is their lead
+        if not isinstance(learner, OffPolicyLearner) or task != mates[0]:
+            return
+        weight = fmean(max((each.weight for each in self._tutors.of(mate)), default=0) for mate in mates)
+        if weight and np.random.rand() > max((1 - weight) ** 3, _LEAST_OWN_UPDATES):
+            learner.hold_actor(learner.gradient_steps * len(mates))

@@ -11,6 +11,7 @@ from stable_baselines3.common import callbacks
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_camrl.curriculum.messages import Episode
+from sb3_camrl.multitask.env_batch import LazyInfos
 from sb3_camrl.saving.callback_state import all_callbacks
 from sb3_camrl.training.group import Group
 from sb3_camrl.type_aliases import Info, Locals
@@ -118,6 +119,8 @@ def _take(rows: Any, chosen: np.ndarray | slice) -> Any:
 def _join(parts: list[Any]) -> Any:
     if isinstance(parts[0], dict):
         return {name: _join([part[name] for part in parts]) for name in parts[0]}
+    if isinstance(parts[0], LazyInfos):
+        return LazyInfos.joined(parts)
     if isinstance(parts[0], list):
         return [row for part in parts for row in part]
     return th.cat(parts) if isinstance(parts[0], th.Tensor) else np.concatenate(parts)

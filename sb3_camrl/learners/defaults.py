@@ -39,12 +39,12 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ke
     has_chosen = given.get("algo") is not None or given.get("policy") not in (None, "MlpPolicy")
     if has_chosen or not is_vector or given.get("preset") == "paper":
         return {}
-    n_envs = _count(given, "envs_per_task", 1)
+    n_envs = count_in(given, "envs_per_task", 1)
     if isinstance(actions, spaces.Box):
         fitted = {
             "policy_kwargs": {"net_arch": [128, 128]},
             "train_freq": max(_STEPS_PER_UPDATE // n_envs, 1),
-            "gradient_steps": max(_count(given, "train_freq", 1) * n_envs // _STEPS_PER_UPDATE, 1),
+            "gradient_steps": max(count_in(given, "train_freq", 1) * n_envs // _STEPS_PER_UPDATE, 1),
             "n_steps": 1 if has_other_buffer(given) else 3,
             "noise_correlation": 0.0 if _any_task_has(given, "use_sde") else 0.5,
         }
@@ -57,7 +57,7 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ke
 
 
 def rollout_sizes(given: KeywordMap, n_envs: int) -> Keywords:
-    n_steps = _count(given, "n_steps", max(_ROLLOUT // n_envs, SHORTEST_ROLLOUT))
+    n_steps = count_in(given, "n_steps", max(_ROLLOUT // n_envs, SHORTEST_ROLLOUT))
     return {"n_steps": n_steps, "batch_size": _whole_minibatch(n_steps * n_envs)}
 
 
@@ -72,7 +72,7 @@ def _any_task_has(settings: KeywordMap, *names: str) -> bool:
     return any(each.get(name) for each in layers if isinstance(each, Mapping) for name in names)
 
 
-def _count(given: KeywordMap, name: str, default: int) -> int:
+def count_in(given: KeywordMap, name: str, default: int) -> int:
     """A value that is no count is refused later, with the other settings."""
     value = given.get(name)
     if isinstance(value, tuple | list) and value:  # train_freq with its unit

@@ -362,7 +362,9 @@ class Learner(ABC):
         step = experience.step
         terminated = experience.ends & ~step.truncated
         columns = experience.observations, experience.actions, experience.results, step.rewards, terminated
-        self.sampling.add(Sample(*(np.asarray(each)[rows] for each in columns)), self.model.action_space)
+        played = np.arange(len(step.playing))[rows][step.playing[rows]]
+        if len(played):
+            self.sampling.add(Sample(*(np.asarray(each)[played] for each in columns)), self.model.action_space)
 
     def start_episodes(self) -> None:
         """Forget the episodes in progress, since its envs are about to be reset."""

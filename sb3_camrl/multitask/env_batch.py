@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, Protocol, SupportsFloat, TypeAlias
@@ -96,6 +96,37 @@ class Step:
             if (success := info.get("is_success")) is not None:
                 self.success[slot] = bool(success)
             self.monitored_returns[slot] = monitored_return(info, math.nan)
+
+
+class LazyInfos(Sequence[Info]):
+    """Infos of steps that can still give them later. Each is made only if it is read.
+
+    :param steps: By row, as ``slots``
+    """
+
+    def __init__(self, steps: np.ndarray, slots: np.ndarray) -> None:
+        self.steps = steps
+        self.slots = slots
+
+    @classmethod
+    def of(cls, step: Step) -> "LazyInfos":
+        return cls(np.full(len(step.playing), step), np.arange(len(step.playing)))
+
+    @classmethod
+    def joined(cls, parts: list["LazyInfos"]) -> "LazyInfos":
+        return cls(np.concatenate([each.steps for each in parts]), np.concatenate([each.slots for each in parts]))
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            return self.steps[rows].info(int(self.slots[rows]))
+        return LazyInfos(self.steps[rows], self.slots[rows])
+
+    def __reduce__(self) -> tuple:
+        """A copy is a list."""
+        return list, (list(self),)
 
 
 def copy_of(observations: Observations) -> Observations:

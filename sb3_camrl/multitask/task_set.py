@@ -312,6 +312,12 @@ def _named(tasks: Any) -> list[tuple[str, TaskSource]]:
     return [(default_name(source), source) for source in listed if source is not None]
 
 
+def _closed(simulator: Any) -> gym.Env:
+    """An empty env, in place of a batched simulator that was only looked at."""
+    simulator.close()
+    return gym.Env()
+
+
 def _find_task_set(tasks: object) -> TaskSet | None:
     """The set behind a suite's name, a registered set's id or a task-set env."""
     if isinstance(tasks, str):
@@ -322,7 +328,7 @@ def _find_task_set(tasks: object) -> TaskSet | None:
         maker = spec and (load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point)
         if spec is None or (isinstance(maker, type) and not issubclass(maker, TaskSetEnv | gym.Wrapper)):
             return None
-        with make_env(tasks, spec.id) as env:  # only its env tells what a function makes
+        with make_env(tasks, spec.id, on_batch=_closed) as env:  # only its env tells what a function makes
             return _find_task_set(env)
     if not isinstance(tasks, gym.Env) or not isinstance(core := tasks.unwrapped, TaskSetEnv):
         return None

@@ -75,12 +75,16 @@ def make_pooled_env(
     return VecMonitor(task_set.make_pooled_env(task_set, envs_per_task, seed, max_episode_steps), monitor_file)
 
 
+def check_replaceable(replaced: VecEnv | None, setting: str) -> None:
+    if replaced is not None and (not isinstance(replaced.unwrapped, DummyVecEnv) or added_wrappers(replaced)):
+        raise ValueError(f"{setting} replaces the env, so it cannot keep its wrappers or subprocesses.")
+
+
 def monitor_beside(replaced: VecEnv | None, name: str, setting: str) -> str | None:
     """Check that a setting may replace this env, and name a monitor file beside the env's own, if it has any."""
+    check_replaceable(replaced, setting)
     if replaced is None:
         return None
-    if not isinstance(replaced.unwrapped, DummyVecEnv) or added_wrappers(replaced):
-        raise ValueError(f"{setting} replaces the env, so it cannot keep its wrappers or subprocesses.")
     if replaced.has_attr("results_writer") and (writer := replaced.get_attr("results_writer", 0)[0]):
         return str(Path(writer.file_handler.name).with_name(name))
     return None

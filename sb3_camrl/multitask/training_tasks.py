@@ -21,7 +21,13 @@ from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource, env_objects, held_envs
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
-from sb3_camrl.multitask.training_env import check_own_envs, make_pooled_env, make_training_env, monitor_beside
+from sb3_camrl.multitask.training_env import (
+    check_own_envs,
+    check_replaceable,
+    make_pooled_env,
+    make_training_env,
+    monitor_beside,
+)
 from sb3_camrl.multitask.vec_env import pooled_tasks
 from sb3_camrl.multitask.vec_wrappers import SingleTask
 from sb3_camrl.type_aliases import Keywords
@@ -167,8 +173,7 @@ class TrainingTasks:
     @property
     def batched(self) -> dict[str, BatchedTask]:
         """The tasks that train as batched simulators."""
-        trains_on_them = self.given_env is None or isinstance(self.given_env, BatchedEnv)
-        return self.known_tasks.batched if self.known_tasks is not None and trains_on_them else {}
+        return {} if self.known_tasks is None else self.known_tasks.batched
 
     @property
     def share_a_simulator(self) -> bool:
@@ -240,7 +245,7 @@ class TrainingTasks:
             fixed["envs_per_task"] = max(self.given_env.num_envs // len(self.spaces.names), 1)
             if not pooled_tasks(self.given_env):
                 fixed["max_episode_steps"] = time_limit(self.given_env)
-        elif self.batched and not self.grown:
+        if self.batched and not self.grown and not isinstance(self.given_env, BatchedEnv):
             fixed["envs_per_task"] = max(len(task.rows) for task in self.batched.values())
         if training:
             self.check_trainable()
@@ -256,11 +261,12 @@ class TrainingTasks:
             env = make_pooled_env(tasks, run.envs_per_task, run.max_episode_steps, seed, self.given_env)
         elif run.env_processes and not isinstance(self.given_env, ProcessEnv):
             env = self._in_processes(run)
-        elif self.given_env is not None:
-            env = self.given_env
-        elif self.batched:
+        elif self.batched and not isinstance(self.given_env, BatchedEnv):
+            check_replaceable(self.given_env, "A batched simulator")  # such an env plays only one env of each batch
             self.task_set.check_enough_envs(run.envs_per_task)
             env = BatchedEnv(self.task_set, run.envs_per_task, run.max_episode_steps, self.observation_space)
+        elif self.given_env is not None:
+            env = self.given_env
         else:
             self.check_unwrapped("This model", "Pass an env with the same wrappers to load or set_env.")
             env = make_training_env(self.task_set, run.envs_per_task, run.max_episode_steps, part)

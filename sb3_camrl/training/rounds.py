@@ -13,7 +13,7 @@ import torch as th
 
 from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner, have_same_settings
-from sb3_camrl.multitask.env_batch import Step
+from sb3_camrl.multitask.env_batch import LazyInfos, Step
 from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select
 from sb3_camrl.training.budget import Budget
 from sb3_camrl.training.engine import EngineContext
@@ -367,7 +367,7 @@ class Rounds:
             "new_obs": step.observations,
             "rewards": step.rewards,
             "dones": step.dones,
-            "infos": step.infos(),
+            "infos": step.infos() if self.slots.filled is None else LazyInfos.of(step),
             "tasks": self._routing.tasks,
             "probing": self.slots.borrowed,
         }

@@ -10,11 +10,21 @@ import stable_baselines3
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_camrl import CAMRL, Independent, MultiTaskPPO, ResumeCallback, TaskEvalCallback, TaskFamily, TaskSet
+from sb3_camrl import (
+    CAMRL,
+    AssignTasks,
+    Independent,
+    MultiTaskPPO,
+    ResumeCallback,
+    TaskEvalCallback,
+    TaskFamily,
+    TaskSet,
+)
 from tests.batched.simulators import KINDS, IsaacLabLike, Maker, ManiSkillLike, MjlabLike, Walk, sb3, sync, wrapped
 from tests.batched.test_transitions import PPO, SAC, SMALL, episodes_in
 
@@ -115,10 +125,27 @@ def test_a_task_passes_its_exam_and_rests(in_one):
     tasks = {"easy": wrapped(envs[:12]), "hard": wrapped(envs[12:])}
     if in_one:
         tasks = TaskSet.from_batch(wrapped(envs), ["easy"] * 12 + ["hard"] * 12)
-    model = CAMRL(tasks, **PPO | {"batch_size": 192}).learn(2500)
+    model = CAMRL(tasks, **PPO | {"batch_size": 192, "turn_steps": 200}).learn(4000)
     assert model.resting == ["easy"]
     assert list(model.task_steps.values()) == [sum(len(env.log) for env in own) for own in (envs[:12], envs[12:])]
-    assert (model.task_steps["easy"] > model.task_steps["hard"] / 2) == in_one
+    rested_with = model.task_steps["easy"]
+    assert (model.learn(200, reset_num_timesteps=False).task_steps["easy"] > rested_with) == in_one
+
+
+@pytest.mark.parametrize("kind", ["wrapped NextStep", "isaac lab"])
+def test_infos_can_be_read_after_later_steps(kind):
+    def keep(local, _):
+        heard.append((local["rewards"], local["infos"]))
+        return True
+
+    heard = []
+    Independent({"a": Maker(KINDS[kind])}, **PPO).learn(100, keep)
+    assert all(info["success"] == (reward > 1.5) for step in heard for reward, info in zip(*step, strict=True))
+
+
+def test_an_env_of_the_set_as_rl_zoo_makes_it_trains_on_the_whole_batches():
+    env = AssignTasks(make_vec_env(TaskSet({"a": poles(5), "b": poles(5)}).make_env, 2))
+    assert CAMRL(env, **PPO).learn(100).get_env().num_envs == 10
 
 
 def test_a_callback_hears_of_every_real_step_once():
@@ -284,12 +311,12 @@ def test_no_python_runs_for_each_env_or_episode(actions):
         model.learn(2 * 12 * n_envs)
         sys.settrace(trace)
         try:
-            model.learn(2 * 12 * n_envs)
+            model.learn(2 * 12 * n_envs, lambda *_: True)
         finally:
             sys.settrace(None)
         return count
 
-    assert lines_run(2048) < 1.1 * lines_run(128)
+    assert lines_run(2048) < 1.05 * lines_run(1024)
 
 
 @pytest.mark.parametrize(("actions", "algo"), [(ACTIONS[0], None), (ACTIONS[1], None), (ACTIONS[1], "PPO")])

@@ -53,7 +53,7 @@ class BatchInfo:
     """
 
     def __init__(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
-        self._info = dict(info)
+        self._info = map_nested(_own_copy, info)
         self._final = self._info.pop("final_info", None)
         self._ended = ended
 
@@ -78,13 +78,17 @@ class InfoList(BatchInfo):
     """A dict for each env, as from SB3's ``VecEnv``."""
 
     def __init__(self, infos: Sequence[Info]) -> None:
-        self.infos = infos
+        self.infos = list(map(dict, infos))
 
     def numbers(self, key: str) -> np.ndarray | None:
         return _numbers(self.infos, key, len(self.infos))
 
     def of(self, row: int) -> Info:
         return dict(self.infos[row])
+
+
+def _own_copy(value: object) -> object:
+    return value.clone() if isinstance(value, th.Tensor) else value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _numbers(info: Mapping[str, Any] | Sequence[Info | None], key: str, n_rows: int) -> np.ndarray | None:

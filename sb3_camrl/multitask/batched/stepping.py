@@ -46,7 +46,6 @@ class Running:
         self.slots = _as_index(np.concatenate([slots for _, slots in shares.values()]))
         self.reset_count = 0
         self.fault = ""
-        self.info: BatchInfo | None = None
 
 
 class BatchedSlots(EnvBatch):
@@ -153,13 +152,16 @@ class BatchedSlots(EnvBatch):
     # Stepping
 
     def step(self, actions: np.ndarray, playing: np.ndarray, shown: Observations) -> Step:
-        step = Step(copy_of(shown), self.will_play(playing), self._info)
+        infos: dict[int, BatchInfo] = {}
+        self._success = self._success.copy()  # of which the last step keeps its own
+        step = Step(copy_of(shown), self.will_play(playing), partial(self._info, infos, self._success))
         step.moved = np.zeros(len(playing), bool)
         outcomes = []
-        for running in self.running:
-            if playing[running.slots].any():
-                outcomes.append((running, self._step_simulator(running, actions, playing, step)))
-        self._finish(step, [(running, outcome) for running, outcome in outcomes if outcome is not None])
+        for place, running in enumerate(self.running):
+            if playing[running.slots].any() and (outcome := self._step_simulator(running, actions, playing, step)):
+                outcomes.append((running, outcome))
+                infos[place] = outcome.info
+        self._finish(step, outcomes)
         return step
 
     def _step_simulator(self, running: Running, actions: np.ndarray, playing: np.ndarray, step: Step) -> Outcome | None:
@@ -187,7 +189,6 @@ class BatchedSlots(EnvBatch):
     def _take_in(self, running: Running, outcome: Outcome, step: Step) -> None:
         rows = running.rows
         slots = running.slots
-        running.info = outcome.info
         self._show(running, outcome.observations, step.observations, outcome.moved if running.batch.can_pause else None)
         self._resetting[slots] = running.simulator.resetting[rows]
         step.moved[slots] = outcome.moved[rows]
@@ -221,12 +222,12 @@ class BatchedSlots(EnvBatch):
             for flags in (step.terminated, step.truncated, step.lives_lost):
                 flags[dragged] = False
 
-    def _info(self, step: Step, slot: int) -> Info:
-        source = self.running[self.place_of[slot]].info
-        if source is None or not step.playing[slot] or step.faults[slot]:
+    def _info(self, infos: dict[int, BatchInfo], successes: np.ndarray, step: Step, slot: int) -> Info:
+        """:param infos: By the simulator's place. Unlike those of other batches, these outlast the next step."""
+        if not step.playing[slot] or step.faults[slot]:
             return {}
-        info = source.of(self.row_of[slot]) | {TRUNCATED_KEY: bool(step.truncated[slot])}
-        success = step.success[slot] if step.dones[slot] else self._success[slot]
+        info = infos[self.place_of[slot]].of(self.row_of[slot]) | {TRUNCATED_KEY: bool(step.truncated[slot])}
+        success = step.success[slot] if step.dones[slot] else successes[slot]
         if not np.isnan(success):
             info["is_success"] = bool(success)
         if step.dones[slot]:

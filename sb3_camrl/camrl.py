@@ -51,7 +51,7 @@ _FOR_THE_PLANNER = {"probe_share", "feasible_set", "evidence_caps", "frank_wolfe
 _FOR_THE_PLANNER |= {"giving_cost", "receiving_gain", "rank_sharpness", "variance_floor"}
 _FOR_THE_PLANNER |= {"evaluation_weight", "difficulty_weight", "similarity_weight"}
 
-# They have shown no gain, and the curriculum has its own order. One who tunes them, or feeds them priors, gets them.
+# Parts of the paper that have shown no gain beside the curriculum. They are off unless tuned, or given priors.
 _UNPROVEN = {"mode_switch": False, "evaluation_weight": 0.0, "difficulty_weight": 0.0, "similarity_weight": 0.0}
 _TUNE_THE_UNPROVEN = {"switch_decay", "switch_loss_scale", "switch_outlier_stds", "hold_plan", "rank_sharpness"}
 
@@ -167,7 +167,8 @@ class CAMRL(MultiTaskAlgorithm):
     def transfer_matrix(self) -> np.ndarray:
         """A copy of B: ``[source, target]`` is how much the source gives to the target."""
         if self._parts.own_director is None:
-            transfer, directive = self._coordinator.plan.transfer.copy(), self._parts.direction.directive
+            transfer = self._coordinator.plan.transfer.copy()
+            directive = self._parts.direction.directive
             if directive and directive.transfer is not None:  # the curriculum sets what a pool's variants receive
                 variants = [self.task_names.index(name) for name in directive.variants]
                 transfer[:, variants] = directive.transfer[:, variants]
@@ -203,19 +204,24 @@ class CAMRL(MultiTaskAlgorithm):
             self._warn_of_idle_settings()
             return
         unused = sorted(self._settings.chosen.intersection(_TRANSFER_NAMES) - _FOR_ANY_DIRECTOR)
-        if (unused := unused + ["priors"] * (priors is not None)) and not self._loaded:
+        if priors is not None:
+            unused.append("priors")
+        if unused and not self._loaded:
             raise ValueError(f"{unused[0]} is a setting of CAMRL's own director, and yours takes its place.")
         if transfer.pull_strength == "auto":
             raise ValueError("pull_strength='auto' comes from CAMRL's own director. With yours, give a number.")
 
     def _warn_of_idle_settings(self) -> None:
-        transfer, priors = self._coordinator.settings, self._coordinator.priors
-        idle, cause = _FOR_THE_PLANNER, "use_planner=False"
-        if transfer.use_planner:
-            idle, cause = (
-                {"probe_share"} if priors is not None and priors.ndim == 2 else set(),
-                "a matrix of priors, or contexts",
-            )
+        transfer = self._coordinator.settings
+        priors = self._coordinator.priors
+        if not transfer.use_planner:
+            idle = _FOR_THE_PLANNER
+            cause = "use_planner=False"
+        elif priors is not None and priors.ndim == 2:
+            idle = {"probe_share"}
+            cause = "a matrix of priors, or contexts"
+        else:
+            return
         defaults = PRESETS[self._settings.own["preset"]]
         for name in () if self._loaded else sorted(self._settings.chosen & idle):
             if getattr(transfer, name) not in (0, getattr(defaults, name)):
@@ -273,10 +279,8 @@ class CAMRL(MultiTaskAlgorithm):
             return {}
         learners = self._group.learners
         seed = int(np.random.default_rng(None if self.seed is None else [self.seed, len(learners)]).integers(2**31))
-        limit, alike = (
-            self._settings.run.max_episode_steps,
-            [each for each in learners if each.layout == candidate.layout],
-        )
+        limit = self._settings.run.max_episode_steps
+        alike = [each for each in learners if each.layout == candidate.layout]
         auditions = [Episodes(name, learner.name, n_probe_episodes, limit) for learner in alike]
         for _ in Evaluator(self).watch_own_envs(candidate.tasks.task_set, auditions, seed):
             pass

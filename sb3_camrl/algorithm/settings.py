@@ -32,13 +32,13 @@ _MODEL_NAMES = ["seed", "device", "verbose", "tensorboard_log", "env"]
 
 
 def curriculum_defaults(algo_class: type) -> Keywords:
-    """Those of the curriculum's settings that every method has."""
+    """The defaults of those of the curriculum's settings that every method has."""
     turn = OFF_POLICY_TURN if issubclass(algo_class, OffPolicyAlgorithm) else ON_POLICY_TURN
     return {name: value for name, value in vars(CurriculumSettings(turn_steps=turn)).items() if name not in TRANSFERS}
 
 
 def per_task_defaults(given: KeywordMap, algo_class: type) -> Keywords:
-    """Those of ``Independent``, which CAMRL has too."""
+    """The defaults of ``Independent``'s own settings, which CAMRL has too."""
     return {"engine": "auto", "shared_init": True, "n_workers": 0, "contexts": None} | curriculum_defaults(algo_class)
 
 
@@ -86,7 +86,7 @@ class Settings:
             raise ValueError(f"task_kwargs of task {task!r}: {error}") from error
 
     def flat(self) -> Keywords:
-        """As keywords, with defaults filled in, so that a saved model outlives a change of defaults."""
+        """All settings as keywords, with the defaults, so that a saved model outlives a change of defaults."""
         return vars(self.run) | self.learner.settings() | dict(self.own) | {"task_kwargs": dict(self.task_kwargs)}
 
 
@@ -100,32 +100,21 @@ class Stored(NamedTuple):
 def resolve(
     method: Method, yaml: str | None, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None
 ) -> Settings:
-    """
+    """A model's settings: the given keywords, over a file's or else the defaults, and checked against the tasks.
+
     :param yaml: The algorithm whose packaged settings apply to a suite
     :param given: Keywords. RL Zoo passes its YAML as such, beside an env that it has made.
     """
     given = in_own_spelling(flattened(given), tasks)
-    actions = tasks.action_space
     suite = suite_defaults(yaml, tasks.known_tasks)
-    chosen = set(given)
-    if tasks.given_env is not None and suite:
-        packaged = suite_layer(method, suite, {k: given[k] for k in ("algo", "preset") if k in given}, actions)
-        chosen -= {name for name in given.keys() & packaged.keys() if same_value(given[name], packaged[name])}
-    if stored is None:
-        defaults = suite if suite and tasks.given_env is None else _default_learner(method, tasks, given)
-        below = suite_layer(method, defaults, given, actions)
-        if tasks.batched:
-            algo_class = method.algo_class(given.get("algo", below.get("algo")), actions)
-            sized = given | tasks.env_settings(given, training=False)
-            below = following_the_batch(below, sized, algo_class, len(tasks.spaces.names))
-    else:
-        below = _stored_layer(method, stored, given)
-        chosen = chosen | stored.chosen
+    chosen = _chosen_names(method, tasks, given, suite).union(stored.chosen if stored else ())
+    below = _stored_layer(method, stored, given) if stored else _default_layer(method, tasks, given, suite)
     task_kwargs = _merged_task_kwargs(tasks, below.pop("task_kwargs", None), given.pop("task_kwargs", None))
     merged = overlaid(below, given)
     merged |= tasks.env_settings(merged, training=stored is None)
+
     run = RunSettings(**{name: merged.pop(name) for name in _RUN_NAMES if name in merged})
-    algo_class = method.algo_class(merged.pop("algo", None), actions)
+    algo_class = method.algo_class(merged.pop("algo", None), tasks.action_space)
     if stored is None:
         refuse_rollout_as_n_step_return(given, algo_class)
     own = {name: merged.pop(name, default) for name, default in method.own_defaults(merged, algo_class).items()}
@@ -135,20 +124,46 @@ def resolve(
         if given.get("pull_critic") is True:
             raise ValueError(f"pull_critic: {algo_class.__name__} has one network, and that is pulled. Leave it out.")
         own["pull_critic"] = False
+
     merged["policy"] = method.policy(merged.get("policy"), algo_class)
     others = ["algo", "algo_kwargs", "task_kwargs", "director", *_RUN_NAMES, *_MODEL_NAMES, *own]
-    learner = replace(
-        LearnerSpec(algo_class).changed(merged, others, stored=() if stored is None else below.keys() - given.keys()),
-        suites_decay="decay_steps" not in chosen,
-    )
-    settings = Settings(run, learner, own, task_kwargs, frozenset(chosen))
-    if task_kwargs and method.shared:
-        raise ValueError("task_kwargs needs a model for each task, as in CAMRL and Independent. Here all share one.")
-    for task in dict.fromkeys([*task_kwargs, *[name for name in tasks.spaces.names if name not in task_kwargs][:1]]):
-        check_fit(settings.learner_of(task), tasks, task, method.shared)
+    learner = LearnerSpec(algo_class).changed(merged, others, stored=below.keys() - given.keys() if stored else ())
+    learner = replace(learner, suites_decay="decay_steps" not in chosen)
+
+    settings = Settings(run, learner, own, task_kwargs, chosen)
+    _check_learners(settings, tasks, method.shared)
     if (stored is None or tasks.grown) and not method.shared:  # loading must need no simulator
         check_methods({task: settings.learner_of(task) for task in tasks.spaces.names}, tasks)
     return settings
+
+
+def _chosen_names(method: Method, tasks: TrainingTasks, given: Keywords, suite: Keywords) -> frozenset[str]:
+    """The keywords that the user chose. Under RL Zoo, those that only repeat the suite's packaged YAML are none."""
+    if tasks.given_env is None or not suite:
+        return frozenset(given)
+    choices: Keywords = {name: given[name] for name in ("algo", "preset") if name in given}
+    packaged = suite_layer(method, suite, choices, tasks.action_space)
+    return frozenset(name for name in given if name not in packaged or not same_value(given[name], packaged[name]))
+
+
+def _check_learners(settings: Settings, tasks: TrainingTasks, shared: bool) -> None:
+    """Check each task that has settings of its own, and one for all the others."""
+    if settings.task_kwargs and shared:
+        raise ValueError("task_kwargs needs a model for each task, as in CAMRL and Independent. Here all share one.")
+    others = [name for name in tasks.spaces.names if name not in settings.task_kwargs]
+    for task in [*settings.task_kwargs, *others[:1]]:
+        check_fit(settings.learner_of(task), tasks, task, shared)
+
+
+def _default_layer(method: Method, tasks: TrainingTasks, given: Keywords, suite: Keywords) -> Keywords:
+    """What a new model has where no keyword is given."""
+    defaults = suite if suite and tasks.given_env is None else _default_learner(method, tasks, given)
+    defaults = suite_layer(method, defaults, given, tasks.action_space)
+    if not tasks.batched:
+        return defaults
+    algo_class = method.algo_class(given.get("algo", defaults.get("algo")), tasks.action_space)
+    sized = given | tasks.env_settings(given, training=False)
+    return following_the_batch(defaults, sized, algo_class, len(tasks.spaces.names))
 
 
 def _default_learner(method: Method, tasks: TrainingTasks, given: Keywords) -> Keywords:
@@ -178,15 +193,17 @@ def suite_layer(method: Method, suite: KeywordMap, given: KeywordMap, actions: s
 
 
 def _stored_layer(method: Method, stored: Stored, given: KeywordMap) -> Keywords:
-    if "preset" in stored.settings and given.get("preset", preset := stored.settings["preset"]) != preset:
+    """A file's settings, without the defaults that the given keywords have outdated."""
+    settings = dict(stored.settings)
+    if "preset" in settings and given.get("preset", preset := settings["preset"]) != preset:
         raise ValueError(f"The model was trained with preset={preset!r}. Change single settings instead.")
-    ends_decay = "learning_rate" in given and "decay_steps" not in stored.chosen
+    if "learning_rate" in given and "decay_steps" not in stored.chosen:
+        settings["decay_steps"] = None
     derived, causes = method.derived
-    changed = not all(np.array_equal(given[name], stored.settings.get(name, ())) for name in given.keys() & causes)
-    outdated = set(derived) - stored.chosen if changed else set()
-    return {name: value for name, value in stored.settings.items() if name not in outdated} | (
-        {"decay_steps": None} if ends_decay else {}
-    )
+    if not all(np.array_equal(given[name], settings.get(name, ())) for name in given.keys() & causes):
+        for name in set(derived) - stored.chosen:
+            settings.pop(name, None)
+    return settings
 
 
 def flattened(settings: KeywordMap) -> Keywords:
@@ -220,7 +237,7 @@ def _merged_task_kwargs(tasks: TrainingTasks, *layers: object) -> dict[str, Keyw
 
 
 def same_value(first: object, second: object) -> bool:
-    """As far as plain values and the names of classes tell. Schedules and other objects count as the same."""
+    """Whether two settings agree in their plain values and class names. Schedules and other objects always do."""
 
     def plain(unknown: object) -> object:
         if isinstance(unknown, type):

@@ -143,7 +143,8 @@ class SharedAlgorithm(MultiTaskAlgorithm):
     _ppo_losses: ClassVar[type[PpoLosses]] = PpoLosses
 
     def _check_settings(self) -> None:
-        own, spec = self._settings.own, self._settings.learner
+        own = self._settings.own
+        spec = self._settings.learner
         unsupported = [name for name in _NOT_IMPLEMENTED if spec.kwargs.get(name)]
         unsupported += [
             name for name in _PER_TASK_OPTIONS if getattr(spec.options, name) is not getattr(SacOptions, name)
@@ -166,7 +167,8 @@ class SharedAlgorithm(MultiTaskAlgorithm):
                 raise ValueError(f"{name}={value!r} needs each env to keep its task, so it rules out a sampler.")
 
     def _learner_kwargs(self) -> Keywords:
-        own, kwargs = self._settings.own, self._settings.learner.kwargs
+        own = self._settings.own
+        kwargs = self._settings.learner.kwargs
         rule = {name: own[name] for name in ("gradients", "gradients_kwargs")}
         policy_kwargs = kwargs.get("policy_kwargs") or {}
         if misplaced := sorted(rule.keys() & policy_kwargs.keys()):
@@ -175,7 +177,9 @@ class SharedAlgorithm(MultiTaskAlgorithm):
         return kwargs | {"policy_kwargs": policy_kwargs | given}
 
     def _new_learners(self, pooled: ObservationNormalizer) -> list[Learner]:
-        spec, n_tasks, kwargs = self._settings.learner, len(self.task_names), self._learner_kwargs()
+        spec = self._settings.learner
+        n_tasks = len(self.task_names)
+        kwargs = self._learner_kwargs()
         if spec.algo_class is SAC:
             kwargs |= {"replay_buffer_class": SharedReplayBuffer, "replay_buffer_kwargs": {"n_tasks": n_tasks}}
             kwargs["n_steps"] = 1  # for now, or SB3 would warn that the buffer ignores them

@@ -13,7 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_camrl.learners.exact_policies import clipping_features, wrapping_actions
 from sb3_camrl.learners.inputs import clipping_bounds, hidden_by, input_weights, own_columns, rebase
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import action_heads, copy_parameters, q_networks, restore_parameters
+from sb3_camrl.learners.parameters import action_heads, copy_parameters, log_temperature, q_networks, restore_parameters
 from sb3_camrl.learners.sac_layers import value_heads
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
@@ -98,8 +98,8 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
     # What is left of the padding lies at the end of each axis.
     shapes = {name: tensor.shape for name, tensor in exported.policy.state_dict().items()}
     exported.policy.load_state_dict({name: weights[name][tuple(map(slice, shape))] for name, shape in shapes.items()})
-    if getattr(model, "log_ent_coef", None) is not None:
-        exported.log_ent_coef.data.copy_(model.log_ent_coef.data)
+    if (temperature := log_temperature(model)) is not None:
+        exported.log_ent_coef.data.copy_(temperature.detach())
     return exported
 
 

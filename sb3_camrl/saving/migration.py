@@ -45,7 +45,7 @@ def from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
 
 
 def from_format_2(training: State, settings: Keywords) -> None:
-    """In place. The curriculum aimed at success, under other names. Pools had no corrections, baselines no rest."""
+    """Migrate in place. The curriculum aimed at success, under other names, and had no corrections or shared rest."""
     if settings.get("rest"):
         settings["aim"] = "success"
     group = training["group"]

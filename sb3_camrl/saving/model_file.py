@@ -176,8 +176,13 @@ def read(
     if archive.state["algorithm"] != algorithm:
         raise ValueError(f"{file} holds {archive.state['algorithm']!r}, not a model of {algorithm!r}.")
     spaces = json_to_data(archive.blobs["spaces.json"].decode())
-    own = [dict(zip(archive.state["tasks"], spaces[key], strict=True)) for key in ("own_observations", "own_actions")]
-    task_spaces = TaskSpaces(own[0], own[1], spaces["observation"], spaces["action"], spaces.get("aligned", False))
+    task_spaces = TaskSpaces(
+        dict(zip(archive.state["tasks"], spaces["own_observations"], strict=True)),
+        dict(zip(archive.state["tasks"], spaces["own_actions"], strict=True)),
+        spaces["observation"],
+        spaces["action"],
+        spaces.get("aligned", False),
+    )
     tasks = TrainingTasks(
         task_spaces, spaces["env_observation"], spaces["env_action"], wrappers=tuple(archive.state["wrappers"])
     )

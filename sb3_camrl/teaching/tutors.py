@@ -88,11 +88,14 @@ class Tutor:
                 self.scores.add_pupils(episode.total_reward, episode.success)
 
     def give_lesson(self, group: Group) -> None:
-        if not (self.weight and len(self.examples)):
+        if not (self.weight and len(self.examples) and self._owed_gradient_steps >= 1):
             return
         while self._owed_gradient_steps >= 1:
             self._owed_gradient_steps -= 1
             self._imitate(group)
+        # SB3's policies keep their last distribution, and one with gradients would stop the model from being copied.
+        learner = group.learners[self.task]
+        policy_vectors(learner.model.policy, learner.standardizer(self.examples.rows(slice(1))[0]))
 
     def _imitate(self, group: Group) -> None:
         """Adam runs on a change of the weights, since in a pool that has to reach the mates too."""

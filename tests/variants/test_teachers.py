@@ -1,5 +1,6 @@
 """Teachers and demonstrations: what they give, what they cost, and that files keep them."""
 
+import copy
 import threading
 from functools import partial
 
@@ -100,6 +101,7 @@ def test_a_teachers_steps_count_and_its_episodes_are_not_the_tasks(algo, short_l
     assert env.steps_taken == model.num_timesteps == 100
     assert 15 <= record.steps <= 40 and record.mean_return == 5 and record.weight > 0.5
     assert model.report().mean_return["a"] < 3.5
+    assert copy.deepcopy(model).teachers == [record]
     assert logged(model)["teacher_weight/a"] == record.weight
 
 
@@ -167,7 +169,7 @@ class Crash(BaseCallback):
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])
 def test_a_resumed_run_is_the_one_that_never_stopped(algo, tmp_path, short_lessons):
-    dataset = dataset_of(Aim(-1, length=7), partial(expert, sign=-1))
+    dataset = dataset_of(Aim(-1, length=7), partial(expert, sign=-1), n_episodes=4)
 
     def build():
         model = small(algo, {"a": Aim, "c": partial(Aim, -1, length=7)}, pooling=[["a", "c"]], envs_per_task=2)

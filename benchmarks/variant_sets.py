@@ -69,6 +69,12 @@ def hopper_at_speed(variant: int) -> gym.Env:
     return Rewarded(env, lambda _, info: 2 - min(abs(info["x_velocity"] - speed), 1.5))
 
 
+def cheetah_at_speed(variant: int) -> gym.Env:
+    speed = np.linspace(-3, 3, N_VARIANTS)[variant]
+    env = gym.make("HalfCheetah-v5", max_episode_steps=MUJOCO_STEPS)
+    return Rewarded(env, lambda _, info: -abs(info["x_velocity"] - speed))
+
+
 def cart_at_place(variant: int) -> gym.Env:
     place = np.linspace(-1.5, 1.5, N_VARIANTS)[variant]
     env = gym.make("CartPole-v1", max_episode_steps=200)
@@ -99,6 +105,69 @@ class Door(gym.Env):
         return np.float32([*self._place, *self._speed]), reward, False, self._time == 60, {}
 
 
+class Tank(gym.Env):
+    """A level is raised, held or lowered with inertia, and is paid for being near a mark that it cannot see."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, variant: int) -> None:
+        self._mark = np.linspace(-1, 1, N_VARIANTS)[variant]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._level, self._flow, self._time = self.np_random.uniform(-1, 1), 0.0, 0
+        return np.float32([self._level, self._flow]), {}
+
+    def step(self, action: Any) -> Any:
+        self._flow = 0.95 * self._flow + 0.01 * (action - 1)
+        self._level += self._flow
+        self._time += 1
+        return np.float32([self._level, self._flow]), -abs(self._level - self._mark), False, self._time == 80, {}
+
+
+class Stranger(gym.Env):
+    """A linear plant whose motion, actions and prize are all drawn at random, so that no two have anything in common."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (4,))
+    action_space = gym.spaces.Discrete(4)
+
+    def __init__(self, variant: int) -> None:
+        rng = np.random.default_rng(variant)
+        self._motion = 0.9 * np.linalg.qr(np.eye(4) + 0.2 * rng.normal(size=(4, 4))).Q
+        self._pushes = 0.3 * rng.normal(size=(4, 4))
+        self._prize = rng.normal(size=4)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._state, self._time = self.np_random.normal(size=4), 0
+        return np.float32(self._state), {}
+
+    def step(self, action: Any) -> Any:
+        self._state = self._motion @ self._state + self._pushes[action]
+        self._time += 1
+        return np.float32(self._state), -float(np.linalg.norm(self._state - self._prize)), False, self._time == 50, {}
+
+
+class AnyVariant(gym.Env):
+    """Each episode is of the next variant, and nothing says which."""
+
+    def __init__(self, family: Family) -> None:
+        self._envs = [make() for make in family.values()]
+        self.observation_space = self._envs[0].observation_space
+        self.action_space = self._envs[0].action_space
+        self._episodes = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._episodes += 1
+        self._env = self._envs[self._episodes % len(self._envs)]
+        return self._env.reset(seed=int(self.np_random.integers(2**31)))
+
+    def step(self, action: Any) -> Any:
+        return self._env.step(action)
+
+
 def _family(make: Callable[[int], gym.Env]) -> Family:
     return {f"v{variant}": partial(make, variant) for variant in range(N_VARIANTS)}
 
@@ -110,6 +179,9 @@ _pendulum = partial(changed, "Pendulum-v1", {"g": 1.3, "m": 1.3}, max_episode_st
 TUNED_ON = {
     "cheetahs": _family(partial(body, "HalfCheetah-v5")),
     "hoppers, half reversed": _family(partial(reversed_if_odd, partial(body, "Hopper-v5"))),
+    "hoppers": _family(partial(body, "Hopper-v5")),
+    "cheetah speeds": _family(cheetah_at_speed),
+    "tanks": _family(Tank),
     "pendulums": _family(_pendulum),
     "poles": _family(_pole),
     "poles, half reversed": _family(partial(reversed_if_odd, _pole)),
@@ -122,4 +194,5 @@ HELD_OUT = {
     "doors": _family(Door),
     "pendulums, half reversed": _family(partial(reversed_if_odd, _pendulum)),
     "acrobots, half reversed": _family(partial(reversed_if_odd, _acrobot)),
+    "strangers": _family(Stranger),
 }

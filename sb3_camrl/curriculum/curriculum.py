@@ -80,7 +80,8 @@ class Curriculum:
         transfer = planned * self.roster.may_pull()
         transfer[:, [task for pool in pools for task in pool]] = 0
         if of_variants := list(filter(self.roster.pooling.has_variants, pools)):
-            gram = np.eye(len(transfer)) if report.actor_gram is None else report.actor_gram()
+            measure = report.actor_gram if self.coordinator and self.coordinator.settings.use_planner else None
+            gram = measure() if measure else np.eye(len(transfer))  # under which all are equally near
             expected = self.coordinator.expected_transfer if self.coordinator else None
             for pairs in (np.ix_(pool, pool) for pool in of_variants):
                 near = gram[pairs] if expected is None else drawn_together(gram[pairs], expected[pairs])

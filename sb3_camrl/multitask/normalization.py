@@ -137,6 +137,16 @@ def scale_rewards(rewards: Array, factors: Array, reward_scale: float | str) -> 
     return scaled.clip(-MAX_SCALED_REWARD, MAX_SCALED_REWARD) if reward_scale == "auto" else scaled
 
 
+def evened(factors: np.ndarray) -> np.ndarray:
+    """Reward scales within a factor of 3 of their median become that, and those beyond 10 stay as they are.
+
+    Variants mostly have one reward function, and what their estimates differ by would be noise to a critic they share.
+    """
+    ratios = factors / np.median(factors)
+    own_share = np.interp(abs(np.log(ratios)), np.log([3, 10]), [0, 1])
+    return factors / ratios ** (1 - own_share)
+
+
 class RewardScaler:
     """A factor for each of a learner's tasks: a fixed one, or for ``"auto"`` one over the std of its discounted return.
 

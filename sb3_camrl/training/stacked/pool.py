@@ -15,6 +15,7 @@ import torch as th
 from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.learners.parameters import actor_parameters
+from sb3_camrl.multitask.normalization import evened
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import Engine, EngineContext
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic, with_spares
@@ -117,6 +118,12 @@ class _Shared(StackedEngine):
             self.context.record(name, self.each.members, by_member)
 
 
+class _PoolReplay(OwnReplay):
+    def _follow_buffers(self) -> None:
+        super()._follow_buffers()
+        self._factors[:] = evened(self._factors)
+
+
 class _SharedSac(_Shared, StackedSac):
     """It takes as many gradient steps as the members would together, each on ``batch_size`` rows of them all."""
 
@@ -137,7 +144,7 @@ class _SharedSac(_Shared, StackedSac):
         return super().gradient_steps * int(self.is_due.sum())
 
     def make_replay(self) -> Replay:
-        return OwnReplay(self.each.learners, self.context.learners, 1, self.rows_per_task, n_tasks=len(self.is_due))
+        return _PoolReplay(self.each.learners, self.context.learners, 1, self.rows_per_task, n_tasks=len(self.is_due))
 
 
 class _SharedActorCritic(_Shared, StackedActorCritic):

@@ -95,8 +95,9 @@ class CAMRL(MultiTaskAlgorithm):
         True.
     :param pooling: With ``rest=True``, who learns as one: lists of tasks, False for nobody, or True, the default. Then
         tasks of one env class, with equal spaces and settings, start in a pool if ``reward_scale`` is "auto". They
-        share a network, and each keeps a correction of it. A teacher and a pupil with sparse rewards may also form a
-        pool later, and the pupil then takes its weights even with ``adoption=False``. ``model.pools`` shows them.
+        share a network, each keeps a correction of it, and those that conflict part. A teacher and a pupil with sparse
+        rewards may also form a pool later, and the pupil then takes its weights even with ``adoption=False``.
+        ``model.pools`` shows them.
 
     The pull:
 

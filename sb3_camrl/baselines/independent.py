@@ -73,7 +73,7 @@ class Independent(MultiTaskAlgorithm):
         default, "auto", takes the first wherever it gives the same result.
     :param n_workers: How many Ray actors share the tasks. Default 0, which trains in this process.
 
-    The curriculum, whose rules are in ``help("sb3_camrl.curriculum.rules")``:
+    The curriculum, whose rules are in docs/curriculum.md:
 
     :param rest: Let mastered tasks rest, and spend the steps on a few others at a time. The settings below are refused
         without it. Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``,

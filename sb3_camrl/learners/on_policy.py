@@ -27,8 +27,7 @@ class OnPolicyLearner(Learner):
     @property
     def round_steps(self) -> int:
         model = self.model
-        is_wide = model.n_envs // self.n_tasks >= _ROWS_OF_A_MINIBATCH
-        unit = SHORTEST_ROLLOUT if is_wide else math.ceil(_ROWS_OF_A_MINIBATCH / model.n_envs)
+        unit = max(math.ceil(_ROWS_OF_A_MINIBATCH / model.n_envs), SHORTEST_ROLLOUT)
         return min(max(math.ceil(round(model.n_steps * self.rollout_share) / unit), 1) * unit, model.n_steps)
 
     @property

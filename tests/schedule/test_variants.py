@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from sb3_camrl import CAMRL, FiLM, Independent, ResumeCallback, TaskFault, TaskSet, loss_hook
 from sb3_camrl.curriculum.pooling import from_the_nearest
 from sb3_camrl.learners.corrections import parameter_of
+from sb3_camrl.multitask.normalization import evened
 from tests.learners.test_stacked import feed
 from tests.toys import ALGOS, Aim, Fixed, Noise, aims, group_of, small, weights
 
@@ -350,3 +351,14 @@ def test_weights_that_break_do_not_reach_the_other_members():
         model.learn(300, damage)
     assert weights(model).isfinite().all() and np.isfinite(corrections(model)).all()
     assert weights(model.learn(150)).isfinite().all()
+
+
+def test_close_reward_scales_become_one_and_distant_ones_stay():
+    factors = np.array([1.0, 2.0, 2.5, 5.0, 2.5 * 30**0.5, 1000.0, 0.001])
+    np.testing.assert_allclose(evened(factors), [2.5, 2.5, 2.5, 2.5, 2.5 * 30**0.25, 1000, 0.001])
+
+
+def test_without_the_planner_a_member_receives_from_all_mates_alike():
+    model = pooled("PPO", use_planner=False).learn(400)
+    np.testing.assert_allclose(model.transfer_matrix, (1 - np.eye(3)) / 2)
+    assert pooled("PPO").learn(400).transfer_matrix.max() == 1

@@ -121,7 +121,7 @@ class _Shared(StackedEngine):
 class _PoolReplay(OwnReplay):
     def _follow_buffers(self) -> None:
         super()._follow_buffers()
-        self._factors[:] = evened(self._factors)
+        self._factors.array[:] = evened(self._factors.array)
 
 
 class _SharedSac(_Shared, StackedSac):

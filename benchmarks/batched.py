@@ -2,7 +2,7 @@
 
     python benchmarks/batched.py [speed] [returns] [--repeats 5] [--seeds 3]
 
-All have two layers of 64, rollouts of 16 steps, and 5 passes in 4 minibatches. The peers train one network on one
+All have two layers of 64 ReLUs, rollouts of 16 steps, and 5 passes in 4 minibatches. The peers train one network on one
 simulator, and take the step after an episode's end for a real one. Needs Linux and the package rsl-rl-lib.
 """
 
@@ -79,7 +79,8 @@ class ForSb3(VecEnv):
 def stock_sb3(n_envs: int) -> Workload:
     envs = ForSb3(cart_poles(np.repeat(LENGTHS, n_envs // len(LENGTHS))))
     sizes = {"n_steps": N_STEPS, "n_epochs": N_EPOCHS, "batch_size": N_STEPS * n_envs // N_MINIBATCHES}
-    model = PPO("MlpPolicy", envs, learning_rate=0.0015, ent_coef=0.01, seed=0, device="cpu", **sizes)
+    layers = {"activation_fn": th.nn.ReLU, "ortho_init": False}
+    model = PPO("MlpPolicy", envs, 0.0015, ent_coef=0.01, policy_kwargs=layers, seed=0, device="cpu", **sizes)
 
     def work() -> int:
         before = model.num_timesteps
@@ -117,7 +118,7 @@ class ForRslRl:
 def rsl_rl(n_envs: int) -> Workload:
     from rsl_rl.runners import OnPolicyRunner
 
-    network = {"class_name": "MLPModel", "hidden_dims": [64, 64], "activation": "tanh", "obs_normalization": True}
+    network = {"class_name": "MLPModel", "hidden_dims": [64, 64], "activation": "relu", "obs_normalization": True}
     settings = {
         "num_steps_per_env": N_STEPS,
         "save_interval": 10**9,

@@ -16,7 +16,7 @@ from sb3_camrl.training.anchors import Anchors
 from sb3_camrl.training.faults import FaultGuard
 from sb3_camrl.training.routing import Routing
 
-_LARGE_MINIBATCH = 1024
+LARGE_MINIBATCH = 1024
 
 
 @dataclass
@@ -113,7 +113,7 @@ def rows_of_each(batch_size: int, n_feeders: int) -> int:
 
     A large one, as of a batched simulator, is not made smaller: its purpose is that the gradient steps are few.
     """
-    return max(batch_size // n_feeders, _LARGE_MINIBATCH if batch_size >= _LARGE_MINIBATCH else min(batch_size, 32))
+    return max(batch_size // n_feeders, LARGE_MINIBATCH if batch_size >= LARGE_MINIBATCH else min(batch_size, 32))
 
 
 def enough_rows(n_own: Any, n_rows: int) -> Any:

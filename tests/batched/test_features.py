@@ -93,6 +93,12 @@ def test_a_users_simulator_stays_open_and_out_of_files():
     assert Independent.load("model", tasks={"a": Maker(wrapped, 5)}).learn(10).n_envs == 5
 
 
+def test_a_pool_on_wide_batches_takes_as_few_gradient_steps_as_one_network():
+    model = CAMRL({"a": poles(256), "b": poles(256)}, **SMALL).learn(1)
+    assert model.pools == [["a", "b"]]
+    assert {int(state["step"]) for state in model.models["a"].policy.optimizer.state.values()} == {5 * 4}
+
+
 def test_variants_pool_and_a_saved_model_learns_on_and_exports():
     model = CAMRL({"a": poles(64), "b": poles(64, max_episode_steps=9)}, **SMALL).learn(3000)
     assert model.pools == [["a", "b"]]

@@ -17,7 +17,7 @@ from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.learners.parameters import actor_parameters
 from sb3_camrl.multitask.normalization import evened
 from sb3_camrl.multitask.spaces import Observation
-from sb3_camrl.training.engine import Engine, EngineContext
+from sb3_camrl.training.engine import LARGE_MINIBATCH, Engine, EngineContext
 from sb3_camrl.training.stacked.actor_critic import StackedActorCritic, with_spares
 from sb3_camrl.training.stacked.base import StackedEngine
 from sb3_camrl.training.stacked.networks import SacParts, TrainedNetwork
@@ -155,6 +155,8 @@ class _SharedActorCritic(_Shared, StackedActorCritic):
 
     def rows_of_each(self, batch_size: int, n_feeders: int) -> int:
         """About as many in all as a lone network's, so as many steps. A power of two leaves no rest of a rollout."""
+        if batch_size >= LARGE_MINIBATCH:
+            return super().rows_of_each(batch_size, n_feeders)
         return min(max(2 ** round(math.log2(batch_size / n_feeders)), _FEWEST_ROWS), batch_size)
 
     def feeders(self, is_due: np.ndarray) -> list[Any]:

@@ -2,8 +2,9 @@
 
     python benchmarks/batched.py [speed] [returns] [--repeats 5] [--seeds 3]
 
-All have two layers of 64 ReLUs, rollouts of 16 steps, and 5 passes in 4 minibatches. The peers train one network on one
-simulator, and take the step after an episode's end for a real one. Needs Linux and the package rsl-rl-lib.
+All have two layers of 64, rollouts of 16 steps, and 5 passes in 4 minibatches, and are timed on one simulator.
+The peers train one network, and take the step after an episode's end for a real one.
+Needs Linux and the package rsl-rl-lib.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 from workloads import Workload
 
-from sb3_camrl import CAMRL, Independent
+from sb3_camrl import CAMRL, Independent, TaskSet
 
 LENGTHS = (0.25, 0.5, 0.75, 1.0)
 N_STEPS = 16
@@ -41,9 +42,12 @@ def tasks_of(n_envs: int) -> dict[str, Any]:
     return {f"length {length}": partial(cart_poles, np.full(n_envs // len(LENGTHS), length)) for length in LENGTHS}
 
 
-def ours(cls: type, n_envs: int) -> Workload:
+def ours(cls: type, n_envs: int, activation: type) -> Workload:
     """On its defaults. No task rests, since exams are quicker than training."""
-    model = cls(tasks_of(n_envs), seed=0, device="cpu", verbose=0, **{"reward_threshold": 501} if cls is CAMRL else {})
+    settings = {"policy_kwargs": {"activation_fn": activation}} | ({"reward_threshold": 501} if cls is CAMRL else {})
+    lengths = np.repeat(LENGTHS, n_envs // len(LENGTHS))
+    tasks = TaskSet.from_batch(partial(cart_poles, lengths), list(map(str, lengths)))
+    model = cls(tasks, seed=0, device="cpu", verbose=0, **settings)
 
     def work() -> int:
         before = model.num_timesteps
@@ -76,10 +80,10 @@ class ForSb3(VecEnv):
     close = set_attr = env_method = env_is_wrapped = get_attr
 
 
-def stock_sb3(n_envs: int) -> Workload:
+def stock_sb3(n_envs: int, activation: type) -> Workload:
     envs = ForSb3(cart_poles(np.repeat(LENGTHS, n_envs // len(LENGTHS))))
     sizes = {"n_steps": N_STEPS, "n_epochs": N_EPOCHS, "batch_size": N_STEPS * n_envs // N_MINIBATCHES}
-    layers = {"activation_fn": th.nn.ReLU, "ortho_init": False}
+    layers = {"activation_fn": activation}
     model = PPO("MlpPolicy", envs, 0.0015, ent_coef=0.01, policy_kwargs=layers, seed=0, device="cpu", **sizes)
 
     def work() -> int:
@@ -115,10 +119,11 @@ class ForRslRl:
         return self._observations, rewards, terminated | truncated, {"time_outs": truncated}
 
 
-def rsl_rl(n_envs: int) -> Workload:
+def rsl_rl(n_envs: int, activation: type) -> Workload:
     from rsl_rl.runners import OnPolicyRunner
 
-    network = {"class_name": "MLPModel", "hidden_dims": [64, 64], "activation": "relu", "obs_normalization": True}
+    layers = {"hidden_dims": [64, 64], "activation": activation.__name__.lower()}
+    network = layers | {"class_name": "MLPModel", "obs_normalization": True}
     settings = {
         "num_steps_per_env": N_STEPS,
         "save_interval": 10**9,
@@ -138,15 +143,18 @@ def rsl_rl(n_envs: int) -> Workload:
 
 
 def speed(repeats: int) -> None:
-    contenders = {
-        "SB3": partial(stock_sb3, 1024),
-        "rsl_rl": partial(rsl_rl, 1024),
-        "Independent": partial(ours, Independent, 1024),
-        "CAMRL on 10,240 envs": partial(ours, CAMRL, 10_240),
-        "CAMRL": partial(ours, CAMRL, 1024),
-    }
-    seconds = race("PPO on 1,024 cart poles", "step", contenders, repeats)
-    print(f"\nA step of 10,240 envs over one of 1,024: {10 * seconds['CAMRL on 10,240 envs'] / seconds['CAMRL']:.1f}")
+    """With SB3's default activation, and with ours."""
+    for activation in (th.nn.Tanh, th.nn.ReLU):
+        contenders = {
+            "SB3": partial(stock_sb3, 1024, activation),
+            "rsl_rl": partial(rsl_rl, 1024, activation),
+            "CAMRL on 10,240 envs": partial(ours, CAMRL, 10_240, activation),
+            "CAMRL": partial(ours, CAMRL, 1024, activation),
+            "Independent": partial(ours, Independent, 1024, activation),
+        }
+        seconds = race(f"PPO on 1,024 cart poles, {activation.__name__}", "step", contenders, repeats)
+        growth = 10 * seconds["CAMRL on 10,240 envs"] / seconds["CAMRL"]
+        print(f"\nA step of 10,240 envs over one of 1,024: {growth:.1f}")
 
 
 def returns(n_seeds: int) -> None:
@@ -162,7 +170,7 @@ def returns(n_seeds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=["speed", "returns"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for section in arguments.sections:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sb3_camrl.multitask.batched.arrays import Nested, map_nested, put, take
+from sb3_camrl.type_aliases import State
 
 _FIRST_DEPTH = 8
 
@@ -53,6 +54,18 @@ class Backlog:
             yield map_nested(lambda ring: ring[self._oldest], self._rings)
             self._oldest = (self._oldest + 1) % self._depth
             self.lengths -= 1
+
+    def state(self) -> State:
+        waiting = (self._oldest + np.arange(self.lengths.max())) % self._depth
+        return {"columns": list(take(self._rings, waiting)), "lengths": self.lengths}
+
+    @classmethod
+    def from_state(cls, state: State, most: int) -> "Backlog":
+        columns = tuple(state["columns"])
+        backlog = cls(take(columns, 0), np.ones(len(state["lengths"]), bool), most)
+        for step in range(state["lengths"].max()):
+            backlog.add(take(columns, step), step < state["lengths"])
+        return backlog
 
     def cut_off(self, chosen: np.ndarray) -> np.ndarray:
         """End these envs' episodes as a time limit does. Returns the slots whose latest transitions have left."""

@@ -148,7 +148,7 @@ class OffPolicyLearner(Learner):
             select(experience.results, rows),
             experience.actions[rows],
             step.rewards[rows],
-            None if type(self.model.replay_buffer) in _READ_ONLY_TIMEOUTS else np.array(step.infos(rows)),
+            {} if type(self.model.replay_buffer) in _READ_ONLY_TIMEOUTS else np.array(step.infos(rows)),
             experience.ends[rows],
             step.truncated[rows],
         )
@@ -159,7 +159,6 @@ class OffPolicyLearner(Learner):
             self._add_through_backlog(columns, step.playing[rows], filled[rows])
 
     def _add_through_backlog(self, columns: tuple[Any, ...], stepped: np.ndarray, filled: np.ndarray) -> None:
-        columns = tuple(np.full(len(stepped), None) if each is None else each for each in columns)
         self._backlog = self._backlog or Backlog(columns, filled, self.model.replay_buffer.buffer_size)
         self._backlog.follow(filled)  # which set_env may have changed
         self._backlog.add(columns, stepped)
@@ -222,11 +221,20 @@ class OffPolicyLearner(Learner):
             "warm_up_rng": self.model.action_space.np_random.bit_generator.state,
             "action_noise": [getattr(noise, "noise_prev", None) for noise in self._noises()],
             "noise": self.noise,
+            "backlog": self._backlog_state(),
         }
+
+    def _backlog_state(self) -> State | None:
+        """A file cannot hold infos, which other buffers may need."""
+        if self._backlog is None or type(self.model.replay_buffer) not in _READ_ONLY_TIMEOUTS:
+            return None
+        return self._backlog.state() if self._backlog.lengths.any() else None
 
     def restore_episodes(self, state: State) -> None:
         super().restore_episodes(state)
         self.noise = state.get("noise")
+        backlog = state.get("backlog")
+        self._backlog = backlog and Backlog.from_state(backlog, self.model.buffer_size // self.model.n_envs)
         self.model.action_space.np_random.bit_generator.state = state["warm_up_rng"]
         for noise, previous in zip(self._noises(), state["action_noise"], strict=True):
             noise.noise_prev = previous

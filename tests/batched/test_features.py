@@ -25,7 +25,18 @@ from sb3_camrl import (
     TaskFamily,
     TaskSet,
 )
-from tests.batched.simulators import KINDS, IsaacLabLike, Maker, ManiSkillLike, MjlabLike, Walk, sb3, sync, wrapped
+from tests.batched.simulators import (
+    KINDS,
+    IsaacLabLike,
+    Maker,
+    ManiSkillLike,
+    MjlabLike,
+    Walk,
+    sb3,
+    stored,
+    sync,
+    wrapped,
+)
 from tests.batched.test_transitions import PPO, SAC, SMALL, episodes_in
 
 
@@ -122,6 +133,19 @@ def test_a_run_resumes_from_its_checkpoint():
     assert 260 <= second.num_timesteps < 280
     kept = first.replay_buffer["a"].size()
     np.testing.assert_array_equal(*(each.replay_buffer["a"].observations[:kept] for each in (first, second)))
+
+
+@pytest.mark.filterwarnings("ignore:.*episodes")
+def test_a_checkpoint_holds_the_transitions_that_wait_for_slower_envs():
+    def run(steps):
+        envs = [Walk(steps=1), Walk(steps=50)]
+        return envs[1], Independent({"a": wrapped(envs)}, **SAC).learn(steps, ResumeCallback("run", 1000))
+
+    (ahead, first), (_, second) = run(60), run(160)
+    assert first.replay_buffer["a"].size() + 5 < len(ahead.log)
+    kept = stored(second.replay_buffer["a"])[1, : len(ahead.log)]
+    np.testing.assert_array_equal(kept[:, :7], np.float32(ahead.log)[:, :7])
+    assert kept[-1, 7] == 1
 
 
 @pytest.mark.parametrize("in_one", [False, True])

@@ -63,7 +63,7 @@ def passes(form, shape, rows, first, last, at_outputs):
 @given(
     hidden=st.lists(st.integers(3, 70), max_size=3),
     ends=st.tuples(st.integers(1, 50), st.integers(1, 20), st.integers(1, 20)),
-    n_rows=st.integers(1, 70),
+    n_rows=st.integers(1, 70) | st.integers(250, 600),
     n_models=st.integers(1, 3),
     n_copies=st.integers(1, 2),
     activation=st.sampled_from([nn.ReLU, nn.Tanh]),

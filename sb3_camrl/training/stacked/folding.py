@@ -28,9 +28,11 @@ def folded(shape: MlpShape, shared: th.Tensor, corrections: th.Tensor) -> th.Ten
     """``fold`` for autograd: from one row of shared weights to a new row for each member."""
     weights = shared.expand(len(corrections), -1)
     tensors = list(weights.unflatten(1, (shape.n_copies, -1)).split(shape.tensor_sizes, dim=2))
-    for layer, (weight, bias, gain, shift) in enumerate(_hidden_layers(shape, weights, corrections)):
-        tensors[2 * layer] = (weight * gain[..., None]).flatten(2)
-        tensors[2 * layer + 1] = (bias + shift) * gain
+    for layer, (g, c) in enumerate(shape.split_corrections(corrections)):
+        weight, bias = tensors[2 * layer : 2 * layer + 2]
+        gain = 1 + g
+        tensors[2 * layer] = (weight.unflatten(2, (bias.shape[2], -1)) * gain[..., None]).flatten(2)
+        tensors[2 * layer + 1] = (bias + c) * gain
     return th.cat(tensors, dim=2).flatten(1)
 
 

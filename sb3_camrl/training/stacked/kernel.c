@@ -15,10 +15,12 @@ enum { STAGES = 4, BLOCK = 8 }; /* BLOCK: how many lines of sums the registers c
 enum { STAGES = 3, BLOCK = 6 };
 #endif
 enum { LANES = 1 << STAGES, TILE = 2 * LANES };
+enum { RUN = 256 / TILE }; /* the tiles that go through a backward pass together, and stay in the cache meanwhile */
 
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(index, count) for (int64_t index = 0; index < (count); index++)
 #define EACH_SPAN(first, count) for (int64_t first = 0; first < (count); first += TILE)
+#define EACH_RUN(first) for (int64_t first = 0; first < n_tiles(stack); first += RUN)
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -78,8 +80,12 @@ INLINE Line *tile_of(const Stack *stack, int64_t network, int64_t tile) {
     return stack->workspace + place * lines_before(stack, stack->n_layers);
 }
 
-/* Room for the gradients at two layers, and for a line of each row. */
-INLINE int64_t scratch_lines(const Stack *stack) { return n_tiles(stack) * (2 * widest(stack) + TILE); }
+INLINE int64_t run_length(const Stack *stack, int64_t first) {
+    return n_tiles(stack) - first < RUN ? n_tiles(stack) - first : RUN;
+}
+
+/* Room for a run's gradients at two layers, and for a line of each of its rows. */
+INLINE int64_t scratch_lines(const Stack *stack) { return run_length(stack, 0) * (2 * widest(stack) + TILE); }
 
 int64_t workspace_size(const Stack *stack) {
     if (!stack->keeps) return stack->n_threads * lines_before(stack, stack->n_layers) * TILE;
@@ -96,6 +102,7 @@ typedef struct {
     const Line *right;
     float *out;
     int64_t out_stride, out_width;
+    int adds; /* to what out holds */
 } Product;
 
 INLINE void multiply_block(const Product p, int64_t first, const int count) {
@@ -109,6 +116,12 @@ INLINE void multiply_block(const Product p, int64_t first, const int count) {
     }
     UNROLLED EACH(i, count) {
         Vector *out = (Vector *)(p.out + (first + i) * p.out_stride);
+        if (p.adds) {
+            Vector earlier[2] = {0};
+            if (p.out_width == TILE) earlier[0] = out[0], earlier[1] = out[1];
+            else memcpy(earlier, out, p.out_width * sizeof(float));
+            sums[i][0] += earlier[0], sums[i][1] += earlier[1];
+        }
         if (p.out_width == TILE) out[0] = sums[i][0], out[1] = sums[i][1];
         else memcpy(out, (Vector[]){sums[i][0], sums[i][1]}, p.out_width * sizeof(float));
     }
@@ -302,15 +315,16 @@ static void forward_tile(const Stack *stack, int64_t network, int64_t tile, cons
     multiply(into_batch(head, stack, outputs, network, tile), stack->sizes[last + 1]);
 }
 
-/* The gradient at the layer's output has one tile after another. */
-static void write_gradients(const Stack *stack, int64_t network, int64_t layer, const Line *gradient, Line *by_row) {
-    const int64_t n_in = stack->sizes[layer], n_out = stack->sizes[layer + 1];
+/* Of the run that begins at this tile. The gradient at the layer's output has one of its tiles after another. */
+static void write_gradients(const Stack *stack, int64_t network, int64_t run, int64_t layer, const Line *gradient,
+                            Line *by_row) {
+    const int64_t n_in = stack->sizes[layer], n_out = stack->sizes[layer + 1], count = run_length(stack, run);
     float *out = stack->gradients + network * parameters_before(stack, stack->n_layers) + parameters_before(stack, layer);
-    Product p = {*gradient, NULL, TILE, 1, n_out * TILE, TILE, n_tiles(stack), by_row, .out_stride = n_in};
+    Product p = {*gradient, NULL, TILE, 1, n_out * TILE, TILE, count, by_row, .out_stride = n_in, .adds = run > 0};
     EACH_SPAN(first, n_in) {
         p.out = out + first, p.out_width = span(first, n_in);
-        EACH(tile, n_tiles(stack)) {
-            const Line *inputs = tile_of(stack, network, tile) + lines_before(stack, layer);
+        EACH(tile, count) {
+            const Line *inputs = tile_of(stack, network, run + tile) + lines_before(stack, layer);
             transpose(inputs[first], TILE, p.out_width, TILE, by_row + tile * TILE);
         }
         multiply(p, n_out);
@@ -318,30 +332,32 @@ static void write_gradients(const Stack *stack, int64_t network, int64_t layer, 
     EACH(i, n_out) {
         Line sums = {0};
         float sum = 0;
-        EACH(tile, n_tiles(stack)) EACH(j, TILE) sums[j] += gradient[tile * n_out + i][j];
+        EACH(tile, count) EACH(j, TILE) sums[j] += gradient[tile * n_out + i][j];
 #pragma omp simd reduction(+ : sum)
         EACH(j, TILE) sum += sums[j];
-        out[n_out * n_in + i] = sum;
+        out[n_out * n_in + i] = run ? out[n_out * n_in + i] + sum : sum;
     }
 }
 
-/* Returns the gradient at the first layer's output. */
-static Line *propagate(const Stack *stack, int64_t network, const Batch *at_outputs, int learns) {
-    const int64_t room = n_tiles(stack) * widest(stack), n_outputs = stack->sizes[stack->n_layers];
+/* Returns the run's gradient at the first layer's output. */
+static Line *propagate(const Stack *stack, int64_t network, int64_t run, const Batch *at_outputs, int learns) {
+    const int64_t count = run_length(stack, run), room = count * widest(stack);
+    const int64_t n_outputs = stack->sizes[stack->n_layers];
     Line *gradient = tile_of(stack, stack->n_networks, 0) + omp_get_thread_num() * scratch_lines(stack);
     Line *earlier = gradient + room, *const by_row = earlier + room;
-    EACH(tile, n_tiles(stack)) load(stack, at_outputs, network, tile, n_outputs, gradient + tile * n_outputs);
+    EACH(tile, count) load(stack, at_outputs, network, run + tile, n_outputs, gradient + tile * n_outputs);
     for (int64_t layer = stack->n_layers - 1;; layer--) {
-        if (learns) write_gradients(stack, network, layer, gradient, by_row);
+        if (learns) write_gradients(stack, network, run, layer, gradient, by_row);
         if (layer == 0) return gradient;
         const int64_t n_in = stack->sizes[layer], n_out = stack->sizes[layer + 1];
-        EACH(tile, n_tiles(stack)) {
-            Line *inputs = tile_of(stack, network, tile) + lines_before(stack, layer), *own = earlier + tile * n_in;
+        EACH(tile, count) {
+            Line *inputs = tile_of(stack, network, run + tile) + lines_before(stack, layer);
+            Line *own = earlier + tile * n_in;
             multiply(with_weight(stack, network, layer, 1, gradient + tile * n_out, own), n_in);
             activate_backward(stack, *inputs, *own, n_in);
             if (stack->layer_norm) normalize_backward(inputs + n_in, own, n_in);
             const Line *kept = inputs + lines_uncorrected(stack, layer);
-            if (stack->n_members) correct_backward(stack, network, tile, layer, kept, own, learns);
+            if (stack->n_members) correct_backward(stack, network, run + tile, layer, kept, own, learns);
         }
         Line *const spare = gradient;
         gradient = earlier, earlier = spare;
@@ -355,16 +371,18 @@ void forward(const Stack *stack, const Batch *inputs, const Batch *outputs) {
     EACH_NETWORK EACH(tile, n_tiles(stack)) forward_tile(stack, network, tile, inputs, outputs);
 }
 
-void backward(const Stack *stack, const Batch *at_outputs) { EACH_NETWORK propagate(stack, network, at_outputs, 1); }
+void backward(const Stack *stack, const Batch *at_outputs) {
+    EACH_NETWORK EACH_RUN(run) propagate(stack, network, run, at_outputs, 1);
+}
 
 /* The gradient at the inputs' last few columns. */
 void input_gradient(const Stack *stack, const Batch *at_outputs, const Batch *at_inputs, int64_t n_columns) {
-    EACH_NETWORK {
-        Line *gradient = propagate(stack, network, at_outputs, 0);
-        EACH(tile, n_tiles(stack)) {
+    EACH_NETWORK EACH_RUN(run) {
+        Line *gradient = propagate(stack, network, run, at_outputs, 0);
+        EACH(tile, run_length(stack, run)) {
             Product product = with_weight(stack, network, 0, 1, gradient + tile * stack->sizes[1], NULL);
             product.left += stack->sizes[0] - n_columns;
-            multiply(into_batch(product, stack, at_inputs, network, tile), n_columns);
+            multiply(into_batch(product, stack, at_inputs, network, run + tile), n_columns);
         }
     }
 }

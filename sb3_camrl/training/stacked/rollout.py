@@ -41,9 +41,8 @@ class Rollout:
         if self._keys is None:
             self._copy("observations", [each.observations for each in buffers], th.float32)
         self._copy("actions", [each.actions for each in buffers], th.float32)
-        self._copy(
-            "scalars", [np.stack([getattr(each, name) for name in _SCALARS], -1) for each in buffers], th.float32
-        )
+        for name in _SCALARS:
+            self._copy(name, [getattr(each, name) for each in buffers], th.float32)
         self._copy("tasks", list(tasks[:, :, None]))
         return have_moved
 
@@ -59,13 +58,15 @@ class Rollout:
 
     def minibatch(self, rows: th.Tensor, n_tasks: int) -> Minibatch:
         def read(name: Hashable) -> th.Tensor:
-            return self._tensors[name].flatten(0, 2).index_select(0, rows).unflatten(0, (self._n_networks, -1))
+            whole = self._tensors[name].flatten(0, 2)
+            numbers = whole.view(-1) if whole.numel() == len(whole) else whole  # several times as quick as rows of one
+            return numbers.index_select(0, rows).view(self._n_networks, -1, *whole.shape[1:])
 
         keys = self._keys
         observations = (
             read("observations").flatten(2) if keys is None else {key: read(("observations", key)) for key in keys}
         )
-        values, log_probs, advantages, returns = read("scalars").permute(2, 0, 1).contiguous()
+        values, log_probs, advantages, returns = map(read, _SCALARS)
         return Minibatch(
             observations, read("actions"), values, log_probs, advantages, returns, RowTasks(read("tasks"), n_tasks)
         )

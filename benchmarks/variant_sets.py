@@ -127,7 +127,7 @@ class Tank(gym.Env):
 
 
 class Stranger(gym.Env):
-    """A linear plant whose motion, actions and prize are all drawn at random, so that no two have anything in common."""
+    """A linear plant whose motion, actions and prize are all drawn at random, so no two have anything in common."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (4,))
     action_space = gym.spaces.Discrete(4)

@@ -21,6 +21,10 @@ def record_video(model: MultiTaskAlgorithm, task: str, folder: Path, episodes: i
     import_extra("imageio_ffmpeg", "report")
     evaluator = Evaluator(model)
     task_set = evaluator.own_task_set("A video", "Use RL Zoo's record_video, which has them.")
+    if task in task_set.batched:
+        raise ValueError(
+            f"Task {task!r} is a batched simulator. For a video, load the model with single envs as tasks."
+        )
     with closing(evaluator.watch_own_envs(task_set, [Episodes(task, task, episodes)], seed, "rgb_array")) as games:
         envs = (game.env for game in games)
         if (first := next(envs)).render_mode != "rgb_array":

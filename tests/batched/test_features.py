@@ -93,6 +93,15 @@ def test_a_simulator_that_exists_once_is_shared_with_evaluation(as_given):
     assert (follows | (buffer.dones[: size - 1] == 1)).all()
 
 
+@pytest.mark.parametrize("afresh", [True, False])
+def test_a_simulator_that_was_closed_is_made_again(afresh):
+    maker = Maker(MjlabLike)
+    model = Independent({"a": maker}, **PPO).learn(10)
+    model.get_env().close()
+    model.learn(10, reset_num_timesteps=afresh)
+    assert [bool(envs[0].log) for envs in maker.made] == [True, True]
+
+
 def test_a_users_simulator_stays_open_and_out_of_files():
     simulator = ManiSkillLike([Walk(), Walk()])
     model = Independent({"a": lambda: simulator}, **PPO).learn(10)

@@ -40,12 +40,23 @@ class Running:
 
     def __init__(self, batch: Batch, shares: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
         self.batch = batch
-        self.simulator: Simulator = batch.open()
+        self._simulator: Simulator | None = batch.open()
         self.shares = [Share(task, _as_index(rows), _as_index(slots)) for task, (rows, slots) in shares.items()]
         self.rows = _as_index(np.concatenate([rows for rows, _ in shares.values()]))
         self.slots = _as_index(np.concatenate([slots for _, slots in shares.values()]))
         self.reset_count = 0
         self.fault = ""
+
+    @property
+    def simulator(self) -> Simulator:
+        """After ``close`` it is made again, as a single env is."""
+        self._simulator = self._simulator or self.batch.open()
+        return self._simulator
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self.batch.release(self._simulator, for_good=True)
+        self._simulator = None
 
 
 class BatchedSlots(EnvBatch):
@@ -238,8 +249,7 @@ class BatchedSlots(EnvBatch):
 
     def close(self) -> None:
         for running in self.running:
-            running.batch.release(running.simulator, for_good=True)
-        self.running = []
+            running.close()
 
 
 def _as_index(numbers: np.ndarray) -> Index:

@@ -1,6 +1,6 @@
 """Make the runs on DeepMind Control and strict Meta-World that results/control lacks, and print their tables.
 
-    python benchmarks/control.py --jobs 2            # everything, in about twenty core-hours
+    python benchmarks/control.py --jobs 2            # everything, in about ten core-hours
     python benchmarks/control.py DMC19 --seeds 1 --variants camrl
     python benchmarks/control.py Options --seeds 5   # SAC's options, one at a time, on walker-run
     python benchmarks/control.py --seeds 0           # only the tables
@@ -49,6 +49,7 @@ OPTION_STEPS = 20_000
 FIRST_TUNING_SEED = 101
 _PLAIN = {"critic_bins": None, "reward_scale": 0.1, "ent_coef": "auto_0.01"}
 _UNSCALED = {"reward_scale": 1, "ent_coef": "auto_0.1"}
+# The file also has runs of a pool, and of bins that lay evenly over a given range, which the package does not offer.
 OPTIONS: dict[str, dict[str, Any]] = {
     "none": {},
     "rewards as they are": _UNSCALED,

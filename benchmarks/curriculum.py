@@ -33,6 +33,9 @@ VARIANTS: dict[str, dict[str, Any]] = LEARNER_PARTS | {
     "camrl": RESTING,
     "control": CONTROL,
     "mtppo": {},
+    "no settings": {"class": "camrl"},
+    "mtppo, as on MiniGridLadder": {"class": "mtppo", "envs_per_task": 16, "n_steps": 32, "batch_size": 32}
+    | {"n_epochs": 4, "learning_rate": 0.001, "ent_coef": 0.01},
     "stock SAC": RESTING | STOCK_SAC,
     "no rest": RESTING | {"rest": False},
     "no order": RESTING | {"tasks_at_once": 512},
@@ -77,12 +80,15 @@ EXPERIMENTS = [
     Experiment("PendulumFamily", 7_200, 5),
     Experiment("PendulumConflict", 7_200, 5),
     *(Experiment(name, 180_000, 5, ("camrl", "control", "mtppo"), episodes=50) for name in ("Docks", "Sorters")),
+    Experiment("Sorters", 90_000, 3, ("no settings",), episodes=50),
+    Experiment("Other ladder", 120_000, 3, ("no settings", "mtppo, as on MiniGridLadder")),
 ]
 
 
 def make_runs(experiment: Experiment, variants: list[str], seeds: int, results: Path, jobs: int) -> None:
-    if (suite := experiment.suite) in OWN_SETS:  # as a user would, with SB3's own settings
-        tasks, settings = TaskSet(OWN_SETS[suite]), {"algo": "PPO"}
+    if (suite := experiment.suite) in OWN_SETS:  # as a user would, with no settings or with SB3's own
+        tasks = TaskSet(OWN_SETS[suite])
+        settings = {} if "no settings" in experiment.variants else {"algo": "PPO"}
     else:
         tasks = metaworld_suite(SUBSETS[suite]) if suite in SUBSETS else TaskSet(suite)
         settings = {"simulator": "envpool"} if tasks.make_pooled_env else {}

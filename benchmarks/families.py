@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 PLANS = [
     Plan(tuple(HELD_OUT), ("camrl", *CONTROLS)),
     Plan(("walkers", "acrobots"), (ONE_MODEL,)),
-    Plan(("hopper speeds", "acrobots", "doors"), tuple(ABLATIONS)),
+    Plan(("hopper speeds", "acrobots"), tuple(ABLATIONS)),
     Plan(("doors", "strangers"), ("camrl", CONTROLS[0]), 4 * STEPS),
 ]
 

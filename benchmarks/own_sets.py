@@ -6,6 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_camrl.suites.minigrid import Level, MiniGridTask
+
 _MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
 
 
@@ -93,7 +95,11 @@ class Sorter(gym.Env):
         return self._next_letter(), float(done), not self._left, False, {"success": done}
 
 
+_OTHER_LEVELS = ["Empty-Random-6x6", "Empty-8x8", "DistShift1", "MultiRoom-N2-S4", "FourRooms", "LavaCrossingS9N2"]
+_OTHER_LEVELS += ["SimpleCrossingS9N1", "SimpleCrossingS9N2"]
+
 OWN_SETS = {
+    "Other ladder": {name: partial(MiniGridTask, Level(name)) for name in _OTHER_LEVELS},
     "Docks": {
         f"{distance} away": partial(Dock, distance, berth)
         for distance, berth in ((1, 0.5), (2, 0.45), (3, 0.4), (4.5, 0.35), (6, 0.3), (8, 0.25))

@@ -143,7 +143,7 @@ def rsl_rl(n_envs: int, activation: type) -> Workload:
 
 
 def speed(repeats: int) -> None:
-    """With SB3's default activation, and with ours."""
+    """With the default activation, and with one on which torch is quicker."""
     for activation in (th.nn.Tanh, th.nn.ReLU):
         contenders = {
             "SB3": partial(stock_sb3, 1024, activation),

@@ -8,7 +8,7 @@ With n envs for each task, whatever the learner:
 - An epoch has at least 32 steps of each env, a turn 500, and ``learn`` without a number 2,000.
 
 The default SAC makes an update for every 4 transitions, but at most 4 for a step of the batch. The default PPO goes
-through a rollout 5 times from 64 envs on.
+through a rollout 5 times from 64 envs on, and then has SB3's own layers.
 """
 
 from sb3_contrib import QRDQN, TRPO, MaskablePPO, RecurrentPPO
@@ -70,5 +70,6 @@ def _for_rollouts(defaults: KeywordMap, given: KeywordMap, n_envs: int) -> Keywo
     sizes = rollout_sizes(given, n_envs)
     if n_envs >= _WIDE:
         sizes["batch_size"] = -(sizes["n_steps"] * n_envs // -_MINIBATCHES)
-        sizes |= {"n_epochs": _PASSES} if "n_epochs" in defaults else {}
+        if "n_epochs" in defaults:  # the default PPO, whose ReLUs learn unsteadily from so few gradient steps
+            sizes |= {"n_epochs": _PASSES, "policy_kwargs": None}
     return sizes

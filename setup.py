@@ -1,4 +1,5 @@
 import platform
+import runpy
 import sys
 from pathlib import Path
 
@@ -44,7 +45,7 @@ KERNELS = [
 
 setup(
     name="sb3_camrl",
-    version="0.1.0",
+    version=runpy.run_path(str(Path(__file__).with_name("sb3_camrl") / "version.py"))["__version__"],
     description="Multi-task reinforcement learning for Stable-Baselines3, built around CAMRL",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

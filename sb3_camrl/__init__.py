@@ -34,6 +34,7 @@ from sb3_camrl.suites.metaworld import metaworld_suite
 from sb3_camrl.suites.ravens.suite import ravens_suite
 from sb3_camrl.suites.rlbench import rlbench_suite
 from sb3_camrl.training.faults import TaskFault
+from sb3_camrl.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from sb3_camrl import report

@@ -12,7 +12,7 @@ from tests.toys import ROOT
 LAYERS = (
     "type_aliases curriculum multitask suites updates policies learners training teaching saving exporting algorithm"
 )
-LAYERS = [*LAYERS.split(), "baselines", "camrl", "extensions", "registry", "report", "compare", "cli"]
+LAYERS = ["version", *LAYERS.split(), "baselines", "camrl", "extensions", "registry", "report", "compare", "cli"]
 
 
 def imports():

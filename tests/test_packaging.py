@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sb3_camrl import __version__
 from tests.learners.test_mlp import CAN_BUILD
 from tests.toys import ROOT
 
@@ -37,5 +38,6 @@ def test_an_installed_copy_trains_outside_the_checkout(route, tmp_path):
     printed = run(sys.executable, site / "bin" / "sb3-camrl", *arguments, env=os.environ | {"PYTHONPATH": str(site)})
     assert str(site / "sb3_camrl" / "hyperparams" / "camrl.yml") in printed
     assert Path("logs/camrl/PendulumFamily-v0_1/PendulumFamily-v0.zip").is_file()
+    assert (site / f"sb3_camrl-{__version__}.dist-info").is_dir()
     assert (site / "sb3_camrl" / "py.typed").is_file()
     assert len(list(site.rglob("_kernel_*.so"))) == (2 if CAN_BUILD else 0)

@@ -22,11 +22,12 @@ from sb3_camrl.multitask.sources import env_objects, from_file
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.report.records import Record
 from sb3_camrl.type_aliases import Keywords
+from sb3_camrl.version import __version__
 
 FIRST_TUNING_SEED = 10_000
 """Seeds from here up are those of trials, which are also scored on episodes of their own."""
 
-_PACKAGES = ("sb3_camrl", "stable_baselines3", "torch", "gymnasium", "numpy")
+_PACKAGES = ("stable_baselines3", "torch", "gymnasium", "numpy")
 _SIMULATORS = ("metaworld", "mujoco", "minigrid", "ale_py", "envpool")
 
 
@@ -173,7 +174,7 @@ def _saved(run: Run, model: object) -> bytes | None:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "sb3_camrl": __version__}
     for name in _PACKAGES + _SIMULATORS:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

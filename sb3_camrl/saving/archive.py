@@ -14,6 +14,7 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from sb3_camrl.type_aliases import State
+from sb3_camrl.version import __version__
 
 File: TypeAlias = str | os.PathLike | io.BufferedIOBase
 
@@ -87,8 +88,9 @@ def write_archive(file: File, archive: Archive, suffix: str = ".zip") -> None:
                 np.save(entry, value, allow_pickle=False)
             return {_ARRAY: name}
 
-        manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "blobs": list(archive.blobs)}
-        entries.writestr(_MANIFEST, json.dumps({**manifest, "state": archive.state}, default=store_array))
+        manifest = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "sb3_camrl_version": __version__}
+        contents = {"blobs": list(archive.blobs), "state": archive.state}
+        entries.writestr(_MANIFEST, json.dumps(manifest | contents, default=store_array))
         for name, blob in archive.blobs.items():
             entries.writestr(name, blob)
 
@@ -124,7 +126,8 @@ def _refusal(entries: zipfile.ZipFile) -> str | None:
         return "was not saved by sb3_camrl."
     if header["version"] > FORMAT_VERSION:
         return (
-            f"has format version {header['version']}, and this release reads up to {FORMAT_VERSION}. Upgrade sb3_camrl."
+            f"has format version {header['version']}, and sb3_camrl {__version__} reads up to {FORMAT_VERSION}. "
+            f"Upgrade sb3_camrl to {header.get('sb3_camrl_version', 'a later release')}."
         )
     return None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from sb3_camrl import CAMRL, metaworld_suite, report
+from sb3_camrl import CAMRL, __version__, metaworld_suite, report
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.compare.contenders import CONTENDERS, read_contenders
@@ -46,6 +46,20 @@ def test_a_comparison_records_what_its_models_score(no_report, in_this_process):
     assert max(camrl["curriculum"]["mode"]) == 1 and record("mtppo_2")["curriculum"] is None
     assert 0 < camrl["evaluations"][0]["cpu_seconds"] < camrl["final"]["cpu_seconds"]
     assert report.load_results("out").seeds == {"camrl": [1, 2], "mtppo": [1, 2]}
+
+
+def test_a_folder_holds_runs_of_several_releases(no_report, in_this_process):
+    compare("--algos independent --seeds 2")
+    earlier = record("independent_1")
+    earlier["versions"]["sb3_camrl"] = "0.1.0"
+    Path("out/runs/independent_1.json").write_text(json.dumps(earlier))
+    unmarked = record("independent_2")
+    del unmarked["versions"]["sb3_camrl"]
+    Path("out/runs/independent_2.json").write_text(json.dumps(unmarked))
+    compare("--algos independent --seeds 3")
+    releases = [record(f"independent_{seed}")["versions"].get("sb3_camrl") for seed in (1, 2, 3)]
+    assert releases == ["0.1.0", None, __version__]
+    assert report.load_results("out").seeds == {"independent": [1, 2, 3]}
 
 
 def test_a_record_tells_when_each_task_first_rested(no_report, in_this_process):

@@ -13,7 +13,7 @@ import torch as th
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet
+from sb3_camrl import CAMRL, Independent, ResumeCallback, TaskSet, __version__
 from tests.toys import ALGOS, BASELINES, OTHER_OFF_POLICY, ROOT, Aim, aims, small, stored, stored_in, weights
 
 
@@ -80,6 +80,16 @@ def test_a_folder_of_the_same_name_does_not_hide_the_file():
     Path("run").mkdir()
     small("A2C").save("run")
     assert CAMRL.load("run").task_names == ["a", "b", "c"]
+
+
+def test_a_file_names_the_release_that_wrote_it():
+    small("A2C").save("model")
+    manifest = json.loads(zipfile.ZipFile("model.zip").read("manifest.json"))
+    assert manifest["sb3_camrl_version"] == __version__
+    with zipfile.ZipFile("newer.zip", "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest | {"version": 99, "sb3_camrl_version": "7.1.0"}))
+    with pytest.raises(ValueError, match=r"Upgrade sb3_camrl to 7\.1\.0"):
+        CAMRL.load("newer")
 
 
 def test_bad_files_are_refused_by_name():

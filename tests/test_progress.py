@@ -1,4 +1,4 @@
-"""What ``learn`` shows on a real terminal, and what ``print(model)`` gives."""
+"""What long calls show on a real terminal or in a pipe, and what ``print(model)`` gives."""
 
 import os
 import re
@@ -11,11 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
+from stable_baselines3.common.callbacks import ProgressBarCallback
 from stable_baselines3.common.logger import configure
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO
 from sb3_camrl.algorithm import progress
 from sb3_camrl.algorithm.overview import TaskRow, table
+from sb3_camrl.cli import zoo
 from tests.schedule.corridors import Corridor
 from tests.toys import Aim, Fixed, small
 
@@ -47,8 +49,8 @@ def terminal(monkeypatch):
             with open(theirs, "w", encoding=encoding) as stream, monkeypatch.context() as patch:
                 patch.setattr(sys, "stdout", stream)
                 yield frames
-        text = re.sub(r"\x1b\[[?\d]*[a-zA-Z]|\r", "", output.result())
-        frames += [each.splitlines() for each in re.split(r"(?=\[[#.]{16}\])", text) if each]
+        text = re.sub(r"\x1b\[[?\d;]*[a-zA-Z]|\r", "", output.result())
+        frames += [each.splitlines() for each in re.split(r"(?=learn [━╸╺ -]{16} )", text) if each]
 
     return opened
 
@@ -58,15 +60,55 @@ def test_a_bare_learn_shows_steps_time_left_and_each_tasks_score_and_state(termi
     model.freeze("c")
     with terminal() as frames:
         model.learn(40)
-    top, _, *rows = frames[-3]
-    assert re.fullmatch(r"\[#{15}\.\] 39 of 40 steps, 0:00:\d\d left, [\d,]+ a second", top)
+    top, _, *rows = next(frame for frame in frames if " 39 of" in frame[0])
+    assert re.fullmatch(r"learn .{16} 39 of 40 steps \d:\d\d:\d\d left, [\d,]+ a second", top)
     assert [row.split()[-1] for row in rows] == ["learning", "waiting", "frozen"]
-    assert frames[-1][0].startswith("[################] 40 of 40 steps, in 0:0")
+    assert re.fullmatch(r"learn ━{16} 40 of 40 steps \d:\d\d:\d\d in all", frames[-1][0])
     assert frames[-1][2].split() == ["a", "40", f"{model.report().mean_return['a']:.2f}", "-"]
 
 
 def test_time_left_goes_by_the_steps_of_this_call():
-    assert progress.headline(1500, 1000, 6000, 10, ended=False).endswith("6,000 steps, 0:01:30 left, 50 a second")
+    bars = progress.Bars(shown=False)
+    bars.get_time = lambda: seconds
+    seconds = 0
+    bar = bars.add_bar("resumed", 6000, done=1000)
+    bars.show(bar, 1000)
+    for seconds in (5, 10):
+        bars.show(bar, 1000 + 50 * seconds)
+    assert (bars.tasks[0].speed, bars.tasks[0].time_remaining) == (50, 90)
+
+
+@pytest.mark.parametrize("verbose", [0, 1])
+def test_a_bar_that_is_asked_for_is_shown_whatever_verbose_says(terminal, verbose):
+    with terminal() as frames:
+        small("A2C", verbose=verbose).learn(30, progress_bar=True)
+    assert "30 of 30 steps" in frames[-1][0]
+    assert ("total_timesteps" in str(frames)) == (verbose == 1)
+
+
+def test_a_pipe_gets_a_line_at_each_tenth_and_then_the_table(terminal):
+    with terminal(os.pipe) as frames:
+        small("A2C").learn(300, progress_bar=True)
+    lines, (top, _, *rows) = frames
+    assert lines == [f"learn: {steps} of 300 steps" for steps in range(0, 301, 30)]
+    assert "300 of 300 steps" in top and [row.split()[:2] for row in rows if row] == [[name, "100"] for name in "abc"]
+
+
+@pytest.mark.parametrize(("settings", "shown"), [({}, True), ({"verbose": 0}, False)])
+@pytest.mark.filterwarnings("ignore:The distilled policy")
+def test_distill_shows_its_steps_and_its_scoring(terminal, settings, shown):
+    model = small("A2C", **settings)
+    with terminal() as frames:
+        model.distill(60, n_eval_episodes=1)
+    assert ("60 of 60 steps" in str(frames)) == ("3 of 3 policies" in str(frames)) == shown
+
+
+@pytest.mark.parametrize(("flags", "shown"), [([], True), (["--verbose", "0"], False)])
+def test_the_train_command_shows_a_bar_on_a_terminal(terminal, monkeypatch, flags, shown):
+    monkeypatch.setattr("rich._console", None)  # SB3's bar draws on this one, which knows the first stdout that it saw
+    with terminal() as frames:
+        zoo.train(["--env", "PendulumFamily-v0", "-n", "60", "--eval-freq", "-1", *flags])
+    assert ("100%" in str(frames)) == shown
 
 
 @pytest.mark.parametrize("how", ["pipe", "verbose=0", "set later", "saved", "a log", "a bar"])
@@ -81,7 +123,7 @@ def test_it_stays_away(terminal, monkeypatch, how):
     with terminal(os.pipe if how == "pipe" else pty.openpty) as frames:
         if how == "a log":
             model.set_logger(configure(".", ["stdout"]))
-        model.learn(30, progress_bar=how == "a bar")
+        model.learn(30, ProgressBarCallback() if how == "a bar" else None, progress_bar=how == "a bar")
     assert "30 steps" not in str(frames) if how in ("a log", "a bar") else frames == []
 
 
@@ -106,7 +148,7 @@ def test_fifty_tasks_with_any_names_fit_the_screen(terminal):
         model.learn(500)
     assert max(map(len, frames)) < 24 and max(len(line) for frame in frames for line in frame) <= 80
     assert re.search(r"\[red\]caf\? .*'two\\nlines' .*~.*end ", " ".join(frames[-1]))
-    assert frames[-2][-1].startswith("and 31 more: 31 learning, mean return")
+    assert frames[-4][-1].startswith("and 31 more: 31 learning, mean return")
 
 
 @given(st.integers(1, 500), st.integers(3, 60), st.text(min_size=1), st.integers(55, 200))

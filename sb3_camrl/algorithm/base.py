@@ -29,7 +29,7 @@ from sb3_camrl.algorithm.log import record_model
 from sb3_camrl.algorithm.overview import summary, task_rows
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.pools import present_pools, start_pools
-from sb3_camrl.algorithm.progress import NOT_GIVEN, showing_progress, terminal_is_free
+from sb3_camrl.algorithm.progress import NOT_GIVEN, Bars, learn_shows_progress, showing_progress, terminal_is_free
 from sb3_camrl.algorithm.settings import Method, Settings, Stored, resolve
 from sb3_camrl.algorithm.shortcuts import shortcut_for
 from sb3_camrl.algorithm.stock_evaluation import playing_for_eval_callbacks
@@ -422,7 +422,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param log_interval: Epochs between two writes of the log, or None for no writes.
         :param tb_log_name: As in SB3, and by default the class's name.
         :param reset_num_timesteps: Count from 0 again, for the model and for each task's warm-up and schedules.
-        :param progress_bar: As in SB3.
+        :param progress_bar: Show a bar and each task's scores. A file or a pipe gets a line at each tenth of the steps.
+            A model that was given no ``verbose`` shows them on a terminal anyway.
         """
         parts = self._parts
         started_at = 0 if reset_num_timesteps else self.num_timesteps
@@ -449,10 +450,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             self._open_log(tb_log_name or type(self).__name__, reset_num_timesteps)
             log_simulators(self.logger, parts.tasks.known_tasks, parts.settings.run.simulator)
             until_the_end.enter_context(playing_for_eval_callbacks(self, callback))
-            callback = self._init_callback(callback, progress_bar)
+            callback = self._init_callback(callback)
             parts.watch_variants()
             callback.on_training_start(locals(), globals())
-            shown = self.verbose is NOT_GIVEN and terminal_is_free(self.logger, callback)
+            shown = learn_shows_progress(progress_bar, self.verbose, self.logger, callback)
             with showing_progress(partial(task_rows, parts), total_timesteps) if shown else nullcontext() as redraw:
                 feed = CallbackFeed(callback, parts.group, self._on_own_episode, parts.watch_variants, redraw)
                 learning.train(self, parts, feed, log_interval, partial(reached_threshold, callback))
@@ -625,7 +626,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         :param n_eval_episodes: Per task, for each of those three scores. They do not count among the steps.
         """
         editing.require_idle(self._parts, "distill cannot be called")
-        distilled = distilling.distill(self, self._parts, steps, n_eval_episodes)
+        bars = Bars(shown=terminal_is_free() if self.verbose is NOT_GIVEN else self.verbose >= 1)
+        distilled = distilling.distill(self, self._parts, steps, n_eval_episodes, bars)
         if self.verbose is NOT_GIVEN or self.verbose >= 1:
             print(distilling.table(distilled.task_scores))
         return distilled

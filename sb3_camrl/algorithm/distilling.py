@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch as th
 
 from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.algorithm.progress import Bars
 from sb3_camrl.algorithm.variants import blend_around
 from sb3_camrl.exporting.stock import stock_model
 from sb3_camrl.learners.building import task_learner
@@ -38,13 +40,14 @@ _SHORTFALL = 0.1  # of the way from a random policy to a task's own
 _UNEXPLAINED = 0.1  # of the variance of the tasks' actions, that one policy cannot follow where they conflict
 
 
-def distill(model: Any, parts: Parts, steps: int, n_eval_episodes: int) -> Any:
+def distill(model: Any, parts: Parts, steps: int, n_eval_episodes: int, bars: Bars) -> Any:
     _check(parts, steps, n_eval_episodes)
     with private_randomness(np.random.default_rng(model.seed).integers(2**31).item()):
         student = Student(model, parts)
         stock_model(student.learner, parts.tasks.spaces)  # so that a refusal comes first
-        student.learn(int(steps))
-        scores = student.scores(n_eval_episodes)
+        with bars:
+            student.learn(int(steps), partial(bars.show, bars.add_bar("distill", int(steps))))
+            scores = student.scores(n_eval_episodes, partial(bars.show, bars.add_bar("score", 3, "policies")))
         warning = student.shortfall(scores)
     if warning:
         warnings.warn(warning, stacklevel=3)
@@ -112,7 +115,7 @@ class Student:
         for game, action in zip(games, actions, strict=True):
             game.choose(action)
 
-    def learn(self, steps: int) -> None:
+    def learn(self, steps: int, show: Callable[[int], None]) -> None:
         names = self._parts.names
         steps_left = {name: len(range(task, steps, len(names))) for task, name in enumerate(names)}
         visit_steps = math.ceil(steps / len(names) / _VISITS)
@@ -120,7 +123,7 @@ class Student:
             for start in range(0, len(waiting), _TASKS_AT_ONCE):
                 earlier = self.steps_taken
                 self._visit([names[task] for task in waiting[start : start + _TASKS_AT_ONCE]], visit_steps, steps_left)
-                self._fit(earlier / steps, self.steps_taken / steps, self.steps_taken - earlier)
+                self._fit(earlier, steps, show)
 
     def _visit(self, tasks: list[str], least_steps: int, steps_left: dict[str, int]) -> None:
         """Play whole episodes of each task, as far as its steps go, and ask its policy about all that was seen."""
@@ -163,19 +166,25 @@ class Student:
             observations = spaces.with_task(observations, one_hots)
         return policy_vectors(teacher.model.policy, teacher.standardizer(observations), masks)
 
-    def _fit(self, start: float, end: float, n_new_steps: int) -> None:
-        """:param start: The share of all steps that was taken before the new ones, as ``end`` is after them"""
-        for progress in np.linspace(start, end, math.ceil(n_new_steps / _STEPS_PER_GRADIENT_STEP), endpoint=False):
+    def _fit(self, earlier: int, steps: int, show: Callable[[int], None]) -> None:
+        """:param earlier: How many of all the ``steps`` were taken before the new ones"""
+        n_updates = math.ceil((self.steps_taken - earlier) / _STEPS_PER_GRADIENT_STEP)
+        for progress in np.linspace(earlier / steps, self.steps_taken / steps, n_updates, endpoint=False):
+            show(round(float(progress) * steps))
             self._optimizer.param_groups[0]["lr"] = _LEARNING_RATE * max(1 - float(progress), 0)
             observations, vectors = self._examples.sample(_BATCH_SIZE)
             self._optimizer.zero_grad()
             imitation_loss(self.learner.model.policy, self.learner.standardizer(observations), vectors).backward()
             self._optimizer.step()
+        show(self.steps_taken)
 
-    def scores(self, n_episodes: int) -> dict[str, State]:
+    def scores(self, n_episodes: int, show: Callable[[int], None]) -> dict[str, State]:
         """By task, on the episodes of ``evaluate``."""
         actors = self._act, None, random_actor(self._parts.tasks.spaces)
-        played = [self._play(self._evaluator.episodes(n_episodes), EVALUATION_SEED, act) for act in actors]
+        played = []
+        for act in actors:
+            played.append(self._play(self._evaluator.episodes(n_episodes), EVALUATION_SEED, act))
+            show(len(played))
         distilled, own, random = map(summarise, played)
         for first, second in zip(*played[:2], strict=True):
             gaps = np.subtract(first.returns, second.returns)

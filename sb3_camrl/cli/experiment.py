@@ -13,6 +13,7 @@ import optuna
 from rl_zoo3 import exp_manager, hyperparams_opt
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_camrl.algorithm.progress import terminal_is_free
 from sb3_camrl.algorithm.settings import default_learner_name, flattened
 from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.algorithm.zoo_spellings import with_own_normalization
@@ -62,6 +63,7 @@ class Experiment(exp_manager.ExperimentManager):
     def __init__(self, *arguments: Any, resumed_learner: str | None = None, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._resumed_learner = resumed_learner
+        self.show_progress |= self.verbose >= 1 and terminal_is_free()
 
     def read_hyperparameters(self) -> tuple[Keywords, Keywords]:
         if self.algo not in ALGORITHMS:

@@ -4,6 +4,7 @@ Every flag is passed on to rl_zoo3. By default ``--algo`` is camrl, ``--conf-fil
 logs. Choosing ``algo`` or ``preset`` changes the other defaults as it does in Python. ``envs_per_task`` and
 ``max_episode_steps`` set the zoo's ``n_envs`` and ``env_kwargs``, and by default each task has one env. The flag
 ``--env-kwargs`` replaces all of the YAML's ``env_kwargs``, its time limit too. Monitor files include probe episodes.
+On a terminal ``train`` shows its bar without ``--progress``, unless ``--verbose`` is 0.
 
 Evaluation is by ``TaskEvalCallback``. ``--eval-episodes`` is raised until each of the T tasks gets the same number, and
 so is ``n_eval_episodes`` of an ``EvalCallback`` in Python. That is the next multiple of T or, without ``AssignTasks``,

@@ -6,10 +6,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress, TaskID
+from rich.progress import TaskID
 
+from sb3_camrl.algorithm.progress import Bars
 from sb3_camrl.compare import folder as files
 from sb3_camrl.compare.comparable import check_rows
 from sb3_camrl.compare.contenders import CONTENDERS
@@ -88,25 +87,20 @@ def _outcome(run: Run, facts: Record) -> str:
     return f"finished{missed}{resumed}"
 
 
-class Display(Progress):
-    """A bar for each run. Into a file or a pipe, which cannot show bars, it writes a line at each tenth of a run."""
+class Display(Bars):
+    """A bar for all runs and one for each that is under way, and a line for each that ends."""
 
     def __init__(self, n_runs: int) -> None:
-        super().__init__(console=Console(markup=False, highlight=False, emoji=False, soft_wrap=True), transient=True)
+        super().__init__()
         self._n_runs = n_runs
         self._n_ended = 0
-        self._all_runs = self.add_task("all runs", total=n_runs)
+        self._all_runs = self.add_bar("all", n_runs, "runs")
         self._bars: dict[tuple[str, int], TaskID] = {}
-        self._tenths: dict[tuple[str, int], int] = {}
 
     def show_steps(self, run: Run, steps: int) -> None:
-        total = run.protocol.n_timesteps
         if run.key not in self._bars:
-            self._bars[run.key] = self.add_task(escape(str(run)), total=total)
-        self.update(self._bars[run.key], completed=steps)
-        if not self.console.is_terminal and self._tenths.get(run.key) != (tenth := 10 * steps // total):
-            self._tenths[run.key] = tenth
-            self.console.print(f"{run}: {steps:,} of {total:,} steps")
+            self._bars[run.key] = self.add_bar(str(run), run.protocol.n_timesteps, done=steps)
+        self.show(self._bars[run.key], steps)
 
     def show_end(self, run: Run, outcome: str) -> None:
         if run.key in self._bars:

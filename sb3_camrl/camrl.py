@@ -101,7 +101,7 @@ class CAMRL(MultiTaskAlgorithm):
 
     The pull:
 
-    :param pull_strength: lambda, or "auto" for l1 / 10. Default 0.03, paper "auto".
+    :param pull_strength: The weight lambda of the pull in each loss, or "auto" for l1 / 10. Default 0.03, paper "auto".
     :param pull_critic: Pull the critic too. "auto" does so only for on-policy learners. Default True, paper False.
     :param anchor: Pull toward the sources' "mean", or toward their "sum" weighted by B. Default "mean", paper "sum".
     :param fresh_anchors: In lockstep, take the anchors before every round of updates and not once an epoch, since older
@@ -116,30 +116,31 @@ class CAMRL(MultiTaskAlgorithm):
     :param mode_switch: If false, every epoch is a curriculum epoch. Default False, paper True.
     :param hold_plan: Keep pulling between curriculum epochs, so that the switch only decides when to plan. Default
         True, paper False.
-    :param switch_decay: a, which may be infinite. Default 1000.
-    :param switch_loss_scale: b. If it is infinite, its term is removed. Default 0.025.
-    :param switch_outlier_stds: c. Default 2.
+    :param switch_decay: The constant a of the switch's indicator, which may be infinite. Default 1000.
+    :param switch_loss_scale: The constant b of the indicator. If it is infinite, its term is removed. Default 0.025.
+    :param switch_outlier_stds: The constant c of the indicator, in standard deviations. Default 2.
 
     The planner:
 
     :param use_planner: If false, each task is pulled equally toward all others, without probes. Default True.
     :param teach_all: A task teaches every other. If false, it teaches only those placed after it, and the l1 term has
         placed sources and unplaced targets. Default True, paper False.
-    :param feasible_set: "box" or "simplex". Default "box".
-    :param radius: Of that set. Default 1, paper 0.05.
+    :param feasible_set: The set that a row of B must lie in: "box" or "simplex". Default "box".
+    :param radius: The radius of that set. Default 1, paper 0.05.
     :param evidence_caps: Limit each entry of B by what the probes have shown. Default True, paper False.
-    :param frank_wolfe_steps: For each row of B. Default 10.
+    :param frank_wolfe_steps: The steps of the Frank-Wolfe solver for each row of B. Default 10.
     :param difficulty: L_t is 1 - mastery with "performance". With "policy_loss" it is the latest policy loss, which in
         A2C and PPO hovers around 0 on any task. Default "performance", paper "policy_loss".
     :param scale_terms: Divide the l1 term by T and by the mean squared norm of the weights, and each R by T^3. Default
         True, paper False.
-    :param giving_cost: mu1. Default 0.01.
-    :param receiving_gain: mu2. Default 0.01.
-    :param rank_sharpness: d. Default 10, paper 200.
-    :param evaluation_weight: A factor on l2, where 0 removes the term. Default 0, paper 1.
-    :param difficulty_weight: The same for l3. Default 0, paper 1.
-    :param similarity_weight: The same for l4. Default 0, paper 1.
-    :param variance_floor: eps. Default 0.01.
+    :param giving_cost: The constant mu1: the cost of what a task gives to others. Default 0.01.
+    :param receiving_gain: The constant mu2: the gain from what a task receives. Default 0.01.
+    :param rank_sharpness: The constant d: how sharply the smooth ranks tell two values apart. Default 10, paper 200.
+    :param evaluation_weight: A factor on the l2 term, which ranks tasks by the probes. 0 removes it. Default 0, paper
+        1.
+    :param difficulty_weight: A factor on the l3 term, which ranks tasks by difficulty. Default 0, paper 1.
+    :param similarity_weight: A factor on the l4 term, which ranks tasks by similarity. Default 0, paper 1.
+    :param variance_floor: The constant eps, which is added to the variances behind the terms' weights. Default 0.01.
 
     ``mode_switch`` and the three weights also take the paper's values with ``rest=False``, with ``priors``, or if you
     change ``hold_plan``, ``rank_sharpness`` or a, b or c from its default.
@@ -166,7 +167,7 @@ class CAMRL(MultiTaskAlgorithm):
 
     @property
     def transfer_matrix(self) -> np.ndarray:
-        """A copy of B: ``[source, target]`` is how much the source gives to the target."""
+        """A copy of B, of shape ``(T, T)``. Entry ``[source, target]`` is how much the source gives to the target."""
         if self._parts.own_director is None:
             transfer = self._coordinator.plan.transfer.copy()
             directive = self._parts.direction.directive
@@ -258,15 +259,15 @@ class CAMRL(MultiTaskAlgorithm):
 
         It has its own warm-up and schedules. All tasks then train on from new episodes, on the official simulators.
 
-        :param name: The new task's
+        :param name: The new task's name
         :param task: A Gymnasium id, a function that returns an env, or an env. Its observations may be no wider than
             the networks', and it must leave the common action space as it is.
         :param n_probe_episodes: Episodes that each existing policy plays on it, by default 4. They count in
             ``num_timesteps``.
-        :param task_kwargs: Its own settings. Only models with the same network as its own are tried.
-        :param context: Its numbers, if the model has ``contexts``. Then no policy is tried. It starts from that of
-            ``for_context``, and joins the nearest task's pool.
-        :return: The mean return of each policy that was tried
+        :param task_kwargs: The new task's own settings. Only models with the same network as its own are tried.
+        :param context: The numbers that describe it, if the model has ``contexts``. Then no policy is tried: the task
+            starts from the policy of ``for_context``, and joins the nearest task's pool.
+        :return: The mean return on the new task of each policy that was tried, by the name of that policy's task
         """
         if context is not None and n_probe_episodes is not None:
             raise ValueError("n_probe_episodes has no effect with a context, since then no policy is tried.")

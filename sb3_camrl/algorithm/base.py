@@ -65,7 +65,10 @@ from sb3_camrl.type_aliases import Info, KeywordMap, Keywords
 
 
 class MultiTaskAlgorithm(BaseAlgorithm):
-    """The base of every multi-task model."""
+    """The base class of every multi-task model. It is an SB3 ``BaseAlgorithm``.
+
+    In the shapes of arrays, T is the number of tasks, which come in the order of ``task_names``.
+    """
 
     zoo_name: ClassVar[str]
     """Its ``--algo`` in RL Zoo, the name of its YAML, and what its files are marked with."""
@@ -88,23 +91,27 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         tensorboard_log: str | None = None,
         **settings: Any,
     ) -> None:
-        """Build the model. A suite's name makes its entry in zoo/hyperparams the defaults.
+        """Build the model. If ``tasks`` is a suite's name, that suite's entry in zoo/hyperparams gives the defaults.
 
         :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, a ``TaskSet`` or a
             ``VecEnv``. A task is a Gymnasium id, a function that returns an env, or an env.
         :param algo: The SB3 learner, by name or class. It then has SB3's defaults. Without it, Box vectors as
             observations get SAC or PPO on our own settings, which ``help("sb3_camrl.learners.defaults")`` describes.
             Otherwise it is SAC for Box actions and else A2C, or PPO where all tasks share a network.
-        :param algo_kwargs: The learner's keywords. They may also be given at the top level.
-        :param task_kwargs: By task, any of the learner's keywords, ``policy``, ``reward_scale`` or ``decay_steps``.
+        :param algo_kwargs: Keywords for the learner, such as ``learning_rate``. They may also be given at the top
+            level.
+        :param task_kwargs: Settings of single tasks, as ``{task: {keyword: value}}``: any of the learner's keywords,
+            ``policy``, ``reward_scale`` or ``decay_steps``.
         :param director: A curriculum of your own: an object whose ``direct(report)`` returns a ``Directive``.
-        :param envs_per_task: Parallel envs of each task, by default 1.
+        :param envs_per_task: The number of parallel envs of each task, by default 1.
         :param policy: The SB3 policy, by name or class. The default suits the observations.
         :param env: The same as ``tasks``, under the name that RL Zoo uses.
-        :param seed: As in SB3.
-        :param verbose: As in SB3. If it is not given, ``learn`` shows its progress where a terminal is free for it.
-        :param device: As in SB3, but "auto" leaves small networks on the CPU, where they are faster.
-        :param tensorboard_log: As in SB3.
+        :param seed: The seed of the weights, the envs and the global random generators, or None for a different run
+            each time.
+        :param verbose: 0 for silence, or 1 to print the log. If it is not given, ``learn`` shows a progress bar on a
+            terminal.
+        :param device: "cpu", "cuda" or "auto". "auto" leaves small networks on the CPU, where they are faster.
+        :param tensorboard_log: The folder for TensorBoard's files, or None to write none.
         :param settings: Any keyword of the learner, and the settings that the class's docstring lists or leads to.
         """
         refuse_policy_first(tasks, type(self).__name__)
@@ -217,7 +224,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the global generators, the envs and training.
 
-        :param seed: None changes nothing.
+        :param seed: The new seed. None changes nothing.
         """
         super().set_random_seed(seed)
         if seed is not None:
@@ -228,12 +235,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @property
     def task_names(self) -> list[str]:
-        """The tasks' names, in the order that all arrays have."""
+        """The tasks' names. Every array with an entry for each task has this order."""
         return self._tasks.spaces.names
 
     @property
     def task_set(self) -> TaskSet:
-        """Makes new envs of the model's tasks."""
+        """The model's ``TaskSet``, which makes new envs of its tasks."""
         return self._tasks.task_set
 
     @property
@@ -242,7 +249,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return dict(zip(self.task_names, self._group.budget.task_steps.tolist(), strict=True))
 
     def report(self) -> Report:
-        """How the tasks stand, as a director would be told: their steps, and their latest returns and successes."""
+        """Describe how the tasks stand now.
+
+        :return: The ``Report`` that a director would get, with each task's steps and its latest returns and successes
+        """
         return self._group.report()
 
     def __str__(self) -> str:
@@ -250,12 +260,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @property
     def settings(self) -> Keywords:
-        """All that the model was built with, defaults included, as keywords."""
+        """Every setting that the model was built with, defaults included, as the constructor's keywords."""
         return self._settings.flat()
 
     @property
     def director(self) -> Director:
-        """Yours, or the algorithm's own."""
+        """The object that decides what the tasks do in each epoch: the one you gave, or the algorithm's own."""
         return self._parts.direction.director
 
     @property
@@ -265,7 +275,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @property
     def events(self) -> list[Event]:
-        """With ``rest=True``: what the curriculum did, to whom, and at which step."""
+        """What the curriculum has done, as a list of ``(step, task, kind, others)``. It needs ``rest=True``."""
         return list(self._parts.curriculum.roster.events) if self._parts.curriculum else []
 
     @property
@@ -275,26 +285,30 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @property
     def resting(self) -> list[str]:
-        """With ``rest=True``: the tasks that have passed an exam, and keep the weights that did."""
+        """The names of the tasks that have passed an exam and keep the weights that passed. It needs ``rest=True``."""
         return self._parts.resting
 
     @property
     def models(self) -> dict[str, Any]:
-        """Each task's SB3 model. It sees the common spaces, and normalised observations if those are on."""
+        """Each task's SB3 model, by task name. A baseline with one network has ``model`` instead.
+
+        These models act in the spaces common to all tasks, and on inputs that ``standardizer`` has normalised. To act
+        in a task's own spaces, use ``predict`` or ``export``.
+        """
         if self.method.shared:
             raise AttributeError("models")
         return TaskModels(self._parts.models)
 
     @property
     def engine(self) -> str:
-        """The engine in use: "stacked", or "sb3" if any task needs that one."""
+        """The code that updates the models: "stacked" for all in one batch, or "sb3" if any needs its own ``train``."""
         if self.method.shared:
             raise AttributeError("engine")
         return self._group.engines.name
 
     @property
     def set_aside(self) -> dict[str, str]:
-        """With ``on_fault="set_aside"``: the tasks that have stopped training, and why."""
+        """The reason why each faulty task has stopped training, by task name. It needs ``on_fault="set_aside"``."""
         return dict(self._group.guard.reasons)
 
     @property
@@ -303,20 +317,23 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return self._parts.frozen
 
     def standardizer(self, task: str) -> Standardizer:
-        """The map, as it is now, from observations in the common space to the inputs of ``models[task]``.
+        """Get the function that normalises observations in the common space for ``models[task]``.
 
-        Its ``statistics`` hold the mean and the std of each key that it changes. Ask again once the model has learned.
+        It is a copy, so ask again once the model has learned.
 
-        :param task: Its name
+        :param task: The task's name
+        :return: A function from an observation, or a batch, to one of the same shape. Its ``statistics`` hold ``(mean,
+            std)`` for each key that it changes.
         """
         return self._parts.acting_for(task).standardizer
 
     # Editing the tasks
 
     def freeze(self, task: str) -> None:
-        """The task takes no more steps and no updates, acts exactly as it does now, and still teaches.
+        """Stop training a task. It takes no more steps or updates, acts exactly as it does now, and still teaches.
 
-        :param task: Its name. It stays frozen in saved files. If a callback freezes the last task, ``learn`` ends.
+        :param task: The task's name. It stays frozen in saved files. If a callback freezes the last task, ``learn``
+            ends.
         """
         self._require_own_models("freeze")
         self._parts.learner_of(task).freeze()
@@ -324,17 +341,17 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def unfreeze(self, task: str) -> None:
         """Let a frozen task learn on from where it is.
 
-        :param task: Its name
+        :param task: The task's name
         """
         self._require_own_models("unfreeze")
         self._parts.learner_of(task).unfreeze()
 
     def import_model(self, task: str, model: BaseAlgorithm | File, vec_normalize: Statistics = None) -> None:
-        """Make a stock SB3 model the task's own. It acts as it did, and learns on unless it is frozen.
+        """Make a stock SB3 model a task's own. The model acts as it did, and learns on unless it is frozen.
 
         Its optimizers start afresh. Off-policy it warms up with random actions, unless ``learning_starts`` is 0.
 
-        :param task: Its name. The critic is taken as it is, so the task needs the model's ``reward_scale``.
+        :param task: The task's name. The critic is taken as it is, so the task needs the model's ``reward_scale``.
         :param model: The model, or its file. It must be on the task's own spaces, and have the task's network.
         :param vec_normalize: The ``VecNormalize`` that it was trained behind, or its file. By default the model's own.
             A model that shows signs of one is refused without it, unless this is False.
@@ -347,11 +364,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     ) -> dict[str, float]:
         """Give one more task a model of its own, which the next ``learn`` trains beside the others.
 
-        :param name: The new task's
+        :param name: The new task's name
         :param task: A Gymnasium id, a function that returns an env, or an env. It must fit the networks' spaces.
-        :param task_kwargs: Its own settings
-        :param context: Its numbers, if the model has ``contexts``. It then starts from ``for_context``'s policy.
-        :return: Nothing but an empty dict, since without transfer no policy is tried on it
+        :param task_kwargs: The new task's own settings, as ``{keyword: value}``
+        :param context: The numbers that describe it, if the model has ``contexts``. It then starts from
+            ``for_context``'s policy.
+        :return: An empty dict. ``CAMRL.add_task`` gives the returns of the policies that it tried on the task.
         """
         self._require_own_models("add_task")
         candidate = editing.candidate(self, self._parts, name, task, task_kwargs, context, self._resolve)
@@ -359,11 +377,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return {}
 
     def add_teacher(self, task: str, teacher: object) -> None:
-        """Have the task imitate a controller of yours for as long as that is ahead of it, as docs/teachers.md says.
+        """Have a task imitate a controller of yours while the controller scores higher, as docs/teachers.md says.
 
-        The steps that it plays count in ``num_timesteps``. It is saved with the model, and replaces an earlier one.
+        The teacher's steps count in ``num_timesteps``. It is saved with the model, and replaces an earlier one.
 
-        :param task: Its name
+        :param task: The task's name
         :param teacher: A function from one of the task's own observations to an action, or an object with such a
             ``predict`` or ``get_action``. If it has ``reset()``, that is called before each episode.
         """
@@ -371,11 +389,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         teachers.add_teacher(self, self._parts, task, teacher)
 
     def add_demonstrations(self, task: str, dataset: object) -> None:
-        """Have the task imitate recorded episodes for as long as those score higher. It needs the ``minari`` extra.
+        """Have a task imitate recorded episodes for as long as those score higher. It needs the ``minari`` extra.
 
-        They cost no steps, are saved with the model, and join any that the task has.
+        The episodes cost no steps, are saved with the model, and join any that the task has already.
 
-        :param task: Its name
+        :param task: The task's name
         :param dataset: A ``MinariDataset`` with the task's own spaces, or the id of one on this machine
         """
         self._require_own_models("add_demonstrations")
@@ -383,7 +401,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
     @property
     def teachers(self) -> list[TeacherRecord]:
-        """Each teacher's and dataset's ``task``, ``kind``, ``steps``, ``mean_return`` and present ``weight``."""
+        """A record for each teacher or dataset: its ``task``, ``kind``, ``steps``, ``mean_return`` and ``weight``."""
         return self._parts.tutors.records(self.task_names)
 
     def _require_own_models(self, action: str) -> None:
@@ -391,7 +409,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             raise TypeError(f"{action} needs a model for each task, as in CAMRL and Independent. Here all share one.")
 
     def get_env(self) -> VecEnv | None:
-        """The training env. A loaded model makes it on first use, or gives None if the file could not hold it."""
+        """Get the ``VecEnv`` that the model trains on. A loaded model makes it on first use.
+
+        :return: The env, or None if the model was loaded from a file that could not hold its tasks
+        """
         if self.env is None and self._tasks.can_make_env:
             building.make_training_env(self, self._parts, self._tasks)
         return self.env
@@ -399,8 +420,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def set_env(self, env: Tasks | VecEnv, force_reset: bool = True) -> None:
         """Train on other envs of the same tasks.
 
-        :param env: A ``VecEnv`` with as many envs as the model has, or whatever ``tasks`` takes
-        :param force_reset: As in SB3
+        :param env: A ``VecEnv`` with as many envs as the model has, or anything that the constructor takes as ``tasks``
+        :param force_reset: Start new episodes at the next ``learn``. Only a ``VecEnv`` can go on without.
         """
         editing.set_env(self, self._parts, env, force_reset)
 
@@ -417,13 +438,16 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     ) -> Self:
         """Train, as SB3's ``learn`` does. The last round of steps is finished, even if it passes the budget.
 
-        :param total_timesteps: Summed over tasks, with probes, exams and auditions. The default is ``n_timesteps``.
-        :param callback: As in SB3. Each call of its ``on_step`` stands for ``n_envs`` steps.
-        :param log_interval: Epochs between two writes of the log, or None for no writes.
-        :param tb_log_name: As in SB3, and by default the class's name.
+        :param total_timesteps: The budget of env steps, summed over all tasks. The steps of probes, exams and auditions
+            count too. The default is the setting ``n_timesteps``.
+        :param callback: An SB3 callback, a list of them, or a function. Each call of its ``on_step`` stands for
+            ``n_envs`` steps.
+        :param log_interval: The number of epochs between two writes of the log, or None for no writes.
+        :param tb_log_name: The run's name in TensorBoard, by default the class's name.
         :param reset_num_timesteps: Count from 0 again, for the model and for each task's warm-up and schedules.
         :param progress_bar: Show a bar and each task's scores. A file or a pipe gets a line at each tenth of the steps.
             A model that was given no ``verbose`` shows them on a terminal anyway.
+        :return: The model itself
         """
         parts = self._parts
         started_at = 0 if reset_num_timesteps else self.num_timesteps
@@ -474,6 +498,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         self._update_info_buffer([info if monitored else info | {"episode": None}], np.ones(1, bool))
 
     def dump_logs(self) -> None:
+        """Write the tasks' latest scores and losses to the logger. ``learn`` does so every ``log_interval`` epochs."""
         self._parts.logged_at = self.num_timesteps
         record_model(self.logger, self._parts, self.num_timesteps - self._num_timesteps_at_start, self.start_time)
         self.logger.dump(step=self.num_timesteps)
@@ -490,15 +515,22 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         task: str | None = None,
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """The action for an observation, and the next state of a recurrent policy.
+        """Choose the action for an observation, or the actions for a batch of them.
 
-        :param observation: One, or a batch.
-        :param state: For RecurrentPPO, what the last call gave.
-        :param episode_start: For RecurrentPPO, the rows in which to clear the state.
-        :param deterministic: As in SB3.
-        :param task: With a name, the observation and the action are that task's own. Without, they are the task-set
-            env's, whose observation says which task it is. A set of one task needs no name.
-        :param action_masks: For MaskablePPO, the env's ``action_masks()``. Without, any of the task's is allowed.
+        :param observation: One observation, of shape ``obs_shape``, or a batch, of shape ``(n, *obs_shape)``. For a
+            Dict space, a dict of such arrays.
+        :param state: For RecurrentPPO, the state that the last call gave: two arrays of shape ``(lstm_layers, n,
+            lstm_units)``. None starts from zeros.
+        :param episode_start: For RecurrentPPO, booleans of shape ``(n,)`` that mark the rows whose state is cleared
+            first.
+        :param deterministic: Take the policy's most likely action, and do not sample one.
+        :param task: The task's name. The observation and the action are then in that task's own spaces. Without a name
+            they are in those of ``TaskSet.make_env``, whose observation says which task it is. A set of one task needs
+            no name.
+        :param action_masks: For MaskablePPO, the env's ``action_masks()``, of shape ``(n_actions,)`` or ``(n,
+            n_actions)``. By default all of the task's actions are allowed.
+        :return: The action, of shape ``action_shape`` or ``(n, *action_shape)``, and the next state, which is None
+            unless the policy is recurrent
         """
         self._parts.note_played()
         asked = task, deterministic, state, episode_start, action_masks
@@ -522,19 +554,20 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         info_keywords: Iterable[str] = (),
         strict: bool = False,
     ) -> EvaluationResult:
-        """Play each task on a new env or, if it was given as an env object or a ``VecEnv``, on that one.
+        """Score each task, on a new env or, if it was given as an env object or a ``VecEnv``, on that one.
 
         With ``on_fault="set_aside"``, a task whose env fails scores NaN.
 
-        :param n_eval_episodes: Episodes per task.
-        :param deterministic: By default true for continuous actions and for DQN. Other discrete ones are sampled, since
-            a greedy policy can loop for ever in a grid.
-        :param seed: Of the episodes.
+        :param n_eval_episodes: The number of episodes of each task.
+        :param deterministic: Take the most likely actions. By default true for continuous actions and for DQN. Other
+            discrete actions are sampled, since a greedy policy can loop for ever in a grid.
+        :param seed: The seed of the episodes. The default is far from the seeds that people train with.
         :param success: Whether success at "any" step counts, or only at the "last". By default the model's setting.
         :param info_keywords: Keys of the steps' infos, such as "cost". As in SB3's ``Monitor``, an episode counts with
             its last value. The result's ``info["cost"]`` has each task's mean.
         :param strict: Meta-World's stricter protocol: goals that training has not seen and, unless ``success`` says
             otherwise, success at the last step.
+        :return: Each task's mean return, its standard deviation and the success rate. Printing it gives a table.
         """
         check_flag("strict", strict)
         success = "last" if strict and success is None else success
@@ -551,9 +584,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     # Saving
 
     def get_parameters(self, with_statistics: bool = True) -> dict[str, dict]:
-        """Copies of every model's weights, optimizer states and temperature, by task name or under "shared".
+        """Copy every model's weights, optimizer states and temperature.
 
-        :param with_statistics: Those of ``normalize_obs`` too, so that the weights act as now wherever they are set
+        :param with_statistics: Include the statistics of ``normalize_obs``, so that the weights act as they do now
+            wherever they are set.
+        :return: The state dicts of each model, by task name or, where all tasks share a network, under "shared"
         """
         self._parts.fetch()
         parameters = {each.name: each.get_parameters(with_statistics) for each in self._group.learners}
@@ -568,62 +603,68 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         :param load_path_or_dict: What ``get_parameters`` gave, or a saved file.
         :param exact_match: If false, some tasks or tensors may be missing.
-        :param device: Accepted as in SB3. The weights go to the model's own device.
+        :param device: Ignored, since the weights go to the model's own device. SB3's method has it.
         """
         editing.set_parameters(self, self._parts, load_path_or_dict, exact_match)
 
     @property
     def replay_buffer(self) -> dict[str, Any] | None:
-        """Each model's replay buffer, once an off-policy model has begun to learn."""
+        """The SB3 replay buffers, by task name or under "shared". None until an off-policy model begins to learn."""
         buffers = {name: getattr(model, "replay_buffer", None) for name, model in self._parts.models.items()}
         return None if None in buffers.values() else buffers
 
     def save_replay_buffer(self, path: File) -> None:
         """Write the filled part of every replay buffer to one file.
 
-        :param path: The file
+        :param path: The file's path, or an open binary file
         """
         storing.save_replay(self._parts, path)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
         """Fill every replay buffer from a file.
 
-        :param path: What ``save_replay_buffer`` wrote
-        :param truncate_last_traj: Accepted as in SB3. An unfinished episode is always marked as cut off.
+        :param path: A file that ``save_replay_buffer`` wrote
+        :param truncate_last_traj: Ignored, since an unfinished episode is always marked as cut off. SB3's method has
+            it.
         """
         storing.load_replay(self._parts, path)
 
     def export(self, task: str, path: File) -> None:
         """Save one task's policy, on that task's own spaces. ``help("sb3_camrl.exporting")`` describes the files.
 
-        :param task: Its name
-        :param path: If it ends in ".onnx", an ONNX graph of the deterministic ``predict``. Else a stock SB3 file.
+        :param task: The task's name
+        :param path: The file. A name that ends in ".onnx" gets an ONNX graph of the deterministic ``predict``, and any
+            other a stock SB3 file.
         """
         learner = self._parts.acting_for(task)
         self._tasks.check_exportable()
         export_task(learner, self._tasks, task, path)
 
     def for_context(self, context: Context) -> BaseAlgorithm:
-        """A stock SB3 model for a variant that was never trained, from the tasks around it. It takes no steps.
+        """Build a policy for a variant that was never trained, from the tasks around it. This takes no env steps.
 
-        It is on the nearest task's own spaces, and is as a file from ``export`` would load. So to train on from it, use
-        ``add_task``. Beyond the trained range it warns, and by more than that range's width it refuses.
+        A context outside the trained range gives a warning, and one that is further out than that range is wide is
+        refused. To train the variant on from this policy, use ``add_task``.
 
-        :param context: A number for each key of the setting ``contexts``
+        :param context: The numbers that describe the variant, such as ``{"mass": 1.5}``, with the keys of the setting
+            ``contexts``
+        :return: A stock SB3 model on the nearest task's own spaces, as a file from ``export`` would load
         """
         self._require_own_models("for_context")
         return variants.for_context(self, self._parts, context)
 
     def distill(self, steps: int = 20_000, n_eval_episodes: int = 5) -> BaseAlgorithm:
-        """One stock SB3 model for all tasks, which sees only the observation. This model stays as it is.
+        """Train one policy for all tasks, which is not told which task it plays. This model stays as it is.
 
-        It plays the tasks, and imitates their own policies on what it meets. Only its actor is trained. Its
-        ``task_scores`` hold, by task, its ``mean_return`` and ``success_rate``, the ``own_return`` and
-        ``own_success_rate`` of the task's policy, and a ``random_return``. They are printed unless ``verbose`` is 0. A
-        warning names the tasks on which it falls short, and says if they conflict.
+        The new policy plays the tasks, and imitates each task's own policy on the observations that it meets. Only its
+        actor is trained. Its scores are printed unless ``verbose`` is 0. A warning names the tasks on which it falls
+        short, and says if they conflict.
 
-        :param steps: Shared equally among the tasks, whose spaces must be the same
-        :param n_eval_episodes: Per task, for each of those three scores. They do not count among the steps.
+        :param steps: The env steps, shared equally among the tasks, whose spaces must be the same
+        :param n_eval_episodes: The episodes of each task that score the new policy, the task's own and a random one.
+            They do not count among the steps.
+        :return: A stock SB3 model. Its ``task_scores`` hold, by task, its ``mean_return`` and ``success_rate``, the
+            ``own_return`` and ``own_success_rate`` of the task's own policy, and a ``random_return``.
         """
         editing.require_idle(self._parts, "distill cannot be called")
         bars = Bars(shown=terminal_is_free() if self.verbose is NOT_GIVEN else self.verbose >= 1)
@@ -633,11 +674,12 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return distilled
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
-        """Write one zip file. An existing one is replaced only once the new one is complete.
+        """Save the model as one zip file. An existing file is replaced only once the new one is complete.
 
-        :param path: The file
-        :param exclude: Settings or attributes to leave out, or "env" for the tasks
-        :param include: "replay_buffer", or attributes. Your own are saved anyway if they are plain data.
+        :param path: The path, to which ".zip" is added if it lacks it, or an open binary file
+        :param exclude: Names of settings or attributes to leave out, or "env" for the tasks
+        :param include: Names of attributes to add, or "replay_buffer". Attributes of your own are saved anyway if they
+            are plain data.
         """
         attributes = partial(own_attributes, self, self._built_in)
         storing.save(self, self._parts, path, exclude or (), include or (), attributes)
@@ -657,14 +699,16 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     ) -> Self:
         """Read a file that ``save`` wrote. Like SB3's files it can run code, so load only what you trust.
 
-        :param path: The file, or a checkpoint.
+        :param path: A saved model or a checkpoint, as a path or an open binary file.
         :param env: The same as ``tasks``.
-        :param device: As in SB3.
+        :param device: "cpu", "cuda" or "auto". "auto" leaves small networks on the CPU, where they are faster.
         :param custom_objects: Settings to use in place of stored ones, which are then not unpickled.
-        :param print_system_info: As in SB3.
+        :param print_system_info: Print this machine's versions of Python, torch and SB3.
         :param force_reset: A loaded model always starts new episodes, so False gives a warning.
-        :param tasks: Tasks with the same names, order and spaces, where the model's could not be stored.
+        :param tasks: Tasks with the same names, order and spaces as the model's, for when the file could not hold
+            those.
         :param kwargs: Settings to change. Tasks keep what they have in ``task_kwargs``, unless that changes too.
+        :return: The model, which can predict and learn on
         """
         storing.check_load_keywords(tasks, env, force_reset)
         if print_system_info:

@@ -30,7 +30,7 @@ Threshold = float | Mapping[str, float] | None
 
 
 class TaskEvalCallback(EventCallback):
-    """Scores each task during ``learn``, logs each, and keeps the weights with which each has scored best.
+    """A callback that scores and logs each task during ``learn``, and keeps each task's best weights.
 
     A task's best has the highest success rate and, among those, the highest mean return. ``history`` lists ``(step,
     EvaluationResult)``, and ``model.set_parameters(callback.best_parameters)`` brings back the weights that scored
@@ -44,19 +44,19 @@ class TaskEvalCallback(EventCallback):
 
     :param eval_env: An env of the whole task set, with training's wrappers. By default the tasks are played as
         ``evaluate`` plays them.
-    :param n_eval_episodes: Episodes per task
-    :param eval_freq: Steps summed over all tasks, as in ``learn``
+    :param n_eval_episodes: The number of episodes of each task
+    :param eval_freq: The steps between two evaluations, summed over all tasks as in ``learn``
     :param success_threshold: A success rate, for all tasks or as ``{task: rate}``. Training stops at the first
         evaluation in which every task reaches the thresholds that it has.
-    :param reward_threshold: The same for the mean return
+    :param reward_threshold: A mean return, in either form of ``success_threshold`` and with the same effect
     :param best_model_save_path: A folder for ``best_model.zip``, in which each task has its own best weights. Where all
         share a network, that file has the best for all together, and ``best_model_<task>.zip`` a task's own.
     :param log_path: A folder for SB3's ``evaluations.npz``. Its ``tasks`` gives each episode's place in ``task_names``.
-    :param deterministic: By default as in ``evaluate``
-    :param info_keywords: As in ``evaluate``. They are in ``history``, logged as ``eval_info_<keyword>/<task>``, and in
-        ``evaluations.npz`` as ``info_<keyword>``.
-    :param callback_on_new_best: Called when ``best_parameters`` has changed
-    :param callback_after_eval: Called after every evaluation
+    :param deterministic: Take the most likely actions. The default is that of the model's ``evaluate``.
+    :param info_keywords: Keys of the steps' infos, as in ``evaluate``. Their means are in ``history``, logged as
+        ``eval_info_<keyword>/<task>``, and in ``evaluations.npz`` as ``info_<keyword>``.
+    :param callback_on_new_best: A callback that is called when ``best_parameters`` has changed
+    :param callback_after_eval: A callback that is called after every evaluation
     :param verbose: 1 prints the scores of every evaluation
     """
 
@@ -124,7 +124,7 @@ class TaskEvalCallback(EventCallback):
 
     @property
     def best_scores(self) -> EvaluationResult:
-        """What those weights scored."""
+        """The scores that ``best_parameters`` reached."""
         return self._best.scores
 
     def _init_callback(self) -> None:
@@ -163,7 +163,10 @@ class TaskEvalCallback(EventCallback):
             self.evaluate()
 
     def evaluate(self) -> bool:
-        """Score the tasks now. Returns whether training is to go on."""
+        """Score the tasks now.
+
+        :return: Whether training is to go on
+        """
         self._is_due = False
         played = self._play()
         if not played:  # every task has failed
@@ -264,7 +267,7 @@ class TaskEvalCallback(EventCallback):
         return all_pass
 
     def checkpoint_state(self) -> State:
-        """What a checkpoint needs beside the counters that it keeps of SB3's ``EvalCallback``."""
+        """Give the history and the best weights, for a checkpoint of ``ResumeCallback``."""
         # Without dicts by task, whose keys the file could take for its own.
         history = [(step, *(list(getattr(scores, name).items()) for name in SCORES)) for step, scores in self.history]
         own: State = {"checked_at": self._checked_at, "episode_tasks": self._episode_tasks}
@@ -273,6 +276,10 @@ class TaskEvalCallback(EventCallback):
         return own | {"history": history, "best": self._best.state()}
 
     def restore_checkpoint(self, state: State) -> None:
+        """Take the history and the best weights back from a checkpoint.
+
+        :param state: What ``checkpoint_state`` gave
+        """
         self._checked_at = state["checked_at"]
         self._episode_tasks = state["episode_tasks"]
         self.history = [(step, EvaluationResult(*map(dict, scores))) for step, *scores in state["history"]]

@@ -4,7 +4,9 @@ from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 
 
 class Independent(MultiTaskAlgorithm):
-    """One SB3 model per task, trained side by side with no transfer. With ``rest=True`` it is CAMRL's control.
+    """One SB3 model per task, trained side by side with no transfer between them.
+
+    With ``rest=True`` it has CAMRL's curriculum, and so shows what transfer adds.
 
     ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``CAMRL`` takes all the settings
     that follow too, and the baselines with one network take the first three groups. The defaults are for a named

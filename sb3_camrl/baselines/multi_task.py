@@ -14,7 +14,7 @@ class MultiTaskSAC(SharedAlgorithm):
     :param gradients: How the tasks' gradients are combined: by default their mean, or "pcgrad", "cagrad" or "gradnorm".
         SAC's actor and critics are combined apart, and its temperatures not at all. A rule does not go with Distral's
         policy, or with batch normalisation.
-    :param gradients_kwargs: That rule's settings
+    :param gradients_kwargs: The settings of that rule, which ``CAGrad`` and ``GradNorm`` list
     :param sampler: "mastering_rate", "by_value" or "staged". The tasks' shares of a batch then follow it, and it is
         saved with the model. ``simulator="envpool"``, ``on_fault="set_aside"`` and ``reward_scale="auto"`` need each
         env to keep its task, and are refused with a sampler.
@@ -22,7 +22,8 @@ class MultiTaskSAC(SharedAlgorithm):
     :param rest: Let mastered tasks rest, each with a copy of the network that passed its exam. Default False. It takes
         the curriculum's settings in ``help(Independent)`` but for ``restarts``, and without ``tasks_at_once`` all
         unsolved tasks learn together. Neither it nor a ``director`` goes with a sampler.
-    :param max_grad_norm: SAC takes it too, for the actor and the critics. By default it does not clip.
+    :param max_grad_norm: The norm to which gradients are clipped. SAC takes it too, for the actor and the critics, and
+        by default does not clip.
 
     ``batch_size``, ``buffer_size`` and ``learning_starts`` count per task. ``model.policy`` is the policy, and
     ``model.model`` the SB3 model that holds it. ``get_parameters()`` and ``replay_buffer`` have the one key "shared".

@@ -71,7 +71,7 @@ def run_comparison(
     subclass that overrides ``learn``. If a run fails, the others finish, and then a ``RuntimeError`` is raised. A run's
     last round is finished, and the command says if that misses the budget by more than a tenth.
 
-    :param tasks: A ``TaskSet``, or whatever that takes
+    :param tasks: A ``TaskSet``, or anything that ``TaskSet`` takes
     :param contenders: Names of our algorithms, or a mapping from any names of up to 50 characters to entries. An entry
         is a class, or a dict of settings whose "class" is a class, "module:Class" or one of our names, by default the
         entry's own. A class of your own does not get ``success`` and ``max_episode_steps``, which are applied for it.
@@ -80,24 +80,26 @@ def run_comparison(
     :param out: The comparison's folder. It holds one protocol and one source of each task, and for each name one source
         of its class, one set of settings and one kind of device. Anything else is refused. Further runs keep the
         defaults that the first began with, but a suite whose packaged settings have changed needs a new folder.
-    :param n_timesteps: Of each run, summed over tasks. Only a suite has a default.
-    :param seeds: How many, counted from 1, or the seeds themselves. They must be below 10,000.
+    :param n_timesteps: The env steps of each run, summed over tasks. Only a suite has a default.
+    :param seeds: The number of seeds, counted from 1, or the seeds themselves. They must be below 10,000.
     :param hyperparams: Settings for every entry that does not give them itself. ``n_workers`` is refused.
     :param tune: Optuna trials for each contender, beside one of its entry as it stands. A trial is a whole run, on a
         seed from 10,000 up and on evaluation episodes of its own, and one that fails has had its turn. The best final
         success wins, and then the best return. What an entry sets is not searched.
-    :param eval_points: Points of a learning curve
-    :param eval_episodes: Of each task, at every point
-    :param final_episodes: Of each task, for the final score. Meta-World's protocol has 50.
-    :param info_keywords: As in ``evaluate``. Each gets a column ``info/<keyword>`` in the CSV files, a table in the
-        report, and is a metric of the results' ``scores`` and ``final``.
+    :param eval_points: The number of points on a learning curve
+    :param eval_episodes: The episodes of each task at every point of the curve
+    :param final_episodes: The episodes of each task for the final score. Meta-World's protocol has 50.
+    :param info_keywords: Keys of the steps' infos, as in ``evaluate``. Each gets a column ``info/<keyword>`` in the CSV
+        files and a table in the report, and is a metric of the results' ``scores`` and ``final``.
     :param strict: Meta-World's stricter protocol, in training and in the scores: each episode has a fresh goal, and
         ``success`` is "last" for every entry that does not set it.
-    :param jobs: Runs at a time on this machine. By default one for each core.
+    :param jobs: The number of runs at a time on this machine. By default one for each core.
     :param ray: Make the runs on the cluster that ``RAY_ADDRESS`` names, or on a local Ray. It needs no shared disk, and
         a run whose node is lost goes on elsewhere. Ctrl-C writes no further checkpoint there.
-    :param device: Of every model
+    :param device: The device of every model, such as "cpu" or "cuda"
     :param gym_packages: Modules that register ids, which every run then imports
+    :return: What ``report.load_results`` gives for the folder. Its ``scores(algo, metric)`` has the shape ``(seeds,
+        tasks, steps)``, and its ``final(algo, metric)`` the shape ``(seeds, tasks)``.
     """
     import_extra("matplotlib", "report")
     gym_packages = [gym_packages] if isinstance(gym_packages, str) else gym_packages

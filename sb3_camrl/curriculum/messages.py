@@ -46,28 +46,34 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """How the tasks stand. Dicts are by task, and arrays in the order of the tasks.
+    """How the tasks stand: what a director gets after each epoch, and what ``model.report()`` gives.
+
+    Dicts are by task name. Arrays and lists of numbers have the order of the T tasks.
 
     :param task_steps: Steps taken in each task's envs
-    :param mean_return: Over the task's latest own episodes, and minus infinity before the first
-    :param success: The share of those that succeeded, and 0 without any success signal
+    :param mean_return: The mean return of the latest episodes that each task's own policy played, and minus infinity
+        before the first
+    :param success: The share of those episodes that succeeded, and 0 for a task without a success signal
     :param available: The tasks that can learn: those that are neither frozen nor set aside
     :param set_aside: The tasks that a fault has stopped. They cannot teach either.
     :param pretrained: The tasks whose models are frozen or were imported
-    :param alike: [source, target]: whether the two networks have the same shapes, as a pull needs
-    :param kin: Tasks with the same number can learn as one: same settings, same process. -1 cannot with any.
+    :param alike: Booleans of shape ``(T, T)``: whether two tasks' networks have the same shapes, as a pull needs
+    :param kin: A number for each task. Tasks with the same one can learn as one, since they have the same settings and
+        process. A task with -1 cannot.
     :param homes: The number of the process in which each task trains
     :param families: The tasks whose episodes a sampler draws from several envs
     :param sparse: The tasks whose reward seldom changes from one step to the next
     :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
     :param in_lockstep: The tasks of batched simulators in which all envs step whenever one does, in a trial too
-    :param epoch_ended: False for the report with which a call of ``learn`` opens. It has none of what follows.
-    :param cut_short: Its trials were stopped by the budget or by a callback
-    :param episodes: Those that ended in the epoch, probes included
-    :param policy_losses: Each task's latest, or NaN if it has not been updated
-    :param actor_gram: A function that gives the inner products of the actors' weights, for CAMRL's own director
-    :param last_layer_gram: The same for the actors' last layers
-    :param samples: Now and then, by the number of each task in a pool of variants, some of its latest steps
+    :param epoch_ended: False for the report with which a call of ``learn`` opens, which has none of the fields below
+    :param cut_short: Whether the epoch's trials were stopped by the budget or by a callback
+    :param episodes: The episodes that ended in the epoch, probes included
+    :param policy_losses: Each task's latest policy loss, of shape ``(T,)``, with NaN for a task that has not been
+        updated
+    :param actor_gram: A function that gives the inner products of the actors' weights, of shape ``(T, T)``, for CAMRL's
+        own director
+    :param last_layer_gram: The same function for the actors' last layers
+    :param samples: Some recent steps of each task in a pool of variants, by the task's number. Most reports have none.
     """
 
     task_steps: dict[str, int]
@@ -93,10 +99,11 @@ class Report:
 
     @property
     def names(self) -> list[str]:
+        """The tasks' names, in the order of the arrays."""
         return list(self.task_steps)
 
     def sampled_episodes(self) -> list[Episode]:
-        """``episodes``, thinned out evenly where a task has over 256, as a batched simulator may. Trials stay whole."""
+        """List ``episodes``, thinned out evenly where a task has over 256. The episodes of trials are all kept."""
         if len(self.episodes) <= _MOST_EPISODES:
             return self.episodes
         kind = attrgetter("task", "on_trial")
@@ -108,13 +115,18 @@ class Report:
         return sample
 
     def mask(self, chosen: Iterable[str]) -> np.ndarray:
+        """Mark some of the tasks.
+
+        :param chosen: Their names
+        :return: Booleans of shape ``(T,)``
+        """
         chosen = set(chosen)
         return np.array([name in chosen for name in self.task_steps])
 
 
 @dataclass(frozen=True)
 class Directive:
-    """What the tasks do in the next epoch. Pairs are ``{(source, target): number}``, or an array with those axes.
+    """What the tasks do in the next epoch: a director's answer to a ``Report``.
 
     A director's ``direct(report)`` returns one when ``learn`` starts, unless it resumes, and after each epoch. The
     director is pickled with the model, and a resumed run puts its attributes back. In ``Independent``, its tasks must
@@ -123,17 +135,21 @@ class Directive:
 
     :param learning: The tasks that step and update, by default all. Frozen ones and those set aside are left out. The
         others cost nothing, and their episodes wait where they are.
-    :param transfer: B: how hard the target's weights are pulled toward the source's. 1 is the full strength.
-    :param probes: The odds that the source's policy plays the target's next probe
-    :param pull_strength: One for every task, by name or as an array, in place of the setting of that name
+    :param transfer: The matrix B: how hard each target's weights are pulled toward each source's, where 1 is the full
+        strength. It is ``{(source, target): number}``, or an array of shape ``(T, T)`` with those axes.
+    :param probes: The odds that the source's policy plays the target's next probe, in either form of ``transfer``
+    :param pull_strength: Each task's strength of pull, as ``{task: number}`` or an array of shape ``(T,)``, in place of
+        the setting of that name
     :param pools: Lists of tasks that learn as one: all feed the first one's learner, and get its weights
     :param variants: A pool that has one of these tasks shares its weights, but each member keeps a correction of its
         own, on which ``transfer`` between the members acts. That needs the stacked engine.
     :param trials: A list of ``(task, player, episodes, max_steps)``, with at most one a task. If there are any, the
         epoch plays only these, as ``evaluate`` would, and reports their episodes with ``on_trial`` set.
-    :param revert: Tasks that go back to their copies. This and the next two happen at once, in this order.
+    :param revert: Tasks that go back to the copies that ``keep`` made. ``revert``, ``keep`` and ``starts`` happen at
+        once, in this order.
     :param keep: Tasks of whose policies a copy is kept
-    :param starts: Tasks that start again, each from a teacher or, with None, from scratch
+    :param starts: Tasks that start again, as ``{task: teacher}``. With None for the teacher, the task starts from
+        scratch.
     """
 
     learning: Iterable[str] | None = None
@@ -148,7 +164,11 @@ class Directive:
     variants: Sequence[str] = ()
 
     def as_arrays(self, names: list[str]) -> dict[str, Any]:
-        """The fields, checked, as a list of names and arrays."""
+        """Check the fields against the tasks, and put them in one form.
+
+        :param names: The names of all tasks, in their order
+        :return: The fields by name, with lists of names for tasks and arrays for numbers
+        """
         learning = _tasks("learning", names if self.learning is None else self.learning, names)
         pools = [_tasks("pool", pool, names) for pool in self.pools]
         trials = [Trial(*each) for each in self.trials]

@@ -32,8 +32,9 @@ def export_onnx(model: BaseAlgorithm, path: File) -> None:
 
     ``help("sb3_camrl.exporting")`` names the graph's inputs and outputs.
 
-    :param model: Such as ``distill`` and ``for_context`` give. If its env has a ``VecNormalize``, so has the graph.
-    :param path: The file
+    :param model: A stock SB3 model, such as ``distill`` and ``for_context`` give. If its env has a ``VecNormalize``,
+        the graph includes it.
+    :param path: The file to write
     """
     if hasattr(model, "task_names"):
         raise TypeError("export_onnx takes a stock SB3 model. For one task's policy, use export(task, 'policy.onnx').")

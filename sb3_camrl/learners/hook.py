@@ -24,8 +24,9 @@ def loss_hook(model: BaseAlgorithm, penalty: Callable[[], th.Tensor], part: str 
     afterwards.
 
     :param model: A stock SB3 model. A hook on one of ``CAMRL.models`` moves that task to the "sb3" engine.
-    :param penalty: Returns a scalar computed from the model's parameters. It is called for every gradient step.
-    :param part: Whose loss: "actor" or "critic". In A2C, PPO and DQN they are the same.
+    :param penalty: A function that returns a scalar tensor, computed from the model's parameters. It is called for
+        every gradient step.
+    :param part: The loss that gets the penalty: "actor" or "critic". In A2C, PPO and DQN they are the same.
     """
     check_choice("part", part, ["actor", "critic"])
     if isinstance(model, TRPO) and part == "actor":

@@ -15,13 +15,13 @@ EVALUATION_SEED = 1_000_003
 
 @dataclass(frozen=True)
 class EvaluationResult:
-    """Scores by task name. Printing it gives a table.
+    """The scores of an evaluation, in dicts by task name. Printing it gives a table.
 
-    :param mean_return: The mean over a task's episodes
-    :param std_return: Their standard deviation
+    :param mean_return: The mean return of each task's episodes
+    :param std_return: The standard deviation of those returns
     :param success_rate: The share of episodes that succeeded; None where a task has no success signal.
-    :param info: By each of ``info_keywords`` and then by task, the mean of the episodes' last values. Episodes without
-        one do not count, and a task that never gives one has NaN.
+    :param info: As ``info[keyword][task]``, for each of ``info_keywords``, the mean of the episodes' last values.
+        Episodes without one do not count, and a task that never gives one has NaN.
     """
 
     mean_return: dict[str, float]

@@ -22,8 +22,8 @@ class TaskFamily:
     All of a family's envs share one sampler, which ignores probes and is saved with the model.
 
     :param tasks: The members, in any form that ``TaskSet`` takes. The policy is not told which one it plays.
-    :param sampler: "mastering_rate" or "staged"
-    :param settings: That sampler's, which ``help(SampleTasks)`` lists
+    :param sampler: The rule that picks the members: "mastering_rate" or "staged"
+    :param settings: The sampler's settings, which ``help(SampleTasks)`` lists
     """
 
     __module__ = "sb3_camrl"  # saved models name this class, and only the package's own exports are stable
@@ -36,20 +36,31 @@ class TaskFamily:
         self.new_sampler()
 
     def new_sampler(self) -> Sampler:
+        """Make a sampler over the members, which has seen no episode yet."""
         return make_sampler(self._sampler, self._members.names, self._settings)
 
     def portable_copy(self) -> "TaskFamily":
+        """Give the same family in a form that another process can make."""
         members = self._members
         return self if members.suite else TaskFamily(members.part(members.names), self._sampler, **self._settings)
 
     def isolated_copy(self, timeout: float | None) -> "TaskFamily":
+        """Give the same family with each member's env in a process of its own.
+
+        :param timeout: The seconds that an env may take to answer, as in ``TaskSet``
+        """
         return TaskFamily(TaskSet(self._members, isolate=True, timeout=timeout), self._sampler, **self._settings)
 
     @property
     def timeout(self) -> float | None:
+        """The longest of the members' timeouts in seconds, or None unless all members are isolated."""
         return self._members.timeout
 
     def check_enough_envs(self, n_envs: int) -> None:
+        """Raise ``ValueError`` if a member cannot be played in several envs at once.
+
+        :param n_envs: The number of envs
+        """
         self._members.check_enough_envs(n_envs)
 
     def __call__(self, render_mode: str | None = None) -> gym.Env:

@@ -87,13 +87,13 @@ class SampleTasks(BaseCallback):
 
     The odds are renewed between rollouts. The sampler's state lasts as long as the callback object.
 
-    :param sampler: "mastering_rate", "by_value" or "staged"
-    :param settings: That sampler's, from those below. ``lowest``, ``highest`` and ``threshold`` are one number, or a
-        mapping with one for each task.
+    :param sampler: The rule that sets the odds: "mastering_rate", "by_value" or "staged"
+    :param settings: The sampler's settings, from those below. ``lowest``, ``highest`` and ``threshold`` are one number,
+        or a mapping with one for each task.
     :param window: How many of each task's latest episodes count, by default 10
     :param prerequisites: For "mastering_rate", ``{task: [tasks]}``. By default each task needs the one before it.
     :param lowest: For "mastering_rate", a first estimate of a beginner's return, by default 0
-    :param highest: The same for a master's, by default 0.5
+    :param highest: For "mastering_rate", a first estimate of a master's return, by default 0.5
     :param focus: For "by_value", the "edge" of the policy's ability, which is the default, or the "hardest" tasks
     :param threshold: For "staged", the mean return over a full window that unlocks the next task
     """
@@ -108,14 +108,16 @@ class SampleTasks(BaseCallback):
 
     @property
     def sampler(self) -> Sampler:
+        """The object that follows the tasks' returns and computes the odds. It exists once training has begun."""
         return self._sampling.sampler
 
     @property
     def odds(self) -> np.ndarray | None:
-        """Each task's latest chance of coming next."""
+        """Each task's latest chance of coming next, of shape ``(T,)``, or None before training."""
         return self._sampling.odds if hasattr(self, "_sampling") else None
 
     def send_odds(self) -> None:
+        """Compute the odds anew and give them to the envs. The callback does so between rollouts."""
         self._sampling.send_odds(self.training_env, partial(state_values, self.model.policy))
 
     def _init_callback(self) -> None:

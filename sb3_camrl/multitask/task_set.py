@@ -91,10 +91,12 @@ class TaskSet:
 
     @classmethod
     def from_batch(cls, make_env: Callable[[], object] | object, tasks: Sequence[str]) -> "TaskSet":
-        """The tasks of one batched simulator whose envs differ. All of its envs step whenever one of them does.
+        """Make tasks from one batched simulator whose envs differ. All its envs step whenever one of them does.
 
         :param make_env: A function that returns the simulator, or the simulator
-        :param tasks: For each of its envs, the name of its task. The tasks are ordered by their first envs.
+        :param tasks: The name of each env's task, with one entry for each env. The tasks are ordered by their first
+            envs.
+        :return: A set with a task for each distinct name
         """
         if isinstance(tasks, str | Mapping | set | frozenset) or not isinstance(tasks, Iterable):
             raise TypeError(f"tasks must be a list with a task's name for each env, not {tasks!r}.")
@@ -177,26 +179,32 @@ class TaskSet:
         return self.spaces.action
 
     def make_task(self, name: str, render_mode: str | None = None) -> gym.Env:
-        """A new env of one task, with that task's own spaces. The task must be an id or a function.
+        """Make a new env of one task, with that task's own spaces. The task must be an id or a function.
 
-        :param name: The task's
-        :param render_mode: As in Gymnasium. The task must be an id, or a function that takes it.
+        :param name: The task's name
+        :param render_mode: Gymnasium's, such as "rgb_array". The task must then be an id, or a function that takes it.
         """
         if name not in self.sources:
             self.spaces.index(name)
         return make_env(name, self.sources[name], render_mode, partial(self._on_batch, name))
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        """A new env that plays the tasks in turn, one per episode.
+        """Make a new env that plays the tasks in turn, one per episode.
 
         It observes ``Dict(obs=..., task=<one-hot>)``, and a Dict task's own keys stand beside ``task``. Wrap a
         ``VecEnv`` of several in ``AssignTasks`` before evaluating on it, or all slots start on the first task.
 
-        :param render_mode: As in Gymnasium
+        :param render_mode: Gymnasium's, such as "rgb_array"
+        :return: An env in the common spaces. Its observation's ``task`` has the shape ``(T,)``, for T tasks.
         """
         return TaskSetEnv(self, render_mode)
 
     def with_task(self, name: str, task: TaskSource) -> "TaskSet":
+        """Give a new set with one more task at its end. This set stays as it is.
+
+        :param name: The new task's name
+        :param task: A Gymnasium id, a function that returns an env, or an env
+        """
         _check_name(name)
         if name in self.sources:
             raise ValueError(f"There is already a task named {name!r}.")
@@ -210,7 +218,10 @@ class TaskSet:
         return grown
 
     def part(self, names: list[str]) -> "TaskSet":
-        """Some of the tasks, in the common spaces of all, and in a form that another process can make."""
+        """Give some of the tasks as a set that keeps the common spaces of all, and that another process can make.
+
+        :param names: The names of those tasks
+        """
         part = TaskSet(self)
         whole = self.spaces
         part.sources = {name: portable(name, self.sources[name]) for name in names}
@@ -222,6 +233,7 @@ class TaskSet:
 
     @cached_property
     def spaces(self) -> TaskSpaces:
+        """Each task's own spaces and the common ones. The first use makes an env of each task to read them."""
         observations = {}
         actions = {}
         thresholds = {}
@@ -245,7 +257,7 @@ class TaskSet:
 
     @cached_property
     def simulators(self) -> dict[str, str]:
-        """By task, what ``simulator_of`` says of its env."""
+        """The name of the class of each task's innermost env, by task name."""
         return {name: simulator_of(env) for name, env in self._envs(self.names)}
 
     @property
@@ -260,11 +272,17 @@ class TaskSet:
         return found.pop() if len(found) == 1 else None
 
     def having(self, method: str) -> list[str]:
-        """The tasks whose envs have this method."""
+        """List the names of the tasks whose envs have a method.
+
+        :param method: The method's name
+        """
         return [name for name, env in self._envs(self.names) if env.has_wrapper_attr(method)]
 
     def check_enough_envs(self, n_envs: int) -> None:
-        """Refuse env objects that are too few for this many episodes of each task at once, and larger batches."""
+        """Raise ``ValueError`` if a task cannot be played in so many envs at once, or is a larger batch.
+
+        :param n_envs: The number of envs of each task
+        """
         for name, source in self.sources.items():
             if isinstance(source, BatchedTask) and len(source.rows) > n_envs:
                 raise ValueError(

@@ -31,7 +31,7 @@ def assign_tasks(env: VecEnv) -> None:
 
 
 class AssignTasks(VecEnvWrapper):
-    """RL Zoo's ``vec_env_wrapper``, which deals the tasks to the slots.
+    """A ``VecEnvWrapper`` that deals a set's T tasks to its slots, the parallel envs. RL Zoo's entries use it.
 
     With a multiple of T slots, slot ``i`` keeps task ``i mod T``, as training needs. Otherwise the slots walk through
     the tasks so that SB3's ``evaluate_policy`` gives each as many episodes, if it is asked for a multiple of T.
@@ -40,8 +40,8 @@ class AssignTasks(VecEnvWrapper):
     ``evaluate`` plays behind them, on the env that trains. A file cannot hold them, so give ``load`` such an env.
 
     :param venv: A ``VecEnv`` of envs from ``TaskSet.make_env``
-    :param observation_space: As in SB3's ``VecEnvWrapper``
-    :param action_space: As in SB3's ``VecEnvWrapper``
+    :param observation_space: The wrapper's observation space, by default that of ``venv``
+    :param action_space: The wrapper's action space, by default that of ``venv``
     """
 
     def reset(self) -> VecEnvObs:

@@ -78,10 +78,10 @@ class CareNetwork(TaskNetwork):
 class CAREPolicy(MultiTaskPolicy):
     """An MLP of the sizes ``net_arch`` behind encoders of the state, which each task mixes in its own way.
 
-    :param n_encoders: Their number
-    :param encoder_width: Of an encoder's two hidden layers and its output, and of the task's context
-    :param temperature: Of the attention
-    :param descriptions: A fixed row of numbers for each task. By default the rows are learned.
+    :param n_encoders: The number of encoders
+    :param encoder_width: The units of an encoder's two hidden layers and its output, and of the task's context
+    :param temperature: The temperature of the attention's softmax
+    :param descriptions: A fixed row of numbers for each task, of shape ``(T, n)``. By default the rows are learned.
     """
 
     network_class = CareNetwork

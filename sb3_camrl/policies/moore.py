@@ -47,7 +47,7 @@ class MooreNetwork(TaskNetwork):
 class MOOREPolicy(MultiTaskPolicy):
     """Experts of the sizes ``net_arch``. Each task mixes their orthonormal outputs, and has its own output layer.
 
-    :param n_experts: Their number
+    :param n_experts: The number of experts
     """
 
     network_class = MooreNetwork

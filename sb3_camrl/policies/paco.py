@@ -52,7 +52,7 @@ class PacoNetwork(TaskNetwork):
 class PaCoPolicy(MultiTaskPolicy):
     """Each task has an MLP of the sizes ``net_arch``, whose parameters are its own mixture of shared sets.
 
-    :param n_sets: Their number
+    :param n_sets: The number of shared sets of parameters
     """
 
     network_class = PacoNetwork

@@ -80,10 +80,11 @@ def mean_transfer(run: Results | Training, algo: str = "camrl") -> tuple[list[st
 
 
 def plot_transfer(results: Source, algo: str = "camrl") -> "Figure":
-    """B as a heat map, averaged over training. A file that has no more shows its last B.
+    """Draw the transfer matrix B as a heat map, averaged over training. An old file shows its last B.
 
     :param results: A comparison's results or folder, or a model of CAMRL or its file
-    :param algo: Of a comparison, the algorithm to show
+    :param algo: The algorithm to show, if ``results`` is a comparison
+    :return: A Matplotlib figure
     """
     tasks, transfer = mean_transfer(read(results), algo)
     names = [plain(task) for task in tasks]
@@ -99,10 +100,11 @@ def plot_transfer(results: Source, algo: str = "camrl") -> "Figure":
 
 
 def plot_teachers(results: Source, algo: str = "camrl") -> "Figure":
-    """Who taught whom over time: each task's column of B, stacked.
+    """Draw who taught whom over time: each task's column of B, stacked.
 
     :param results: A comparison's results or folder, or a model of CAMRL or its file
-    :param algo: Of a comparison, the algorithm to show
+    :param algo: The algorithm to show, if ``results`` is a comparison
+    :return: A Matplotlib figure
     """
     tasks, history, end = teaching(read(results), algo)
     steps, transfer = history["step"], history["transfer"]
@@ -129,10 +131,11 @@ def plot_teachers(results: Source, algo: str = "camrl") -> "Figure":
 
 
 def plot_mode_switch(results: Source, algo: str = "camrl") -> "Figure":
-    """The switch's indicator, and the share of curriculum epochs.
+    """Draw the mode switch's indicator over time, and the share of curriculum epochs.
 
     :param results: A comparison's results or folder, or a model of CAMRL or its file
-    :param algo: Of a comparison, the algorithm to show
+    :param algo: The algorithm to show, if ``results`` is a comparison
+    :return: A Matplotlib figure
     """
     _, history, end = teaching(read(results), algo)
     labels = {"indicator": "indicator", "mode": "curriculum epochs"}

@@ -118,22 +118,24 @@ def _comparison(results: Source, plot: str) -> Results:
 
 
 def plot_curves(results: Source, metric: str | None = None, against: str = "steps") -> "Figure":
-    """The mean over tasks during training: its mean and range over seeds.
+    """Draw the mean score over tasks during training, with its mean and range over seeds.
 
     :param results: A comparison's results or folder, or a model or its file. A model gives the scores of its training
         episodes, as the mean over the tasks that have played so far.
     :param metric: "success", the default where there is any, or "return"
     :param against: "steps", or a comparison's "minutes" of training without the evaluations
+    :return: A Matplotlib figure
     """
     check_choice("against", against, ["steps", "minutes"])
     return _as_figure(mean_chart(run := read(results), _metric_of(run, metric), against))
 
 
 def plot_task_curves(results: Source, metric: str | None = None) -> "Figure":
-    """A panel for each task, with its score during training.
+    """Draw a panel for each task, with its score during training.
 
     :param results: A comparison's results or folder, or a model or its file
     :param metric: "success", the default where there is any, or "return"
+    :return: A Matplotlib figure
     """
     charts = task_charts(run := read(results), _metric_of(run, metric))
     n_columns, n_rows = min(len(charts), _PANELS_IN_A_ROW), math.ceil(len(charts) / _PANELS_IN_A_ROW)
@@ -147,20 +149,22 @@ def plot_task_curves(results: Source, metric: str | None = None) -> "Figure":
 
 
 def plot_profiles(results: Source, metric: str | None = None) -> "Figure":
-    """Performance profiles: the share of tasks whose final score is above each value, with the seeds' range.
+    """Draw performance profiles: the share of tasks whose final score is above each value, with the seeds' range.
 
     :param results: A comparison's results or folder
     :param metric: "success", the default where there is any, or "return", which is scaled for each task
+    :return: A Matplotlib figure
     """
     results = _comparison(results, "plot_profiles")
     return _as_figure(profile_chart(results, _metric_of(results, metric)))
 
 
 def plot_intervals(results: Source, metric: str | None = None) -> "Figure":
-    """Each algorithm's final interquartile mean over seeds and tasks, with its 95% interval over whole runs.
+    """Draw each algorithm's final interquartile mean over seeds and tasks, with its 95% interval over whole runs.
 
     :param results: A comparison's results or folder
     :param metric: "success", the default where there is any, or "return"
+    :return: A Matplotlib figure
     """
     results = _comparison(results, "plot_intervals")
     metric, figure = _metric_of(results, metric), new_figure(6.4, 0.9 + 0.35 * len(results.algos))

@@ -27,10 +27,13 @@ def with_events(results: Results) -> list[str]:
 
 
 def plot_timeline(run: Source, algo: str = "camrl") -> "Figure":
-    """A row for each task. Tasks that learn as one have the same colour, and a teacher is given by its row's number.
+    """Draw what each task did over time, with a row for each task.
+
+    Tasks that learn as one have the same colour, and a teacher is given by its row's number.
 
     :param run: A model that has learned with ``rest=True`` or its file, or a comparison's results or folder
-    :param algo: Of a comparison, the algorithm whose first seed is shown
+    :param algo: The algorithm whose first seed is shown, if ``run`` is a comparison
+    :return: A Matplotlib figure
     """
     if isinstance(run := read(run), Results):
         if not with_events(run):

@@ -51,7 +51,7 @@ def newest_checkpoint(folder: Path, algorithm: str) -> Checkpoint | None:
 
 
 class ResumeCallback(BaseCallback):
-    """Writes full checkpoints, and starts ``learn`` from the newest good one in the folder if there is any.
+    """A callback that writes full checkpoints, and starts ``learn`` from the folder's newest good one, if any.
 
     A checkpoint is a saved model, which ``load`` opens. It also has the filled part of the replay buffers, the episodes
     in progress, all random generators, and the stock callbacks' counters and evaluations. It is written between two
@@ -74,10 +74,10 @@ class ResumeCallback(BaseCallback):
     steps. A callback that samples actions on envs of its own, as ``EvalCallback(deterministic=False)`` does and
     ``TaskEvalCallback`` does not, also makes a resumed run differ.
 
-    :param folder: The folder of this one call of ``learn``, in one process
-    :param save_freq: Steps summed over all tasks, as in ``learn``
+    :param folder: The folder for the checkpoints. It belongs to one call of ``learn``, in one process.
+    :param save_freq: The steps between two checkpoints, summed over all tasks as in ``learn``
     :param keep: How many checkpoints to keep
-    :param verbose: 1 says what is written and restored
+    :param verbose: 1 prints what is written and restored, and 0 nothing
     """
 
     def __init__(self, folder: str | os.PathLike, save_freq: int = 100_000, keep: int = 2, verbose: int = 0) -> None:
@@ -101,10 +101,12 @@ class ResumeCallback(BaseCallback):
         started_at: int,
         resumed: tuple[Checkpoint, bool] | None,
     ) -> Iterator[None]:
-        """Our ``learn`` runs within this, once it has restored what the folder held.
+        """The context in which a model's ``learn`` runs, once it has restored what the folder held.
 
         :param snapshot: Gives a checkpoint of the model, with this callback's own state in it
         :param resumed: The checkpoint that was restored, and whether its episodes were too
+        :param env: The training env
+        :param started_at: The model's ``num_timesteps`` at the start of the call
         """
         self.folder.mkdir(parents=True, exist_ok=True)
         for leftover in self.folder.glob(PARTIAL_FILES):  # from a run that was killed while saving

@@ -63,7 +63,7 @@ def games(tasks: Sequence[str] = ("Pong", "Breakout"), render_mode: str | None =
 
 
 def atari_suite(tasks: Sequence[str]) -> TaskSet:
-    """Any Atari games, with the preprocessing and the settings of ``Atari10``.
+    """Make a set of any Atari games, with the preprocessing and the settings of ``Atari10``.
 
     The games are NoFrameskip-v4 with all 18 actions, under SB3's ``AtariWrapper``: up to 30 no-ops, a frame skip of 4,
     and 84 x 84 in grey. Four frames are stacked. Episodes are whole games, and logs and evaluation show their true
@@ -72,5 +72,6 @@ def atari_suite(tasks: Sequence[str]) -> TaskSet:
 
     :param tasks: Names such as ``["Pong", "Breakout"]``. The paper's ten are YarsRevenge, Jamesbond, FishingDerby,
         Venture, DoubleDunk, Kangaroo, IceHockey, ChopperCommand, Krull and Robotank.
+    :return: A ``TaskSet``, which any of the models takes as ``tasks``
     """
     return TaskSet(games(tasks))

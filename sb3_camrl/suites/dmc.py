@@ -189,10 +189,11 @@ def subset(tasks: Sequence[str] = ("walker-walk", "walker-run"), render_mode: st
 
 
 def dmc_suite(tasks: Sequence[str]) -> TaskSet:
-    """Any tasks of the DeepMind Control Suite, with the settings of ``DMC19``. It needs the ``fast`` extra.
+    """Make a set of DeepMind Control tasks, with the settings of ``DMC19``. It needs the ``fast`` extra.
 
     A step is one action, which the simulator plays twice. Bodies of different sizes can be in one set.
 
     :param tasks: Names such as ``["walker-walk", "cup-catch"]``. ``sb3_camrl.suites.dmc.TASKS`` has all 45.
+    :return: A ``TaskSet``, which any of the models takes as ``tasks``
     """
     return TaskSet(subset(tasks))

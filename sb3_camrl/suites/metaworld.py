@@ -152,13 +152,14 @@ def subset(
 
 
 def metaworld_suite(tasks: str | Sequence[str], rewards: str = "v2", goals: str = "fixed") -> TaskSet:
-    """Any of Meta-World's tasks, with float32 observations.
+    """Make a set of any of Meta-World's tasks, with float32 observations of shape ``(39,)`` and 4 actions.
 
     :param tasks: Names such as ``["reach-v3", "push-v3"]``, or "MT10", "MT25" or "MT50"
-    :param rewards: "v2", or "v1" for those of the CAMRL paper, which envpool lacks
+    :param rewards: The version of the rewards: "v2", or "v1" for those of the CAMRL paper, which envpool lacks
     :param goals: With "fixed", each episode has one of the 50 goals that Meta-World's seed 0 gives the task. With
         "fresh" it draws a new one from the same ranges, so that no exam or evaluation has a goal that training has
         seen. envpool always draws fresh ones.
+    :return: A ``TaskSet``, which any of the models takes as ``tasks``
     """
     if not isinstance(tasks, str):
         return TaskSet(subset(tasks, rewards, goals=goals))

@@ -100,7 +100,9 @@ def make_suite(
 def rlbench_suite(
     tasks: Sequence[str] = RLBENCH10, observation: str = "state", time_limit: int = TIME_LIMIT
 ) -> TaskSet:
-    """Not run on the simulator. The CAMRL paper's ten RLBench tasks, or any others, each env in its own process.
+    """Make a set of the CAMRL paper's ten RLBench tasks, or any others, with each env in a process of its own.
+
+    It has been tested against a stand-in only, and never run on the simulator.
 
     An action is seven joint increments and the gripper's position, rescaled to [-1, 1]. Success is a reward above 0,
     since an episode can also terminate by failing. An env's timeout is 300 s.
@@ -110,5 +112,6 @@ def rlbench_suite(
     :param observation: "state" is the robot's readings in the order of their names and then the task's state, padded
         with zeros. "vision" is a Dict of RLBench's four cameras, and that vector as "state".
     :param time_limit: The steps of an episode, which RLBench itself does not limit
+    :return: A ``TaskSet``, which any of the models takes as ``tasks``
     """
     return TaskSet(make_suite(tasks, observation, time_limit))

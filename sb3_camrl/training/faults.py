@@ -18,7 +18,7 @@ EPOCHS_PER_SNAPSHOT = 10
 
 
 class TaskFault(RuntimeError):
-    """A task's env raised, or its observations, rewards or weights stopped being finite."""
+    """The error for a task whose env raised, or whose observations, rewards or weights stopped being finite."""
 
 
 class FaultGuard:

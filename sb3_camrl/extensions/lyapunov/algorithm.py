@@ -42,11 +42,12 @@ class LyapunovAC(SAC):
     log has it as ``train/lyapunov_multiplier``, the mean decrease D as ``train/lyapunov_decrease``, and the share of
     sampled steps whose term of D is above 0 as ``train/lyapunov_violations``.
 
-    :param policy: As in SB3's ``SAC``. There is one critic, and with ``n_critics`` above 1 the highest counts.
+    :param policy: A name such as "MlpPolicy", or a class. There is one critic, and with ``n_critics`` above 1 the
+        highest counts.
     :param env: An env with Box actions, or its id
     :param alpha3: The critic must fall by this share of a step's cost, on average. From 0 to below 1.
-    :param kwargs: Those of SB3's ``SAC``, with its defaults. ``ent_coef`` is beta. Unlike in the paper, actor and
-        critic share ``learning_rate``, and lambda learns at a tenth of it.
+    :param kwargs: The keywords of SB3's ``SAC``, with its defaults. ``ent_coef`` is beta. Unlike in the paper, actor
+        and critic share ``learning_rate``, and lambda learns at a tenth of it.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -101,8 +102,8 @@ class LyapunovAC(SAC):
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Update the critic, the actor and the multipliers from replay.
 
-        :param gradient_steps: How many times
-        :param batch_size: Of each update
+        :param gradient_steps: The number of updates
+        :param batch_size: The transitions in each update's batch
         """
         # Others fill the buffer too, and a sample could miss a rare reward or hide it in an n-step sum.
         _check_costs(self.replay_buffer.rewards[: self.replay_buffer.size()])

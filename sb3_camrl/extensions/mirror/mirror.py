@@ -23,7 +23,7 @@ Entries: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
 
 
 class Mirror:
-    """Maps M_s of observations and M_a of actions that leave a task's dynamics and rewards as they are.
+    """A task's mirror symmetry: maps M_s of observations and M_a of actions that keep its dynamics and rewards.
 
     Entry ``i`` of a mirror image is ``signs[i] * x[permutation[i]]``, in the task's own spaces, flattened. Padding,
     rescaled actions, ``normalize_obs`` and ``VecNormalize`` are allowed for.
@@ -33,10 +33,13 @@ class Mirror:
     replay, so where this package is missing, load it with ``custom_objects={"replay_buffer_class": None,
     "replay_buffer_kwargs": {}}``.
 
-    :param obs_signs: 1 or -1 for each entry, by default all 1. For Dict observations, a dict of those by key.
-    :param action_signs: The same for Box actions.
-    :param obs_permutation: The entry that each one changes places with, by default itself. It may be by key too.
-    :param action_permutation: The same for Box actions. For Discrete ones, each action's mirror image, counted from 0.
+    :param obs_signs: 1 or -1 for each entry of an observation, of shape ``(obs_size,)``, by default all 1. For Dict
+        observations, a dict of those by key.
+    :param action_signs: 1 or -1 for each entry of a Box action, of shape ``(action_size,)``, by default all 1.
+    :param obs_permutation: For each entry of an observation, the index of the one that it changes places with, by
+        default its own. It has the shape of ``obs_signs``.
+    :param action_permutation: The same indices for Box actions. For Discrete ones, each action's mirror image, counted
+        from 0, of shape ``(n_actions,)``.
     """
 
     def __init__(
@@ -70,7 +73,7 @@ class Mirror:
             check sets those attributes of the env, or of MuJoCo, that the observation shows.
         :param n_steps: How many steps are compared.
         :param tolerance: The mean gap that an entry may have, as a share of its standard deviation.
-        :param seed: Of the episodes and the actions.
+        :param seed: The seed of the episodes and the actions.
         """
         if place is not None and not callable(place):
             raise TypeError(f"place must be a function of an env and an observation, not {place!r}.")
@@ -83,23 +86,26 @@ class Mirror:
     def loss(
         self, model: BaseAlgorithm, task: str | None = None, *, weight: float = 4.0, batch_size: int = 64
     ) -> Callable[[], th.Tensor]:
-        """A penalty for ``loss_hook``: ``weight * mean |mu(s) - M_a mu(M_s s)|^2``, with actions scaled to [-1, 1].
+        """Make a penalty for ``loss_hook``: ``weight * mean |mu(s) - M_a mu(M_s s)|^2``, for actions in [-1, 1].
 
         For Discrete actions it is the KL divergence between the policy and its mirror image.
 
         :param model: A stock SB3 model, or a ``CAMRL`` or ``Independent``.
         :param task: The name of the latter's task that has the symmetry. Put the hook on ``model.models[task]``.
-        :param weight: Of the penalty in the actor's loss.
+        :param weight: The factor on the penalty in the actor's loss.
         :param batch_size: The observations that each call draws from the model's replay or rollout buffer.
+        :return: A function without arguments that gives the penalty as a scalar tensor
         """
         return mirror_penalty(self._symmetry, model, task, weight, batch_size)
 
     def replay(self, task: TaskSource, *, n_steps: int = 1, gamma: float | None = None) -> Keywords:
-        """Keywords for an off-policy SB3 model, or a task's ``task_kwargs``, that mirror half of each batch.
+        """Make the keywords with which an off-policy model mirrors half of each batch.
 
         :param task: A Gymnasium id, a function that returns an env, or an env. The mirror must fit its spaces.
-        :param n_steps: For n-step returns. Give it here, since SB3 does not pass it on to a buffer of one's own.
+        :param n_steps: The steps of n-step returns. Give it here, since SB3 does not pass it on to a buffer of one's
+            own.
         :param gamma: The discount, which n-step returns need. It becomes the model's too.
+        :return: Keywords for an SB3 model's constructor, or for a task's ``task_kwargs``
         """
         if isinstance(task, gym.Env):  # only its spaces are wanted, so it is not played
             return replay_settings(self._symmetry.of_task(task.observation_space, task.action_space), n_steps, gamma)

@@ -83,9 +83,9 @@ def discover_options(
     :param max_episode_steps: Recording cuts an episode off here.
     :param n_iterations: Steps of Adam on the likelihood, each on up to 32 episodes. 100 steps that imitate clusters of
         actions come before them.
-    :param learning_rate: Adam's.
+    :param learning_rate: The learning rate of Adam.
     :param net_arch: The hidden layers of the options' network, and of the choosers'.
-    :param seed: Of the episodes and of the fit.
+    :param seed: The seed of the episodes and of the fit.
     :return: The options, which can be pickled. Their ``wrap(env)`` adds them to an env's actions.
     """
     check_count("n_options", n_options)

@@ -34,32 +34,33 @@ class DiscreteSAC(SAC):
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: An env with Discrete actions, or its id
-    :param learning_rate: Of the actor, the critics and the temperature, or a schedule
+    :param learning_rate: The learning rate of the actor, the critics and the temperature, or a schedule of it
     :param buffer_size: The steps that replay holds
     :param learning_starts: Steps of random actions before the first update
-    :param batch_size: Of an update
+    :param batch_size: The transitions in each update's batch
     :param tau: The share by which the target critics move toward the critics
     :param gamma: The discount
     :param train_freq: Steps between two rounds of updates
     :param gradient_steps: Updates in a round
-    :param n_steps: Of the returns, for Dict observations too. They have no entropy terms, as in SB3's SAC, and are not
-        corrected for being off-policy. 1 is the paper's method.
+    :param n_steps: The steps of reward in each target, for Dict observations too. These returns have no entropy terms,
+        as in SB3's SAC, and are not corrected for being off-policy. 1 is the paper's method.
     :param ent_coef: The temperature, or "auto" to learn it, or "auto_0.1" to learn it from 0.1
     :param target_entropy_ratio: A learned temperature steers the entropy to this share of log(number of actions). At
         the paper's 0.98 the temperature can grow without bound.
     :param target_update_interval: Updates between two moves of the target critics
     :param prioritized_replay: Draw transitions by their TD error. A draw takes time in proportion to the buffer's size.
     :param priority_exponent: The odds of a draw are ``|TD error|`` to this power.
-    :param importance_exponent: Of the weights that undo that bias in the critics' loss. It rises to 1 over the run.
+    :param importance_exponent: The exponent of the weights that undo that bias in the critics' loss. It rises to 1 over
+        the run.
     :param stacked_frames: Observations are stacks of frames along their first axis, so store each frame once. There is
         2% of room for episodes' first frames, so with episodes under 50 steps replay holds somewhat fewer steps.
     :param stats_window_size: The episodes behind the logged means
     :param tensorboard_log: A folder for TensorBoard
     :param policy_kwargs: As for SB3's SAC, and ``dueling=True`` for Q = V + A - mean A in each critic. The default is
         fused Adam and two hidden layers of 128, or none behind ``NatureCNN``.
-    :param verbose: As in SB3
-    :param seed: As in SB3
-    :param device: As in SB3
+    :param verbose: 0 for silence, or 1 to print the log
+    :param seed: The seed of the weights, the env and the global random generators
+    :param device: "cpu", "cuda", or "auto" for a GPU if there is one
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -145,19 +146,19 @@ class DiscreteSAC(SAC):
 
     @classmethod
     def load(cls, *args: Any, **kwargs: Any) -> Self:
-        """SB3's ``load``, which also opens the files of earlier releases.
+        """Load a saved model as SB3 does, also one that an earlier release wrote.
 
-        :param args: As in SB3
-        :param kwargs: As in SB3
+        :param args: The arguments of SB3's ``load``, of which the first is the file
+        :param kwargs: Its keywords
         """
         with old_module_paths():
             return super().load(*args, **kwargs)
 
     def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
-        """SB3's ``load_replay_buffer``, which also opens the files of earlier releases.
+        """Load a replay buffer as SB3 does, also one that an earlier release wrote.
 
-        :param args: As in SB3
-        :param kwargs: As in SB3
+        :param args: The arguments of SB3's ``load_replay_buffer``, of which the first is the file
+        :param kwargs: Its keywords
         """
         with old_module_paths():
             super().load_replay_buffer(*args, **kwargs)
@@ -165,8 +166,8 @@ class DiscreteSAC(SAC):
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Update the critics, the actor and the temperature from replay.
 
-        :param gradient_steps: How many times
-        :param batch_size: Of each update
+        :param gradient_steps: The number of updates
+        :param batch_size: The transitions in each update's batch
         """
         self.policy.set_training_mode(True)
         optimizers = [self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer]

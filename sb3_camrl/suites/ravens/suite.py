@@ -34,7 +34,7 @@ def make_suite(
 def ravens_suite(
     checkout: str | os.PathLike | None = None, tasks: Sequence[str] = RAVENS10, observation: str = "poses"
 ) -> TaskSet:
-    """The CAMRL paper's ten Ravens tasks, or some of them, with each env in a process of its own.
+    """Make a set of the CAMRL paper's ten Ravens tasks, or some of them, with each env in a process of its own.
 
     An action is six numbers in [-1, 1]: x, y and yaw of the pick, then of the place. In sweeping-piles they are the
     ends of a push, and yaw has no effect. The height is that of the surface at x and y.
@@ -49,9 +49,10 @@ def ravens_suite(
 
     :param checkout: The path of a clone of https://github.com/google-research/ravens, whose package on PyPI lacks the
         assets. A saved model holds this path. If the clone has moved, use ``load(path, tasks=ravens_suite(...))``.
-    :param tasks: Their names, by default all ten
+    :param tasks: The tasks' names, by default all ten
     :param observation: "poses" is eleven numbers an object: x, y, z, the yaw's cosine and sine, and the size and colour
         of its first shape. Fixed objects come first, and absent ones are zeros. "image" is the workspace from above, 48
         x 96 in RGB at about 1 cm a pixel.
+    :return: A ``TaskSet``, which any of the models takes as ``tasks``
     """
     return TaskSet(make_suite(checkout, tasks, observation))

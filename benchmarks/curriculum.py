@@ -63,7 +63,8 @@ class Experiment(NamedTuple):
     first_seed: int = 1
 
     def folder(self, results: Path) -> Path:
-        return results / f"{self.suite.replace(' ', '_')}_{self.steps}"
+        suffix = "_no_settings" if "no settings" in self.variants else ""
+        return results / f"{self.suite.replace(' ', '_')}_{self.steps}{suffix}"
 
 
 EXPERIMENTS = [
@@ -80,7 +81,7 @@ EXPERIMENTS = [
     Experiment("PendulumFamily", 7_200, 5),
     Experiment("PendulumConflict", 7_200, 5),
     *(Experiment(name, 180_000, 5, ("camrl", "control", "mtppo"), episodes=50) for name in ("Docks", "Sorters")),
-    Experiment("Sorters", 90_000, 3, ("no settings",), episodes=50),
+    Experiment("Sorters", 180_000, 3, ("no settings",), episodes=50),
     Experiment("Other ladder", 120_000, 3, ("no settings", "mtppo, as on MiniGridLadder")),
 ]
 

@@ -78,9 +78,15 @@ def _questions(samples: list[Sample]) -> Iterator[list[Regression]]:
     steps = [np.hstack(parts) for parts in zip(states, actions, changes, strict=True)]
     features = [np.hstack(parts) for parts in zip(steps, _waves(steps, _N_WAVES, rng), strict=True)]
     rewards = [each.rewards for each in samples]
-    ends = [each.terminated * np.sign(each.rewards.mean()) for each in samples]
+    ends = [each.terminated * _pay_for_going_on(each) for each in samples]
     for outcomes in (rewards, ends):
         yield list(map(_from_step_to_step, features, outcomes))
+
+
+def _pay_for_going_on(sample: Sample) -> float:
+    """The sign of the reward of a step that ends no episode, or 0 if that is unclear."""
+    rewards = sample.rewards[sample.terminated == 0]
+    return np.sign(rewards.mean()) if len(rewards) and abs(rewards.mean()) > rewards.std() / 2 else 0.0
 
 
 def _effects(

@@ -126,7 +126,7 @@ class Curriculum:
         for task, now in enumerate(report.task_steps.values()):
             standings[task].steps = now
             if steps[task] and task not in trials:
-                standings[task].count_training(steps[task])
+                standings[task].count_training(steps[task], roster.aims_at_return)
         order.keep_pace(roster, steps)
         for task in sorted(trials.keys() & roster.available) if report.epoch_ended else ():
             self._judge(task, trials[task], tallies[task], steps[task])
@@ -162,8 +162,8 @@ class Curriculum:
         if self.coordinator.epoch + 1 < self.coordinator.settings.solo_epochs:  # an audition bears on the next epoch
             return []
         pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
-        if not roster.aims_at_return:
-            pupils = [task for task in pupils if roster.can_succeed(task) or not roster.sparse[task]]
+        by_return = [task not in mates and (roster.aims_at_return or not roster.sparse[task]) for task in pupils]
+        pupils = [task for task, may in zip(pupils, by_return, strict=True) if may or roster.can_succeed(task)]
         pupils = self._in_order(pupils, mates)
         for task in (task for task in pupils if roster.sparse[task] and task not in mates):
             roster.auditions.reopen(task, standings[task].steps, roster.turn)
@@ -182,7 +182,7 @@ class Curriculum:
         roster = self.roster
         standings = self.roster.standings
         paced = self.roster.paced()
-        queue = self._in_order(list(filter(roster.can_succeed, roster.unsolved())), mates)
+        queue = self._in_order(list(filter(roster.wants_turns, roster.unsolved())), mates)
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
         chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
         if self._together:
@@ -221,8 +221,10 @@ class Curriculum:
 
     def behind_their_copies(self) -> list[int]:
         """The tasks whose best policy is not the one that is learning."""
-        companions = self.roster.pooling.companions
-        return [task for task, each in enumerate(self.roster.standings) if each.is_behind(task in companions)]
+        roster = self.roster
+        companions = roster.pooling.companions
+        standings = enumerate(roster.standings)
+        return [task for task, each in standings if each.is_behind(task in companions, roster.aims_at_return)]
 
     def note_other_envs(self) -> list[int]:
         """The envs or the measure of success may have changed. Returns the tasks whose copies count no more."""

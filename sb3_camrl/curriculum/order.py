@@ -29,8 +29,6 @@ def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[in
         turn = own_turn(roster, task, mates)
         stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
         setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
-        if roster.aims_at_return and standing.attempt.has_levelled(roster.turn):
-            setbacks += 1
         success, mean_return = standing.attempt.score
         if roster.sparse[task] and standing.attempt.fails and standing.attempt.episodes:
             return setbacks, ranks[task], 0, standing.attempt.episode_length  # short episodes give more chances

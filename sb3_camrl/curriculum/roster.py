@@ -102,16 +102,23 @@ class Roster:
         return [task for task in self.unsolved() if not self._may_wait(task)]
 
     def _may_wait(self, task: int) -> bool:
-        """For its turn. Where the return counts, that must be a task that has found nothing to learn from."""
+        """For its turn. Where the return counts, that pays only with a sparse reward, which needs a teacher most."""
         standing = self.standings[task]
         if not self.can_succeed(task) or self.settings.tasks_at_once is not None:
             return self.can_succeed(task)
-        return standing.has_signal and (not self.aims_at_return or (self.sparse[task] and standing.attempt.fails))
+        if not self.aims_at_return:
+            return standing.has_signal
+        return standing.has_signal and self.sparse[task] and not standing.attempt.has_levelled(self.turn)
 
     def fails(self, task: int) -> bool:
-        """By success or, if it has no measure of that, by return."""
+        """By success or else by return. A threshold may be out of the reach of a task that has risen."""
         standing = self.standings[task]
+        if self.aims_at_return and not standing.has_signal and standing.attempt.has_risen():
+            return False
         return standing.attempt.fails if self.can_succeed(task) else self.aims_at_return and standing.earns_nothing
+
+    def wants_turns(self, task: int) -> bool:
+        return self._may_wait(task) if self.aims_at_return else self.can_succeed(task)
 
     def may_pool(self) -> np.ndarray:
         """[teacher, pupil]: whether the two could learn as one."""

@@ -150,6 +150,7 @@ class Standing:
     """
     :param has_signal: Its env reports success
     :param floor: Its lowest return, as ``ceiling`` is its highest
+    :param success_floor: The lowest return of an episode that succeeded
     :param sources: After a new start, the only tasks that may pull it. The others' weights are unrelated to its own.
     :param setbacks: Each puts it behind the tasks that have fewer
     :param exam: The one under way or, while it rests, all that its policy has played on trial
@@ -164,6 +165,7 @@ class Standing:
     has_signal: bool = False
     floor: float = math.inf
     ceiling: float = -math.inf
+    success_floor: float = math.inf
     sources: list[int] | None = None
     setbacks: int = 0
     fruitless_steps: int = 0
@@ -181,6 +183,8 @@ class Standing:
     def add(self, episode: Episode, success: bool) -> None:
         self.floor = min(self.floor, episode.total_reward)
         self.ceiling = max(self.ceiling, episode.total_reward)
+        if success:
+            self.success_floor = min(self.success_floor, episode.total_reward)
         self.attempt.add(episode.total_reward, success, episode.length)
 
     @property
@@ -194,12 +198,11 @@ class Standing:
         return sum(each > least for each in self.attempt.returns[-4 * WINDOW :]) <= 1
 
     def has_little_to_gain(self, turn: int) -> bool:
-        """In return, from further learning. If its successes earn nearly the most that it has seen, that shows soon."""
+        """In return, from further learning. One that has never risen may be slow to start, and so must have stalled."""
         attempt = self.attempt
-        earned = list(compress(attempt.returns, attempt.successes))[-WINDOW:]
-        if earned and self.ceiling - fmean(earned) <= _RISE * (self.ceiling - self.floor):
-            return attempt.steps_since_rise >= turn / 4 or min(earned) == self.ceiling
-        return attempt.has_levelled(turn) or attempt.has_stalled(turn)
+        if set(compress(attempt.returns, attempt.successes)) == {self.ceiling}:  # its return tells only of success
+            return True
+        return attempt.has_levelled(turn) or (attempt.has_stalled(turn) and not attempt.has_risen())
 
     @property
     def is_settled(self) -> bool:
@@ -213,9 +216,18 @@ class Standing:
             return False
         return self.attempt.score.success < self.champion.score.success - FALL
 
-    def is_behind(self, is_companion: bool) -> bool:
+    def _beats_its_champion(self) -> bool:
+        """In training, with no failure and a clearly higher return."""
+        assert self.champion
+        success, mean_return = self.attempt.score
+        lead = mean_return - self.champion.score.mean_return
+        return self.attempt.episodes >= WINDOW and success == 1 and lead > _RISE * (self.ceiling - self.success_floor)
+
+    def is_behind(self, is_companion: bool, aims_at_return: bool = False) -> bool:
         """Whether the copy that it has kept is better than the policy that is learning."""
         attempt = self.attempt
+        if self.champion and aims_at_return and self._beats_its_champion():
+            return False
         if self.champion:
             flawless = is_companion and attempt.episodes >= _MEMORY and all(attempt.successes)
             return not flawless or attempt.score.falls_short_of(self.champion.score)
@@ -223,10 +235,12 @@ class Standing:
             return attempt.score.success < self.kept.success - _LUCK
         return bool(self.kept and attempt.score.falls_short_of(self.kept))
 
-    def count_training(self, steps: int) -> None:
+    def count_training(self, steps: int, aims_at_return: bool = False) -> None:
         self.attempt.count_steps(steps)
         self.fruitless_steps += steps * self.attempt.fails
-        self.attempt.note_rise(self.floor)
+        # Beside the cost of an early crash, all that is left to gain would look small.
+        succeeds = aims_at_return and self.attempt.score.success >= _AHEAD
+        self.attempt.note_rise(min(self.success_floor, self.attempt.best_return) if succeeds else self.floor)
 
     def start_attempt(self) -> None:
         self.attempt = Attempt(lengths=self.attempt.lengths)  # which size an exam that comes at once

@@ -70,6 +70,8 @@ def _is_stuck(roster: Roster, task: int, pool: list[int]) -> bool:
     """In a pool, not while another member rises, which may yet carry it."""
     standing = roster.standings[task]
     waited = standing.attempt.steps_since_rise / roster.turn
+    if roster.aims_at_return:  # or a long plateau would never be crossed
+        waited *= 0.5**standing.setbacks
     if not roster.fails(task) or not all(roster.standings[each].attempt.has_stalled(roster.turn) for each in pool):
         return False
     return waited >= _LONG_PATIENCE_TURNS or (waited >= _PATIENCE_TURNS and standing.attempt.is_flat(standing.floor))

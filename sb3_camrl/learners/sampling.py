@@ -14,11 +14,11 @@ _GROWTH = 4  # of the task's steps, from one sample to the next
 @dataclass
 class Sampling:
     """
-    :param due_at: The learner's clock at which the next sample begins
+    :param taken_at: The learner's clock after its latest sample
     :param columns: The fields of the ``Sample`` so far, or None while none is being taken
     """
 
-    due_at: int = 0
+    taken_at: int = 0
     columns: list[np.ndarray] | None = None
 
     @property
@@ -29,14 +29,17 @@ class Sampling:
     def finished(self) -> Sample | None:
         return Sample(*self.columns) if self.columns and len(self.columns[0]) >= _ROWS else None
 
-    def begin_epoch(self, clock: int, is_pooled: bool) -> None:
-        """The director has seen a sample that is finished."""
+    def is_due(self, clock: int) -> bool:
+        """Also if the clock has been set back."""
+        return not self.taken_at <= clock < _GROWTH * self.taken_at
+
+    def drop_finished(self, clock: int) -> None:
         if self.finished:
-            self.due_at = _GROWTH * clock
-        if self.finished or not is_pooled:
+            self.taken_at = clock
             self.columns = None
-        elif self.columns is None and clock >= self.due_at:
-            self.columns = []
+
+    def open(self) -> None:
+        self.columns = self.columns or []
 
     def add(self, steps: Sample, action_space: spaces.Space) -> None:
         """:param steps: As a buffer gets them"""

@@ -302,8 +302,8 @@ class Group:
         # Short rollouts speed up what the variants have in common. What sets each apart needs whole ones.
         for index, learner in enumerate(self.learners):
             learner.rollout_share = min((1 + self.epochs // _EPOCHS_PER_SHARE) / sizes.get(index, 1), 1)
-            if not self.rounds_into_epoch:
-                learner.sampling.begin_epoch(learner.clock, is_pooled=index in sizes)
+        if not self.rounds_into_epoch:
+            self._renew_samples([pool for pool in pools if variants.intersection(pool)])
         allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
         if directive.transfer is None:
@@ -318,6 +318,15 @@ class Group:
             )
         strength = np.where(allowed.any(axis=0), self.anchors.transfer.strength if strength is None else strength, 0)
         return learning, make_pulls(transfer, strength, self.anchors.transfer.anchor)
+
+    def _renew_samples(self, pools: list[list[int]]) -> None:
+        """The director has seen those that are finished. A pool's members take theirs together, to be compared."""
+        for learner in self.learners:
+            learner.sampling.drop_finished(learner.clock)
+        for members in ([self.learners[task] for task in pool] for pool in pools):
+            if any(each.sampling.is_due(each.clock) for each in members):
+                for learner in members:
+                    learner.sampling.open()
 
     def _sound_pools(self, asked: list[list[int]], learning: list[int]) -> Iterator[list[int]]:
         """The pools that learn here, without the members that a callback has changed since the directive was given."""

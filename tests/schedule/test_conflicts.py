@@ -78,3 +78,22 @@ def test_a_pendulum_that_acts_in_reverse_leaves_also_if_its_sample_spans_a_save(
     tasks = {f"g{g}": partial(gym.make, "Pendulum-v1", g=g) for g in (8, 10, 12)} | {"odd": reversed_pendulum}
     CAMRL(tasks, seed=0, learning_starts=1000, epoch_steps=100).learn(400).save("model")
     assert CAMRL.load("model").learn(420, reset_num_timesteps=False).pools == [["g8", "g10", "g12"]]
+
+
+def test_a_prize_at_the_end_does_not_part_tasks_whose_steps_cost_more_or_less():
+    rng = np.random.default_rng(0)
+
+    def corridor(cost):
+        places = rng.uniform(0, 1, (ROWS, 1))
+        has_arrived = np.float32(places > 0.85)
+        return Sample(places, rng.normal(size=(ROWS, 1)), places + 0.1, has_arrived - cost, has_arrived)
+
+    assert agreeing_groups(list(map(corridor, (0.01, 0.02, 0.3, 0.5)))) == [[0, 1, 2, 3]]
+
+
+def test_a_task_that_joins_a_pool_later_is_compared_too():
+    contexts = {"a": {"size": 1.0}, "b": {"size": 2.0}}
+    model = CAMRL(dict.fromkeys(contexts, "CartPole-v1"), contexts=contexts, seed=0, n_epochs=1).learn(1500)
+    model.add_task("m", mirrored, context={"size": 1.5})
+    assert model.pools == [["a", "b", "m"]]
+    assert model.learn(1200, reset_num_timesteps=False).pools == [["a", "b"]]

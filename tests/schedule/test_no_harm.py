@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sb3_camrl import CAMRL, Independent
-from tests.schedule.corridors import LONG, NO_PULL, SHORT, Corridor, build, happened, insist
+from tests.schedule.corridors import LONG, NO_PULL, SHORT, SHUT, Corridor, build, happened, insist
 
 
 class Quiz(gym.Env):
@@ -118,3 +118,13 @@ def test_without_any_signal_a_task_that_earns_nothing_starts_again_and_one_that_
     insist(model, "stuck", 1)
     assert happened(model.learn(5000), "restarts") == [("stuck",)]
     assert model.evaluate().mean_return["stuck"] > 0.5
+
+
+def test_a_sparse_task_is_not_starved_by_a_dense_one_that_rises():
+    class Rising(Corridor):
+        def step(self, action):
+            self.pay += 0.01
+            return self.observe(), self.pay, *super().step(action)[2:]
+
+    model = build({"dense": partial(Rising, 4, None), "sparse": SHUT}, "A2C", restarts=False).learn(2000)
+    assert min(model.task_steps.values()) > 800

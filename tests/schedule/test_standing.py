@@ -1,8 +1,10 @@
 """What a task's record decides: the policy that it ends a call of ``learn`` with, and whom it adopts."""
 
+import numpy as np
 import pytest
 
 from sb3_camrl.curriculum.auditions import Audition
+from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.curriculum.standing import Score, Standing, Tally
 
 
@@ -57,3 +59,25 @@ def test_steps_count_as_without_a_rise_only_once_an_episode_has_ended_on_them():
     own.attempt.add(0.0, False, 10)
     own.count_training(1000)
     assert own.attempt.steps_since_rise == 51_000
+
+
+def trained(returns, successes=None, steps_each=100):
+    own = Standing()
+    for total_reward, success in zip(returns, successes or [True] * len(returns), strict=True):
+        own.add(Episode(0, 0, total_reward, steps_each, success), success)
+        own.count_training(steps_each, aims_at_return=True)
+    return own
+
+
+def test_a_return_that_still_rises_has_more_to_give_even_beside_the_cost_of_a_crash():
+    crashes = [-1000.0] * 20
+    rising = np.linspace(0, 20, 600).tolist()
+    assert not trained(crashes + rising, [False] * 20 + [True] * 600).has_little_to_gain(turn=1000)
+    assert trained(crashes + rising + [20.0] * 400, [False] * 20 + [True] * 1000).has_little_to_gain(turn=1000)
+
+
+@pytest.mark.parametrize(("champions_return", "behind"), [(5.0, False), (19.0, True)])
+def test_learn_ends_with_a_challenger_whose_return_is_clearly_higher(champions_return, behind):
+    own = trained(np.linspace(0, 20, 100).tolist())
+    own.champion = Tally(10, 10, 10 * champions_return)
+    assert own.is_behind(False, aims_at_return=True) == behind

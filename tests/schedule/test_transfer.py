@@ -113,7 +113,7 @@ def test_tasks_that_conflict_part(monkeypatch, parting=True):
     if not parting:
         monkeypatch.setattr(membership, "part", lambda _: None)
     tasks = {"teacher": partial(Corridor, 6, spare=4), "pupil": partial(Flaky, 8, spare=2, pay=-30.0)}
-    model = build(tasks, restarts=False, **NO_PULL).learn(7000)
+    model = build(tasks, aim="success", restarts=False, **NO_PULL).learn(7000)
     assert ("pupil", "teacher") in happened(model, "pools") and bool(happened(model, "parts")) == parting
     assert (model.task_steps["teacher"] < 0.7 * model.task_steps["pupil"]) == parting
     assert success(model)["teacher"] >= 0.9

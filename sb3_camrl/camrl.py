@@ -44,6 +44,7 @@ PAPER_SAC = {
     "n_steps": 1,
     "target_entropy": "auto",
 }
+_PROBE_EPISODES = 4
 _TRANSFER_NAMES = [field.name for field in fields(TransferSettings)]
 # How a directive is carried out. The other settings are the coordinator's, which a director of the user's replaces.
 _FOR_ANY_DIRECTOR = {"schedule", "pull_strength", "anchor", "fresh_anchors", "pull_critic", "probe_share"}
@@ -250,7 +251,7 @@ class CAMRL(MultiTaskAlgorithm):
         self,
         name: str,
         task: TaskSource,
-        n_probe_episodes: int | None = None,
+        n_probe_episodes: int = _PROBE_EPISODES,
         *,
         task_kwargs: KeywordMap | None = None,
         context: Context | None = None,
@@ -262,16 +263,14 @@ class CAMRL(MultiTaskAlgorithm):
         :param name: The new task's name
         :param task: A Gymnasium id, a function that returns an env, or an env. Its observations may be no wider than
             the networks', and it must leave the common action space as it is.
-        :param n_probe_episodes: Episodes that each existing policy plays on it, by default 4. They count in
-            ``num_timesteps``.
+        :param n_probe_episodes: Episodes that each existing policy plays on it. They count in ``num_timesteps``.
         :param task_kwargs: The new task's own settings. Only models with the same network as its own are tried.
         :param context: The numbers that describe it, if the model has ``contexts``. Then no policy is tried: the task
             starts from the policy of ``for_context``, and joins the nearest task's pool.
         :return: The mean return on the new task of each policy that was tried, by the name of that policy's task
         """
-        if context is not None and n_probe_episodes is not None:
+        if context is not None and n_probe_episodes != _PROBE_EPISODES:
             raise ValueError("n_probe_episodes has no effect with a context, since then no policy is tried.")
-        n_probe_episodes = 4 if n_probe_episodes is None else n_probe_episodes
         check_count("n_probe_episodes", n_probe_episodes)
         candidate = editing.candidate(self, self._parts, name, task, task_kwargs, context, self._resolve)
         if context is not None:

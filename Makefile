@@ -3,7 +3,7 @@ BUILT := setup.py sb3_camrl/training/stacked/kernel.c
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu test-learning
+.PHONY: demo test test-quick test-gpu test-learning
 
 demo: .venv/.demo
 	$(BIN)/sb3-camrl demo
@@ -13,6 +13,11 @@ test: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# About two core-minutes: the maths, the updates against stock SB3, saving, bad input and the public names.
+test-quick: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/pytest -q -n 2 --dist worksteal @tests/quick.txt
 
 test-gpu: .venv/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal tests --gpu

@@ -3,6 +3,7 @@
 import ast
 import graphlib
 
+import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl import CAMRL, Independent
@@ -52,3 +53,10 @@ def test_the_curriculum_knows_nothing_of_sb3_and_only_the_algorithm_of_ray():
 
 def test_the_trunk_is_one_class():
     assert [cls.__mro__.index(BaseAlgorithm) for cls in (CAMRL, Independent)] == [2, 2]
+
+
+@pytest.mark.parametrize("entry", (ROOT / "tests" / "quick.txt").read_text().splitlines())
+def test_the_quick_tier_names_tests_that_exist(entry):
+    path, _, test = entry.partition("::")
+    assert (ROOT / path).exists()
+    assert not test or f"def {test}(" in (ROOT / path).read_text()

@@ -53,6 +53,7 @@ def build(engine: str) -> CAMRL:
     learner = {"batch_size": 32, "buffer_size": 2000, "learning_starts": 50, "train_freq": 4, "learning_rate": 0.01}
     learner |= {"gamma": 0.9, "tau": 0.1, "ent_coef": 0.003, "policy_kwargs": {"net_arch": [16]}, "envs_per_task": 2}
     schedule = {"rest": True, "turn_steps": 100, "tasks_at_once": 2, "epoch_steps": 40, "pooling": False}
+    schedule["aim"] = "success"
     return CAMRL(TASKS, "SAC", seed=0, device="cpu", engine=engine, **learner, **schedule)
 
 

@@ -65,7 +65,7 @@ def test_left_over_steps_make_a_rested_policy_better():
             observation, _, *rest = super().step(action)
             return observation, -0.1, *rest
 
-    model = build({"a": partial(Timed, 4, spare=30)}, learning_rate=0.003)
+    model = build({"a": partial(Timed, 4, spare=30)}, aim="success", learning_rate=0.003)
     model.learn(1000, lambda *_: not model.resting)
     before = model.evaluate(20).mean_return["a"]
     assert model.resting and before < -0.8

@@ -57,7 +57,7 @@ def test_every_other_learner_learns_them_too(algo):
 
 @pytest.mark.parametrize(("cls", "algo"), SHARED)
 def test_every_shared_network_learns_them_too(cls, algo):
-    """benchmarks/defaults.py does this on the default settings, which takes minutes."""
+    """benchmarks/features/discrete_sac.py does this on the default settings, which takes minutes."""
     fast = {"SAC": {"train_freq": 1}, "PPO": {"batch_size": 20, "n_epochs": 4}, "A2C": {"learning_rate": 0.003}}[algo]
     fast |= {"ent_coef": 0.02} if algo == "SAC" and cls is not Distral else {}
     sizes = {"net_arch": [32, 32], "activation_fn": th.nn.ReLU}

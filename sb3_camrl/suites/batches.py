@@ -18,7 +18,7 @@ class PooledTask(ABC):
 
     @property
     def port_differs(self) -> bool:
-        """Whether envpool's env is another task than the official one, as benchmarks/simulators.py finds."""
+        """Whether envpool's env is another task than the official one, as benchmarks/simulators/simulators.py finds."""
         return False
 
     @abstractmethod

@@ -221,7 +221,7 @@ def test_normalisation_folds_into_a_critic_that_has_no_lstm_of_its_own(critic):
 
 
 def test_hindsight_finds_goals_that_are_rarely_met_by_chance():
-    """One of the cube's 125 places is the goal. benchmarks/hindsight.py has a control without hindsight."""
+    """One of the cube's 125 places is the goal. benchmarks/features/hindsight.py has a control without hindsight."""
     settings = {"learning_rate": 0.01, "gamma": 0.8, "batch_size": 128, "train_freq": 4, "exploration_fraction": 0.3}
     settings |= {"policy_kwargs": {"net_arch": [64]}, "target_update_interval": 100, "success": "last"}
     model = small("DQN", {"cube": partial(Goal, 3, True, length=12)}, **settings | HER).learn(2400)

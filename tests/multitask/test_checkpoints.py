@@ -228,7 +228,7 @@ def test_a_zoo_run_outlives_a_change_of_the_packaged_yaml(monkeypatch):
 
 def test_a_run_survives_sigkill():
     done = subprocess.run(
-        [sys.executable, ROOT / "benchmarks" / "kill.py", "--kills", "3"], capture_output=True, text=True
+        [sys.executable, "-m", "benchmarks", "kill", "--kills", "3"], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0 and "3 kills" in done.stdout and "bit-identical" in done.stdout, (
         done.stdout + done.stderr

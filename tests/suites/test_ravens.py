@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.ravens_experts import encoded_episode, plain_rewards
+from benchmarks.simulators.ravens_experts import encoded_episode, plain_rewards
 from sb3_camrl import CAMRL, TaskSet, ravens_suite
 from sb3_camrl.suites.ravens.actions import decode_action, encode_poses
 from sb3_camrl.suites.ravens.task import RavensTask

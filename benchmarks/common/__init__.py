@@ -1,0 +1,1 @@
+"""The task sets, files of runs and tables that several benchmarks use."""

@@ -1,0 +1,156 @@
+"""Make the runs with teachers and demonstrations that results/teachers.csv lacks, and print their table.
+
+python -m benchmarks teachers            # about 25 core-minutes from an empty file
+python -m benchmarks teachers --seeds 0  # only the table
+"""
+
+import argparse
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import minari
+import numpy as np
+from metaworld.policies import ENV_POLICY_MAP
+from minari.data_collector import EpisodeBuffer
+
+from benchmarks.common.printing import print_table, spread
+from benchmarks.common.runs import Run, complete
+from benchmarks.common.variant_sets import HELD_OUT
+from benchmarks.scores.curriculum import SUBSETS
+from sb3_camrl import CAMRL, TaskSet, metaworld_suite
+
+RESULTS = Path(__file__).parents[1] / "results" / "teachers.csv"
+N_DEMONSTRATIONS = 20
+DEMONSTRATION_STEPS = {"Pushes": 150}  # as long as training's episodes
+EPISODES = 10
+GUIDES = ("none", "teacher", "demonstrations", "random teacher", "reversed teacher")
+RUNS = [
+    *(("Acrobots", guide, 16_000) for guide in GUIDES),
+    *(("Cars", guide, 6_000) for guide in GUIDES),
+    ("Pushes", "teacher", 60_000),
+    ("Pushes", "demonstrations", 99_000),
+]
+POINTS = {"Pushes": (1 / 3, 2 / 3, 1), "Acrobots": (1 / 4, 1), "Cars": (1 / 3, 1)}  # shares of the steps
+SOLVED = 0.9  # the mean success at which a run on Meta-World ends
+
+
+class Result(NamedTuple):
+    """By point of the curve: the mean success on Meta-World, and else the mean return. The teacher's is of training."""
+
+    steps: list[float]
+    scores: list[float]
+    teachers_return: list[float]
+
+
+def car(power: float) -> gym.Env:
+    env = gym.make("MountainCarContinuous-v0", max_episode_steps=300)
+    env.unwrapped.power = power
+    return env
+
+
+def tasks_of(suite: str) -> TaskSet:
+    if suite == "Acrobots":
+        return TaskSet(dict(list(HELD_OUT["acrobots"].items())[:4]))
+    if suite == "Cars":
+        return TaskSet({f"power {power}": partial(car, power) for power in (0.0012, 0.0015, 0.0018)})
+    return metaworld_suite(SUBSETS[suite])
+
+
+def rule_of_thumb(suite: str, task: str, sign: int = 1) -> Callable[[np.ndarray], Any]:
+    """Push along the swing, or Meta-World's scripted expert."""
+    if suite == "Acrobots":
+        return lambda observation: 2 * int(sign * observation[5] > 0)
+    if suite == "Cars":
+        return lambda observation: np.float32([sign if observation[1] > 0 else -sign])
+    return ENV_POLICY_MAP[task]().get_action
+
+
+def record(env: gym.Env, act: Callable, name: str, n_steps: int | None, seed: int) -> minari.MinariDataset:
+    episodes = []
+    for number in range(N_DEMONSTRATIONS):
+        observations = [env.reset(seed=1000 * seed + number)[0].copy()]
+        steps = []
+        while len(steps) != n_steps and not (steps and any(steps[-1][2:4])):
+            action = act(observations[-1].copy())
+            if isinstance(space := env.action_space, gym.spaces.Box):
+                action = np.clip(action, space.low, space.high).astype(space.dtype)
+            observation, reward, terminated, truncated, info = env.step(action)
+            observations.append(observation.copy())
+            steps.append((action, reward, terminated, truncated, info.get("success", 0)))
+        actions, rewards, terminations, truncations, successes = map(np.array, zip(*steps, strict=True))
+        columns = np.array(observations), actions, rewards, terminations, truncations
+        episodes.append(EpisodeBuffer(number, None, None, *columns, infos={"success": np.append(0, successes)}))
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    return minari.create_dataset_from_buffers(name, episodes, **spaces)
+
+
+def guide(model: CAMRL, run: Run) -> None:
+    for number, task in enumerate(model.task_names):
+        rule = rule_of_thumb(run.suite, task, -1 if run.variant == "reversed teacher" else 1)
+        if run.variant == "demonstrations":
+            with model.task_set.make_task(task) as env, tempfile.TemporaryDirectory() as folder:
+                os.environ["MINARI_DATASETS_PATH"] = folder
+                dataset = record(env, rule, f"task{number}-v0", DEMONSTRATION_STEPS.get(run.suite), run.seed)
+                model.add_demonstrations(task, dataset)
+        elif run.variant == "random teacher":
+            actions = model.task_set.spaces.own_actions[task]
+            actions.seed(run.seed)
+            model.add_teacher(task, lambda _, actions=actions: actions.sample())
+        elif run.variant != "none":
+            model.add_teacher(task, rule)
+
+
+def perform(run: Run) -> Result:
+    warnings.simplefilter("ignore")  # Minari asks for an author, and the experts tell of their clipped actions
+    on_metaworld = run.suite in SUBSETS
+    model = CAMRL(tasks_of(run.suite), seed=run.seed, verbose=0, **{"simulator": "envpool"} if on_metaworld else {})
+    guide(model, run)
+    result = Result([], [], [])
+    for share in POINTS[run.suite]:
+        model.learn(max(round(share * run.steps) - model.num_timesteps, 0), reset_num_timesteps=False)
+        scores = model.evaluate(EPISODES if on_metaworld else EPISODES // 2)
+        result.steps.append(model.num_timesteps)
+        result.scores.append(
+            float(np.mean(list((scores.success_rate if on_metaworld else scores.mean_return).values())))
+        )
+        if on_metaworld and result.scores[-1] >= SOLVED:
+            break
+    result.teachers_return.extend(each.mean_return for each in model.teachers)
+    return result
+
+
+def table(results: dict[Run, Result]) -> Iterator[list]:
+    yield ["Tasks", "Guide", "Seeds", "The guide's return", "Score, by steps"]
+    for key in dict.fromkeys([*RUNS, *(run[:3] for run in results)]):
+        if runs := [each for run, each in sorted(results.items()) if run[:3] == key]:
+            suite, name, steps = key
+            curve = "; ".join(
+                f"{share * steps:,.0f}: {spread(scores)}" + f" on {len(scores)}" * (len(scores) < len(runs))
+                for point, share in enumerate(POINTS[suite])
+                if (scores := [each.scores[point] for each in runs if len(each.scores) > point])
+            )
+            own = spread(np.mean(each.teachers_return) for each in runs) if name != "none" else ""
+            yield [suite, name, len(runs), own, curve]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--suites", nargs="+", choices=list(POINTS), default=list(POINTS))
+    parser.add_argument("--guides", nargs="+", choices=GUIDES, default=GUIDES)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    chosen = [each for each in RUNS if each[0] in options.suites and each[1] in options.guides]
+    runs = [Run(*each, seed) for seed in range(1, options.seeds + 1) for each in chosen]
+    print_table(table(complete(options.results, Result, runs, perform, options.jobs)))
+
+
+if __name__ == "__main__":
+    main()

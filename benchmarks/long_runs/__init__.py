@@ -1,0 +1,1 @@
+"""Does a long run survive?"""

@@ -1,0 +1,1 @@
+"""How well does it learn, against other methods?"""

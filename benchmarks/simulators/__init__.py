@@ -1,0 +1,1 @@
+"""Are the suites' tasks the official ones?"""

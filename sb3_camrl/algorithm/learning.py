@@ -14,6 +14,7 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.teachers import check_no_workers
 from sb3_camrl.multitask.checks import check_positive
 from sb3_camrl.multitask.interruptions import replay_interrupted_episodes
+from sb3_camrl.multitask.processes import ProcessEnv
 from sb3_camrl.multitask.randomness import restore_random_state
 from sb3_camrl.teaching.lessons import Lessons
 from sb3_camrl.training.group import Group
@@ -34,6 +35,10 @@ def ready_env(model: BaseAlgorithm, parts: Parts) -> VecEnv:
     """The training env, once all is checked that would stop training."""
     if parts.tutors:
         check_no_workers(parts)
+    if isinstance(model.env, ProcessEnv) and not model.env.is_running and parts.tasks.given_env is None:
+        model.env.close()
+        model.env = None
+        parts.group.slots.observations = None
     env = model.env or building.make_training_env(model, parts, parts.tasks)
     parts.tasks.check_trainable()
     building.check_memory(parts.tasks, parts.settings, parts.group.learners)

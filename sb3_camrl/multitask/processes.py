@@ -193,8 +193,12 @@ class ProcessEnv(VecEnv):
         tasks = range(len(task_set))
         makers = [partial(make_slot, portable, tasks, time_limit, slot, monitor_file) for slot in range(n_slots)]
         self.slots = ProcessSlots(makers, n_processes, space, task_set.action_space)
-        self.closed = False
         super().__init__(n_slots, space, task_set.action_space)
+
+    @property
+    def is_running(self) -> bool:
+        """False once it has been closed, or one of its processes has died."""
+        return all(process.running for process in self.slots.processes)
 
     def reset(self) -> VecEnvObs:
         observations = self.slots.reset(self._seeds)
@@ -211,10 +215,9 @@ class ProcessEnv(VecEnv):
 
     def close(self) -> None:
         try:
-            if not self.closed and all(process.running for process in self.slots.processes):
+            if self.is_running:
                 self.slots.ask_all("call_slots", "close", (), {})
         finally:
-            self.closed = True
             for process in self.slots.processes:
                 process.kill()
 

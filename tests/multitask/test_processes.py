@@ -75,6 +75,12 @@ def test_a_resumed_run_is_the_same_as_an_unbroken_one():
     assert th.equal(weights(build().learn(150, ResumeCallback("run", 30))), weights(straight))
 
 
+def test_processes_that_were_closed_are_started_again():
+    model = small("SAC", TASKS, env_processes=1).learn(30)
+    model.get_env().close()
+    assert model.learn(30, reset_num_timesteps=False).num_timesteps == 60
+
+
 def test_a_task_that_raises_is_set_aside():
     model = small("SAC", TASKS, env_processes=2, on_fault="set_aside")
     model.get_env().env_method("set_wrapper_attr", "drift", "broken", indices=1)

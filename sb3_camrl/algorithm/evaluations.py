@@ -11,6 +11,7 @@ from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.batched.games import games_on_own_envs
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
+from sb3_camrl.multitask.given_env import batched_tasks_behind, time_limit
 from sb3_camrl.multitask.interruptions import evaluating_on, replay_interrupted_episodes, steps_training
 from sb3_camrl.multitask.player import Player, check_tasks_report, play
 from sb3_camrl.multitask.sources import env_objects
@@ -78,7 +79,7 @@ class Evaluator:
             )
         parts.check_masks(tasks)
         if not tasks.is_plain_vec_env and env.num_envs not in (1, len(parts.names)):  # two slots may meet on a task
-            tasks.task_set.check_enough_envs(2)
+            tasks.task_set.check_enough_envs(2, whole_batches=False)
         assert tasks.given_env is not None
         return tasks.given_env
 
@@ -121,12 +122,18 @@ class Evaluator:
         env = eval_env or parts.tasks.evaluation_env
         if not asked:
             return
+        tasks = None
         if env is None:
             tasks = with_fresh_goals(parts.tasks.task_set) if self._fresh_goals else parts.tasks.task_set
+        elif (tasks := batched_tasks_behind(env)) is not None:  # a slot would step a whole batch for one episode
+            for episodes in asked:
+                episodes.time_limit = time_limit(env)
+        if tasks is not None:
             with self._telling_training(on_its_envs=False):
                 for games in games_on_own_envs(tasks, asked, seed, rules, parts.wrapper_statistics()):
                     yield from player.watch(games)
         else:
+            assert env is not None
             for episodes in asked:
                 episodes.time_limit = None  # a slot cannot be reset alone
             with self._on_vec_env(env, asked[0].success_rule):

@@ -64,8 +64,18 @@ def added_wrappers(env: VecEnv) -> tuple[str, ...]:
     return tuple(name for name in _wrapper_names(env) if name not in _TRANSPARENT_WRAPPERS)
 
 
+def batched_tasks_behind(env: VecEnv) -> TaskSet | None:
+    """The tasks of a task-set env, if some are batched simulators, and those alone would play the same episodes."""
+    if is_in_subprocesses(env) or added_wrappers(env):
+        return None
+    task_set = pooled_tasks(env) or wrapped_task_set(env)
+    return task_set if task_set is not None and task_set.batched else None
+
+
 def time_limit(env: VecEnv) -> int | None:
     """The steps of the ``TimeLimit`` around a task-set env, or of that in a plain env."""
+    if isinstance(env, BatchedEnv):
+        return env.slots.time_limit
     is_plain = unwrap_vec_wrapper(env, SingleTask) is not None
     if is_plain or TIME_LIMITS.keys() & _wrapper_names(env):
         return max(env.get_attr("_max_episode_steps")) if env.has_attr("_max_episode_steps") else None

@@ -278,13 +278,14 @@ class TaskSet:
         """
         return [name for name, env in self._envs(self.names) if env.has_wrapper_attr(method)]
 
-    def check_enough_envs(self, n_envs: int) -> None:
+    def check_enough_envs(self, n_envs: int, whole_batches: bool = True) -> None:
         """Raise ``ValueError`` if a task cannot be played in so many envs at once, or is a larger batch.
 
         :param n_envs: The number of envs of each task
+        :param whole_batches: Whether all envs of a batched simulator have to be among them, as in training
         """
         for name, source in self.sources.items():
-            if isinstance(source, BatchedTask) and len(source.rows) > n_envs:
+            if whole_batches and isinstance(source, BatchedTask) and len(source.rows) > n_envs:
                 raise ValueError(
                     f"Task {name!r} has {len(source.rows)} envs, and the model was built for {n_envs} of each task. "
                     "Make its simulator with that many."

@@ -135,6 +135,34 @@ class MjlabLike(Tensors):
         return {"actor": self.observations, "critic": -self.observations}, *results
 
 
+class IsaacLabEnvLike(IsaacLabLike, gym.Env):
+    observation_space = action_space = None
+
+
+class ManiSkillVectorLike(gym.vector.VectorEnv):
+    """It resets the envs, and ``unwrapped`` leads past it to a simulator that does not."""
+
+    auto_reset = True
+
+    def __init__(self, envs):
+        inner = ManiSkillLike(envs)
+        vars(self).update(vars(inner), reset=inner.reset, step=inner.step)
+        self.base_env = SimpleNamespace(reconfiguration_freq=0)
+
+    @property
+    def unwrapped(self):
+        return self.base_env
+
+
+class Undeclared(gym.vector.VectorEnv):
+    """It resets within the step, and its metadata does not say so."""
+
+    def __init__(self, envs):
+        inner = sync(envs, AutoresetMode.SAME_STEP)
+        for name in ("num_envs", "single_observation_space", "single_action_space", "reset", "step"):
+            setattr(self, name, getattr(inner, name))
+
+
 KINDS = {
     **{f"sync {mode.value}": partial(sync, mode=mode) for mode in AutoresetMode},
     **{f"wrapped {mode.value}": partial(wrapped, mode=mode) for mode in AutoresetMode},
@@ -143,7 +171,10 @@ KINDS = {
     "sb3": sb3,
     "maniskill": ManiSkillLike,
     "maniskill without resets": partial(ManiSkillLike, auto_reset=False),
+    "wrapped maniskill": lambda envs: VectorWrapper(ManiSkillVectorLike(envs)),
     "isaac lab": IsaacLabLike,
+    "isaac lab from gym.make": lambda envs: gym.wrappers.OrderEnforcing(IsaacLabEnvLike(envs)),
+    "undeclared same step": Undeclared,
     "mjlab": MjlabLike,
 }
 

@@ -168,6 +168,7 @@ def test_a_task_passes_its_exam_and_rests(in_one):
     assert model.resting == ["easy"]
     assert list(model.task_steps.values()) == [sum(len(env.log) for env in own) for own in (envs[:12], envs[12:])]
     rested_with = model.task_steps["easy"]
+    model.freeze("easy")  # or it would get the steps that the stalled task leaves
     assert (model.learn(200, reset_num_timesteps=False).task_steps["easy"] > rested_with) == in_one
 
 
@@ -185,6 +186,20 @@ def test_infos_can_be_read_after_later_steps(kind):
 def test_an_env_of_the_set_as_rl_zoo_makes_it_trains_on_the_whole_batches():
     env = AssignTasks(make_vec_env(TaskSet({"a": poles(5), "b": poles(5)}).make_env, 2))
     assert CAMRL(env, **PPO).learn(100).get_env().num_envs == 10
+
+
+@pytest.mark.parametrize("n_envs", [None, 1, 2, 3])
+def test_an_eval_callback_plays_whole_batches_whatever_its_env(n_envs):
+    maker = Maker(IsaacLabLike, 5, steps=2)
+    tasks = TaskSet.from_batch(maker, list("aaabb"))
+    model = Independent(tasks, **PPO)
+    eval_env = make_vec_env(tasks.make_env, n_envs) if n_envs else model.get_env()
+    callback = EvalCallback(eval_env, n_eval_episodes=4, eval_freq=3, verbose=0)
+    ends = []
+    callback._log_success_callback = lambda step, _: ends.append(step["done"])  # noqa: SLF001
+    model.learn(20, callback)
+    assert sum(ends) == 4 * (callback.n_calls // 3) > 0
+    assert np.isfinite(callback.last_mean_reward)
 
 
 def test_a_callback_hears_of_every_real_step_once():
@@ -281,6 +296,12 @@ def test_unbounded_actions_get_bounds():
         assert TaskSet({"a": simulator}).action_space == spaces.Box(-1, 1, (1,))
 
 
+class WithOneDone(IsaacLabLike):
+    def step(self, actions):
+        observations, rewards, terminated, truncated, info = super().step(actions)
+        return observations, rewards, terminated | truncated, info
+
+
 class Forgetful(IsaacLabLike):
     def step(self, actions):
         *results, _ = super().step(actions)
@@ -296,6 +317,9 @@ class Forgetful(IsaacLabLike):
         ),
         (lambda: CAMRL({"a": Maker(partial(MjlabLike, auto_reset=True))}), "'a'.*cfg.auto_reset=False"),
         (lambda: CAMRL({"a": Maker(Forgetful, steps=1)}).learn(9), "(?s)'a'.*final_obs"),
+        (lambda: CAMRL({"a": Maker(WithOneDone)}).learn(9), "returned 4 values"),
+        (lambda: CAMRL({"a": poles(2)}).get_env().set_attr("length", 1, [0]), "'length'.*all 2 envs"),
+        (lambda: CAMRL({"a": poles(2), "b": poles(1)}).get_env().step(np.zeros(4, int)), "model.evaluate"),
         (lambda: CAMRL({"a": VecNormalize(sb3([Walk()]))}), "'a'.*normalize_obs=True"),
         (lambda: CAMRL({"a": poles(2)}, envs_per_task=3), "envs_per_task=3"),
         (lambda: CAMRL({"a": poles(2)}, max_episode_steps=3), "max_episode_steps.*'a'"),

@@ -147,6 +147,15 @@ def test_gymnasiums_cart_poles_are_stored_as_a_single_one_would_step():
             length *= not row[9]
 
 
+@pytest.mark.parametrize("wrapper", [gym.Wrapper, gym.vector.VectorWrapper])
+def test_a_wrapped_envpool_is_stored_without_the_steps_that_only_reset(wrapper):
+    make = partial(pytest.importorskip("envpool").make_gymnasium, "Pendulum-v1", num_envs=2, max_episode_steps=3)
+    model = Independent({"a": lambda: wrapper(make())}, **SAC).learn(24)
+    for own in stored(model.replay_buffer["a"]):
+        assert own[:, -1].tolist() == [0, 0, 1] * 4
+        assert own[:, 6].all()
+
+
 def test_an_envpool_is_stored_as_single_envs_of_it_would_step_and_pauses_while_it_waits():
     make = partial(pytest.importorskip("envpool").make_gymnasium, "Pendulum-v1", max_episode_steps=7)
     tasks = TaskSet.from_batch(partial(make, num_envs=4, num_threads=2, seed=10), ["a", "b", "b", "a"])

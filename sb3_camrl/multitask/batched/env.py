@@ -42,7 +42,12 @@ class BatchedEnv(VecEnv):
         return self._shown
 
     def step_async(self, actions: np.ndarray, playing: np.ndarray | None = None) -> None:
-        self._asked = actions, np.ones(self.num_envs, bool) if playing is None else playing
+        if playing is None and not self.slots.filled.all():  # whoever waits for each env's episode would wait for ever
+            raise ValueError(
+                "The tasks have different numbers of envs, so some rows of this VecEnv have none, and it cannot be "
+                "stepped as a whole. For scores, use model.evaluate()."
+            )
+        self._asked = actions, self.slots.filled if playing is None else playing
 
     def step_wait(self) -> VecEnvStepReturn:
         step = self.slots.step(*self._asked, self._shown)

@@ -37,12 +37,21 @@ def as_simulator(env: Any) -> Simulator:
         return Sb3Simulator(env)
     core = getattr(env, "unwrapped", env)
     if hasattr(core, "async_reset"):
-        return EnvpoolSimulator(env) if env is core else VectorSimulator(env, AutoresetMode.NEXT_STEP)
+        _check_envpool(core)
+        return EnvpoolSimulator(env) if env is core else WrappedEnvpoolSimulator(env)
     if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
         return SingleEnvsSimulator(env)
     if not isinstance(core, VectorEnv) or hasattr(core, "device"):
         return TensorSimulator(env)
     return VectorSimulator(env, _declared_mode(env, AutoresetMode.NEXT_STEP))
+
+
+def _check_envpool(pool: Any) -> None:
+    is_async = pool.is_async
+    if not isinstance(pool, gym.Env):
+        raise TypeError("An envpool must speak Gymnasium's interface. Make it with envpool.make_gymnasium.")
+    if is_async:
+        raise ValueError("An envpool must give all of its envs at every step. Leave out its batch_size.")
 
 
 def _declared_mode(env: object, default: AutoresetMode) -> AutoresetMode:
@@ -56,6 +65,7 @@ class VectorSimulator(Simulator):
         observations, actions = own_spaces or (env.single_observation_space, env.single_action_space)
         super().__init__(env, observations, actions, mode)
         self.can_reset_some = mode is AutoresetMode.DISABLED
+        self._knows_mode = mode is not AutoresetMode.NEXT_STEP or "autoreset_mode" in getattr(env, "metadata", {})
         self.device: th.device | None = None
         """That of its observations, if they are tensors. Then so are its actions."""
 
@@ -78,6 +88,11 @@ class VectorSimulator(Simulator):
 
     def _step(self, actions: np.ndarray, wanted: np.ndarray) -> RawStep:
         observations, *columns, info = self.env.step(self._sent(actions))
+        if len(columns) != 3:
+            raise TypeError(
+                f"The simulator's step returned {len(columns) + 2} values, and not Gymnasium's 5: observations, "
+                "rewards, terminated, truncated and info. Pass it without another library's wrapper."
+            )
         rewards, terminated, truncated = (as_array(each).reshape(self.n_envs) for each in columns)
         terminated = terminated.astype(bool)
         truncated = truncated.astype(bool)
@@ -86,6 +101,8 @@ class VectorSimulator(Simulator):
             own = BatchInfo(
                 {key: info[key] for key in info if key.lstrip("_") not in _FINAL_KEYS}, terminated | truncated
             )
+            if self._given_final is not None and not self._knows_mode:  # only a reset within the step gives these
+                self.mode = AutoresetMode.SAME_STEP
         else:  # behind Gymnasium's DictInfoToList
             self._given_final = [each.get(_FINAL_KEYS[0]) for each in info]
             own = InfoList([each.get("final_info", each) for each in info])
@@ -228,11 +245,6 @@ class EnvpoolSimulator(Simulator):
     can_reset_some = True
 
     def __init__(self, env: Any) -> None:
-        if not isinstance(env, gym.Env):
-            raise TypeError("An envpool must speak Gymnasium's interface. Make it with envpool.make_gymnasium.")
-        pool: Any = env
-        if pool.is_async:
-            raise ValueError("An envpool must give all of its envs at every step. Leave out its batch_size.")
         super().__init__(env, env.observation_space, env.action_space, AutoresetMode.DISABLED)
 
     def _reset(self, seeds: Sequence[int] | None) -> Nested:
@@ -255,6 +267,17 @@ class EnvpoolSimulator(Simulator):
         return RawStep(observations, rewards, terminated, truncated, BatchInfo(info, terminated | truncated))
 
 
+class WrappedEnvpoolSimulator(VectorSimulator):
+    """A wrapper expects whole batches, so each env spends a step on its reset."""
+
+    def __init__(self, env: Any) -> None:
+        own_spaces = (env.observation_space, env.action_space) if isinstance(env, gym.Wrapper) else None
+        super().__init__(env, AutoresetMode.NEXT_STEP, own_spaces)
+
+    def _reset(self, seeds: Sequence[int] | None) -> Nested:
+        return super()._reset(None)
+
+
 class TensorSimulator(VectorSimulator):
     """An env that takes and returns torch tensors, as those of ManiSkill, Isaac Lab and mjlab do."""
 
@@ -271,9 +294,6 @@ class TensorSimulator(VectorSimulator):
         super().__init__(env, self._find_mode(), own_spaces)
         self.can_reset_some |= self._is_maniskill
 
-    def _find(self, name: str) -> Any:
-        return getattr(self._owner_of(name), name, None)
-
     @property
     def _is_maniskill(self) -> bool:
         return hasattr(self.core, "reconfiguration_freq")
@@ -284,7 +304,8 @@ class TensorSimulator(VectorSimulator):
             raise ValueError(_lacks_final_observations("cfg.compute_final_obs=True"))
         if getattr(config, "auto_reset", None) is True and not hasattr(config, "compute_final_obs"):
             raise ValueError(_lacks_final_observations("cfg.auto_reset=False"))
-        if getattr(config, "auto_reset", None) is False or not getattr(self.env, "auto_reset", not self._is_maniskill):
+        resets_itself = self._find("auto_reset") if self.has_attribute("auto_reset") else not self._is_maniskill
+        if getattr(config, "auto_reset", None) is False or not resets_itself:
             return AutoresetMode.DISABLED
         return _declared_mode(self.env, AutoresetMode.SAME_STEP)
 
@@ -295,7 +316,7 @@ class TensorSimulator(VectorSimulator):
         rows = self._sent(chosen.nonzero()[0])
         if hasattr(self._find("cfg"), "auto_reset"):
             observations, _ = self.env.reset(env_ids=rows)
-        elif self._is_maniskill or hasattr(self.env, "auto_reset"):
+        elif self._is_maniskill or self.has_attribute("auto_reset"):
             observations, _ = self.env.reset(options={"env_idx": rows})
         else:
             return super()._reset_some(chosen)

@@ -14,7 +14,7 @@ from sb3_camrl.multitask.batched.arrays import BatchInfo, Nested, as_array, map_
 from sb3_camrl.multitask.masks import MASKS_METHOD
 from sb3_camrl.multitask.success import SUCCESS_KEYS
 from sb3_camrl.multitask.thresholds import Threshold
-from sb3_camrl.multitask.wrapper_state import Statistics, note_initial_values, read_statistics, write_statistics
+from sb3_camrl.multitask.wrapper_state import Statistics, layers, note_initial_values, read_statistics, write_statistics
 
 _RESETS = "_sb3_camrl_resets"
 
@@ -64,7 +64,7 @@ class Simulator(ABC):
 
     def __init__(self, env: Any, observation_space: gym.Space, action_space: gym.Space, mode: AutoresetMode) -> None:
         self.env = env
-        self.n_envs = int(env.num_envs)
+        self.n_envs = int(self._find("num_envs"))
         self.observation_space = observation_space
         self.action_space = action_space
         self.mode = mode
@@ -103,6 +103,11 @@ class Simulator(ABC):
         return [getattr(self._owner_of(name) or self.env, name)] * self.n_envs
 
     def set_attribute(self, name: str, value: object, rows: list[int]) -> None:
+        if len(rows) < self.n_envs:
+            raise ValueError(
+                f"{name!r} is one attribute for all {self.n_envs} envs of the simulator, and cannot be set for only "
+                f"{len(rows)} of them. Give the indices of all, or none."
+            )
         setattr(self._owner_of(name) or self.env, name, value)
 
     def call(self, name: str, rows: list[int], *arguments: object, **keywords: object) -> list[Any]:
@@ -118,7 +123,11 @@ class Simulator(ABC):
         return as_array(self.call(MASKS_METHOD, [0])[0])
 
     def _owner_of(self, name: str) -> object | None:
-        return next((each for each in (self.env, self.core) if hasattr(each, name)), None)
+        """The outermost layer that has this attribute. Gymnasium's wrappers pass none on."""
+        return next((each for each in (*layers(self.env), self.core) if hasattr(each, name)), None)
+
+    def _find(self, name: str) -> Any:
+        return getattr(self._owner_of(name), name, None)
 
     @property
     def core(self) -> Any:

@@ -88,7 +88,7 @@ class BatchedSlots(EnvBatch):
                     "reset only some of its envs. Give the limit to the simulator itself."
                 )
         self.filled = self.place_of >= 0
-        self._time_limit = time_limit
+        self.time_limit = time_limit
         self._space = space
         own_space = self.spaces.env_observation_space()
         self._transposed = {key for key in space if space[key].shape != own_space[key].shape}
@@ -188,7 +188,7 @@ class BatchedSlots(EnvBatch):
             if simulator.reset_count != running.reset_count:
                 raise ValueError("Two runs are being played on one simulator. Pass a function that makes a new one.")
             if not running.fault:
-                outcome = simulator.step(own_actions, wanted, self._time_limit)
+                outcome = simulator.step(own_actions, wanted, self.time_limit)
                 self._take_in(running, outcome, step)
         except Exception as error:
             self._on_error(running, error)

@@ -79,11 +79,14 @@ class Contexts:
     def shares(self, context: Context, tasks: list[int]) -> np.ndarray:
         """Those of these tasks in a value at the context, by a linear spline. They sum to 1.
 
-        A task's own context gives that task all. With one key, the two neighbours share in proportion.
+        A task's own context gives that task all. With one key, the two neighbours share in proportion. Beyond the
+        range of a key, they are those of its edge.
         """
+        within = np.clip(list(context.values()), self._low, self._high)
+        distances = self.distances_to(dict(zip(self.keys, within, strict=True)))
         system = np.pad(self._distances()[np.ix_(tasks, tasks)], (0, 1), constant_values=1)
         system[-1, -1] = 0
-        return np.linalg.lstsq(system, np.append(self.distances_to(context)[tasks], 1), rcond=1e-9)[0][:-1]
+        return np.linalg.lstsq(system, np.append(distances[tasks], 1), rcond=1e-9)[0][:-1]
 
     def outside(self, context: Context) -> tuple[float, str]:
         """By how many of its ranges a key lies beyond the tasks' values at most, and that in words."""

@@ -34,6 +34,7 @@ def test_shares_interpolate_whatever_the_units():
     np.testing.assert_allclose(line.shares({"x": 7}, [0, 1, 2]), [0, 0, 1], atol=1e-9)
     square = Contexts({str(i): {"x": i % 2, "y": 1000 * (i // 2), "same": 5} for i in range(4)})
     np.testing.assert_allclose(square.shares({"x": 0.5, "y": 500, "same": 5}, [0, 1, 2, 3]), [0.25] * 4)
+    np.testing.assert_allclose(square.shares({"x": 1.8, "y": 0, "same": 5.4}, [0, 1, 2, 3]), [0, 1, 0, 0], atol=1e-9)
     twins = Contexts({"a": {"x": 0}, "b": {"x": 0}, "c": {"x": 1}})
     np.testing.assert_allclose(twins.shares({"x": 0.5}, [0, 1, 2]), [0.25, 0.25, 0.5])
 
@@ -147,6 +148,8 @@ def test_a_context_that_is_wrong_or_far_away_gets_a_clear_message():
         model.add_task("e", Aim)
     with pytest.raises(ValueError, match="task 'e' has the unknown key 'mass'"):
         model.add_task("e", Aim, context={"mass": 1})
+    with pytest.raises(ValueError, match="n_probe_episodes has no effect with a context"):
+        model.add_task("e", Aim, 2, context={"gain": 0})
     assert model.task_names == list(TASKS)
     with pytest.warns(UserWarning, match="gain=9 is outside"):
         model.add_task("e", Aim, context={"gain": 9})

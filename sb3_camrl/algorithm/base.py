@@ -383,7 +383,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         :param task: The task's name
         :param teacher: A function from one of the task's own observations to an action, or an object with such a
-            ``predict`` or ``get_action``. If it has ``reset()``, that is called before each episode.
+            ``predict`` or ``get_action``. If it has ``reset()`` and is no env, that is called before each episode.
+            With MaskablePPO, it gets ``action_masks`` if it has that keyword.
         """
         self._require_own_models("add_teacher")
         teachers.add_teacher(self, self._parts, task, teacher)

@@ -9,6 +9,7 @@ from sb3_camrl.algorithm.evaluations import Evaluator
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 from sb3_camrl.multitask.games import Episodes
+from sb3_camrl.multitask.masks import mask_of
 from sb3_camrl.teaching.controller import Controller, without_training_state
 from sb3_camrl.teaching.demonstrations import read_dataset
 from sb3_camrl.teaching.tutors import LiveTutor
@@ -18,7 +19,8 @@ _NO_SLOT = -1
 
 def add_teacher(model: Any, parts: Parts, task: str, teacher: object) -> None:
     index = _pupil(parts, task, "add_teacher")
-    controller = Controller(task, without_training_state(teacher))
+    teacher = without_training_state(task, teacher)
+    controller = Controller(task, teacher)
     others = [each.controller.owner for each in parts.tutors.live.values() if each.controller and each.task != index]
     if controller.follows_one_episode and any(each is controller.owner for each in others):
         controller = Controller(task, copy.deepcopy(teacher))  # or the tasks' episodes would share its state
@@ -26,7 +28,9 @@ def add_teacher(model: Any, parts: Parts, task: str, teacher: object) -> None:
         games = Evaluator(model).watch_own_envs(parts.tasks.task_set, [Episodes(task, task, 1)], EVALUATION_SEED)
         with closing(games):
             controller.begin_episode(_NO_SLOT)
-            controller.act(parts.tasks.spaces, next(games).observation, _NO_SLOT)
+            game = next(games)
+            mask = mask_of(game.env, game.spaces, task) if parts.learner_of(task).masked else None
+            controller.act(parts.tasks.spaces, game.observation, _NO_SLOT, mask)
     parts.tutors.live[index] = LiveTutor(index, model.device, controller)
 
 

@@ -2,11 +2,15 @@
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_camrl.learners.spec import is_a_tasks_model
+from sb3_camrl.multitask.masks import mask_size
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.teaching.conversions import common_actions
 
@@ -27,7 +31,7 @@ class Controller:
                 f"The teacher of task {task!r} must be a function from an observation to an action, or an object with "
                 f"predict(observation), not {teacher!r}."
             )
-        self.owner: Any = getattr(method, "__self__", teacher)
+        self.owner: Any = _owner(teacher, method)
         """The object that has its state."""
         self._method: Callable[..., Any] = method
         self._keywords = _keywords_of(method)
@@ -42,9 +46,15 @@ class Controller:
         if self.follows_one_episode:
             self.owner.reset()
 
-    def act(self, task_spaces: TaskSpaces, observation: object, slot: int) -> np.ndarray:
-        """From the task's own observation to an action in the common space."""
+    def act(self, task_spaces: TaskSpaces, observation: object, slot: int, mask: np.ndarray | None) -> np.ndarray:
+        """From the task's own observation to an action in the common space.
+
+        :param mask: In the common space, if the pupil uses action masks
+        """
+        own = task_spaces.own_actions[self.task]
         keywords: dict[str, object] = {"deterministic": True} if "deterministic" in self._keywords else {}
+        if mask is not None and "action_masks" in self._keywords:
+            keywords["action_masks"] = mask[: mask_size(own)]
         if slot in self.memories:
             keywords["state"] = self.memories[slot]
         try:
@@ -52,7 +62,6 @@ class Controller:
         except Exception as error:
             error.add_note(f"Raised by the teacher of task {self.task!r}.")
             raise
-        own = task_spaces.own_actions[self.task]
         if _has_state(answer, own.shape):
             answer, memory = answer
             if memory is not None and "state" in self._keywords:
@@ -66,19 +75,37 @@ class Controller:
             ) from error
 
 
-def without_training_state(teacher: object) -> object:
-    """Of a stock SB3 model, only what acts, behind its ``VecNormalize``. Its env and its buffer would be saved too."""
-    if not isinstance(teacher, BaseAlgorithm) or not type(teacher).predict.__module__.startswith("stable_baselines3."):
-        return teacher
-    policy = teacher.policy
-    normalizer = teacher.get_vec_normalize_env()
-    if normalizer is None:
-        return policy
+def without_training_state(task: str, teacher: object) -> object:
+    """Of a stock SB3 model or its ``predict``, only what acts, behind its ``VecNormalize``.
 
-    def predict(observation: Any, state: Any = None) -> object:
-        return policy.predict(normalizer.normalize_obs(observation), state, deterministic=True)
+    Its env and its buffer would be saved too.
+    """
+    model = getattr(teacher, "__self__", None) if getattr(teacher, "__name__", None) == "predict" else teacher
+    if not isinstance(model, BaseAlgorithm) or hasattr(model, "task_names"):
+        return teacher
+    if is_a_tasks_model(model):
+        raise TypeError(
+            f"The teacher of task {task!r} is one of a model's `models`, which take normalised and padded inputs. "
+            "Give functools.partial(model.predict, task=...), or the stock model that model.export writes."
+        )
+    is_stock = type(model).predict.__module__.startswith(("stable_baselines3.", "sb3_contrib."))
+    actor = model.policy if is_stock else model
+    normalizer = model.get_vec_normalize_env()
+    if normalizer is None:
+        return actor
+
+    @wraps(actor.predict, assigned=())  # for its signature, which says what it is given
+    def predict(observation: Any, **keywords: Any) -> object:
+        return actor.predict(normalizer.normalize_obs(observation), **keywords)
 
     return predict
+
+
+def _owner(teacher: object, method: object) -> object:
+    owner = getattr(method, "__self__", teacher)
+    if isinstance(owner, gym.Env):  # it may be the one that trains, which only training may reset or restore
+        return method
+    return teacher if isinstance(owner, type) else owner
 
 
 def _keywords_of(method: Callable[..., Any]) -> set[str]:

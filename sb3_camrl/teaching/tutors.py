@@ -167,7 +167,7 @@ class LiveTutor(Tutor):
         for slot in slots[: 1 if self.controller.follows_one_episode else MOST_SLOTS]:
             if self._follow(group, slot):
                 observation = own_observation(task_spaces, self.controller.task, select(observations, slot))
-                actions[slot] = self.controller.act(task_spaces, observation, slot)
+                actions[slot] = self.controller.act(task_spaces, observation, slot, self._mask(group, slot))
         if actions:
             vectors = action_vectors(task_spaces.action, np.stack(list(actions.values())))
             self.examples.add(map_arrays(lambda array: array[list(actions)], observations), vectors)
@@ -176,6 +176,11 @@ class LiveTutor(Tutor):
         self.steps += 1
         self._owed_steps -= not self._is_on_trial
         return {self._playing: actions[self._playing]}
+
+    def _mask(self, group: Group, slot: int) -> np.ndarray | None:
+        if not group.learners[self.task].masked:
+            return None
+        return group.slots.action_masks(np.arange(len(group.routing.tasks)) == slot)[slot]
 
     @property
     def _is_on_trial(self) -> bool:

@@ -11,6 +11,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
+from sb3_contrib import QRDQN, MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -288,6 +289,77 @@ def test_a_stock_model_teaches_behind_its_vec_normalize():
     model.add_teacher("a", stock)
     buffer = model.learn(5).models["a"].replay_buffer
     wanted, _ = stock.predict(env.normalize_obs(buffer.observations[:5, 0]), deterministic=True)
+    np.testing.assert_allclose(buffer.actions[:5, 0], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("as_method", [False, True])
+def test_a_contrib_model_teaches_behind_its_vec_normalize_after_load(as_method, tmp_path):
+    make = partial(Aim, actions=spaces.Discrete(9), length=20)
+    env = VecNormalize(DummyVecEnv([make]))
+    env.obs_rms.mean += 5
+    stock = QRDQN("MlpPolicy", env, buffer_size=1, policy_kwargs={"n_quantiles": 1}, seed=0)
+    model = small("DQN", {"a": make}, Independent)
+    model.add_teacher("a", stock.predict if as_method else stock)
+    model.save(tmp_path / "model")
+    buffer = Independent.load(tmp_path / "model").learn(20).models["a"].replay_buffer
+    seen = buffer.observations[:20, 0]
+    wanted, on_raw = (stock.predict(each, deterministic=True)[0].tolist() for each in (env.normalize_obs(seen), seen))
+    assert buffer.actions[:20].ravel().tolist() == wanted != on_raw
+
+
+class OneLegalAction(Aim):
+    def __init__(self, n_actions=4):
+        super().__init__(actions=spaces.Discrete(n_actions))
+
+    def action_masks(self):
+        return np.arange(self.action_space.n) == self.time % self.action_space.n
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        return super().step(action)
+
+
+def test_a_teacher_that_takes_action_masks_gets_its_tasks_own():
+    model = small("MaskablePPO", {"wide": partial(OneLegalAction, 6), "a": OneLegalAction}, Independent)
+    model.add_teacher("a", MaskablePPO("MlpPolicy", OneLegalAction(), seed=0))
+    assert model.learn(40).teachers[0].steps >= 10
+
+
+class WithExpert(Aim):
+    def expert(self, observation):
+        assert self.state[0] == observation[0] or not self.steps_taken
+        return observation[:1]
+
+
+def test_an_env_whose_method_teaches_is_not_reset_for_it():
+    env = WithExpert()
+    model = small("SAC", {"a": env}, Independent)
+    model.add_teacher("a", env.expert)
+    assert model.learn(15).teachers[0].mean_return == 5
+
+
+class Rule:
+    @classmethod
+    def predict(cls, observation):
+        return observation[:1]
+
+
+@pytest.mark.parametrize("teacher", [Rule(), Rule.predict])
+def test_a_model_loads_whose_teacher_is_a_class_method(teacher, tmp_path):
+    model = small("SAC", {"a": Aim}, Independent)
+    model.add_teacher("a", teacher)
+    model.save(tmp_path / "model")
+    assert Independent.load(tmp_path / "model").learn(5).teachers[0].mean_return == 5
+
+
+def test_a_task_of_another_model_teaches_through_its_predict():
+    other = small("SAC", normalize_obs=True).learn(30)
+    model = small("SAC", {"a": Aim}, Independent)
+    with pytest.raises(TypeError, match=r"teacher of task 'a' is one of a model's `models`.*partial"):
+        model.add_teacher("a", other.models["c"])
+    model.add_teacher("a", partial(other.predict, task="c"))
+    buffer = model.learn(5).models["a"].replay_buffer
+    wanted, _ = other.predict(buffer.observations[:5, 0], task="c", deterministic=True)
     np.testing.assert_allclose(buffer.actions[:5, 0], wanted, atol=1e-5)
 
 

@@ -3,10 +3,14 @@ BUILT := setup.py sb3_camrl/training/stacked/kernel.c
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-quick test-gpu test-learning
+.PHONY: demo docs test test-quick test-gpu test-learning
 
 demo: .venv/.demo
 	$(BIN)/sb3-camrl demo
+
+# The site, in build/docs. Any warning, such as that of a broken link, fails the build.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
 test: .venv/.test
 	$(BIN)/ruff check .
@@ -33,6 +37,10 @@ test-learning: .venv/.test
 
 .venv/.demo: .venv/.torch $(BUILT)
 	$(INSTALL) --editable '.[minigrid]'
+	touch $@
+
+.venv/.docs: .venv/.torch $(BUILT)
+	$(INSTALL) --editable '.[docs]'
 	touch $@
 
 .venv/.test: .venv/.torch $(BUILT)

@@ -15,6 +15,7 @@ ONNX = ["onnx", "onnxscript>=0.5", "onnxruntime"]
 MINARI = ["minari[hdf5]>=0.5", "pillow"]  # minari imports pillow without declaring it
 RAY = ["ray>=2.61,<3"]
 REPORT = ["matplotlib", "imageio[ffmpeg]", "gymnasium[classic-control]"]  # the last draws the pendulums
+DOCS = ["sphinx>=8", "myst-parser", "furo", "latex2mathml"]
 CHECKS = [
     "pytest",
     "pytest-xdist",
@@ -72,6 +73,7 @@ setup(
         "metaworld": METAWORLD,
         "minigrid": MINIGRID,
         "atari": ATARI,
+        "docs": DOCS + REPORT,
         "fast": ["envpool>=1.2.5,<1.3"],  # the ports that suites/ lists as differing are those of this release
         "minari": MINARI,
         "onnx": ONNX,

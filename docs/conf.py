@@ -1,0 +1,53 @@
+"""Sphinx's settings. `make docs` builds the site, and fails on a broken link."""
+
+import html
+import re
+
+from docutils import nodes
+from latex2mathml.converter import convert
+
+from sb3_camrl import __version__
+
+project = "sb3_camrl"
+release = __version__
+html_title = f"{project} {release}"
+html_theme = "furo"
+html_show_copyright = False
+html_math_renderer = "mathml"
+
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+highlight_language = "none"
+
+autoclass_content = "both"
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+autodoc_preserve_defaults = True
+add_module_names = False
+toc_object_entries_show_parents = "hide"
+
+INDENTED_BLOCK = re.compile(r"^(?![ :-])(.+)\n\n(?=    )", re.MULTILINE)
+
+
+def keep_layout(app, what, name, thing, options, lines):
+    """Show a docstring's indented equations and examples as they are written, as help() does."""
+    lines[:] = INDENTED_BLOCK.sub(r"\1\n\n::\n\n", "\n".join(lines)).split("\n")
+
+
+def write_inline_math(writer, node):
+    writer.body.append(convert(node.astext()))
+    raise nodes.SkipNode
+
+
+def write_block_math(writer, node):
+    """Browsers draw MathML themselves, so the site needs no script and no network."""
+    source = node.astext().strip()
+    mathml = convert(source, display="block")
+    writer.body.append(f'<div style="overflow-x: auto; padding: 0.5em 0" title="{html.escape(source)}">{mathml}</div>')
+    raise nodes.SkipNode
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", keep_layout)
+    app.add_html_math_renderer("mathml", (write_inline_math, None), (write_block_math, None))

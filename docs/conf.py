@@ -1,6 +1,5 @@
 """Sphinx's settings. `make docs` builds the site, and fails on a broken link."""
 
-import html
 import re
 
 from docutils import nodes
@@ -14,6 +13,10 @@ html_title = f"{project} {release}"
 html_theme = "furo"
 html_show_copyright = False
 html_math_renderer = "mathml"
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
+html_show_search_summary = False  # a browser cannot fetch summaries for a site that is opened from disk
+smartquotes = False  # the docstrings quote values that users copy
 
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 myst_enable_extensions = ["dollarmath"]
@@ -42,9 +45,8 @@ def write_inline_math(writer, node):
 
 def write_block_math(writer, node):
     """Browsers draw MathML themselves, so the site needs no script and no network."""
-    source = node.astext().strip()
-    mathml = convert(source, display="block")
-    writer.body.append(f'<div style="overflow-x: auto; padding: 0.5em 0" title="{html.escape(source)}">{mathml}</div>')
+    mathml = convert(node.astext().strip(), display="block")
+    writer.body.append(f'<div class="equation">{mathml}</div>')
     raise nodes.SkipNode
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import stable_baselines3
+from stable_baselines3.common.logger import configure
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
@@ -90,6 +91,23 @@ def test_links_lead_somewhere(name):
 def test_the_docs_name_every_public_name():
     assert [name for name in sb3_camrl.__all__ if f"`{name}`" not in PAGES["reference.md"].read_text()] == []
     assert [name for name in report.__all__ if f"`{name}`" not in PAGES["compare.md"].read_text()] == []
+
+
+def test_the_api_pages_show_every_public_name():
+    text = "".join(page.read_text() for page in (ROOT / "docs" / "api").glob("*.md"))
+    assert set(sb3_camrl.__all__) - set(re.findall(r"\.\. auto\w+:: sb3_camrl\.(\w+)$", text, re.MULTILINE)) == set()
+
+
+@pytest.mark.parametrize("cls", [CAMRL, sb3_camrl.PaCo, sb3_camrl.Distral])
+@pytest.mark.parametrize(("algo", "settings"), [("SAC", {"learning_starts": 190}), ("PPO", {"n_steps": 64})])
+def test_each_logged_value_is_explained(cls, algo, settings):
+    model = cls({"a": "Pendulum-v1", "b": "Pendulum-v1"}, algo, policy_kwargs={"net_arch": [8]}, **settings)
+    model.set_logger(configure("log", ["csv"]))
+    model.learn(1_000 if algo == "PPO" else 410, sb3_camrl.TaskEvalCallback(eval_freq=400, n_eval_episodes=1))
+    header = Path("log/progress.csv").read_text().splitlines()[0]
+    keys = {re.sub(r"/[ab]$", "/<task>", key) for key in header.split(",")}
+    assert {"return/<task>", "eval_return/<task>", "train/n_updates"} <= keys
+    assert {key for key in keys if f"`{key}`" not in PAGES["troubleshooting.md"].read_text()} == set()
 
 
 def shown(thing):

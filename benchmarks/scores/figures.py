@@ -1,4 +1,4 @@
-"""The figures of docs/results.md."""
+"""The figures of docs/ablations.md."""
 
 import math
 from pathlib import Path

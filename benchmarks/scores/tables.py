@@ -1,4 +1,4 @@
-"""The tables of docs/results.md, as Markdown."""
+"""The tables of docs/results.md and docs/ablations.md, as Markdown."""
 
 from collections.abc import Iterator
 from functools import partial

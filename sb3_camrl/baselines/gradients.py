@@ -6,7 +6,7 @@ from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 class CAGrad(SharedAlgorithm):
     """CAGrad (Liu et al. 2021, arXiv 2110.14048): the step near the mean that helps the least helped task most.
 
-    The step lies within c |g0| of the mean gradient g0, and is divided by 1 + c^2. SciPy solves for it, where the
+    The step lies within ``c |g0|`` of the mean gradient g0, and is divided by 1 + c^2. SciPy solves for it, where the
     authors approximate it. Parameters that belong to one task get the mean. ``help(MultiTaskSAC)`` lists the other
     settings.
 

@@ -73,7 +73,7 @@ setup(
         "metaworld": METAWORLD,
         "minigrid": MINIGRID,
         "atari": ATARI,
-        "docs": DOCS + REPORT,
+        "docs": DOCS,
         "fast": ["envpool>=1.2.5,<1.3"],  # the ports that suites/ lists as differing are those of this release
         "minari": MINARI,
         "onnx": ONNX,

@@ -43,7 +43,7 @@ PLANS = [
     Plan(tuple(HELD_OUT), ("camrl", *CONTROLS)),
     Plan(("walkers", "acrobots"), (ONE_MODEL,)),
     Plan(("hopper speeds", "acrobots"), tuple(ABLATIONS)),
-    Plan(("doors", "strangers"), ("camrl", CONTROLS[0]), 4 * STEPS),
+    Plan(("strangers",), ("camrl", CONTROLS[0]), 4 * STEPS),
 ]
 
 

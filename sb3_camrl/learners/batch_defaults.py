@@ -70,6 +70,6 @@ def _for_rollouts(defaults: KeywordMap, given: KeywordMap, n_envs: int) -> Keywo
     sizes = rollout_sizes(given, n_envs)
     if n_envs >= _WIDE:
         sizes["batch_size"] = -(sizes["n_steps"] * n_envs // -_MINIBATCHES)
-        if "n_epochs" in defaults:  # the default PPO, whose ReLUs learn unsteadily from so few gradient steps
-            sizes |= {"n_epochs": _PASSES, "policy_kwargs": None}
+        if "n_epochs" in defaults:  # the default PPO
+            sizes["n_epochs"] = _PASSES
     return sizes

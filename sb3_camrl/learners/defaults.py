@@ -10,7 +10,6 @@ from numbers import Integral
 
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from torch import nn
 
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
@@ -50,9 +49,8 @@ def default_learner(observations: spaces.Space, actions: spaces.Space, given: Ke
         }
         return _NORMALIZED | _SAC | fitted
     if isinstance(actions, spaces.Discrete):
-        # With tanh the critic saturates where a poor policy drives the state far out.
-        layers = {"policy_kwargs": {"activation_fn": nn.ReLU, "ortho_init": False}}
-        return _NORMALIZED | _PPO | layers | rollout_sizes(given, n_envs)
+        # SB3's tanh stays. Under a cost for each step a ReLU critic rates unvisited states low, and exploring ends.
+        return _NORMALIZED | _PPO | rollout_sizes(given, n_envs)
     return {}
 
 

@@ -13,6 +13,7 @@ from sb3_camrl.algorithm.hyperparams import suite_defaults, yaml_name
 from sb3_camrl.algorithm.settings import flattened
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.camrl import CAMRL
+from sb3_camrl.compare.control import transfer_settings
 from sb3_camrl.compare.description import described, path_of
 from sb3_camrl.curriculum.rules import TRANSFERS
 from sb3_camrl.multitask.checks import nearest
@@ -84,6 +85,8 @@ def read_contenders(entries: Entries, for_all: KeywordMap) -> list[Contender]:
 
 def _as_control(control: Contender, contenders: list[Contender]) -> Contender:
     """With the settings of the entry "camrl" beneath its own, or else those of the only entry of that class."""
+    if idle := sorted(flattened(control.settings).keys() & transfer_settings() - {"preset"}):
+        raise ValueError(f"Contender {control.name!r}: {idle[0]} is a setting of transfer, and a control has none.")
     camrls = [each for each in contenders if each.cls is CAMRL]
     camrls = [each for each in camrls if each.name == "camrl"] or camrls
     if len(camrls) > 1:

@@ -10,11 +10,14 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 
+def transfer_settings() -> set[str]:
+    return CAMRL.method.own_defaults({}, SAC).keys() - Independent.method.own_defaults({}, SAC).keys()
+
+
 def control_keywords(tasks: TaskSet, keywords: KeywordMap) -> Keywords:
     """:param keywords: CAMRL's"""
     given = flattened(keywords)
     camrl = resolve(CAMRL.method, CAMRL.zoo_name, TrainingTasks.from_arguments(tasks), given)
-    of_transfer = camrl.own.keys() - Independent.method.own_defaults({}, SAC).keys()
     algo_class = camrl.learner.algo_class
     implied: Keywords = {"rest": camrl.own["rest"]}
     if preset := CAMRL.method.preset(given, algo_class):
@@ -24,4 +27,4 @@ def control_keywords(tasks: TaskSet, keywords: KeywordMap) -> Keywords:
         )
         differing = {name: flat[name] for name, value in independent.flat().items() if value != flat[name]}
         implied |= {"algo": flat["algo"]} | differing | preset
-    return implied | {name: value for name, value in given.items() if name not in of_transfer}
+    return implied | {name: value for name, value in given.items() if name not in transfer_settings()}

@@ -26,3 +26,8 @@ def test_it_follows_the_entry_of_camrl(tmp_path, in_this_process, no_report):
     assert Independent.load(tmp_path / "runs" / "control_1.zip").pools == []
     with pytest.raises(ValueError, match="call the entry that it is the control of 'camrl'"):
         read_contenders({"a": {"class": "camrl"}, "b": {"class": "camrl"}, "control": None}, {})
+
+
+def test_a_setting_of_transfer_in_its_own_entry_is_refused():
+    with pytest.raises(ValueError, match="pull_strength is a setting of transfer"):
+        read_contenders({"camrl": None, "control": {"pull_strength": 0.1}}, {})

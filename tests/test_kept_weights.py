@@ -45,7 +45,7 @@ class AlwaysWon(Aim):
 
 
 def challenged():
-    return small("PPO", {"a": AlwaysWon}, turn_steps=2000, learning_rate=0.01, normalize_obs=True)
+    return small("PPO", {"a": AlwaysWon}, aim="success", turn_steps=2000, learning_rate=0.01, normalize_obs=True)
 
 
 def test_best_model_has_the_best_weights_while_the_curriculum_keeps_others():

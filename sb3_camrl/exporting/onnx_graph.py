@@ -39,7 +39,7 @@ class _TaskPolicy(nn.Module):
         _keep_own_columns(self.policy, index)
         self.own_space, self.keys = task_spaces.own_observations[task], list(by_key(task_spaces.observation))
         self.encoders: Any = nn.ModuleList(Encoder(task_spaces, task, key, standardizer) for key in self.keys)
-        sees_task = TASK_KEY in by_key(policy.observation_space)
+        sees_task = TASK_KEY in set(by_key(policy.observation_space)) - set(self.keys)  # a space's `in` is of values
         self.one_hot = nn.Buffer(th.eye(len(task_spaces.names))[index].clone()) if sees_task else None
         self.decoder = Decoder(task_spaces, task, self.policy.squash_output)
 

@@ -63,7 +63,7 @@ def test_a_folder_holds_runs_of_several_releases(no_report, in_this_process):
 
 
 def test_a_record_tells_when_each_task_first_rested(no_report, in_this_process):
-    compare("--algos camrl --seeds 1 --env Easy-v0 Plain-v0 -n 800")
+    compare("--algos camrl --seeds 1 --env Easy-v0 Plain-v0 -n 800 -params aim:'success'")
     camrl = record("camrl_1")
     rests = [step for step, task, kind, _ in camrl["events"] if (task, kind) == ("Easy-v0", "rests")]
     assert camrl["rested_at"] == [rests[0], None]

@@ -153,6 +153,7 @@ def test_the_curriculum_lets_a_master_rest_and_a_pupil_adopt_it(row):
         return group_of(model).routing.players[1] == 0 or any(each.kind == "adopts" for each in model.events)
 
     schedule = {"rest": True, "turn_steps": 60, "pooling": False, "restarts": False, "probe_share": 0.0}
+    schedule["aim"] = "success"
     model = CAMRL({name: partial(Judged, name) for name in "ab"}, row.algo, epoch_steps=20, **row.settings | schedule)
     model.learn(2000, lambda *_: len(model.resting) < 2)
     assert [(each.task, *each.others) for each in model.events if each.kind == "adopts"] == [("b", "a")]

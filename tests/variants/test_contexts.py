@@ -57,6 +57,7 @@ def test_a_trained_context_gives_that_tasks_policy_as_a_stock_model(algo, stock,
 def test_between_two_contexts_it_beats_the_nearest_task():
     tasks = {name: TASKS[name] for name in "ad"}
     settings = {"learning_rate": 0.01, "gamma": 0, "pull_strength": 0, "policy_kwargs": {"net_arch": [32]}, "seed": 0}
+    settings["pooling"] = [list(tasks)]  # their goals are opposite, so they would part
     model = CAMRL(tasks, contexts={name: CONTEXTS[name] for name in tasks}, **settings).learn(1600)
     errors = [
         np.abs(each - 0.2 * SEEN[:, :1]).mean()

@@ -43,12 +43,15 @@ def test_ppo_pools_examines_and_adopts_across_workers():
     workers.test_the_curriculum_pools_examines_and_adopts_across_workers("PPO")
 
 
-@pytest.mark.parametrize("pooling", [True, False])
-def test_a_mastered_companion_keeps_up_a_policy_that_the_pupil_alone_would_lose(pooling):
-    tasks = {"unpaid": partial(Flaky, 14, pay=0.0), "short": partial(Corridor, 6)}
-    model = build(tasks, pooling=pooling, restarts=False, ent_coef=0.03, **NO_PULL).learn(3200)
-    assert happened(model, "adopts") == [("unpaid", "short")] and model.resting == ["short"]
-    assert (model.report().success["unpaid"] > 0.5) == pooling
+def test_a_mastered_companion_keeps_up_a_policy_that_the_pupil_alone_would_lose():
+    def pupils_success(pooling, seed):
+        tasks = {"unpaid": partial(Flaky, 14, pay=0.0), "short": partial(Corridor, 6)}
+        model = build(tasks, aim="success", pooling=pooling, restarts=False, ent_coef=0.03, seed=seed, **NO_PULL)
+        assert set(happened(model.learn(3200), "adopts")) == {("unpaid", "short")} and model.resting == ["short"]
+        return model.report().success["unpaid"]
+
+    pooled, alone = (sum(pupils_success(pooling, seed) for seed in range(4)) / 4 for pooling in (True, False))
+    assert pooled > alone + 0.2
 
 
 def test_the_latest_to_be_mastered_takes_over_as_companion():

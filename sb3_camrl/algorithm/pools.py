@@ -42,9 +42,9 @@ def _variants(parts: Parts) -> list[list[int]]:
     if priors is not None and priors.ndim == 2:  # the user has said who gives to whom, which a pool would ignore
         return []
     spaces, report = parts.tasks.spaces, parts.group.report()
+    is_scaled = parts.settings.learner.reward_scale == "auto"
     teams: dict[Hashable, list[int]] = {}
     for task, name in enumerate(parts.names):
-        is_scaled = parts.settings.learner.reward_scale == "auto"
         may_pool = tasks.suite in SUITES_OF_VARIANTS if name in tasks.suite_tasks else is_scaled
         if may_pool and not isinstance(tasks.sources[name], TaskFamily):
             shapes = spaces.own_observations[name].shape, flatdim(spaces.own_actions[name])

@@ -17,14 +17,14 @@ def transfer_settings() -> set[str]:
 def control_keywords(tasks: TaskSet, keywords: KeywordMap) -> Keywords:
     """:param keywords: CAMRL's"""
     given = flattened(keywords)
-    camrl = resolve(CAMRL.method, CAMRL.zoo_name, TrainingTasks.from_arguments(tasks), given)
+    training_tasks = TrainingTasks.from_arguments(tasks)
+    camrl = resolve(CAMRL.method, CAMRL.zoo_name, training_tasks, given)
     algo_class = camrl.learner.algo_class
     implied: Keywords = {"rest": camrl.own["rest"]}
     if preset := CAMRL.method.preset(given, algo_class):
         flat = camrl.flat()
-        independent = resolve(
-            Independent.method, CAMRL.zoo_name, TrainingTasks.from_arguments(tasks), {"algo": flat["algo"]}
-        )
+        independent = resolve(Independent.method, CAMRL.zoo_name, training_tasks, {"algo": flat["algo"]})
         differing = {name: flat[name] for name, value in independent.flat().items() if value != flat[name]}
         implied |= {"algo": flat["algo"]} | differing | preset
-    return implied | {name: value for name, value in given.items() if name not in transfer_settings()}
+    of_transfer = transfer_settings()
+    return implied | {name: value for name, value in given.items() if name not in of_transfer}

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import TypeAlias
 
 import numpy as np
 
-from sb3_camrl.curriculum.messages import check_known
+from sb3_camrl.curriculum.messages import check_known, did_you_mean
 
 Context: TypeAlias = Mapping[str, float]
 
@@ -32,7 +31,7 @@ def read_context(given: object, keys: list[str] | None, subject: str) -> dict[st
     keys = list(given) if keys is None else keys
     missing = [key for key in keys if key not in given]
     if unknown := [key for key in given if key not in keys]:
-        hint = "".join(f" Did you mean {match!r}?" for match in get_close_matches(unknown[0], missing, n=1))
+        hint = did_you_mean(unknown[0], missing)
         raise ValueError(f"{subject} has the unknown key {unknown[0]!r}; every context has the keys {keys}.{hint}")
     if missing:
         raise ValueError(f"{subject} lacks {missing}; every context has the keys {keys}.")

@@ -248,11 +248,16 @@ def _check_known(field: str, chosen: Iterable[object], names: list[str]) -> None
     check_known(f"A directive's {field}", chosen, names)
 
 
+def did_you_mean(name: object, known: list[str]) -> str:
+    """A sentence to end an error with, or nothing if no known name is close."""
+    return "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), known, n=1))
+
+
 def check_known(where: str, chosen: Iterable[object], names: list[str]) -> None:
     known = set(names)
     for name in chosen:
         if name not in known:
-            hint = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), names, n=1))
+            hint = did_you_mean(name, names)
             raise ValueError(f"{where} names the unknown task {name!r}; the tasks are {names}.{hint}")
 
 

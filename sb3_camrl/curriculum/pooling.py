@@ -10,6 +10,11 @@ from sb3_camrl.curriculum.standing import Standing
 _NEAREST_SHARE = 1 / 3
 
 
+def squared_distances(gram: np.ndarray) -> np.ndarray:
+    """Between all pairs of points, from their inner products."""
+    return gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+
+
 def from_the_nearest(gram: np.ndarray) -> np.ndarray:
     """B within a pool: each member receives 1 in all, in equal parts from the third of its mates that is nearest.
 
@@ -17,7 +22,7 @@ def from_the_nearest(gram: np.ndarray) -> np.ndarray:
 
     :param gram: The inner products of the members' actors, which differ only by their corrections
     """
-    distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+    distances = squared_distances(gram)
     np.fill_diagonal(distances, np.inf)
     farthest = np.sort(distances, axis=0)[math.ceil(_NEAREST_SHARE * (len(gram) - 1)) - 1]
     is_near = distances <= farthest
@@ -57,7 +62,7 @@ class Pooling:
 
     def keep_apart(self, task: int) -> None:
         if self.team_of.count(self.team_of[task]) > 1:
-            self.team_of[task] = max(self.team_of) + 1
+            self.form_team([task])
         self.companions = [each for each in self.companions if each != task]
 
     def form_team(self, tasks: list[int]) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_camrl.curriculum.pooling import squared_distances
+
 
 def read_priors(priors: object, names: list[str]) -> np.ndarray:
     """One difficulty rank per task, (T,), or the expected transfer [source, target], (T, T).
@@ -66,8 +68,7 @@ def drawn_together(gram: np.ndarray, expected_transfer: np.ndarray) -> np.ndarra
     """Inner products of actors, under which those are also nearer that are expected to transfer. Both count alike."""
 
     def in_spreads(products: np.ndarray) -> np.ndarray:
-        distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
-        spread = distances[~np.eye(len(products), dtype=bool)].std()
+        spread = squared_distances(products)[~np.eye(len(products), dtype=bool)].std()
         return products / spread if spread > 1e-9 * np.abs(products).max() else np.zeros_like(products)
 
     return in_spreads(gram) + in_spreads(expected_transfer)

@@ -8,7 +8,7 @@ With n envs for each task, whatever the learner:
 - An epoch has at least 32 steps of each env, a turn 500, and ``learn`` without a number 2,000.
 
 The default SAC makes an update for every 4 transitions, but at most 4 for a step of the batch. The default PPO goes
-through a rollout 5 times from 64 envs on, and then has SB3's own layers.
+through a rollout 5 times from 64 envs on.
 """
 
 from sb3_contrib import QRDQN, TRPO, MaskablePPO, RecurrentPPO

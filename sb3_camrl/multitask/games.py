@@ -151,6 +151,14 @@ class EnvGame(Game):
             self.episodes_left -= 1
 
 
+def as_fault(error: Exception, task: str, rules: Rules) -> str:
+    """What to note of a task's error. Unless faults are contained, it is raised under the task's name."""
+    if not rules.contain_faults:
+        error.add_note(f"Raised by task {task!r}.")
+        raise error
+    return repr(error)
+
+
 class TaskGames:
     """Games on new envs of the tasks, or on the env objects that were given as tasks.
 
@@ -203,16 +211,10 @@ class TaskGames:
             if self._rules.contain_faults and not is_finite(game.common_observation(), game.total_reward):
                 raise ValueError(NOT_FINITE)
         except Exception as error:
-            self._give_up(game.episodes, error)
+            game.episodes.fault = as_fault(error, game.episodes.task, self._rules)
             return False
         self._all_under_way &= game.under_way
         return True
-
-    def _give_up(self, episodes: Episodes, error: Exception) -> None:
-        if not self._rules.contain_faults:
-            error.add_note(f"Raised by task {episodes.task!r}.")
-            raise error
-        episodes.fault = repr(error)
         self._all_under_way = False
 
     def _open_next(self) -> None:
@@ -222,7 +224,7 @@ class TaskGames:
             try:
                 envs = self._open(episodes.task)
             except Exception as error:
-                self._give_up(episodes, error)
+                episodes.fault = as_fault(error, episodes.task, self._rules)
                 envs = []
             if any(game.env.unwrapped is env.unwrapped for game in self.playing for env in envs):
                 continue

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_camrl.multitask.env import FAULT_KEY, LIFE_LOST_KEY
-from sb3_camrl.multitask.env_batch import FINAL_OBSERVATION_KEY, EnvBatch, Observations, Step, step_and_reset
+from sb3_camrl.multitask.env_batch import FINAL_OBSERVATION_KEY, EnvBatch, Observations, Step, copy_of, step_and_reset
 from sb3_camrl.multitask.isolation.host import EnvHost
 from sb3_camrl.multitask.isolation.process import TaskProcess
 from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT
@@ -124,7 +124,7 @@ class ProcessSlots(EnvBatch):
         return self.shown()
 
     def shown(self) -> Observations:
-        return {key: array.copy() for key, array in self._shared.observations.items()}
+        return copy_of(self._shared.observations)
 
     def start(self, actions: np.ndarray, playing: np.ndarray) -> None:
         self._collect()
@@ -140,7 +140,7 @@ class ProcessSlots(EnvBatch):
         """Finish the step that ``start`` began."""
         self._collect()
         infos = dict(self._needed_infos)
-        observations = {key: array.copy() for key, array in shown.items()}
+        observations = copy_of(shown)
         for key, array in observations.items():
             array[playing] = self._shared.observations[key][playing]
         step = Step(observations, playing, partial(self._info, infos))

@@ -298,12 +298,13 @@ class Group:
             self.kept.task_copies.follow(directive.learning)
         variants = set(map(self.names.index, directive.variants))
         self.routing.direct(learning, self._sound_pools(pools, learning), variants)
-        sizes = {task: len(pool) for pool in pools if variants.intersection(pool) for task in pool}
+        of_variants = [pool for pool in pools if variants.intersection(pool)]
+        sizes = {task: len(pool) for pool in of_variants for task in pool}
         # Short rollouts speed up what the variants have in common. What sets each apart needs whole ones.
         for index, learner in enumerate(self.learners):
             learner.rollout_share = min((1 + self.epochs // _EPOCHS_PER_SHARE) / sizes.get(index, 1), 1)
         if not self.rounds_into_epoch:
-            self._renew_samples([pool for pool in pools if variants.intersection(pool)])
+            self._renew_samples(of_variants)
         allowed = np.outer(self.guard.active, self.routing.awake)
         self.probes.set_odds(None if directive.probes is None else directive.probes * allowed)
         if directive.transfer is None:

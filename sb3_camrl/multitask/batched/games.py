@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_camrl.multitask.batched.arrays import Nested, take
 from sb3_camrl.multitask.batched.source import Batch, BatchedTask
-from sb3_camrl.multitask.games import NOT_FINITE, Episodes, Game, Rules, TaskGames, is_finite
+from sb3_camrl.multitask.games import NOT_FINITE, Episodes, Game, Rules, TaskGames, as_fault, is_finite
 from sb3_camrl.multitask.masks import common_mask
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.wrapper_state import Statistics
@@ -105,11 +105,9 @@ class BatchGames:
                 game.episodes.fault = NOT_FINITE
 
     def _give_up(self, error: Exception) -> None:
-        if not self._rules.contain_faults:
-            error.add_note(f"Raised by task {self.playing[0].episodes.task!r}.")
-            raise error
+        fault = as_fault(error, self.playing[0].episodes.task, self._rules)
         for episodes in self._tasks:
-            episodes.fault = repr(error)
+            episodes.fault = fault
 
     def close(self) -> None:
         self._open.close()

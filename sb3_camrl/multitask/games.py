@@ -212,10 +212,10 @@ class TaskGames:
                 raise ValueError(NOT_FINITE)
         except Exception as error:
             game.episodes.fault = as_fault(error, game.episodes.task, self._rules)
+            self._all_under_way = False
             return False
         self._all_under_way &= game.under_way
         return True
-        self._all_under_way = False
 
     def _open_next(self) -> None:
         """Episodes that need an env object which is already in play keep waiting."""

@@ -1,5 +1,6 @@
-"""A file of finished runs, and making those that are missing from it."""
+"""A file of finished runs, making those that are missing from it, and the options that say which."""
 
+import argparse
 import csv
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -15,6 +16,15 @@ class Run(NamedTuple):
     variant: str
     steps: int
     seed: int
+
+
+def run_parser(description: str, seeds: int, results: Path | None) -> argparse.ArgumentParser:
+    """A parser with ``--seeds``, ``--jobs`` and ``--results``, given the defaults of the first and the last."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", type=int, default=seeds, help="make only the first N seeds; 0 only reports")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
+    parser.add_argument("--results", type=Path, default=results, help="name a new place to make every run again")
+    return parser
 
 
 def read_results(path: Path, result_class: type) -> dict[Run, Any]:

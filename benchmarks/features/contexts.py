@@ -8,7 +8,6 @@ Scores are shares of the way from a random policy to a reference. On unseen vari
 there from scratch. For `distill` it is the tasks' own policies.
 """
 
-import argparse
 import os
 import tempfile
 import time
@@ -22,7 +21,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.common.printing import print_table, spread
-from benchmarks.common.runs import Run, complete
+from benchmarks.common.runs import Run, complete, run_parser
 from benchmarks.common.variant_sets import Door
 from benchmarks.features.teachers import record
 from sb3_camrl import CAMRL, Independent, export_onnx
@@ -213,11 +212,8 @@ def print_timings() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=3, results=RESULTS)
     parser.add_argument("--families", nargs="+", choices=list(FAMILIES), default=list(FAMILIES))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--time", action="store_true")
     options = parser.parse_args()
     if options.time:

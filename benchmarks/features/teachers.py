@@ -4,7 +4,6 @@ python -m benchmarks teachers            # about 25 core-minutes from an empty f
 python -m benchmarks teachers --seeds 0  # only the table
 """
 
-import argparse
 import os
 import tempfile
 import warnings
@@ -20,7 +19,7 @@ from metaworld.policies import ENV_POLICY_MAP
 from minari.data_collector import EpisodeBuffer
 
 from benchmarks.common.printing import print_table, spread
-from benchmarks.common.runs import Run, complete
+from benchmarks.common.runs import Run, complete, run_parser
 from benchmarks.common.variant_sets import HELD_OUT
 from benchmarks.scores.curriculum import SUBSETS
 from sb3_camrl import CAMRL, TaskSet, metaworld_suite
@@ -140,12 +139,9 @@ def table(results: dict[Run, Result]) -> Iterator[list]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=3, results=RESULTS)
     parser.add_argument("--suites", nargs="+", choices=list(POINTS), default=list(POINTS))
     parser.add_argument("--guides", nargs="+", choices=GUIDES, default=GUIDES)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args()
     chosen = [each for each in RUNS if each[0] in options.suites and each[1] in options.guides]
     runs = [Run(*each, seed) for seed in range(1, options.seeds + 1) for each in chosen]

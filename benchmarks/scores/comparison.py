@@ -8,7 +8,6 @@ For example:
 MiniGridDecoy's decoys have no success signal, so the tables leave them out, and in tuning they only break ties.
 """
 
-import argparse
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.common.printing import difference, print_table, spread
+from benchmarks.common.runs import run_parser
 from benchmarks.scores.curriculum import VARIANTS
 from sb3_camrl import TaskSet, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
@@ -96,12 +96,9 @@ def table(suite: str, folder: Path) -> Iterator[list]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=5, results=RESULTS)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(COMPARISONS)}; by default all")
     parser.add_argument("--rivals", action="store_true", help="stop after CAMRL and its strongest rivals")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new folder to make every run again")
-    parser.add_argument("--seeds", type=int, default=5, help="make only the first N seeds; 0 only reports")
     options = parser.parse_args()
     if unknown := set(options.suites) - COMPARISONS.keys():
         parser.error(f"unknown suites {sorted(unknown)}")

@@ -8,7 +8,6 @@
 It can be stopped at any time, and goes on from each run's last checkpoint.
 """
 
-import argparse
 import json
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ import numpy as np
 
 from benchmarks.common.kept import kept_run
 from benchmarks.common.printing import print_table, spread
+from benchmarks.common.runs import run_parser
 from sb3_camrl import Independent, TaskSet, dmc_suite, run_comparison
 from sb3_camrl.report.records import read_records
 
@@ -117,12 +117,9 @@ def options_table(path: Path) -> Iterator[list]:
 
 def main() -> None:
     parts = [*EXPERIMENTS, "Options"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=3, results=RESULTS)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
-    parser.add_argument("--seeds", type=int, default=3, help="make only the first N seeds; 0 only reports")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new folder to make every run again")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}")

@@ -6,7 +6,6 @@ For example:
     python -m benchmarks curriculum --seeds 0       # only the tables
 """
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import numpy as np
 
 from benchmarks.common.own_sets import OWN_SETS
 from benchmarks.common.printing import difference, print_table, spread
+from benchmarks.common.runs import run_parser
 from benchmarks.scores import unseen_goals
 from benchmarks.scores.experiments import STOCK_SAC, scored
 from sb3_camrl import TaskSet, metaworld_suite, report, run_comparison
@@ -134,13 +134,10 @@ def table(results: Path) -> Iterator[list]:
 
 def main() -> None:
     suites = list(dict.fromkeys(each.suite for each in EXPERIMENTS))
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=10, results=RESULTS)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)}; by default all")
     parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
     parser.add_argument("--steps", type=int, choices=sorted({each.steps for each in EXPERIMENTS}))
-    parser.add_argument("--seeds", type=int, default=10, help="make only the first N seeds; 0 only reports")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new folder to make every run again")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(suites):
         parser.error(f"unknown suites {sorted(unknown)}")

@@ -7,7 +7,6 @@
 many updates a step, of which the better counts.
 """
 
-import argparse
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +18,7 @@ from gymnasium import spaces
 from stable_baselines3 import PPO, SAC
 
 from benchmarks.common.printing import print_table, spread
-from benchmarks.common.runs import Run, complete
+from benchmarks.common.runs import Run, complete, run_parser
 from benchmarks.common.variant_sets import HELD_OUT, N_VARIANTS, AnyVariant
 from sb3_camrl import CAMRL, Independent
 
@@ -137,12 +136,9 @@ def final_returns(results: Results, plan: Plan) -> Iterator[list]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=3, results=RESULTS)
     parser.add_argument("--families", nargs="+", choices=list(HELD_OUT), default=list(HELD_OUT))
     parser.add_argument("--variants", nargs="+", help="by default all")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args()
     runs = [
         Run(family, variant, plan.steps, seed)

@@ -9,12 +9,11 @@ New runs are made by `compare`, whose curves are of evaluations. Outside the pen
 episodes, so the two are never mixed.
 """
 
-import argparse
 from functools import partial
 from pathlib import Path
 
 from benchmarks.common.printing import print_table
-from benchmarks.common.runs import complete, read_results
+from benchmarks.common.runs import complete, read_results, run_parser
 from benchmarks.scores import newcomer
 from benchmarks.scores.experiments import EXPERIMENTS, MINIGRID, Result, make_runs, read_runs
 from benchmarks.scores.figures import draw_figures
@@ -31,11 +30,8 @@ def new_results(folder: Path, experiments: list[str], seeds: int, jobs: int) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = run_parser(__doc__, seeds=10, results=None)
     parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}; by default all")
-    parser.add_argument("--results", type=Path, help="a folder, in which the missing runs are made")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--seeds", type=int, default=10, help="make only the first N seeds; 0 only reports")
     options = parser.parse_args()
     if unknown := set(options.experiments) - EXPERIMENTS.keys():
         parser.error(f"unknown experiments {sorted(unknown)}")

@@ -5,7 +5,6 @@
 The peers would take hours a run. ``Independent`` stands in for each, with those of MT10's SAC options that it has.
 """
 
-import argparse
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from stable_baselines3.common.callbacks import ConvertCallback
 
 from benchmarks.common.measure import Every
 from benchmarks.common.printing import print_table, spread
-from benchmarks.common.runs import Run, complete
+from benchmarks.common.runs import Run, complete, run_parser
 from sb3_camrl import CAMRL, Independent, TaskSet
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
 
@@ -95,11 +94,7 @@ def table(results: dict[Run, Result]) -> Iterator[list]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=3, help="0 only reports")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, on one core each")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="name a new file to make every run again")
-    options = parser.parse_args()
+    options = run_parser(__doc__, seeds=3, results=RESULTS).parse_args()
     wanted = [Run("MT10", variant, MAX_STEPS, seed + 1) for seed in range(options.seeds) for variant in VARIANTS]
     print_table(table(complete(options.results, Result, wanted, perform, options.jobs)))
 

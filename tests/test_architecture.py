@@ -13,7 +13,18 @@ from tests.toys import ROOT
 LAYERS = (
     "type_aliases curriculum multitask suites updates policies learners training teaching saving exporting algorithm"
 )
-LAYERS = ["version", *LAYERS.split(), "baselines", "camrl", "extensions", "registry", "report", "compare", "cli"]
+LAYERS = [
+    "version",
+    "spelling",
+    *LAYERS.split(),
+    "baselines",
+    "camrl",
+    "extensions",
+    "registry",
+    "report",
+    "compare",
+    "cli",
+]
 
 
 def imports():

@@ -18,7 +18,7 @@ Act: TypeAlias = Callable[[np.ndarray, Observation], np.ndarray]
 """From each row's task, or one task for all, and observations in the common space, to actions in the common space."""
 
 
-def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Observation, task: str | None) -> np.ndarray:
+def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Any, task: str | None) -> np.ndarray:
     """Act in the spaces that the observation is from: a task-set env's, or the named task's own."""
     if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
         raise ValueError("predict got the (observation, info) pair of env.reset(). Pass the observation alone.")

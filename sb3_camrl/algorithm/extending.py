@@ -10,7 +10,8 @@ from typing import Any
 import gymnasium as gym
 import yaml
 
-from sb3_camrl.multitask.checks import check_choice, nearest
+from sb3_camrl.multitask.checks import check_choice
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import Keywords
 
 _PACKAGE = Path(__file__).parents[1]
@@ -40,7 +41,7 @@ def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
         for pattern in map(str.strip, str(key).split("|")):
             matches = [env_id for env_id in whole if fnmatchcase(plain_id(env_id), plain_id(pattern))]
             if not matches and pattern not in gym.registry:
-                raise ValueError(f"{file}: {pattern} matches no env id.{nearest(pattern, whole)}")
+                raise ValueError(f"{file}: {pattern} matches no env id.{did_you_mean(pattern, whole)}")
             whole |= {env_id: whole.get(env_id, whole["default"]) | settings for env_id in matches or [pattern]}
     return whole
 

@@ -48,7 +48,7 @@ def _variants(parts: Parts) -> list[list[int]]:
         may_pool = tasks.suite in SUITES_OF_VARIANTS if name in tasks.suite_tasks else is_scaled
         if may_pool and not isinstance(tasks.sources[name], TaskFamily):
             shapes = spaces.own_observations[name].shape, flatdim(spaces.own_actions[name])
-            kind = tasks.simulators[name], shapes, report.kin[task]
+            kind = tasks.simulators[name], shapes, report.pooling_classes[task]
             teams.setdefault(kind, []).append(task)
     able = [team for team in teams.values() if not _obstacle(parts, team)]
     return [part.tolist() for team in able for part in np.array_split(team, math.ceil(len(team) / _LARGEST_POOL))]

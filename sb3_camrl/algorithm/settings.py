@@ -22,9 +22,9 @@ from sb3_camrl.learners.defaults import default_learner
 from sb3_camrl.learners.fit import check_fit, check_methods
 from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.learners.spec import LearnerSpec, overlaid
-from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 _RUN_NAMES = [field.name for field in fields(RunSettings)]
@@ -228,7 +228,7 @@ def _merged_task_kwargs(tasks: TrainingTasks, *layers: object) -> dict[str, Keyw
         for task, own in layer.items():
             if task not in names:
                 raise ValueError(
-                    f"task_kwargs names the unknown task {task!r}; the tasks are {names}.{nearest(task, names)}"
+                    f"task_kwargs names the unknown task {task!r}; the tasks are {names}.{did_you_mean(task, names)}"
                 )
             if not isinstance(own, Mapping):
                 raise TypeError(f"task_kwargs of task {task!r} must be a dict of settings, not {own!r}.")

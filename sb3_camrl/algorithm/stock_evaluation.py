@@ -9,7 +9,6 @@ from unittest.mock import patch
 import numpy as np
 from sb3_contrib.common.maskable import callbacks as maskable_callbacks
 from stable_baselines3.common import callbacks
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -38,7 +37,7 @@ def playing_for_eval_callbacks(model: MultiTaskModel, callback: MaybeCallback) -
             judge_success_by(each.eval_env, model.settings["success"])
             each.n_eval_episodes = share_episodes_equally(each.eval_env, each.n_eval_episodes)
 
-    def evaluate_policy(stock: Callable[..., tuple], scored: BaseAlgorithm, env: VecEnv, **keywords: Any) -> tuple:
+    def evaluate_policy(stock: Callable[..., tuple], scored: object, env: VecEnv, **keywords: Any) -> tuple:
         if scored is not model or env not in checked_envs:
             return stock(scored, env, **keywords)
         for each in eval_callbacks:

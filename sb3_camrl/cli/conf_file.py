@@ -8,7 +8,7 @@ import gymnasium as gym
 import yaml
 
 from sb3_camrl.algorithm.extending import extended, plain_id
-from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.suites import SUITES
 from sb3_camrl.type_aliases import Keywords
 
@@ -56,7 +56,7 @@ def read_entry(path: Path, env_id: str) -> Keywords:
     unknown = [key for key in map(str, entries) if not any(same_id(key, known) for known in gym.registry)]
     misspelt = difflib.get_close_matches(env_id, unknown, n=1, cutoff=0.85) if env_id in SUITES else []
     if not matches and (misspelt or "default" not in entries):
-        raise ValueError(f"{path} has no entry for {env_id}.{nearest(env_id, misspelt or unknown)}")
+        raise ValueError(f"{path} has no entry for {env_id}.{did_you_mean(env_id, misspelt or unknown)}")
     entry = entries[matches[0] if matches else "default"]
     return checked_settings(path, env_id, entry)
 

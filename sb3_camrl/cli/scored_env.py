@@ -1,11 +1,10 @@
 """How RL Zoo's evaluation and ``enjoy`` play an id. A suite is scored alike under its own id and under a user's."""
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.env import TaskSetEnv
-from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.multitask.task_set import TaskSet, may_make_task_set
 from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.suites import SUITES
 from sb3_camrl.type_aliases import KeywordMap, Keywords
@@ -16,9 +15,7 @@ _SAMPLED = ("minigrid", "atari")
 
 def registered_set(env_id: str, env_kwargs: KeywordMap) -> TaskSet | None:
     """The task set that the id makes, or None for a plain env."""
-    entry_point = gym.spec(env_id).entry_point
-    maker = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-    if isinstance(maker, type) and not issubclass(maker, TaskSetEnv | gym.Wrapper):
+    if not may_make_task_set(gym.spec(env_id)):
         return None
     with gym.make(env_id, **env_kwargs) as env:  # only its env tells what a function makes
         core = env.unwrapped

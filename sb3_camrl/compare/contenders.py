@@ -16,9 +16,9 @@ from sb3_camrl.camrl import CAMRL
 from sb3_camrl.compare.control import transfer_settings
 from sb3_camrl.compare.description import described, path_of
 from sb3_camrl.curriculum.rules import TRANSFERS
-from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.registry import ALGORITHMS
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 Entries: TypeAlias = Mapping[str, KeywordMap | type | None] | Iterable[str]
@@ -105,7 +105,7 @@ def _contender(name: str, entry: object, for_all: KeywordMap) -> Contender:
     if "class" not in entry and name not in CONTENDERS and ":" not in name:
         raise ValueError(
             f"its entry needs a class, as in {{class: camrl}}, since its name is none of {list(CONTENDERS)}."
-            f"{nearest(name, CONTENDERS)}"
+            f"{did_you_mean(name, CONTENDERS)}"
         )
     kind, cls = _find_class(entry.get("class", name))
     own = {key: value for key, value in entry.items() if key != "class"}
@@ -123,9 +123,8 @@ def _find_class(given: object) -> tuple[str, type]:
     if isinstance(given, str) and given in CONTENDERS:
         return given, CONTENDERS[given]
     if isinstance(given, str) and ":" not in given:
-        raise ValueError(
-            f'class must be "module:Class" or one of {list(CONTENDERS)}, not {given!r}.{nearest(given, CONTENDERS)}'
-        )
+        hint = did_you_mean(given, CONTENDERS)
+        raise ValueError(f'class must be "module:Class" or one of {list(CONTENDERS)}, not {given!r}.{hint}')
     cls = _imported(given) if isinstance(given, str) else given
     if not isinstance(cls, type):
         raise TypeError(f"class must be a class, not {cls!r}.")
@@ -160,7 +159,7 @@ def check_methods(cls: type, settings: Iterable[str]) -> None:
             signature.bind(*positional, **dict.fromkeys(keywords))
         except TypeError as error:
             unknown = next((each for each in keywords if each not in signature.parameters), "")
-            hint = nearest(unknown, signature.parameters)
+            hint = did_you_mean(unknown, signature.parameters)
             raise TypeError(f"{cls.__name__} cannot be called as {call}: {error}.{hint}") from None
 
 

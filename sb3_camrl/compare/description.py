@@ -41,6 +41,6 @@ def described(value: Any, depth: int = 0) -> Any:
         numbers = {name: each for name, each in names.globals.items() if isinstance(each, int | float)}
         given = {"constants": [*constants, *(value.__defaults__ or ())], **numbers, **names.nonlocals}
         return inner({"function": path_of(value), **given})
-    if type(value).__repr__ is object.__repr__:
+    if inspect.getattr_static(type(value), "__repr__") is object.__repr__:
         return inner({"class": type(value), **getattr(value, "__dict__", {})})
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))

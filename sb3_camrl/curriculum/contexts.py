@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sb3_camrl.curriculum.messages import check_known, did_you_mean
+from sb3_camrl.curriculum.messages import check_known
+from sb3_camrl.spelling import did_you_mean
 
 Context: TypeAlias = Mapping[str, float]
 

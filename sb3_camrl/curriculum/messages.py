@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from itertools import groupby
-from numbers import Integral, Real
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+
+from sb3_camrl.spelling import did_you_mean
 
 ByPair: TypeAlias = Mapping[tuple[str, str], float] | np.ndarray
 
@@ -58,9 +58,9 @@ class Report:
     :param set_aside: The tasks that a fault has stopped. They cannot teach either.
     :param pretrained: The tasks whose models are frozen or were imported
     :param alike: Booleans of shape ``(T, T)``: whether two tasks' networks have the same shapes, as a pull needs
-    :param kin: A number for each task. Tasks with the same one can learn as one, since they have the same settings and
-        process. A task with -1 cannot.
-    :param homes: The number of the process in which each task trains
+    :param pooling_classes: A number for each task. Tasks with the same one can learn as one, since they have the same
+        settings and process. A task with -1 cannot.
+    :param worker_of: The number of the process in which each task trains
     :param families: The tasks whose episodes a sampler draws from several envs
     :param sparse: The tasks whose reward seldom changes from one step to the next
     :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
@@ -83,8 +83,8 @@ class Report:
     set_aside: list[str]
     pretrained: list[str]
     alike: np.ndarray
-    kin: list[int] = field(default_factory=list)
-    homes: list[int] = field(default_factory=list)
+    pooling_classes: list[int] = field(default_factory=list)
+    worker_of: list[int] = field(default_factory=list)
     families: list[str] = field(default_factory=list)
     sparse: list[str] = field(default_factory=list)
     epoch_ended: bool = False
@@ -174,7 +174,7 @@ class Directive:
         trials = [Trial(*each) for each in self.trials]
         _check_known("starts", [*self.starts, *filter(None, self.starts.values())], names)
         _check_known("trials", [name for each in trials for name in each[:2]], names)
-        if not all(isinstance(count, Integral) and int(count) > 0 for each in trials for count in each[2:]):
+        if not all(isinstance(count, int | np.integer) and count > 0 for each in trials for count in each[2:]):
             raise ValueError(f"A directive's trials need whole numbers of episodes and steps, not {trials}.")
         for where, tasks in (
             ("pools", [task for pool in pools for task in pool]),
@@ -248,11 +248,6 @@ def _check_known(field: str, chosen: Iterable[object], names: list[str]) -> None
     check_known(f"A directive's {field}", chosen, names)
 
 
-def did_you_mean(name: object, known: list[str]) -> str:
-    """A sentence to end an error with, or nothing if no known name is close."""
-    return "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), known, n=1))
-
-
 def check_known(where: str, chosen: Iterable[object], names: list[str]) -> None:
     known = set(names)
     for name in chosen:
@@ -266,7 +261,7 @@ def _matrix(where: str, pairs: ByPair | None, names: list[str]) -> np.ndarray | 
         matrix = np.zeros((len(names), len(names)))
         index = {name: place for place, name in enumerate(names)}
         for pair, value in pairs.items():
-            if not isinstance(pair, tuple) or len(pair) != 2 or not isinstance(value, Real):
+            if not isinstance(pair, tuple) or len(pair) != 2 or not isinstance(value, int | float | np.number):
                 raise TypeError(
                     f"A directive's {where} must map (source, target) to a number, not {pair!r}: {value!r}."
                 )

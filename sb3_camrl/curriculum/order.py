@@ -42,7 +42,7 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
 
     :param turns: By task, its steps at the end of its turn
     """
-    worker_of = roster.report.homes
+    worker_of = roster.report.worker_of
     standings = roster.standings
     queued = set(queue)
     turns = {task: end for task, end in turns.items() if task in queued and standings[task].steps < end}

@@ -122,7 +122,7 @@ class Roster:
 
     def may_pool(self) -> np.ndarray:
         """[teacher, pupil]: whether the two could learn as one."""
-        classes = np.array(self.report.kin)
+        classes = np.array(self.report.pooling_classes)
         able = self.sparse & ~self.pretrained & (classes >= 0) & (self.settings.pooling is True)
         able &= ~self.report.mask(self.report.families)  # which are never mastered, and so would hold a companion
         return (
@@ -134,7 +134,7 @@ class Roster:
             return []
         awake = [task for task in self.pooling.companions if self.standings[task].champion and task in self.available]
         tasks = [task for task in self.unsolved() + awake if not self.pretrained[task]]
-        pools = self.pooling.pools(tasks, self.standings, self.report.kin)
+        pools = self.pooling.pools(tasks, self.standings, self.report.pooling_classes)
         on_stock_engine = self.report.mask(self.report.on_stock_engine)
         return [pool for pool in pools if not (self.pooling.has_variants(pool) and on_stock_engine[pool].any())]
 

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
+
+import numpy as np
 
 from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.type_aliases import KeywordMap
@@ -68,6 +70,6 @@ class CurriculumSettings:
         by_task = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
         check_known("reward_threshold", by_task, names)
         for value in by_task.values():
-            if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+            if isinstance(value, bool) or not isinstance(value, int | float | np.number) or math.isnan(value):
                 raise ValueError(f"reward_threshold must be a number, or map tasks to numbers, not {value!r}.")
         return by_task

@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_camrl.learners.discrete_sac.algorithm import DiscreteSAC
-from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import Keywords
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
@@ -47,7 +47,7 @@ def resolve_algorithm(algo: object, action_space: spaces.Space) -> type[BaseAlgo
         for name in filter(_REFUSED.__contains__, lineage):
             raise ValueError(f"algo cannot be {name}: {_REFUSED[name]}.")
         raise ValueError(
-            f"algo must be one of {list(ALGORITHMS)} or a subclass, not {algo!r}.{nearest(algo, ALGORITHMS)}"
+            f"algo must be one of {list(ALGORITHMS)} or a subclass, not {algo!r}.{did_you_mean(algo, ALGORITHMS)}"
         )
     needed = next((kinds for classes, kinds in _ACTIONS.items() if issubclass(algo_class, classes)), (spaces.Space,))
     if not isinstance(action_space, needed):

@@ -15,7 +15,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
 from sb3_camrl.learners.sac_options import OWN_HOOKS
-from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import Keywords, Parameters
 
 # A fixed temperature is a setting, so load may change it, or swap it for a learned one and back.
@@ -158,7 +158,7 @@ def check_names(
     what: str, given: Collection[str], own: Collection[str], exact_match: bool, optional: Collection[str] = ()
 ) -> None:
     if unknown := [name for name in given if name not in own and name not in optional]:
-        raise ValueError(f"Unknown {what} {unknown}; the model has {list(own)}.{nearest(unknown[0], own)}")
+        raise ValueError(f"Unknown {what} {unknown}; the model has {list(own)}.{did_you_mean(unknown[0], own)}")
     if exact_match and (missing := [name for name in own if name not in given and name not in optional]):
         raise ValueError(f"The {what} {missing} are missing. With exact_match=False they stay as they are.")
 

@@ -20,8 +20,9 @@ from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
 from sb3_camrl.learners.hindsight import HINDSIGHT_SCALARS, is_hindsight
 from sb3_camrl.learners.sac_options import SacOptions, option_names
 from sb3_camrl.learners.values import check_value
-from sb3_camrl.multitask.checks import check_count, check_positive, nearest
+from sb3_camrl.multitask.checks import check_count, check_positive
 from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import KeywordMap, Keywords, ResetResult
 
 OWN_SETTINGS = ("policy", "reward_scale", "decay_steps")
@@ -73,7 +74,7 @@ class LearnerSpec:
             if name not in defaults:
                 known = [*defaults, *OWN_SETTINGS, *option_names(self.algo_class), *others]
                 nests = " or ".join(each for each in ("policy_kwargs", "gradients_kwargs") if each in known)
-                hint = nearest(name, known) or f" If it is meant for one of their parts, put it in {nests}."
+                hint = did_you_mean(name, known) or f" If it is meant for one of their parts, put it in {nests}."
                 raise ValueError(f"Unknown setting {name!r} for {self.algo_class.__name__} models.{hint}")
             if name not in stored:
                 check_value(name, value, defaults[name])

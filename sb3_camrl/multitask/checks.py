@@ -1,26 +1,18 @@
 """Refusals that name the setting at fault and say what to do."""
 
-import difflib
 import importlib
 import math
-import re
 from collections.abc import Iterable
 from numbers import Integral, Real
 from types import ModuleType
 
-
-def nearest(word: object, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest of ``known``, or nothing if none is close."""
-    by_lower_case = {name.lower(): name for name in known}
-    by_lower_case |= {re.sub(r"-v\d+$", "", lower): name for lower, name in by_lower_case.items()}  # ids, unversioned
-    matches = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
-    return f" Did you mean {by_lower_case[matches[0]]!r}?" if matches else ""
+from sb3_camrl.spelling import did_you_mean
 
 
 def check_choice(setting: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if value not in choices:
-        raise ValueError(f"{setting} must be one of {choices}, not {value!r}.{nearest(value, choices)}")
+        raise ValueError(f"{setting} must be one of {choices}, not {value!r}.{did_you_mean(value, choices)}")
 
 
 def check_count(setting: str, value: object, minimum: int = 1) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.spelling import did_you_mean
 
 
 def checked_keywords(info_keywords: Iterable[str] | str) -> tuple[str, ...]:
@@ -26,6 +26,5 @@ def refuse_missing(missing: Iterable[str], known: Iterable[object]) -> None:
     """:param known: The keys that the infos do have"""
     keys = sorted(map(str, known))
     for keyword in missing:
-        raise ValueError(
-            f"info_keywords: no task gives {keyword!r} in its infos, whose keys are {keys}.{nearest(keyword, keys)}"
-        )
+        hint = did_you_mean(keyword, keys)
+        raise ValueError(f"info_keywords: no task gives {keyword!r} in its infos, whose keys are {keys}.{hint}")

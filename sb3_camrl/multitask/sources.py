@@ -16,8 +16,8 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.wrapper_state import layers, note_initial_values
+from sb3_camrl.spelling import did_you_mean
 
 TaskSource: TypeAlias = str | Callable[..., gym.Env] | gym.Env | tuple[gym.Env, ...]
 """A tuple holds the envs of a plain ``VecEnv``, one for each slot."""
@@ -50,7 +50,9 @@ def check_source(task: str, source: object) -> None:
     _refuse_batch(task, source)
     if isinstance(source, str):
         if ":" not in source and source not in gym.registry:  # "module:id" registers itself when made
-            raise ValueError(f"Task {task!r}: unknown Gymnasium id or suite {source!r}.{nearest(source, gym.registry)}")
+            raise ValueError(
+                f"Task {task!r}: unknown Gymnasium id or suite {source!r}.{did_you_mean(source, gym.registry)}"
+            )
     elif not env_objects(source) and not callable(source):
         raise TypeError(f"Task {task!r} must be a Gymnasium id, a function that returns an env, or an env: {source!r}")
 

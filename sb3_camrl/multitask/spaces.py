@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_camrl.multitask.checks import nearest
+from sb3_camrl.spelling import did_you_mean
 
 Observation: TypeAlias = np.ndarray | dict[str, np.ndarray]
 
@@ -96,7 +96,7 @@ class TaskSpaces:
 
     def index(self, task: str) -> int:
         if task not in self.own_actions:
-            raise ValueError(f"Unknown task {task!r}; the tasks are {self.names}.{nearest(task, self.names)}")
+            raise ValueError(f"Unknown task {task!r}; the tasks are {self.names}.{did_you_mean(task, self.names)}")
         return self.names.index(task)
 
     def env_observation_space(self) -> spaces.Dict:

@@ -1,6 +1,7 @@
 """A named, ordered set of tasks."""
 
 import importlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias, Union
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.multitask.batched.source import Batch, BatchedTask
@@ -337,6 +338,12 @@ def _closed(simulator: Any) -> gym.Env:
     return gym.Env()
 
 
+def may_make_task_set(spec: EnvSpec) -> bool:
+    """False if the entry point is the class of a plain env."""
+    maker: object = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    return not inspect.isclass(maker) or issubclass(maker, TaskSetEnv | gym.Wrapper)
+
+
 def _find_task_set(tasks: object) -> TaskSet | None:
     """The set behind a suite's name, a registered set's id or a task-set env."""
     if isinstance(tasks, str):
@@ -344,8 +351,7 @@ def _find_task_set(tasks: object) -> TaskSet | None:
         if module:
             importlib.import_module(module)
         spec = gym.registry.get(name) or gym.registry.get(f"{name}-v0")
-        maker = spec and (load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point)
-        if spec is None or (isinstance(maker, type) and not issubclass(maker, TaskSetEnv | gym.Wrapper)):
+        if spec is None or not may_make_task_set(spec):
             return None
         with make_env(tasks, spec.id, on_batch=_closed) as env:  # only its env tells what a function makes
             return _find_task_set(env)

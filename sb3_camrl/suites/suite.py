@@ -7,9 +7,9 @@ from importlib.metadata import PackageNotFoundError, version
 
 import gymnasium as gym
 
-from sb3_camrl.multitask.checks import nearest
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.suites.batches import PooledTask
 from sb3_camrl.suites.pooled import PooledEnv
 from sb3_camrl.type_aliases import Keywords
@@ -57,7 +57,7 @@ def chosen_names(what: str, chosen: object, known: Iterable[str]) -> list[str]:
     known = list(known)
     for name in chosen:
         if name not in known:
-            raise ValueError(f"{what} named {name!r} does not exist.{nearest(name, known)}")
+            raise ValueError(f"{what} named {name!r} does not exist.{did_you_mean(name, known)}")
         if chosen.count(name) > 1:
             raise ValueError(f"Task {name!r} is listed twice.")
     return list(chosen)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -394,20 +395,24 @@ class Group:
     def report(self, **findings: Any) -> Report:
         """:param findings: Those of an epoch that has ended"""
         self._survey.renew()
-        by_task: Any = self.budget.task_steps.tolist(), self.episodes.mean_returns(), self.episodes.success_rates()
-        task_steps, mean_return, success = (dict(zip(self.names, each, strict=True)) for each in by_task)
-        available = self.available_names()
-        pretrained = [learner.name for learner in self.learners if learner.frozen or learner.imported]
-        families = [self.names[task] for task in self.slots.samplers.by_family if task is not None]
-        sparse = [learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared]
-        standing = task_steps, mean_return, success, available, list(self.guard.reasons), pretrained
-        kin = self._pooling_classes(range(len(self.names)))
-        findings["on_stock_engine"] = self._on_stock_engine()
-        if self.slots.lockstep is not None:
-            findings["in_lockstep"] = [
-                self.names[task] for task in np.flatnonzero(self.slots.lockstep[: len(self.names)])
-            ]
-        return Report(*standing, self._alike(), kin, self.routing.worker_of.tolist(), families, sparse, **findings)
+        names = self.names
+        lockstep = self.slots.lockstep
+        return Report(
+            task_steps=dict(zip(names, self.budget.task_steps.tolist(), strict=True)),
+            mean_return=dict(zip(names, self.episodes.mean_returns(), strict=True)),
+            success=dict(zip(names, self.episodes.success_rates(), strict=True)),
+            available=self.available_names(),
+            set_aside=list(self.guard.reasons),
+            pretrained=[learner.name for learner in self.learners if learner.frozen or learner.imported],
+            alike=self._alike(),
+            pooling_classes=self._pooling_classes(range(len(names))),
+            worker_of=self.routing.worker_of.tolist(),
+            families=[names[task] for task in self.slots.samplers.by_family if task is not None],
+            sparse=[learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared],
+            on_stock_engine=self._on_stock_engine(),
+            in_lockstep=[] if lockstep is None else list(compress(names, lockstep)),
+            **findings,
+        )
 
     def state(self) -> State:
         """What training has changed, besides the parameters, as JSON values and arrays."""

@@ -16,17 +16,17 @@ def test_a_large_set_is_searched_for_hooks_only_in_its_pools_and_between_calls(m
 
     class Pooler:
         def direct(self, report):
-            return Directive(pools=pools if report.kin[3] >= 0 else [])
+            return Directive(pools=pools if report.pooling_classes[3] >= 0 else [])
 
-    model, kins = small("A2C", dict.fromkeys("abcd", Aim), director=Pooler()), []
+    model, classes = small("A2C", dict.fromkeys("abcd", Aim), director=Pooler()), []
 
     def meddle(*_):
-        if not kins:
+        if not classes:
             model.models["b"].gamma = 0.5
             model.models["d"].policy.action_net.register_forward_hook(lambda *_: None)
-        kins.append(model.report().kin)
+        classes.append(model.report().pooling_classes)
         return True
 
     model.learn(200, ConvertCallback(meddle))
-    assert kins[0][:3] == [0, 1, 0] and kins[-1] == [0, 1, 0, -1 if hook_is_seen else 0]
-    assert model.report().kin == [0, 1, 0, -1]
+    assert classes[0][:3] == [0, 1, 0] and classes[-1] == [0, 1, 0, -1 if hook_is_seen else 0]
+    assert model.report().pooling_classes == [0, 1, 0, -1]

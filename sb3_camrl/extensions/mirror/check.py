@@ -52,7 +52,7 @@ def check_symmetry(
     gaps = np.abs(mirrored - signs * plain[:, order]).mean(axis=0)
     allowed = _NOISE_MARGIN * np.abs(plain - again).mean(axis=0) + tolerance * spread + rounding
     if len(wrong := np.flatnonzero(judged & ~(gaps <= np.maximum(allowed, allowed[order])))):
-        # One wrong sign spoils the reward too, but the entry is what the user can mend.
+        # One wrong sign spoils the reward too, but the entry is what the user can correct.
         worst, *others = sorted(wrong, key=lambda column: (column >= len(names) - 2, -gaps[column]))
         rest = f" Also off: {_listing([names[column] for column in others])}." if others else ""
         raise ValueError(

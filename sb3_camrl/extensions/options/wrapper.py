@@ -35,7 +35,7 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._max_steps = max_steps
         self._gamma = gamma
         self._rng = np.random.default_rng()
-        self._observation = None
+        self._observation: Any = None
         self.primitive_steps = 0
         own = env.action_space
         gates = np.ones(networks.n_options)

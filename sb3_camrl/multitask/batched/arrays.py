@@ -91,7 +91,7 @@ def _own_copy(value: object) -> object:
     return value.clone() if isinstance(value, th.Tensor) else value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _numbers(info: Mapping[str, Any] | Sequence[Info | None], key: str, n_rows: int) -> np.ndarray | None:
+def _numbers(info: Mapping[str, Any] | Sequence[Info] | np.ndarray, key: str, n_rows: int) -> np.ndarray | None:
     if not isinstance(info, Mapping):
         dicts: Sequence[Any] = [each or {} for each in info] if isinstance(info, np.ndarray) else info
         if not any(map(dict.__contains__, dicts, repeat(key))):

@@ -476,11 +476,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             log_simulators(self.logger, parts.tasks.known_tasks, parts.settings.run.simulator)
             until_the_end.enter_context(playing_for_eval_callbacks(self, callback))
             callback = self._init_callback(callback)
-            parts.watch_variants()
+            parts.watch_pools()
             callback.on_training_start(locals(), globals())
             shown = learn_shows_progress(progress_bar, self.verbose, self.logger, callback)
             with showing_progress(partial(task_rows, parts), total_timesteps) if shown else nullcontext() as redraw:
-                feed = CallbackFeed(callback, parts.group, self._on_own_episode, parts.watch_variants, redraw)
+                feed = CallbackFeed(callback, parts.group, self._on_own_episode, parts.watch_pools, redraw)
                 learning.train(self, parts, feed, log_interval, partial(reached_threshold, callback))
             callback.on_training_end()
         return self

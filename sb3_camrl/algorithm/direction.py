@@ -30,16 +30,17 @@ class Direction:
         self.directive: CheckedDirective | None = None
         self._given_for: list[str] = []
 
-    def directive_after(self, report: Report, move: Callable[[CheckedDirective], object]) -> CheckedDirective:
+    def directive_after(
+        self, report: Report, enter: Callable[[CheckedDirective], CheckedDirective]
+    ) -> CheckedDirective:
         """The directive in force. The director is asked anew after each epoch, and when other tasks can learn.
 
-        :param move: Does what a new directive wants done at once, which is then no longer part of it
+        :param enter: Does what a new directive wants done at once, and returns the directive as it is to be followed
         """
         if self.directive and not report.epoch_ended and self._given_for == report.available:
             return self.directive
         self.directive = None
-        directive = self._checked(self.director.direct(report), report.names)
-        move(directive)
+        directive = enter(self._checked(self.director.direct(report), report.names))
         self.directive = replace(directive, revert=[], keep=[], starts={})
         self._given_for = report.available
         return self.directive

@@ -177,4 +177,4 @@ def admit(model: BaseAlgorithm, parts: Parts, candidate: Candidate, teacher: Lea
     parts.direction.restore(None)
     if parts.curriculum:
         parts.curriculum.add_task(newcomer.name)
-        parts.note_written_weights()
+    parts.note_written_weights()

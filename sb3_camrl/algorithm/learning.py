@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -12,6 +13,7 @@ from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.log import describe_engines
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.algorithm.teachers import check_no_workers
+from sb3_camrl.curriculum.messages import CheckedDirective
 from sb3_camrl.multitask.checks import check_positive
 from sb3_camrl.multitask.interruptions import replay_interrupted_episodes
 from sb3_camrl.multitask.processes import ProcessEnv
@@ -121,7 +123,9 @@ def _play_epochs(model: BaseAlgorithm, parts: Parts, log_interval: int | None) -
     report = group.report()
     # The director hears of every epoch that ends, the last one too.
     while report.available and (report.epoch_ended or _goes_on(group)):
-        directive = parts.direction.directive_after(report, runner.move)
+        if parts.own_director is not None:
+            parts.watch_pools()
+        directive = parts.direction.directive_after(report, partial(_enter, parts))
         if not _goes_on(group) or report.available != group.available_names():  # the director may freeze a task
             report = group.report()
             continue
@@ -133,6 +137,13 @@ def _play_epochs(model: BaseAlgorithm, parts: Parts, log_interval: int | None) -
             parts.chronicle.add(report, directive, parts.adviser)
             if log_interval and group.epochs % log_interval == 0 and not directive.trials:
                 model.dump_logs()
+
+
+def _enter(parts: Parts, directive: CheckedDirective) -> CheckedDirective:
+    parts.group.pools.end_watch()
+    directive = parts.given.spare(directive, parts.group)
+    (parts.driver or parts.group).move(directive)
+    return directive
 
 
 def _goes_on(group: Group) -> bool:

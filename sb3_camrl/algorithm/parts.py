@@ -1,5 +1,6 @@
 """The parts of a model. The modules that build, edit, train and store a model all work on these."""
 
+from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.algorithm.direction import Direction
+from sb3_camrl.algorithm.given_weights import GivenWeights
 from sb3_camrl.algorithm.settings import Settings
 from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.curriculum import Curriculum
@@ -44,6 +46,7 @@ class Parts:
     adviser: Coordinator | None = None
 
     tutors: Tutors = field(default_factory=Tutors)
+    given: GivenWeights = field(default_factory=GivenWeights)  # under a director of the user's
     masked_tasks: list[str] = field(default_factory=list)  # of MaskablePPO: those whose envs have action masks
     statistics: dict[str, Statistics] = field(default_factory=dict)  # see wrapper_statistics
 
@@ -114,24 +117,38 @@ class Parts:
         return self.statistics
 
     def note_given_policies(self, tasks: Iterable[int]) -> None:
-        """The user has given these tasks other policies, so the curriculum forgets what it knew of the old ones."""
-        if self.curriculum is None:
-            return
+        """The user has given these tasks other policies. They leave their pools, and the curriculum forgets the old."""
         for task in tasks:
-            self.curriculum.roster.forget(task)
-            self.group.kept.drop(task)
+            self._keep_apart(task)
             self.group.pools.given.add(task)
+            if self.curriculum:
+                self.curriculum.roster.forget(task)
+                self.group.kept.drop(task)
+
+    def _keep_apart(self, task: int) -> None:
+        if self.curriculum:
+            self.curriculum.roster.pooling.keep_apart(task)
+        elif self.own_director is not None:
+            self.given.tasks.add(self.names[task])
 
     def note_written_weights(self) -> None:
         """Find the weights that the user has put straight into ``models``, between two calls of ``learn``."""
-        if self.curriculum and not self.in_learn:
+        if (self.curriculum or self.own_director is not None) and not self.in_learn:
             self.note_given_policies(self.group.kept.written_to())
 
-    def watch_variants(self) -> None:
-        """Note the pools' weights before a user's callback runs, or the next update would overwrite what it writes."""
-        if self.curriculum and self.driver is None:
-            pooling = self.curriculum.roster.pooling
-            self.group.pools.watch(pooling.variants_in_teams, pooling.keep_apart)
+    def watch_pools(self) -> None:
+        """Note the pools' weights before code of the user's runs, or the next update would overwrite what it writes."""
+        if self.driver is None:
+            self.group.pools.watch(self._tasks_that_may_pool, self._keep_apart)
+
+    def _tasks_that_may_pool(self) -> list[int]:
+        if self.curriculum:
+            team_of = self.curriculum.roster.pooling.team_of
+            sizes = Counter(team_of)
+            return [task for task, team in enumerate(team_of) if sizes[team] > 1]
+        directive = self.direction.directive
+        may_pool = directive is None or directive.pools or self.given.director_has_pooled
+        return list(range(len(self.group.learners))) if self.own_director is not None and may_pool else []
 
     def note_other_envs(self) -> None:
         """The envs or the measure of success may have changed, so earlier scores count no more."""
@@ -148,6 +165,8 @@ class Parts:
             self.note_given_policies(self._behind_their_copies())
         if self.curriculum:
             self.group.kept.show_chosen(self._behind_their_copies())
+        elif self.own_director is not None:
+            self.group.kept.written_to()
 
     def _behind_their_copies(self) -> list[int]:
         """The tasks that act with a policy which the curriculum rates below its kept copy."""

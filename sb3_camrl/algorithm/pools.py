@@ -86,4 +86,5 @@ def present_pools(parts: Parts) -> list[list[int]]:
     if parts.curriculum:
         return parts.curriculum.pools(parts.group.report())
     directive = parts.direction.directive
-    return [list(map(parts.names.index, pool)) for pool in (directive.pools if directive else ()) if len(pool) > 1]
+    pools = parts.given.without_them(directive.pools if directive else [])
+    return [list(map(parts.names.index, pool)) for pool in pools if len(pool) > 1]

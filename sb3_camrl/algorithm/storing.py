@@ -70,6 +70,8 @@ def _training_state(parts: Parts) -> State:
     }
     if parts.tutors:
         state["tutors"] = parts.tutors.state()
+    if parts.given.tasks:
+        state["given_weights"] = sorted(parts.given.tasks)
     if parts.masked_tasks:
         state["masked_tasks"] = parts.masked_tasks
     return state | ({"coordinator": parts.adviser.state()} if parts.adviser else {})
@@ -137,6 +139,7 @@ def restore(model: BaseAlgorithm, parts: Parts, saved: SavedModel) -> None:
     parts.masked_tasks = state.get("masked_tasks", [])
     editing.set_parameters(model, parts, saved.parameters)
     parts.note_written_weights()
+    parts.given.tasks = set(state.get("given_weights", ()))
     if parts.curriculum and state["curriculum"]:
         parts.curriculum.restore(state["curriculum"])
     if bool(parts.curriculum) == bool(state["curriculum"]):

@@ -140,7 +140,8 @@ class Directive:
     :param probes: The odds that the source's policy plays the target's next probe, in either form of ``transfer``
     :param pull_strength: Each task's strength of pull, as ``{task: number}`` or an array of shape ``(T,)``, in place of
         the setting of that name
-    :param pools: Lists of tasks that learn as one: all feed the first one's learner, and get its weights
+    :param pools: Lists of tasks that learn as one: all feed the first one's learner, and get its weights. One of the
+        others to which you have given weights stays out, until it has learned alone or is named in ``starts``.
     :param variants: A pool that has one of these tasks shares its weights, but each member keeps a correction of its
         own, on which ``transfer`` between the members acts. That needs the stacked engine.
     :param trials: A list of ``(task, player, episodes, max_steps)``, with at most one a task. If there are any, the

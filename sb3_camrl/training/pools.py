@@ -50,6 +50,10 @@ class PoolWeights:
         self.end_watch()
         return self._routing.leave_pools(self.given)
 
+    def without_given(self, pools: list[list[str]]) -> list[list[str]]:
+        given = {self._learners[task].name for task in self.given} if pools else set()
+        return [[name for name in pool if name not in given] for pool in pools]
+
     def followers(self, lead: int) -> list[int]:
         """The other members that may be written to."""
         pool = [] if lead in self.given else self._routing.pools[lead][1:]

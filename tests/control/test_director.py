@@ -3,6 +3,8 @@ import threading
 import numpy as np
 import pytest
 import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_camrl import CAMRL, Directive, Independent, ResumeCallback
 from tests.control.test_freeze import TakingTurns, actions, drifting
@@ -127,3 +129,72 @@ def test_each_call_of_learn_asks_anew_and_a_director_may_hold_its_model():
     model.learn(10, reset_num_timesteps=False).save("model")
     loaded = CAMRL.load("model")
     assert loaded.task_steps == {"a": 30, "b": 10, "c": 0} and loaded.director.model is loaded
+
+
+def by_set_parameters(model, task):
+    parameters = model.get_parameters()[task]
+    parameters["state_dicts"]["policy"]["log_std"].fill_(-3)
+    model.set_parameters({task: parameters}, exact_match=False)
+
+
+def by_hand(model, task):
+    model.models[task].policy.log_std.data.fill_(-3)
+
+
+def by_import(model, task):
+    stock = PPO("MlpPolicy", Aim(), policy_kwargs={"net_arch": [8, 8], "log_std_init": -3}, device="cpu")
+    model.import_model(task, stock)
+
+
+def given_spread(model):
+    """The tasks that still have the log(std) of -3, from which a few updates do not move far."""
+    return [name for name, each in model.models.items() if each.policy.log_std.item() < -2.5]
+
+
+@pytest.mark.parametrize("variants", [[], ["a"]])
+@pytest.mark.parametrize("give", [by_set_parameters, by_hand, by_import])
+@pytest.mark.parametrize("steps_before", [0, 60])
+def test_a_pool_leaves_out_a_member_that_was_given_weights(give, steps_before, variants):
+    model = small("PPO", director=Fixed(pools=[["a", "b", "c"]], variants=variants)).learn(steps_before)
+    give(model, "b")
+    model.save("model")
+    for each in (model, CAMRL.load("model")):
+        with pytest.warns(UserWarning, match="'b' learns apart.*starts={'b': 'a'}"):
+            each.learn(180)
+        assert each.pools == [["a", "c"]] and given_spread(each) == ["b"]
+
+
+@pytest.mark.parametrize("give", [by_set_parameters, by_hand])
+@pytest.mark.parametrize("moment", ["_on_training_start", "_on_rollout_start", "_on_step", "_on_rollout_end", "direct"])
+def test_weights_that_are_given_during_learn_outlast_the_pool(give, moment):
+    model, callback, gifts = small("PPO", director=Fixed(pools=[["a", "b", "c"]])), ConvertCallback(None), ["b"]
+    owner = model.director if moment == "direct" else callback
+    usual = getattr(owner, moment)
+
+    def giving(*arguments):
+        if gifts and (model.num_timesteps or moment == "_on_training_start"):
+            give(model, gifts.pop())
+        return usual(*arguments)
+
+    setattr(owner, moment, giving)
+    with pytest.warns(UserWarning, match="'b' learns apart"):
+        model.learn(240, [callback, ConvertCallback(lambda *_: True)])
+    assert model.pools == [["a", "c"]] and given_spread(model) == ["b"]
+
+
+@pytest.mark.parametrize("fields", [{"pools": []}, {"starts": {"b": "a"}}])
+def test_a_member_with_given_weights_joins_after_learning_alone_or_starting_again(fields):
+    model, pools = small("PPO", director=Fixed()), {"pools": [["a", "b", "c"]]}
+    by_hand(model, "b")
+    model.director.fields = pools | fields
+    model.learn(60).director.fields = pools
+    assert model.learn(60).pools == [["a", "b", "c"]] and given_spread(model) == []
+
+
+def test_a_pool_takes_the_weights_that_its_lead_or_all_alike_were_given():
+    model = small("PPO", director=Fixed(pools=[["a", "b", "c"]]))
+    by_import(model, "a")
+    model.learn(60).set_parameters(model.get_parameters())
+    model.learn(60).save("model")
+    assert CAMRL.load("model").learn(60).pools == [["a", "b", "c"]]
+    assert given_spread(model) == ["a", "b", "c"]

@@ -58,7 +58,7 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             raise gym.error.ResetNeeded("Call reset() before step().")
         option, primitive = self._split(action)
         total = 0.0
-        successes = {}
+        successes: Info = {}
         for step in range(self._max_steps):
             if option is not None:
                 outputs, stop_probability = self._consult(option)

@@ -91,6 +91,7 @@ class Driver:
         self._observer.on_round_start()
         if not (directive.trials or group.learning(directive)):  # a callback has just frozen them
             return group.report()
+        directive = replace(directive, pools=group.pools.without_given(directive.pools))
         ordered = replace(directive, probes=None)
         if directive.trials:
             playing = [group.names.index(each.task) for each in directive.trials]

@@ -20,7 +20,6 @@ def stock_model(learner: Learner, task_spaces: TaskSpaces) -> BaseAlgorithm:
     """The learner as if exported and loaded: with no env, on the own spaces of the task whose name it has."""
     with warnings.catch_warnings(), private_randomness(0):
         warnings.filterwarnings("ignore", "The export of task")  # of its critics, which the callers' docstrings tell
-        warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")  # SB3's, on loading any model that has n_steps
         exported = standalone_model(learner, task_spaces)
         exported.n_envs = 1
         exported.save(stream := io.BytesIO())

@@ -9,6 +9,7 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import NStepReplayBuffer
 
 from sb3_camrl.learners.exact_policies import clipping_features, wrapping_actions
 from sb3_camrl.learners.inputs import clipping_bounds, hidden_by, input_weights, own_columns, rebase
@@ -73,6 +74,7 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
         check_foldable(model, f"Task {task!r} cannot be exported", _ONNX)
     exported = model_on_own_spaces(learner, task_spaces, "be exported", _ONNX, _exact_policy(learner, task_spaces))
     exported.num_timesteps = model.num_timesteps
+    _leave_n_steps_to_sb3(exported, learner)
     if q_networks(model.policy):
         exported.exploration_rate = model.exploration_rate
     if learner.settings.spec.options.critic_layer_norm:
@@ -101,6 +103,14 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
     if (temperature := log_temperature(model)) is not None:
         exported.log_ent_coef.data.copy_(temperature.detach())
     return exported
+
+
+def _leave_n_steps_to_sb3(exported: Any, learner: Learner) -> None:
+    """SB3 saves the n-step buffer that it chose. On loading it takes that for the user's, and warns of ``n_steps``."""
+    given = learner.settings.spec.kwargs
+    if getattr(exported, "replay_buffer_class", None) is NStepReplayBuffer and not given.get("replay_buffer_class"):
+        exported.replay_buffer_class = None
+        exported.replay_buffer_kwargs = dict(given.get("replay_buffer_kwargs") or {})
 
 
 def _exact_policy(learner: Learner, task_spaces: TaskSpaces) -> type:

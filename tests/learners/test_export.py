@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_camrl import MultiTaskPPO
+from sb3_camrl import CAMRL, MultiTaskPPO
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from tests.toys import Aim, Fixed, Noise, small
 
@@ -44,6 +44,13 @@ def test_an_export_acts_as_the_model_does_on_the_tasks_own_spaces(algo, kind, no
             action, _ = model.predict(observation, task=name, deterministic=True)
             assert env.action_space.contains(action)
             np.testing.assert_allclose(exported.predict(observation, deterministic=True)[0], action, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error:`n_steps", "ignore:The export of task")
+def test_an_export_with_n_step_returns_loads_without_a_warning_and_keeps_them():
+    CAMRL("Pendulum-v1", gamma=0.9).export("Pendulum-v1", "task.zip")
+    buffer = stable_baselines3.SAC.load("task.zip", buffer_size=10).replay_buffer
+    assert (buffer.n_steps, buffer.gamma) == (3, 0.9)
 
 
 def test_an_export_loads_and_trains_on_without_this_package():

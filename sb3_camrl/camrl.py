@@ -76,13 +76,13 @@ def _preset(given: KeywordMap, algo_class: type) -> Keywords:
 class CAMRL(MultiTaskAlgorithm):
     """Curriculum-based asymmetric multi-task reinforcement learning (Huang et al. 2023, arXiv 2211.03352).
 
-    Each task has its own SB3 model. A coordinator plans a matrix B of how much each task gives to each other, and a
-    penalty in every model's loss pulls its weights toward its teachers'. Unless you give ``rest=False``, a curriculum
-    also decides who learns when, and lets a pupil start from its teacher's weights.
+    Each task has its own SB3 model, and the tasks help each other in three ways. Variants of one simulator learn in one
+    network, a pool. A penalty in each model's loss, the pull, draws its weights toward its teachers', by a matrix B
+    that a planner fills. And a curriculum decides who learns when, and lets a task start from another's weights.
 
-    ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``help("sb3_camrl.Independent")``
-    lists the settings of the run, the learner and the curriculum, such as ``normalize_obs`` and ``rest``. Those of
-    transfer follow here, with the symbols of docs/method.md. Any that you give overrides the preset.
+    ``__init__`` describes ``tasks``, ``algo`` and the other named arguments. ``help("sb3_camrl.Independent")`` lists
+    the settings of the run, the learner and the curriculum, such as ``normalize_obs`` and ``rest``. Those of transfer
+    follow here, with the symbols of docs/method.md. Most users need none. Any that you give overrides the preset.
 
     :param preset: "default", or "paper" for the method as published, which also sets ``shared_init=False``. With SAC on
         Box actions it brings the paper's learner too: hidden sizes 128, 64, 32 and 16, batch 1280, learning rate 3e-4,
@@ -104,7 +104,8 @@ class CAMRL(MultiTaskAlgorithm):
 
     :param pull_strength: The weight lambda of the pull in each loss, or "auto" for l1 / 10. Default 0.03, paper "auto".
     :param pull_critic: Pull the critic too. "auto" does so only for on-policy learners. Default True, paper False.
-    :param anchor: Pull toward the sources' "mean", or toward their "sum" weighted by B. Default "mean", paper "sum".
+    :param anchor: The point toward which a task is pulled: its sources' "mean", or their "sum" weighted by B. Default
+        "mean", paper "sum".
     :param fresh_anchors: In lockstep, take the anchors before every round of updates and not once an epoch, since older
         ones hold a fast learner back. Default True, paper False.
     :param schedule: In "lockstep" all anchors are taken at one time. With "sequential" the tasks update in the plan's

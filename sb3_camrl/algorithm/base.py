@@ -95,9 +95,9 @@ class MultiTaskAlgorithm(BaseAlgorithm):
 
         :param tasks: A suite's name, one task, a list of tasks, a mapping from names to tasks, a ``TaskSet`` or a
             ``VecEnv``. A task is a Gymnasium id, a function that returns an env, or an env.
-        :param algo: The SB3 learner, by name or class. It then has SB3's defaults. Without it, Box vectors as
-            observations get SAC or PPO on our own settings, which ``help("sb3_camrl.learners.defaults")`` describes.
-            Otherwise it is SAC for Box actions and else A2C, or PPO where all tasks share a network.
+        :param algo: The learner: an SB3 algorithm, by name or class, which then has SB3's defaults. Leave it out to get
+            a tuned SAC or PPO, as ``help("sb3_camrl.learners.defaults")`` says. Where that does not apply, the default
+            is SAC for Box actions, and else A2C or, in a baseline with one network, PPO.
         :param algo_kwargs: Keywords for the learner, such as ``learning_rate``. They may also be given at the top
             level.
         :param task_kwargs: Settings of single tasks, as ``{task: {keyword: value}}``: any of the learner's keywords,

@@ -8,10 +8,11 @@ class Independent(MultiTaskAlgorithm):
 
     With ``rest=True`` it has CAMRL's curriculum, and so shows what transfer adds.
 
-    ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. ``CAMRL`` takes all the settings
-    that follow too, and the baselines with one network take the first three groups. The defaults are for a named
-    ``algo``. Without one, see ``help("sb3_camrl.learners.defaults")``. A suite's name brings those of its entry in
-    camrl.yml, and choosing another ``algo`` than the entry's drops the entry's SB3 keywords.
+    ``__init__`` describes ``tasks``, ``algo`` and the other named arguments. ``CAMRL`` takes all the settings below
+    too, and the baselines with one network take the first three groups.
+
+    The defaults below are for a named ``algo``. Without one, ``help("sb3_camrl.learners.defaults")`` applies. A suite's
+    name brings the settings of its entry in camrl.yml, less the SB3 keywords if you choose another ``algo``.
 
     The run:
 
@@ -26,45 +27,39 @@ class Independent(MultiTaskAlgorithm):
     :param simulator: "official", the default, or "envpool" for a Meta-World, DeepMind Control or MiniGrid suite.
     :param env_processes: How many processes step the envs, on Linux or macOS. An update from replay then runs during a
         step, so that step's actions come from the weights before it. Default 0, which steps them in this process.
-    :param on_fault: "raise", the default, or "set_aside" to train on without a task that raises or gives NaN. Either
-        way the faulty step is not learned from. After numbers that are not finite or too large to square in float32,
-        the wild steps before them are blanked in the buffer, the optimizers start afresh, and the shared std is put
-        back if it grew a thousandfold. Weights or optimizer states that are not finite go back to a copy at most 10
-        epochs old; in a shared network, a task whose numbers have passed a million is blamed. In a pool, this is done
-        for all members. A task stays aside after a resume, and gets another chance when ``learn`` starts afresh. A
-        fault of the last task left still raises. With a ``SubprocVecEnv``, monitor files show NaN for a task that is
-        aside.
-    :param stats_window_size: The episodes per task behind the logged means. Default 20.
+    :param on_fault: What ``learn`` does when a task raises or gives NaN: "raise", the default, or "set_aside" to train
+        the others on. A fault of the last task left always raises. docs/long-runs.md#faults says what is repaired.
+    :param stats_window_size: How many of a task's latest episodes make its logged means. Default 20.
 
     Learning:
 
     :param normalize_obs: Standardise float vectors with one mean and std (at least 0.02) over all tasks. Use it in
         place of ``VecNormalize``, which is refused because a weight has to mean the same in every task. Default False.
-    :param reward_scale: A factor on the rewards for learning, while logs and scores stay unscaled. "auto" is, for each
-        task, one over the std of its discounted return, clipped at 10, and "sign" keeps only a reward's sign. Without
-        it, a warning names two tasks whose returns are over 300 times apart. Default 1.0.
+    :param reward_scale: A factor on the rewards for learning, while logs and scores stay unscaled. "auto" divides each
+        task's rewards by the std of its discounted return, and clips them at 10. "sign" keeps only their sign. If the
+        tasks' returns are over 300 times apart without either, a warning says so. Default 1.0.
     :param decay_steps: The learning rate falls linearly to a tenth over this many of a task's own steps, and stays
         there. A ``learning_rate`` of your own ends a suite's decay. Default None.
     :param terminal_on_life_loss: For learning only, an episode also ends where ``info["life_lost"]`` is true. Default
         False.
 
-    Changes to SAC, which some suites turn on. With none of them SAC is SB3's own. Those to the critics follow BRC
-    (Nauman et al. 2025), and the delay is from TD3. The last three need a model for each task:
+    Changes to SAC, which the default learner and some suites turn on. With none of them SAC is SB3's own. Those to the
+    critics follow BRC (Nauman et al. 2025), and the delay is from TD3. The last three need a model for each task:
 
     :param critic_layer_norm: LayerNorm, with no gain or bias, before each activation of the critics. A stock SB3 file
         of such a model acts the same, but its critics lose it. Default False.
     :param mean_target: The TD target has the mean of the target critics. The actor's loss keeps the minimum. Default
         False.
-    :param policy_delay: The actor and the temperature move at one in so many updates. Default 1.
-    :param noise_correlation: c in the exploration noise ``e <- c e + sqrt(1 - c^2) N(0, 1)``, which the warm-up has
-        too. It does not go with ``use_sde``. Default 0.0.
+    :param policy_delay: The critics' updates for each update of the actor and the temperature. Default 1.
+    :param noise_correlation: The correlation c of the exploration noise from step to step, in the warm-up too: ``e <- c
+        e + sqrt(1 - c^2) N(0, 1)``. It does not go with ``use_sde``. Default 0.0.
     :param critic_residual: Each of the critics' hidden layers but the first adds its input to its output. They must be
         of one width, with ``critic_layer_norm``. Default False.
-    :param critic_bins: The critics give odds over so many bins of value, at least 16, and learn by cross-entropy. The
-        bins span scaled returns of up to 22,000 either way, and are finest near 0. It needs ``critic_layer_norm``.
-        Default None.
-    :param action_entropy: In place of ``target_entropy``, the target for each of a task's own actions, such as -0.5.
-        Those that only pad it to the widest task's are then left out of the losses. Default None.
+    :param critic_bins: A number of bins of value, at least 16. The critics then give a probability for each, and learn
+        by cross-entropy. The bins span scaled returns of up to 22,000 either way, and are finest near 0. It needs
+        ``critic_layer_norm``. Default None.
+    :param action_entropy: The target entropy for each entry of a task's own action, such as -0.5, in place of
+        ``target_entropy``. Entries that are only padding are then left out of the losses. Default None.
 
     One model per task:
 
@@ -77,12 +72,13 @@ class Independent(MultiTaskAlgorithm):
 
     The curriculum, whose rules are in docs/curriculum.md:
 
-    :param rest: Let mastered tasks rest, and spend the steps on a few others at a time. The settings below are refused
-        without it. Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``,
-        a ``director``, or a ``VecEnv`` with a ``VecEnvWrapper`` of your own. With ``rest=True`` such a wrapper gets
-        zeros and an empty ``info`` from the envs that are paused.
+    :param rest: Turn the curriculum on, in which solved tasks stop learning. The settings below are refused without it.
+        Default False, but True for CAMRL unless you give ``preset="paper"``, ``schedule="sequential"``, a ``director``,
+        or a ``VecEnv`` with a ``VecEnvWrapper`` of your own. With ``rest=True`` such a wrapper gets zeros and an empty
+        ``info`` from the envs that are paused.
     :param aim: What the steps are spent on. With "return", the default, a task keeps an equal share of them until its
-        return has levelled off. With "success", as on the suites, tasks take turns and rest as soon as they succeed.
+        return has levelled off. With "success", as on Meta-World and MiniGrid, tasks take turns and rest as soon as
+        they succeed.
     :param tasks_at_once: How many learn at a time, in each worker if there are any. More make a step faster, and leave
         fewer teachers. By default a fifth of the tasks, rounded up. Tasks with neither a success signal nor a threshold
         learn beside them.
@@ -90,8 +86,8 @@ class Independent(MultiTaskAlgorithm):
         turns, so raise it if a task needs over 50,000 steps to show any rise. By default 6,000 off-policy, and else
         10,000.
     :param reward_threshold: A return that counts as success: one number, or ``{task: number}``. By default that of the
-        env's spec, where the env reports no success.
-    :param restarts: A task that is stuck starts again. Default True.
+        env's spec, if the env reports no success and nothing has changed its returns.
+    :param restarts: Whether a task that is stuck starts again. Default True.
 
     The learner's keywords go to every task's model. ``learning_starts``, ``buffer_size``, ``batch_size``,
     ``train_freq`` and ``n_steps`` count per task, and ``train_freq`` must count steps. A schedule's progress is the

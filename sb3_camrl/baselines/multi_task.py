@@ -6,18 +6,18 @@ from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 class MultiTaskSAC(SharedAlgorithm):
     """One SAC network for all tasks, with one temperature per task and an equal share of every batch.
 
-    ``tasks``, ``algo`` and the other named arguments are under ``__init__`` below. It takes the settings of the run, of
-    learning and of SAC that ``help(Independent)`` lists, and these:
+    ``__init__`` describes ``tasks``, ``algo`` and the other named arguments. The model takes the settings of the run,
+    of learning and of SAC that ``help(Independent)`` lists, and these:
 
-    :param policy: A name or class from ``sb3_camrl.policies``, in either form. "MlpPolicy" and its like mean the
-        default, "MultiTaskPolicy".
+    :param policy: A name or class from ``sb3_camrl.policies``. A policy's forms for SAC and for PPO stand for each
+        other, and "MlpPolicy" and its like mean the default, "MultiTaskPolicy".
     :param gradients: How the tasks' gradients are combined: by default their mean, or "pcgrad", "cagrad" or "gradnorm".
         SAC's actor and critics are combined apart, and its temperatures not at all. A rule does not go with Distral's
         policy, or with batch normalisation.
     :param gradients_kwargs: The settings of that rule, which ``CAGrad`` and ``GradNorm`` list
-    :param sampler: "mastering_rate", "by_value" or "staged". The tasks' shares of a batch then follow it, and it is
-        saved with the model. ``simulator="envpool"``, ``on_fault="set_aside"`` and ``reward_scale="auto"`` need each
-        env to keep its task, and are refused with a sampler.
+    :param sampler: A rule that chooses each env's next task: "mastering_rate", "by_value" or "staged". The tasks'
+        shares of a batch follow it, and it is saved with the model. Batched simulators, ``simulator="envpool"``,
+        ``on_fault="set_aside"`` and ``reward_scale="auto"`` need each env to keep its task, and are refused with it.
     :param sampler_kwargs: That sampler's settings, which ``help(SampleTasks)`` lists
     :param rest: Let mastered tasks rest, each with a copy of the network that passed its exam. Default False. It takes
         the curriculum's settings in ``help(Independent)`` but for ``restarts``, and without ``tasks_at_once`` all
@@ -27,7 +27,7 @@ class MultiTaskSAC(SharedAlgorithm):
 
     ``batch_size``, ``buffer_size`` and ``learning_starts`` count per task. ``model.policy`` is the policy, and
     ``model.model`` the SB3 model that holds it. ``get_parameters()`` and ``replay_buffer`` have the one key "shared".
-    If the shared weights stop being finite, training stops whatever ``on_fault`` says.
+    If the shared weights stop being finite and no one task is to blame, training stops whatever ``on_fault`` says.
     """
 
     zoo_name = "mtsac"

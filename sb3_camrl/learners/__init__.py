@@ -7,7 +7,7 @@ Any learner may be a subclass of one of SB3's or sb3-contrib's, and action noise
 - DQN and QRDQN are pulled on the Q-network, and evaluated greedily. ``exploration_fraction`` is of the task's own share
   of the budget. A task that adopts a teacher goes straight to ``exploration_final_eps``.
 - MaskablePPO asks each task's ``action_masks()``, and also masks the actions that only wider tasks have. Give
-  ``predict`` the mask as ``action_masks=``. Stock ``EvalCallback`` knows no masks, so use ``TaskEvalCallback``.
+  ``predict`` the mask as ``action_masks=``. ``evaluate`` and the evaluation callbacks use the masks themselves.
 - RecurrentPPO's ``predict`` takes and gives ``state``, as in sb3-contrib. Its tasks never pool, since their padded
   sequences do not make one batch.
 - TRPO has the pull in its surrogate objective, for both the direction and the line search.

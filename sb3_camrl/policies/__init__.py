@@ -1,11 +1,12 @@
-"""SB3 policies for a task-set env: one for SAC, and an actor-critic form for PPO and A2C, of each kind.
+"""SB3 policies for an env from ``TaskSet.make_env``, whose observation has the task's one-hot id.
 
-They take the keywords of SB3's ``SACPolicy`` and ``ActorCriticPolicy``. A ``features_extractor_class`` gets the
-observation without the task's id. The actor and each critic are separate networks. The policies also train, save and
-load under stock SB3. There SAC has one temperature for all tasks, and neither a gradient rule nor Distral's loss is
-applied. In a loop of your own, give a policy ``gradients`` and call its ``optimizer_step``.
+Each kind has a form for SAC, such as ``FiLMPolicy``, and one for PPO and A2C, such as ``FiLMActorCriticPolicy``. They
+take the keywords of SB3's ``SACPolicy`` and ``ActorCriticPolicy``. A ``features_extractor_class`` gets the observation
+without the task's id. The actor and each critic are separate networks.
 
-SB3's saved files name these classes by their modules, so the modules keep their names.
+The policies also train, save and load under stock SB3. There SAC has one temperature for all tasks, and neither a
+gradient rule nor Distral's loss is applied. In a loop of your own, give a policy ``gradients`` and call its
+``optimizer_step``.
 """
 
 from sb3_camrl.policies.actor_critic import (
@@ -29,6 +30,7 @@ from sb3_camrl.policies.sac import (
     YolorPolicy,
 )
 
+# SB3's saved files name these classes by their modules, so the modules keep their names.
 __all__ = [
     "CAREActorCriticPolicy",
     "CAREPolicy",

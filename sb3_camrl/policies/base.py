@@ -25,7 +25,7 @@ def _keywords(network_class: type) -> Keywords:
 
 
 class TaskPolicy(BasePolicy):
-    """The base of our policies. It comes before SB3's policy class among their bases."""
+    """The base class of all our policies, with their constructor. It comes before SB3's class among their bases."""
 
     network_class: ClassVar[type[nn.Module]] = ConditionedMlp
     own_defaults: ClassVar[Keywords] = {}
@@ -92,9 +92,9 @@ class TaskPolicy(BasePolicy):
     def optimizer_step(self, losses: th.Tensor, part: str = "actor", max_grad_norm: float | None = None) -> None:
         """Step on one loss per task, along their gradients as ``gradients`` combines them.
 
-        :param losses: One for each task
+        :param losses: Each task's loss, of shape ``(T,)``
         :param part: "actor", or "critic" for SAC's critics
-        :param max_grad_norm: Where the combined gradient is clipped
+        :param max_grad_norm: The norm to which the combined gradient is clipped, or None
         """
         self.begin_step(part).take(losses, max_grad_norm, errors=losses if part == "critic" else None)
 

@@ -16,7 +16,13 @@ METRICS = ("success", "return")
 
 @dataclass(frozen=True)
 class Results:
-    """What ``load_results`` gives."""
+    """A comparison's scores, as ``load_results`` and ``run_comparison`` give them.
+
+    :param tasks: The tasks' names, in the order of the arrays
+    :param steps: The step of each point on the curves
+    :param seeds: Each algorithm's seeds, in the order of the arrays
+    :param records: The content of each file ``runs/ALGO_SEED.json``, by ``(algo, seed)``
+    """
 
     tasks: list[str]
     steps: list[int]
@@ -27,6 +33,7 @@ class Results:
 
     @property
     def algos(self) -> list[str]:
+        """The names of the algorithms."""
         return list(self.seeds)
 
     @property
@@ -40,11 +47,21 @@ class Results:
         return info_keywords_of(self.records) if all(records_of(self, algo) for algo in self.algos) else []
 
     def scores(self, algo: str, metric: str) -> np.ndarray:
-        """(seeds, tasks, steps) of "return", "success" or an info keyword. A task that does not give it has NaN."""
+        """Give an algorithm's learning curves.
+
+        :param algo: Its name
+        :param metric: "return", "success" or an info keyword
+        :return: An array of shape ``(seeds, tasks, steps)``, with NaN for a task that does not give the metric
+        """
         return self._points(algo, metric)[..., :-1]
 
     def final(self, algo: str, metric: str) -> np.ndarray:
-        """(seeds, tasks) at the end of training, on the final episodes."""
+        """Give an algorithm's scores on the final episodes.
+
+        :param algo: Its name
+        :param metric: "return", "success" or an info keyword
+        :return: An array of shape ``(seeds, tasks)``
+        """
         return self._points(algo, metric)[..., -1]
 
     def is_scored(self, metric: str) -> np.ndarray:

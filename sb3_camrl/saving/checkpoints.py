@@ -70,14 +70,14 @@ class ResumeCallback(BaseCallback):
     To put the envs back, each episode in progress is played again from its random state with its recorded actions, and
     its return and last observation are compared with the saved ones. Those steps are not counted. State that this
     cannot see, such as a count of episodes inside your env, is lost without notice. The episodes restart instead on
-    envpool, with workers, with a ``VecEnv`` of plain envs, behind your own wrappers outside the tasks, and past 10,000
-    steps. A callback that samples actions on envs of its own, as ``EvalCallback(deterministic=False)`` does and
-    ``TaskEvalCallback`` does not, also makes a resumed run differ.
+    envpool and other batched simulators, with workers, with a ``VecEnv`` of plain envs, behind your own wrappers
+    outside the tasks, and past 10,000 steps. A callback that samples actions on envs of its own also makes a resumed
+    run differ. ``EvalCallback(deterministic=False)`` is one, and ``TaskEvalCallback`` is not.
 
     :param folder: The folder for the checkpoints. It belongs to one call of ``learn``, in one process.
     :param save_freq: The steps between two checkpoints, summed over all tasks as in ``learn``
     :param keep: How many checkpoints to keep
-    :param verbose: 1 prints what is written and restored, and 0 nothing
+    :param verbose: 1 prints a line for each checkpoint that is written. A resume is announced in any case.
     """
 
     def __init__(self, folder: str | os.PathLike, save_freq: int = 100_000, keep: int = 2, verbose: int = 0) -> None:

@@ -1,4 +1,6 @@
-"""From older formats to the present one. In format 1 all tasks had one clock, and format 2 had other names.
+"""How files of formats 1 and 2 are read. ``load`` and ``ResumeCallback`` do this by themselves.
+
+A run from format 2 goes on with ``aim="success"``, the only aim that its curriculum had.
 
 Format 1 did not count steps by task, so its tasks get equal shares. Its runs go on with ``rest=False`` and stock SAC,
 and its models keep their padding at the end of observations. With ``fresh_anchors=False`` on the stacked engine, its

@@ -25,9 +25,10 @@ _LEAST_OWN_UPDATES = 0.05  # the share that an actor makes while its teacher is 
 class TeacherRecord(NamedTuple):
     """How a task's teacher or demonstrations stand.
 
+    :param task: The task's name
     :param kind: "teacher" or "demonstrations"
-    :param steps: Those that the teacher has played, or that are recorded
-    :param mean_return: Of its episodes, and NaN before any is scored
+    :param steps: The steps that the teacher has played, or that are recorded
+    :param mean_return: The mean return of its episodes, and NaN before any is scored
     :param weight: From 0 to 1, how much the task imitates it now
     """
 

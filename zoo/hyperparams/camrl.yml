@@ -171,7 +171,7 @@ Atari-v0:
   env_kwargs:
     tasks: [Pong, Breakout]
 
-# Any other id: one task with SB3's own settings.
+# Any other id: one task or a registered set, on the default learner.
 default:
   n_timesteps: 100000
   policy: MlpPolicy

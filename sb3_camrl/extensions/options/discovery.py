@@ -25,9 +25,9 @@ from sb3_camrl.multitask.task_set import TaskSet
 
 @dataclass(frozen=True)
 class Options:
-    """What ``discover_options`` returns. It holds neither the model nor its envs, and can be pickled.
+    """The options that ``discover_options`` has fitted. They hold neither the model nor its envs, and can be pickled.
 
-    :param log_likelihood: Of the recorded actions, per step.
+    :param log_likelihood: The log-likelihood of the recorded actions, per step.
     :param usage: The share of the recorded steps that each option explains.
     :param recorded_steps: The steps that recording took, over all tasks.
     """
@@ -41,13 +41,14 @@ class Options:
     def wrap(self, env: gym.Env, max_steps: int = 20, gamma: float = 1.0) -> OptionWrapper:
         """Add the options to an env's actions.
 
-        ``Discrete(n)`` becomes ``Discrete(n + k)``. A Box is flattened and gains k entries from -1 to 1, of which the
-        highest starts its option if it is above 0.5. Options draw from a generator of their own, which
+        With k options, ``Discrete(n)`` becomes ``Discrete(n + k)``. A Box is flattened and gains k entries from -1 to
+        1, of which the highest starts its option if it is above 0.5. Options draw from a generator of their own, which
         ``reset(seed=...)`` sets and a checkpoint does not hold, so a resumed run is not exact.
 
-        :param env: It needs the action space of one of the model's tasks, and observations of that task's shape.
+        :param env: An env with the action space of one of the model's tasks, and observations of that task's shape.
         :param max_steps: An option is stopped after this many steps.
         :param gamma: Discounts the rewards inside one option. With 1, an episode's return is the task's own.
+        :return: The wrapped env. Its ``primitive_steps`` counts the steps of the env inside.
         """
         if not isinstance(env, gym.Env):
             raise TypeError(f"env must be one Gymnasium env, not {env!r}.")

@@ -133,10 +133,8 @@ class MultiTaskAlgorithm(BaseAlgorithm):
             if training_tasks.given_env is not None:
                 check_one_task(training_tasks.given_env)
             resolved = self._resolve(training_tasks, settings)
-        if device == "auto":
-            self.device = faster_device(training_tasks, resolved, self.method.shared)
         self._parts = Parts(training_tasks, resolved, director, seed)
-        self._build()
+        self._build(choose_device=device == "auto" and th.cuda.is_available())
         self._built_in = {*vars(self), "_built_in"}
 
     # Building. A method overrides the steps in which it differs.
@@ -145,12 +143,15 @@ class MultiTaskAlgorithm(BaseAlgorithm):
     def _resolve(cls, tasks: TrainingTasks, given: KeywordMap, stored: Stored | None = None) -> Settings:
         return resolve(cls.method, yaml_name(cls), tasks, given, stored)
 
-    def _build(self) -> None:
+    def _build(self, choose_device: bool = False) -> None:
         parts = self._parts
         building.take_spaces(self, parts)
         self._check_settings()
         if not self._loaded:  # a loaded model may only be wanted for predicting
             building.check_memory(parts.tasks, parts.settings, [])
+        if choose_device:
+            self.device = th.device("cpu")
+            self.device = faster_device(self._new_learners(self._new_normalizer()), parts)
         super().set_random_seed(self.seed)
         if not self._loaded or (parts.tasks.given_env is not None and parts.settings.run.simulator == "official"):
             building.make_training_env(self, parts, parts.tasks)
@@ -169,12 +170,13 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         building.check_per_task_settings(self._parts)
 
     def _setup_model(self) -> None:
-        learners = self._new_learners(
-            ObservationNormalizer(self._tasks.network_space, self._settings.run.normalize_obs)
-        )
+        learners = self._new_learners(self._new_normalizer())
         self._parts.planner = self._planner()
         building.build_group(self, self._parts, learners, self._transfer())
         building.build_director(self._parts, self._adviser(), self._loaded)
+
+    def _new_normalizer(self) -> ObservationNormalizer:
+        return ObservationNormalizer(self._tasks.network_space, self._settings.run.normalize_obs)
 
     def _new_learners(self, pooled: ObservationNormalizer) -> list[Learner]:
         return building.learner_for_each_task(self, self._parts, pooled)

@@ -1,57 +1,49 @@
 """What ``device="auto"`` chooses. On small networks a GPU mostly waits for Python, and a CPU is quicker."""
 
 import math
-from collections.abc import Mapping
-from itertools import pairwise
 
 import torch as th
-from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, SAC
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from sb3_camrl.algorithm.settings import Settings
-from sb3_camrl.multitask.spaces import by_key
-from sb3_camrl.multitask.training_tasks import TrainingTasks
+from sb3_camrl.algorithm.parts import Parts
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import optimizers_of
+from sb3_camrl.training.selection import why_not_stacked
 
 # Weights times rows, in one gradient step. At 20 million one core beat an H100, and at 85 million it lost.
 _WORTH_A_GPU = 40_000_000
 _SHARE_AWAKE = 0.2  # of tasks that take turns
 
 
-def faster_device(tasks: TrainingTasks, settings: Settings, shared: bool) -> th.device:
-    if not th.cuda.is_available():
-        return th.device("cpu")
-    learner = settings.learner.settings()
-    policy = learner.get("policy_kwargs") or {}
-    has_images = any(map(is_image_space, by_key(tasks.network_space).values()))
-    if has_images or "features_extractor_class" in policy:
+def faster_device(learners: list[Learner], parts: Parts) -> th.device:
+    """:param learners: Built on the CPU to be measured, since only a policy knows what its keywords mean"""
+    if any(map(_extracts_features, learners)):
         return th.device("cuda")
-    rows = learner.get("batch_size") or learner["n_steps"] * settings.run.envs_per_task
-    work = _n_weights(tasks, settings, policy.get("net_arch")) * rows * _n_at_once(tasks, settings, shared)
-    return th.device("cuda" if work >= _WORTH_A_GPU else "cpu")
+    work = list(map(_work_of_a_step, learners))
+    most = max(*work, _n_at_once(learners, parts) * sum(work) / len(work))
+    return th.device("cuda" if most >= _WORTH_A_GPU else "cpu")
 
 
-def _n_weights(tasks: TrainingTasks, settings: Settings, net_arch: list[int] | Mapping[str, list[int]] | None) -> int:
-    """About how many one task's actor and critics have."""
-    is_off_policy = issubclass(settings.learner.algo_class, OffPolicyAlgorithm)
-    has_twin_critics = is_off_policy and isinstance(tasks.action_space, spaces.Box)
-    if net_arch is None:
-        net_arch = [256, 256] if has_twin_critics else [64, 64]
-    by_part = net_arch if isinstance(net_arch, Mapping) else {"pi": net_arch, "qf": net_arch}
-    n_inputs = spaces.flatdim(tasks.network_space)
-    return sum(
-        n_in * n_out * (2 if part == "qf" and has_twin_critics else 1)
-        for part, widths in by_part.items()
-        for n_in, n_out in pairwise([n_inputs, *widths])
-    )
+def _extracts_features(learner: Learner) -> bool:
+    """Such layers may use each weight many times for one row, as a convolution does."""
+    extractors = (each for each in learner.model.policy.modules() if isinstance(each, BaseFeaturesExtractor))
+    return any(list(each.parameters()) for each in extractors)
 
 
-def _n_at_once(tasks: TrainingTasks, settings: Settings, shared: bool) -> int:
+def _work_of_a_step(learner: Learner) -> int:
+    """The weights that learn, times the rows of one task."""
+    model = learner.model
+    groups = (group for optimizer in optimizers_of(model) for group in optimizer.param_groups)
+    n_weights = sum(each.numel() for group in groups for each in group["params"])
+    return n_weights * (getattr(model, "batch_size", None) or model.n_steps * model.n_envs // learner.n_tasks)
+
+
+def _n_at_once(learners: list[Learner], parts: Parts) -> int:
     """The tasks whose rows are in one gradient step."""
-    own = settings.own
-    if not shared and (settings.learner.algo_class not in (SAC, PPO, A2C) or own["engine"] == "sb3"):
+    own = parts.settings.own
+    shared = learners[0].shared
+    if not shared and (own["engine"] == "sb3" or any(map(why_not_stacked, learners))):
         return 1
-    takes_turns = own.get("rest") and not shared and tasks.suite is not None
-    n_tasks = len(tasks.spaces.names)
+    takes_turns = own.get("rest") and not shared and parts.tasks.suite is not None
+    n_tasks = len(parts.names)
     return min(own.get("tasks_at_once") or (math.ceil(_SHARE_AWAKE * n_tasks) if takes_turns else n_tasks), n_tasks)

@@ -5,18 +5,17 @@ from functools import partial
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor as Flatten
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC
-from sb3_camrl.algorithm.devices import faster_device
-from sb3_camrl.algorithm.settings import resolve
-from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.engines import Engines
 from sb3_camrl.training.stacked import kernel, replay
 from sb3_camrl.training.stacked.mirror import ReplayMirror
 from sb3_camrl.updates import graphs, recording
 from sb3_camrl.updates.recording import Recorded, on_host
 from tests.batched.simulators import Maker, Walk, wrapped
+from tests.pretend_gpu import pretend_gpu
 from tests.toys import Fixed, Noise, small, weights
 
 POOL = {"director": Fixed(pools=[["a", "b", "c"]], variants=["a"])}
@@ -166,16 +165,34 @@ def arms(n_tasks):
         (arms(1), {}, "cpu"),
         (arms(10), {}, "cuda"),
         (arms(10), {"engine": "sb3"}, "cpu"),
+        (arms(10), {"use_sde": True, "noise_correlation": 0, "action_entropy": None}, "cpu"),
         (arms(1), {"policy_kwargs": {"net_arch": {"pi": [64], "qf": [512, 512]}}}, "cuda"),
-        ({"a": partial(Noise, spaces.Box(0, 255, (3, 36, 36), "uint8"))}, {}, "cuda"),
+        (arms(1), {"policy_kwargs": {"net_arch": [128, 128], "n_critics": 20}}, "cuda"),
+        (arms(2), {"engine": "sb3", "task_kwargs": {"1": {"batch_size": 4096}}}, "cuda"),
+        (arms(1), {"algo": "TD3", "policy_kwargs": {"net_arch": None}}, "cuda"),
+        (poles(1), {"algo": "PPO", "policy_kwargs": {"net_arch": [{"pi": [8], "vf": [8]}]}}, "cpu"),
+        (poles(1), {"algo": "A2C", "n_steps": 999, "policy_kwargs": {"net_arch": [{"vf": (256, 256)}]}}, "cuda"),
+        (poles(1), {"algo": "DQN", "policy_kwargs": {"net_arch": [], "features_extractor_class": Flatten}}, "cpu"),
+        (poles(1), {"algo": "RecurrentPPO", "policy_kwargs": {"lstm_hidden_size": 8}}, "cpu"),
+        (poles(1), {"algo": "RecurrentPPO"}, "cuda"),
+        (poles(2), {"cls": MultiTaskPPO, "policy_kwargs": {"net_arch": [{"pi": [8]}]}}, "cpu"),
+        (arms(10), {"cls": MultiTaskSAC}, "cuda"),
+        ({"a": partial(Noise, spaces.Box(0, 255, (3, 36, 36), "uint8"))}, {"buffer_size": 9}, "cuda"),
     ],
 )
-def test_auto_takes_a_gpu_only_for_large_updates(tasks, settings, expected, monkeypatch):
-    tasks = TrainingTasks.from_arguments(tasks)
-    resolved = resolve(Independent.method, "independent", tasks, settings)
-    for has_gpu in (False, True):
-        monkeypatch.setattr(th.cuda, "is_available", lambda has_gpu=has_gpu: has_gpu)
-        assert faster_device(tasks, resolved, shared=False).type == (expected if has_gpu else "cpu")
+@pytest.mark.filterwarnings("ignore:.*shared layers in the mlp_extractor")
+def test_auto_takes_a_gpu_only_for_large_updates(tasks, settings, expected):
+    settings = dict(settings)
+    with pretend_gpu():
+        model = settings.pop("cls", Independent)(tasks, **settings)
+        devices = {each.policy.device.type for each in getattr(model, "models", {"shared": model}).values()}
+    assert devices == {model.device.type} == {expected}
+
+
+def test_choosing_the_cpu_leaves_a_seeded_run_as_it_is_without_a_gpu(monkeypatch):
+    alone = weights(small("PPO", device="auto").learn(60))
+    monkeypatch.setattr(th.cuda, "is_available", lambda: True)
+    assert th.equal(weights(small("PPO", device="auto").learn(60)), alone)
 
 
 @pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU")

@@ -16,6 +16,8 @@ from stable_baselines3.common.monitor import load_results
 from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.cli import zoo
 from sb3_camrl.cli.demo import demo
+from tests.batched.simulators import Walk, wrapped
+from tests.batched.test_transitions import episodes_in
 from tests.learners.needs import Goal
 from tests.toys import ROOT, aims, weights
 
@@ -79,6 +81,24 @@ def test_optimize_and_train_with_the_best_trial(algo, searched):
     zoo.train(["--trial-id", str(trial), "--eval-freq", "-1", *common])
     (saved,) = Path("logs", algo).glob("*/PendulumFamily-v0.zip")
     assert zoo.ALGORITHMS[algo].load(saved).settings[searched] == float(trials[trial][f"params_{searched}"])
+
+
+@pytest.mark.parametrize("in_one", [False, True])
+def test_each_batched_task_has_a_monitor_file_with_its_episodes(in_one, monkeypatch):
+    envs = [Walk() for _ in range(5)]
+    tasks = TaskSet({"a": wrapped(envs[:3]), "b": wrapped(envs[3:])})
+    if in_one:
+        tasks = TaskSet.from_batch(wrapped(envs), list("aaabb"))
+    monkeypatch.setitem(gym.registry, "Walks-v0", gym.envs.registration.EnvSpec("Walks-v0", tasks.make_env))
+    entry = {"n_timesteps": 300, "algo": "PPO", "monitor_kwargs": "dict(info_keywords=('is_success',))"}
+    Path("mine.yml").write_text(yaml.safe_dump({"Walks-v0": entry}))
+    zoo.train(["--env", "Walks-v0", "--conf-file", "mine.yml", "--eval-freq", "-1", "--seed", "1"])
+    for slot, own in enumerate([envs[:3], envs[3:]]):
+        rows = csv.DictReader(Path(f"logs/camrl/Walks-v0_1/{slot}.monitor.csv").read_text().splitlines()[1:])
+        written = sorted((int(row["l"]), float(row["r"]), row["is_success"] == "True") for row in rows)
+        assert len(written) > 10
+        np.testing.assert_allclose(written, sorted(episodes_in(own)), atol=1e-3)
+    assert len(load_results("logs/camrl/Walks-v0_1")) == len(list(episodes_in(envs)))
 
 
 def test_a_run_without_a_seed_goes_on_with_its_checkpoints():

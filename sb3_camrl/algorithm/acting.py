@@ -12,7 +12,7 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.masked import MaskedLearner
 from sb3_camrl.learners.recurrent import RecurrentLearner
 from sb3_camrl.multitask.masks import as_masks, common_mask, mask_size
-from sb3_camrl.multitask.spaces import TASK_KEY, Observation, TaskSpaces, arrays_of, map_arrays, select, task_indices
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation, TaskSpaces, arrays_of, select, task_indices
 
 Act: TypeAlias = Callable[[np.ndarray, Observation], np.ndarray]
 """From each row's task, or one task for all, and observations in the common space, to actions in the common space."""
@@ -26,7 +26,8 @@ def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Any, tas
     if isinstance(observation, Mapping) and TASK_KEY in observation:
         if task is not None:
             raise ValueError(f"This observation of a task-set env says which task it is. Leave out task={task!r}.")
-        return act(task_indices(observation, len(names)), map_arrays(np.asarray, task_spaces.without_task(observation)))
+        arrays = {key: np.asarray(part) for key, part in observation.items()}
+        return act(task_indices(arrays, len(names)), task_spaces.without_task(arrays))
     if task is None and len(names) > 1:
         raise ValueError(f"Say which task this observation is from, with task= one of {names}.")
     task = names[0] if task is None else task

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sb3_camrl.multitask.batched.arrays import Nested, map_nested, put, take
+from sb3_camrl.multitask.spaces import Nested, assign, map_arrays, select
 from sb3_camrl.type_aliases import State
 
 _FIRST_DEPTH = 8
@@ -21,7 +21,7 @@ class Backlog:
         self.follow(filled)
         self._most = most
         self._depth = _FIRST_DEPTH
-        self._rings = map_nested(lambda column: np.zeros((_FIRST_DEPTH, *column.shape), column.dtype), columns)
+        self._rings = map_arrays(lambda column: np.zeros((_FIRST_DEPTH, *column.shape), column.dtype), columns)
         self._oldest = 0
         self.lengths = np.zeros(len(columns[-1]), int)
 
@@ -37,34 +37,34 @@ class Backlog:
         self._end_latest(stepped & is_full)
         envs = np.flatnonzero(stepped & ~is_full)
         places = (self._oldest + self.lengths[envs]) % self._depth
-        put(self._rings, (places, envs), take(columns, self._sources[envs]))
+        assign(self._rings, (places, envs), select(columns, self._sources[envs]))
         self.lengths[envs] += 1
 
     def _grow(self) -> None:
         def doubled(ring: np.ndarray) -> np.ndarray:
             return np.concatenate([ring[self._oldest :], ring[: self._oldest], np.zeros_like(ring)])
 
-        self._rings = map_nested(doubled, self._rings)
+        self._rings = map_arrays(doubled, self._rings)
         self._oldest = 0
         self._depth *= 2
 
     def whole_steps(self) -> Iterator[tuple[Nested, ...]]:
         """Take out the oldest transition of every env, for as long as each has one."""
         while self.lengths.all():
-            yield map_nested(lambda ring: ring[self._oldest], self._rings)
+            yield map_arrays(lambda ring: ring[self._oldest], self._rings)
             self._oldest = (self._oldest + 1) % self._depth
             self.lengths -= 1
 
     def state(self) -> State:
         waiting = (self._oldest + np.arange(self.lengths.max())) % self._depth
-        return {"columns": list(take(self._rings, waiting)), "lengths": self.lengths}
+        return {"columns": list(select(self._rings, waiting)), "lengths": self.lengths}
 
     @classmethod
     def from_state(cls, state: State, most: int) -> "Backlog":
         columns = tuple(state["columns"])
-        backlog = cls(take(columns, 0), np.ones(len(state["lengths"]), bool), most)
+        backlog = cls(select(columns, 0), np.ones(len(state["lengths"]), bool), most)
         for step in range(state["lengths"].max()):
-            backlog.add(take(columns, step), step < state["lengths"])
+            backlog.add(select(columns, step), step < state["lengths"])
         return backlog
 
     def cut_off(self, chosen: np.ndarray) -> np.ndarray:

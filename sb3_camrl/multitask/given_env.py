@@ -9,11 +9,11 @@ from stable_baselines3.common.vec_env import (
     VecEnv,
     VecEnvWrapper,
     VecMonitor,
-    unwrap_vec_normalize,
     unwrap_vec_wrapper,
 )
 
 from sb3_camrl.multitask.batched.env import BatchedEnv
+from sb3_camrl.multitask.normalization import refuse_vec_normalize
 from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.thresholds import TIME_LIMITS, keeps_returns
@@ -37,11 +37,7 @@ _TRANSPARENT_WRAPPERS = {
 
 def inspect_env(env: VecEnv) -> tuple[VecEnv, TaskSet | None, TaskSpaces]:
     """A user's ``VecEnv`` as a task-set env, with its tasks (if they can be made again) and their spaces."""
-    if unwrap_vec_normalize(env) is not None:
-        raise ValueError(
-            "VecNormalize (`normalize` in RL Zoo) is not supported, since the algorithm pools statistics over tasks "
-            "and saves them itself. Use normalize_obs=True and reward_scale='auto' instead."
-        )
+    refuse_vec_normalize(env)
     if single := unwrap_vec_wrapper(env, SingleTask):
         return env, single.task_set, single.task_spaces
     if isinstance(env.unwrapped, BatchedEnv) and env is not env.unwrapped:

@@ -8,6 +8,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_camrl.multitask.spaces import OBS_KEY, Observation
 from sb3_camrl.type_aliases import State
@@ -186,3 +187,11 @@ class RewardScaler:
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         _restore_moments(self._moments, state)
+
+
+def refuse_vec_normalize(env: VecEnv) -> None:
+    if unwrap_vec_normalize(env) is not None:
+        raise ValueError(
+            "VecNormalize (`normalize` in RL Zoo) is not supported, since the algorithm pools statistics over tasks "
+            "and saves them itself. Use normalize_obs=True and reward_scale='auto' instead."
+        )

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from operator import itemgetter
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -12,20 +13,31 @@ from stable_baselines3.common.preprocessing import is_image_space
 from sb3_camrl.spelling import did_you_mean
 
 Observation: TypeAlias = np.ndarray | dict[str, np.ndarray]
+Nested: TypeAlias = Any
+"""An array, or a dict or tuple of such."""
+Arrays = TypeVar("Arrays")
+Rows: TypeAlias = int | slice | np.ndarray | list[int] | tuple[np.ndarray, ...]
 
 OBS_KEY = "obs"
 TASK_KEY = "task"
 _SB3_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def map_arrays(function: Callable[[np.ndarray], np.ndarray], observation: Observation) -> Observation:
-    if isinstance(observation, dict):
-        return {key: function(array) for key, array in observation.items()}
-    return function(observation)
+def map_arrays(function: Callable[..., object], first: Arrays, *others: Nested) -> Arrays:
+    """Apply a function to each array of ``first``, and to the others' arrays in the same place."""
+    mapped: Nested
+    if type(first) is np.ndarray or not isinstance(first, tuple | Mapping):  # the first test is only quicker
+        mapped = function(first, *others)
+    elif isinstance(first, tuple):
+        mapped = tuple(map_arrays(function, *parts) for parts in zip(first, *others, strict=True))
+    else:
+        mapped = {key: map_arrays(function, part, *map(itemgetter(key), others)) for key, part in first.items()}
+    return mapped
 
 
-def select(observation: Observation, rows: int | slice | np.ndarray | list[int]) -> Observation:
-    return map_arrays(lambda array: array[rows], observation)
+def select(batch: Arrays, rows: Rows) -> Arrays:
+    """``batch[rows]``, array by array."""
+    return map_arrays(itemgetter(rows), batch)
 
 
 def stack(observations: Sequence[Any]) -> Observation:
@@ -38,18 +50,13 @@ def arrays_of(observation: Observation) -> list[np.ndarray]:
     return list(observation.values()) if isinstance(observation, dict) else [observation]
 
 
-def assign(
-    batch: Observation | tuple[np.ndarray, ...], rows: int | slice | np.ndarray | list[int], values: Any
-) -> None:
-    """``batch[rows] = values``, key by key."""
-    if isinstance(batch, dict):
-        for key, array in batch.items():
-            array[rows] = values[key]
-    elif isinstance(batch, tuple):  # of a plain VecEnv with Tuple observations
-        for array, part in zip(batch, values, strict=True):
-            array[rows] = part
-    else:
+def assign(batch: Nested, rows: Rows, values: Nested) -> None:
+    """``batch[rows] = values``, array by array. A plain loop, since it runs at each step of each single env."""
+    if isinstance(batch, np.ndarray):
         batch[rows] = values
+        return
+    for key in range(len(batch)) if isinstance(batch, tuple) else batch:
+        assign(batch[key], rows, values[key])
 
 
 def task_indices(observation: Mapping[str, np.ndarray], n_tasks: int) -> np.ndarray:

@@ -264,7 +264,9 @@ class TrainingTasks:
         elif self.batched and not isinstance(self.given_env, BatchedEnv):
             check_replaceable(self.given_env, "A batched simulator")  # such an env plays only one env of each batch
             self.task_set.check_enough_envs(run.envs_per_task)
-            env = BatchedEnv(self.task_set, run.envs_per_task, run.max_episode_steps, self.observation_space)
+            env = BatchedEnv(
+                self.task_set, run.envs_per_task, run.max_episode_steps, self.observation_space, self.given_env
+            )
         elif self.given_env is not None:
             env = self.given_env
         else:

@@ -3,7 +3,7 @@
 A policy acts rightly only behind the statistics that it was trained with, so new envs of its task are given them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
@@ -14,6 +14,8 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 
 Statistics: TypeAlias = Mapping[str, np.ndarray]
 """The numbers that have changed since an env was made, under keys like ``"NormalizeObservation.0.obs_rms.mean"``."""
+CallEach: TypeAlias = Callable[..., Sequence[object]]
+"""From the name of an env's method and its arguments, to the result of each env in a batch."""
 
 _INITIAL = "_sb3_camrl_initial_values"
 _OBS_RMS = "NormalizeObservation.0.obs_rms."
@@ -53,14 +55,21 @@ def write_statistics(env: gym.Env, statistics: Statistics) -> None:
         core.write_statistics(statistics)
 
 
-def running_mean_statistics(running_mean: object) -> Statistics:
-    """Those of a ``NormalizeObservation`` in another process, from a copy of its ``obs_rms``."""
-    return with_prefix(_OBS_RMS, {name: np.array(value) for name, value in vars(running_mean).items()})
+def read_from_subprocesses(call_each: CallEach) -> Statistics:
+    """The first env's ``NormalizeObservation``, which is the one kind of wrapper that is within reach there."""
+    running_mean = _fetch_running_mean(call_each)
+    numbers = vars(running_mean) if running_mean else {}
+    return with_prefix(_OBS_RMS, {name: np.array(value) for name, value in numbers.items()})
 
 
-def with_running_mean_statistics(running_mean: object, statistics: Statistics) -> object:
-    vars(running_mean).update(under_prefix(_OBS_RMS, statistics))
-    return running_mean
+def write_to_subprocesses(call_each: CallEach, statistics: Statistics) -> None:
+    if running_mean := _fetch_running_mean(call_each):
+        vars(running_mean).update(under_prefix(_OBS_RMS, statistics))
+        call_each("set_wrapper_attr", "obs_rms", running_mean)
+
+
+def _fetch_running_mean(call_each: CallEach) -> object | None:
+    return call_each("get_wrapper_attr", "obs_rms")[0] if all(call_each("has_wrapper_attr", "obs_rms")) else None
 
 
 def with_prefix(prefix: str, statistics: Statistics) -> dict[str, np.ndarray]:

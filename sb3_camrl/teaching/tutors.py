@@ -279,4 +279,4 @@ class RecordedTutor(Tutor):
         self.not_in_replay = None
         if n_steps := state["not_in_replay"]:
             last = {name: select(part, slice(-n_steps, None)) for name, part in self.recorded.state().items()}
-            self.not_in_replay = Demonstrations(**last)  # type: ignore[arg-type]
+            self.not_in_replay = Demonstrations(**last)

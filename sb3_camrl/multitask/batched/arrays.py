@@ -1,26 +1,15 @@
 """Reading what a batched simulator returns: observations and infos, as arrays or tensors, with a row for each env."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
-from operator import itemgetter, methodcaller
-from typing import Any, TypeAlias
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 import torch as th
 
+from sb3_camrl.multitask.spaces import Nested, map_arrays
 from sb3_camrl.type_aliases import Info
-
-Nested: TypeAlias = Any
-"""An array, or a dict or tuple of such."""
-
-
-def map_nested(function: Callable[..., Any], first: Nested, *others: Nested) -> Nested:
-    """Apply a function to each array of ``first``, and to the others' arrays in the same place."""
-    if isinstance(first, Mapping):
-        return {key: map_nested(function, part, *(each[key] for each in others)) for key, part in first.items()}
-    if isinstance(first, tuple):
-        return tuple(map_nested(function, *parts) for parts in zip(first, *others, strict=True))
-    return function(first, *others)
 
 
 def as_array(values: object) -> np.ndarray:
@@ -28,22 +17,9 @@ def as_array(values: object) -> np.ndarray:
     return np.array(values.numpy(force=True) if isinstance(values, th.Tensor) else values)
 
 
-def take(batch: Nested, rows: int | slice | np.ndarray) -> Nested:
-    return batch[rows] if type(batch) is np.ndarray else map_nested(itemgetter(rows), batch)
-
-
-def put(batch: Nested, rows: np.ndarray | tuple[np.ndarray, ...], values: Nested) -> None:
-    map_nested(lambda array, part: array.__setitem__(rows, part), batch, values)
-
-
 def stacked(items: Sequence[Nested]) -> Nested:
     """One batch from the observations of single envs."""
-    first = items[0]
-    if isinstance(first, Mapping):
-        return {key: stacked(list(map(itemgetter(key), items))) for key in first}
-    if isinstance(first, tuple):
-        return tuple(map(stacked, zip(*items, strict=True)))
-    return as_array(th.stack(list(items)) if isinstance(first, th.Tensor) else items)
+    return map_arrays(lambda *parts: as_array(th.stack(parts) if isinstance(parts[0], th.Tensor) else parts), *items)
 
 
 class BatchInfo:
@@ -53,7 +29,7 @@ class BatchInfo:
     """
 
     def __init__(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
-        self._info = map_nested(_own_copy, info)
+        self._info = map_arrays(_own_copy, dict(info))
         self._final = self._info.pop("final_info", None)
         self._ended = ended
 

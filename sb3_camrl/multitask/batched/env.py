@@ -22,9 +22,16 @@ _OWN_METHODS = ("contain_faults", "fault", "task_statistics", "set_task_statisti
 class BatchedEnv(VecEnv):
     """Training steps its ``slots``. Through ``step``, an env that spends a step on its reset gives a reward of 0."""
 
-    def __init__(self, task_set: TaskSet, envs_per_task: int, time_limit: int | None, space: gym.spaces.Dict) -> None:
+    def __init__(
+        self,
+        task_set: TaskSet,
+        envs_per_task: int,
+        time_limit: int | None,
+        space: gym.spaces.Dict,
+        replaced: VecEnv | None,
+    ) -> None:
         self.task_set = task_set
-        self.slots = BatchedSlots(task_set, envs_per_task, time_limit, space)
+        self.slots = BatchedSlots(task_set, envs_per_task, time_limit, space, replaced)
         super().__init__(envs_per_task * len(task_set), space, task_set.action_space)
 
     @property

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from sb3_camrl.multitask.batched.arrays import Nested, take
 from sb3_camrl.multitask.batched.source import Batch, BatchedTask
 from sb3_camrl.multitask.games import NOT_FINITE, Episodes, Game, Rules, TaskGames, as_fault, is_finite
 from sb3_camrl.multitask.masks import common_mask
+from sb3_camrl.multitask.spaces import Nested, select
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.wrapper_state import Statistics
 
@@ -98,7 +98,7 @@ class BatchGames:
         masks = self._simulator.action_masks() if has_masks else None
         for game in self.playing:
             row = self._rows[game]
-            game.observation = take(observations, row)
+            game.observation = select(observations, row)
             if self._rules.masked:
                 game.masks = common_mask(self._spaces, game.episodes.task, None if masks is None else masks[row])
             if self._rules.contain_faults and not is_finite(game.common_observation(), game.total_reward):

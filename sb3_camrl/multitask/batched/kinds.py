@@ -12,19 +12,16 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
 
-from sb3_camrl.multitask.batched.arrays import BatchInfo, InfoList, Nested, as_array, map_nested, stacked, take
+from sb3_camrl.multitask.batched.arrays import BatchInfo, InfoList, as_array, stacked
 from sb3_camrl.multitask.batched.simulator import RawStep, Simulator
 from sb3_camrl.multitask.env_batch import FINAL_OBSERVATION_KEY, TRUNCATED_KEY
 from sb3_camrl.multitask.masks import MASKS_METHOD
+from sb3_camrl.multitask.normalization import refuse_vec_normalize
+from sb3_camrl.multitask.spaces import Nested, map_arrays, select
 from sb3_camrl.multitask.thresholds import Threshold, registered_threshold, spec_threshold
-from sb3_camrl.multitask.wrapper_state import (
-    Statistics,
-    layers,
-    running_mean_statistics,
-    with_running_mean_statistics,
-)
+from sb3_camrl.multitask.wrapper_state import Statistics, layers, read_from_subprocesses, write_to_subprocesses
 
 _FINAL_KEYS = ("final_obs", "final_observation")
 _POLICY_GROUPS = ("policy", "actor")  # Isaac Lab's and mjlab's. Their other groups hold what a robot could not sense.
@@ -70,7 +67,7 @@ class VectorSimulator(Simulator):
         """That of its observations, if they are tensors. Then so are its actions."""
 
     def _observed(self, observations: Nested) -> Nested:
-        return map_nested(self._as_array, observations)
+        return map_arrays(self._as_array, observations)
 
     def _as_array(self, values: object) -> np.ndarray:
         if isinstance(values, th.Tensor):
@@ -84,7 +81,7 @@ class VectorSimulator(Simulator):
         return self._observed(self.env.reset(**{"seed": seeds[0]} if seeds else {})[0])
 
     def _reset_some(self, chosen: np.ndarray) -> Nested:
-        return take(self._observed(self.env.reset(options={"reset_mask": chosen.copy()})[0]), chosen)
+        return select(self._observed(self.env.reset(options={"reset_mask": chosen.copy()})[0]), chosen)
 
     def _step(self, actions: np.ndarray, wanted: np.ndarray) -> RawStep:
         observations, *columns, info = self.env.step(self._sent(actions))
@@ -112,7 +109,7 @@ class VectorSimulator(Simulator):
         given: Any = self._given_final
         if isinstance(given, list) or getattr(given, "dtype", None) == np.dtype(object):  # one for each env, or None
             return self._observed(stacked(list(map(given.__getitem__, ended.nonzero()[0].tolist()))))
-        return None if given is None else take(self._observed(given), ended)
+        return None if given is None else select(self._observed(given), ended)
 
     @property
     def threshold(self) -> Threshold | None:
@@ -133,7 +130,7 @@ class _OfSingleEnvs(Simulator):
         return list(getattr(self.core, "envs", ()))
 
     def action_masks(self) -> np.ndarray:
-        return np.array(self.call(MASKS_METHOD, list(range(self.n_envs))))
+        return np.array(self._call_each(MASKS_METHOD))
 
     @property
     def kind(self) -> str:
@@ -150,15 +147,16 @@ class _OfSingleEnvs(Simulator):
         return found.pop() if len(found) == 1 else None
 
     def read_statistics(self) -> Statistics:
-        if self._in_subprocesses and self.has_attribute("obs_rms"):  # the one kind that is within reach there
-            return {**super().read_statistics(), **running_mean_statistics(self.attribute("obs_rms")[0])}
-        return super().read_statistics()
+        remote = read_from_subprocesses(self._call_each) if self._in_subprocesses else {}
+        return {**super().read_statistics(), **remote}
 
     def write_statistics(self, statistics: Statistics) -> None:
         super().write_statistics(statistics)
-        if self._in_subprocesses and self.has_attribute("obs_rms"):
-            running_mean = with_running_mean_statistics(self.attribute("obs_rms")[0], statistics)
-            self.call("set_wrapper_attr", list(range(self.n_envs)), "obs_rms", running_mean)
+        if self._in_subprocesses:
+            write_to_subprocesses(self._call_each, statistics)
+
+    def _call_each(self, name: str, *arguments: object) -> list[object]:
+        return self.call(name, list(range(self.n_envs)), *arguments)
 
 
 class SingleEnvsSimulator(_OfSingleEnvs, VectorSimulator):
@@ -194,11 +192,7 @@ class SingleEnvsSimulator(_OfSingleEnvs, VectorSimulator):
 
 class Sb3Simulator(_OfSingleEnvs):
     def __init__(self, env: VecEnv) -> None:
-        if unwrap_vec_normalize(env) is not None:
-            raise ValueError(
-                "VecNormalize is not supported, since the algorithm pools statistics over tasks and saves them itself. "
-                "Use normalize_obs=True and reward_scale='auto' instead."
-            )
+        refuse_vec_normalize(env)
         super().__init__(env, env.observation_space, env.action_space, AutoresetMode.SAME_STEP)
         self._in_subprocesses = isinstance(self.core, SubprocVecEnv)
 
@@ -207,13 +201,13 @@ class Sb3Simulator(_OfSingleEnvs):
             self.env.seed(seeds[0])
         if seeds and isinstance(self.core, DummyVecEnv | SubprocVecEnv):  # or they would count up into another task's
             self.core._seeds = list(seeds)  # noqa: SLF001 (SB3's)
-        return map_nested(as_array, self.env.reset())
+        return map_arrays(as_array, self.env.reset())
 
     def _step(self, actions: np.ndarray, wanted: np.ndarray) -> RawStep:
         observations, rewards, dones, infos = self.env.step(actions)
         dones = np.array(dones, bool)
         truncated = dones & np.fromiter(map(methodcaller("get", TRUNCATED_KEY, False), infos), bool)
-        return RawStep(map_nested(as_array, observations), rewards, dones & ~truncated, truncated, InfoList(infos))
+        return RawStep(map_arrays(as_array, observations), rewards, dones & ~truncated, truncated, InfoList(infos))
 
     def _final_observations(self, step: RawStep, ended: np.ndarray) -> Nested | None:
         assert isinstance(step.info, InfoList)
@@ -252,7 +246,7 @@ class EnvpoolSimulator(Simulator):
 
     def _reset_some(self, chosen: np.ndarray) -> Nested:
         observations, info = self.env.reset(chosen.nonzero()[0].astype(np.int32))
-        return take(observations, info["env_id"].argsort())
+        return select(observations, info["env_id"].argsort())
 
     def _step(self, actions: np.ndarray, wanted: np.ndarray) -> RawStep:
         *columns, info = self.env.step(actions[wanted], wanted.nonzero()[0].astype(np.int32))
@@ -263,7 +257,7 @@ class EnvpoolSimulator(Simulator):
             whole[rows] = array
             return whole
 
-        observations, rewards, terminated, truncated, info = map_nested(in_rows, (*columns, info))
+        observations, rewards, terminated, truncated, info = map_arrays(in_rows, (*columns, info))
         return RawStep(observations, rewards, terminated, truncated, BatchInfo(info, terminated | truncated))
 
 
@@ -320,7 +314,7 @@ class TensorSimulator(VectorSimulator):
             observations, _ = self.env.reset(options={"env_idx": rows})
         else:
             return super()._reset_some(chosen)
-        return take(self._observed(observations), chosen)
+        return select(self._observed(observations), chosen)
 
     @property
     def kind(self) -> str:

@@ -10,8 +10,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from sb3_camrl.multitask.batched.arrays import BatchInfo, Nested, as_array, map_nested, put
+from sb3_camrl.multitask.batched.arrays import BatchInfo, as_array
 from sb3_camrl.multitask.masks import MASKS_METHOD
+from sb3_camrl.multitask.spaces import Nested, assign, map_arrays
 from sb3_camrl.multitask.success import SUCCESS_KEYS
 from sb3_camrl.multitask.thresholds import Threshold
 from sb3_camrl.multitask.wrapper_state import Statistics, layers, note_initial_values, read_statistics, write_statistics
@@ -178,8 +179,8 @@ class Simulator(ABC):
             final = self._with_final_observations(step, ended, terminated)
         to_reset = ended | cut_off if self.mode is AutoresetMode.DISABLED else cut_off
         if to_reset.any():
-            final = map_nested(np.copy, final)
-            put(step.observations, to_reset, self._reset_some(to_reset))
+            final = map_arrays(np.copy, final)
+            assign(step.observations, to_reset, self._reset_some(to_reset))
         if self.mode is AutoresetMode.NEXT_STEP:
             self.resetting = ended
         self._lengths[ended | cut_off] = 0
@@ -203,9 +204,9 @@ class Simulator(ABC):
         return whole
 
     def _with_final_observations(self, step: RawStep, ended: np.ndarray, terminated: np.ndarray) -> Nested:
-        final = map_nested(np.copy, step.observations)
+        final = map_arrays(np.copy, step.observations)
         if (given := self._final_observations(step, ended)) is not None:
-            put(final, ended, given)
+            assign(final, ended, given)
         elif (ended & ~terminated).any():  # after a termination no value is asked for
             raise ValueError(
                 "A time limit has ended an episode, and the simulator has reset the env without giving its last "

@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sb3_camrl.multitask.batched.arrays import take
 from sb3_camrl.multitask.batched.kinds import as_simulator
 from sb3_camrl.multitask.batched.simulator import Simulator
 from sb3_camrl.multitask.masks import MASKS_METHOD
 from sb3_camrl.multitask.sources import held_objects, is_batch
+from sb3_camrl.multitask.spaces import select
 from sb3_camrl.multitask.wrapper_state import Statistics
 from sb3_camrl.type_aliases import Keywords, ResetResult, State, StepResult
 
@@ -143,7 +143,7 @@ class OneOfBatch(gym.Env):
         simulator = self._simulator
         observations = simulator.reset(None if seed is None else range(seed, seed + simulator.n_envs))
         self._reset_count = simulator.reset_count
-        return take(observations, self._row), {}
+        return select(observations, self._row), {}
 
     def step(self, action: Any) -> StepResult:
         simulator = self._simulator
@@ -154,7 +154,7 @@ class OneOfBatch(gym.Env):
         actions[row] = action
         step = simulator.step(actions, np.arange(simulator.n_envs) == row)
         ends = bool(step.terminated[row]), bool(step.truncated[row])
-        return take(step.final_observations, row), float(step.rewards[row]), *ends, step.info.of(row)
+        return select(step.final_observations, row), float(step.rewards[row]), *ends, step.info.of(row)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return hasattr(self, name) or self._simulator.has_attribute(name)

@@ -10,13 +10,15 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import create_empty_array
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_camrl.multitask.batched.arrays import BatchInfo, Nested, take
+from sb3_camrl.multitask.batched.arrays import BatchInfo
+from sb3_camrl.multitask.batched.monitors import MonitorFiles
 from sb3_camrl.multitask.batched.simulator import Outcome, Simulator
 from sb3_camrl.multitask.batched.source import Batch, BatchedTask
 from sb3_camrl.multitask.env import LIFE_LOST_KEY
 from sb3_camrl.multitask.env_batch import FINAL_OBSERVATION_KEY, TRUNCATED_KEY, EnvBatch, Observations, Step, copy_of
-from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY
+from sb3_camrl.multitask.spaces import OBS_KEY, TASK_KEY, Nested, select
 from sb3_camrl.multitask.success import judge_successes
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.type_aliases import Info
@@ -63,12 +65,15 @@ class BatchedSlots(EnvBatch):
     """
     :param envs_per_task: The most that any task has. A task with fewer leaves its last slots empty.
     :param space: That of the observations, in which images may have been turned channels first
+    :param replaced: The env whose monitor files are to get the episodes
     """
 
     filled: np.ndarray
     lockstep: np.ndarray
 
-    def __init__(self, task_set: TaskSet, envs_per_task: int, time_limit: int | None, space: spaces.Dict) -> None:
+    def __init__(
+        self, task_set: TaskSet, envs_per_task: int, time_limit: int | None, space: spaces.Dict, replaced: VecEnv | None
+    ) -> None:
         self.spaces = task_set.spaces
         self.running = _running(task_set, envs_per_task)
         self.success_rule = "any"
@@ -97,6 +102,7 @@ class BatchedSlots(EnvBatch):
         self._returns = np.zeros(n_slots)
         self._lengths = np.zeros(n_slots, int)
         self._start_time = time.time()
+        self._files = MonitorFiles(replaced, len(task_set))
 
     def will_play(self, playing: np.ndarray) -> np.ndarray:
         return playing & self.filled & ~self._resetting
@@ -156,7 +162,7 @@ class BatchedSlots(EnvBatch):
                 rows = np.arange(len(news))[rows][news[rows]]
                 if not len(rows):
                     continue
-            encoded = self.spaces.encode(task, take(own, rows))
+            encoded = self.spaces.encode(task, select(own, rows))
             for key, array in (encoded if isinstance(encoded, dict) else {OBS_KEY: encoded}).items():
                 observations[key][slots] = array.transpose(0, 3, 1, 2) if key in self._transposed else array
 
@@ -173,6 +179,7 @@ class BatchedSlots(EnvBatch):
                 outcomes.append((running, outcome))
                 infos[place] = outcome.info
         self._finish(step, outcomes)
+        self._files.write(step)
         return step
 
     def _step_simulator(self, running: Running, actions: np.ndarray, playing: np.ndarray, step: Step) -> Outcome | None:

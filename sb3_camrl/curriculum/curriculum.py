@@ -162,7 +162,8 @@ class Curriculum:
         if self.coordinator.epoch + 1 < self.coordinator.settings.solo_epochs:  # an audition bears on the next epoch
             return []
         pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
-        by_return = [task not in mates and (roster.aims_at_return or not roster.sparse[task]) for task in pupils]
+        may_leave = [task not in mates or allowed[roster.pretrained, task].any() for task in range(len(standings))]
+        by_return = [may_leave[task] and (roster.aims_at_return or not roster.sparse[task]) for task in pupils]
         pupils = [task for task, may in zip(pupils, by_return, strict=True) if may or roster.can_succeed(task)]
         pupils = self._in_order(pupils, mates)
         for task in (task for task in pupils if roster.sparse[task] and task not in mates):

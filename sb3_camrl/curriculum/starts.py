@@ -33,8 +33,9 @@ def replace_weak_policies(roster: Roster, pools: list[list[int]]) -> None:
     for task in free:
         standing = standings[task]
         tried = roster.auditions.unused(task, teachers[:, task])
-        if task in mates:  # leaving a pool costs more
-            tried = [each for each in tried if each.success > standing.attempt.best_success + 0.15]
+        if task in mates:  # leaving a pool costs more, but the user has brought a pretrained policy to teach
+            bar = standing.attempt.best_success + 0.15
+            tried = [each for each in tried if each.success > bar or roster.pretrained[each.teacher]]
         tried = [each for each in tried if each.teacher not in roster.starts]
         sparse = roster.sparse[task] and roster.can_succeed(task)
         stalled = standing.attempt.has_stalled(roster.turn)

@@ -28,6 +28,18 @@ def test_nobody_adopts_in_the_solo_epochs(solo_epochs, adopts):
     assert bool(happened(model.learn(4000), "adopts")) == adopts and "short" in model.resting
 
 
+@pytest.mark.parametrize(("action", "adopts"), [(0, True), (1, False)])
+def test_variants_leave_their_pool_for_a_frozen_policy_only_if_its_return_is_far_ahead(action, adopts):
+    silent = partial(Corridor, 24, signal=False)
+    model = build({"given": silent, "a": silent, "b": silent}, reward_scale="auto", **NO_PULL)
+    insist(model, "given", action)
+    model.freeze("given")
+    assert model.pools == [["a", "b"]]
+    model.learn(1_500)
+    assert happened(model, "adopts") == ([("a", "given"), ("b", "given")] if adopts else [])
+    assert model.pools == ([] if adopts else [["a", "b"]])
+
+
 def test_an_adopted_actor_holds_still_while_its_critics_learn():
     class Adopt(Fixed):
         def direct(self, report):

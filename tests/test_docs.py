@@ -4,8 +4,12 @@ import inspect
 import os
 import pydoc
 import re
+import runpy
 import shlex
+import sys
 from ast import literal_eval
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -16,6 +20,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import sb3_camrl
 from sb3_camrl import CAMRL, policies, report
+from sb3_camrl.cli.conf_file import read_entry
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.curriculum.settings import PRESETS
 from tests.toys import ROOT
@@ -60,6 +65,31 @@ def test_zoo_examples(finished_runs, capsys):
     assert "Mean reward" in capsys.readouterr().out
 
 
+def test_the_readmes_commands(finished_runs, monkeypatch):
+    """On a suite that is quicker to build. tests/test_zoo.py trains MT10 through the same script."""
+    _, train, compare = map(shlex.split, blocks("README.md", "sh")[-1].replace("MT10", "PendulumFamily").splitlines())
+    monkeypatch.setattr(sys, "argv", train[1:])
+    runpy.run_path(str(ROOT / train[1]), run_name="__main__")
+    assert [model.seed for model in finished_runs] == [1]
+
+    entered = []
+    monkeypatch.setattr("sb3_camrl.compare.comparison._complete", lambda _, runs, *rest: entered.extend(runs))
+    monkeypatch.setattr("sb3_camrl.compare.comparison.load_results", lambda folder: None)
+    COMMANDS[compare[1]](compare[2 : compare.index("#")])
+    assert [run.contender.cls for run in entered] == [CAMRL, sb3_camrl.Independent, sb3_camrl.PCGrad]
+
+
+def test_the_example_of_a_file_that_extends_ours():
+    Path("mine.yml").write_text(blocks("multi-task.md", "yaml")[0])
+    wide = [read_entry(Path("mine.yml"), suite)["policy_kwargs"] for suite in ("MT10-v0", "PendulumFamily-v0")]
+    assert [each == {"net_arch": [400, 400, 400]} for each in wide] == [True, False]
+
+
+def test_no_other_page_has_python_that_is_not_run_here():
+    """Blocks marked py need Ray, Ravens or RLBench. tests/remote and tests/suites run them."""
+    assert {name: len(blocks(name, "py")) for name in PAGES if blocks(name, "py")} == {"ray.md": 1, "suites.md": 2}
+
+
 def test_compare_examples(monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))  # which the video command changes
     brief = ["-n", "12", "--seeds", "1", "--algos", "camrl", "--eval-points", "1", "--final-episodes", "1"]
@@ -96,14 +126,27 @@ def test_the_docs_name_every_public_name():
 def test_the_api_pages_show_every_public_name():
     text = "".join(page.read_text() for page in (ROOT / "docs" / "api").glob("*.md"))
     assert set(sb3_camrl.__all__) - set(re.findall(r"\.\. auto\w+:: sb3_camrl\.(\w+)$", text, re.MULTILINE)) == set()
+    assert [name for name in policies.__all__ if f"sb3_camrl.policies.{name}(" not in text] == []
 
 
-@pytest.mark.parametrize("cls", [CAMRL, sb3_camrl.PaCo, sb3_camrl.Distral])
-@pytest.mark.parametrize(("algo", "settings"), [("SAC", {"learning_starts": 190}), ("PPO", {"n_steps": 64})])
-def test_each_logged_value_is_explained(cls, algo, settings):
-    model = cls({"a": "Pendulum-v1", "b": "Pendulum-v1"}, algo, policy_kwargs={"net_arch": [8]}, **settings)
+STOCK_CAMRL = partial(CAMRL, engine="sb3")
+
+
+@pytest.mark.parametrize(
+    ("cls", "algo"),
+    [
+        *product([CAMRL, STOCK_CAMRL, sb3_camrl.PaCo, sb3_camrl.Distral], ["SAC", "PPO"]),
+        (STOCK_CAMRL, "A2C"),
+        (CAMRL, "DiscreteSAC"),
+        (CAMRL, sb3_camrl.LyapunovAC),
+    ],
+)
+def test_each_logged_value_is_explained(cls, algo):
+    settings = {"n_steps": 64} if algo in ("PPO", "A2C") else {"learning_starts": 190}
+    tasks = dict.fromkeys("ab", "CartPole-v1" if algo == "DiscreteSAC" else "Pendulum-v1")
+    model = cls(tasks, algo, policy_kwargs={"net_arch": [8]}, **settings)
     model.set_logger(configure("log", ["csv"]))
-    model.learn(1_000 if algo == "PPO" else 410, sb3_camrl.TaskEvalCallback(eval_freq=400, n_eval_episodes=1))
+    model.learn(1_000 if "n_steps" in settings else 410, sb3_camrl.TaskEvalCallback(eval_freq=400, n_eval_episodes=1))
     header = Path("log/progress.csv").read_text().splitlines()[0]
     keys = {re.sub(r"/[ab]$", "/<task>", key) for key in header.split(",")}
     assert {"return/<task>", "eval_return/<task>", "train/n_updates"} <= keys

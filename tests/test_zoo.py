@@ -19,6 +19,7 @@ from sb3_camrl.cli.demo import demo
 from tests.batched.simulators import Walk, wrapped
 from tests.batched.test_transitions import episodes_in
 from tests.learners.needs import Goal
+from tests.test_docs import blocks
 from tests.toys import ROOT, aims, weights
 
 QUICK = ["--env", "PendulumFamily-v0", "--seed", "1", "--hyperparams", "learning_starts:20", "train_freq:10"]
@@ -253,8 +254,10 @@ def test_the_zoos_own_plots_read_our_logs(monkeypatch):
     matplotlib.use("agg")
     flags = ["--env", "PendulumFamily-v0", "-n", "2400", "--eval-freq", "1200", "-params", "learning_starts:400"]
     zoo.train(flags)
-    for plot, more, n_points in [(plot_train, ["-w", "6"], 7), (all_plots, ["--no-display"], 2)]:
-        monkeypatch.setattr(sys, "argv", ["plot", "-a", "camrl", "-e", "PendulumFamily", "-f", "logs", *more])
+    documented = blocks("reference.md", "sh")[0].split()[2:]
+    overview = ["all_plots", "-a", "camrl", "-e", "PendulumFamily", "-f", "logs", "--no-display"]
+    for plot, arguments, n_points in [(plot_train, documented, 7), (all_plots, overview, 2)]:
+        monkeypatch.setattr(sys, "argv", arguments)
         plot()
         (line,) = matplotlib.pyplot.gca().lines
         assert len(line.get_ydata()) == n_points

@@ -36,6 +36,7 @@ from tests.control.test_freeze import actions, drifting
 from tests.habits.test_success_rule import RATES
 from tests.habits.test_success_rule import TASKS as SUCCEEDING
 from tests.schedule.corridors import LONG, SHUT, Corridor, Flaky, build, happened, success
+from tests.suites.examples import run_example
 from tests.toys import Aim, Fixed, Noise, aims, logged, small, stored, weights
 
 
@@ -424,3 +425,8 @@ def test_each_worker_has_its_own_pool_of_variants(algo, actors):
     assert th.equal(heads[0], heads[2]) and th.equal(heads[1], heads[3]) and not th.equal(heads[0], heads[1])
     assert all(each["corrections"] for each in stored(model)["group"]["learners"])
     assert model.pools == [["a", "c"], ["b", "d"]]
+
+
+def test_the_pages_example(actors, monkeypatch):
+    model = run_example("n_workers", 1200, monkeypatch, page="ray.md")["model"]
+    assert (len(actors), model.num_timesteps) == (2, 1200)

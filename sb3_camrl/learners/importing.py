@@ -99,9 +99,7 @@ def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_n
     learner.own_statistics = True
     learner.imported = True
     if vec_normalize is not None and vec_normalize.norm_reward:
-        learner.reward_scaler.restore(
-            {name: np.ravel(each) for name, each in moments_state(vec_normalize.ret_rms).items()}
-        )
+        learner.reward_scaler.restore(moments_state(vec_normalize.ret_rms))
 
 
 def _read(source: Any) -> _Source:

@@ -42,13 +42,13 @@ class Decision(NamedTuple):
     """What the policies say, one row per slot. Only on-policy ones give more than actions."""
 
     actions: np.ndarray
-    values: Any = None
-    log_probs: Any = None
+    values: np.ndarray | None = None
+    log_probs: np.ndarray | None = None
     bonuses: np.ndarray | None = None  # added to the rewards that are learned from
     memory: np.ndarray | None = None  # a recurrent policy's, after this step
 
     def is_finite(self) -> bool:
-        return all(math.isfinite(column.sum()) for column in self if column is not None)
+        return all(math.isfinite(np.add.reduce(column, axis=None)) for column in self if column is not None)
 
 
 class Actions(NamedTuple):
@@ -342,7 +342,7 @@ class Learner(ABC):
         return self.choose(decision, slice(None))
 
     def count_step(self, step: Step, rows: slice, has_gaps: bool) -> None:
-        """Move its clock and its reward statistics on by a step of its slots.
+        """Move its clock and its count of changing rewards on by a step of its slots.
 
         :param has_gaps: Some slots of a task may have missed it.
         """
@@ -352,8 +352,6 @@ class Learner(ABC):
         else:
             self.clock += len(rewards) // self.n_tasks
         self.sparseness.add(rewards, step.dones[rows])
-        if self.reward_scaler.reward_scale == "auto":
-            self.reward_scaler.update(rewards, step.dones[rows], step.playing[rows], self.model.gamma)
 
     @abstractmethod
     def store(self, experience: Experience, rows: slice) -> None: ...

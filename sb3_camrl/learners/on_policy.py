@@ -47,8 +47,8 @@ class OnPolicyLearner(Learner):
     def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         return self._decision(*self._call(self.model.policy, inputs, deterministic=deterministic))
 
-    def values(self, inputs: Observation, memory: np.ndarray | None) -> th.Tensor:
-        return self._call(self.model.policy.predict_values, inputs).flatten().cpu()
+    def values(self, inputs: Observation, memory: np.ndarray | None) -> np.ndarray:
+        return self._call(self.model.policy.predict_values, inputs).flatten().numpy(force=True)
 
     @th.no_grad()
     def _call(self, method: Callable[..., Any], inputs: Observation, *more: Any, **keywords: Any) -> Any:
@@ -58,7 +58,7 @@ class OnPolicyLearner(Learner):
 
     @staticmethod
     def _decision(actions: th.Tensor, values: th.Tensor, log_probs: th.Tensor) -> Decision:
-        return Decision(actions.cpu().numpy(), values.flatten().cpu(), log_probs.flatten().cpu())
+        return Decision(*(each.numpy(force=True) for each in (actions, values.flatten(), log_probs.flatten())))
 
     def train(self) -> None:
         self.model.train()
@@ -86,26 +86,36 @@ class OnPolicyLearner(Learner):
         if decision.bonuses is not None:
             rewards += decision.bonuses[rows]
         buffer = self.model.rollout_buffer
-        columns = select(experience.inputs, rows), experience.actions[rows], rewards, experience.starts[rows]
         if type(buffer) is RolloutBuffer:
-            _add(buffer, *columns, decision.values.numpy()[rows], decision.log_probs.numpy()[rows])
+            _add(buffer, experience, rows, rewards)
         else:
-            extras = self._stored_extras(experience.extras, rows)
-            buffer.add(*columns, decision.values[rows], decision.log_probs[rows], **extras)
+            buffer.add(
+                select(experience.inputs, rows),
+                experience.actions[rows],
+                rewards,
+                experience.starts[rows],
+                th.from_numpy(decision.values[rows]),
+                th.from_numpy(decision.log_probs[rows]),
+                **self._stored_extras(experience.extras, rows),
+            )
         self._own.append(experience.own[rows])
 
     def _stored_extras(self, extras: np.ndarray | None, rows: slice) -> Keywords:
         """These rows' extras, as keywords of the buffer's ``add``."""
         return {}
 
-    def end_round(self, last_values: th.Tensor, ends: np.ndarray) -> None:
-        self.model.rollout_buffer.compute_returns_and_advantage(last_values, ends)
+    def end_round(self, last_values: np.ndarray, ends: np.ndarray) -> None:
+        self.model.rollout_buffer.compute_returns_and_advantage(th.from_numpy(last_values), ends)
 
 
-def _add(buffer: RolloutBuffer, *columns: Any) -> None:
+def _add(buffer: RolloutBuffer, experience: Experience, rows: slice, rewards: np.ndarray) -> None:
     """``RolloutBuffer.add`` without its copies, which take several times as long as the rest."""
-    arrays = buffer.observations, buffer.actions, buffer.rewards, buffer.episode_starts, buffer.values, buffer.log_probs
-    for array, column in zip(arrays, columns, strict=True):
-        array[buffer.pos] = column.reshape(array.shape[1:])
+    step = buffer.pos
+    buffer.observations[step] = experience.inputs[rows].reshape(buffer.observations.shape[1:])
+    buffer.actions[step] = experience.actions[rows].reshape(buffer.actions.shape[1:])
+    buffer.rewards[step] = rewards
+    buffer.episode_starts[step] = experience.starts[rows]
+    buffer.values[step] = experience.decision.values[rows]
+    buffer.log_probs[step] = experience.decision.log_probs[rows]
     buffer.pos += 1
     buffer.full = buffer.pos == buffer.buffer_size

@@ -45,9 +45,9 @@ class RecurrentLearner(OnPolicyLearner):
         memory[:, : self.memory_size] = th.stack([*new.pi, *new.vf]).permute(2, 0, 1, 3).flatten(1).cpu().numpy()
         return self._decision(*outputs)._replace(memory=memory)
 
-    def values(self, inputs: Observation, memory: Any) -> th.Tensor:
+    def values(self, inputs: Observation, memory: Any) -> np.ndarray:
         extras = self._states(memory).vf, self._no_starts(memory)
-        return self._call(self.model.policy.predict_values, inputs, *extras).flatten().cpu()
+        return self._call(self.model.policy.predict_values, inputs, *extras).flatten().numpy(force=True)
 
     def recall(self, observation: Observation, deterministic: bool, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``predict``, with the actor's state before and after.

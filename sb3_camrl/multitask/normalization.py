@@ -1,8 +1,9 @@
 """Observation statistics pooled over tasks, and a reward scale per task."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch as th
@@ -10,13 +11,14 @@ from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_camrl.multitask.spaces import OBS_KEY, Observation
+from sb3_camrl.multitask.spaces import OBS_KEY, Observation, by_key
 from sb3_camrl.type_aliases import State
 
 # An input that has hardly moved yet must not be blown up once it does.
 MIN_OBSERVATION_STD = 0.02
 # As in VecNormalize: the first reward of a sparse task meets a std of almost zero.
 MAX_SCALED_REWARD = 10
+_MOMENTS = ("mean", "var", "count")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +50,7 @@ class Standardizer:
 
 
 def moments_state(moments: RunningMeanStd) -> State:
-    return {"mean": moments.mean, "var": moments.var, "count": moments.count}
-
-
-def _restore_moments(moments: RunningMeanStd, state: State) -> None:
-    moments.mean = state["mean"]
-    moments.var = state["var"]
-    moments.count = state["count"]
+    return {name: getattr(moments, name) for name in _MOMENTS}
 
 
 def standardizer_of(state: State) -> Standardizer:
@@ -74,10 +70,9 @@ class ObservationNormalizer:
     """
 
     def __init__(self, space: spaces.Space, enabled: bool) -> None:
-        parts = space.spaces if isinstance(space, spaces.Dict) else {OBS_KEY: space}
         self.moments = {
             key: RunningMeanStd(shape=part.shape)
-            for key, part in parts.items()
+            for key, part in by_key(space).items()
             if enabled and isinstance(part, spaces.Box) and np.issubdtype(part.dtype, np.floating)
         }
         self._renew()
@@ -124,7 +119,7 @@ class ObservationNormalizer:
         if state.keys() != self.moments.keys():
             raise ValueError("normalize_obs cannot change on load: the saved weights depend on it.")
         for key, moments in self.moments.items():
-            _restore_moments(moments, state[key])
+            vars(moments).update(state[key])
         self._renew()
 
 
@@ -156,37 +151,69 @@ class RewardScaler:
 
     def __init__(self, n_tasks: int, reward_scale: float | str) -> None:
         self.reward_scale = reward_scale
-        self._fixed = np.full(n_tasks, 1.0 if isinstance(reward_scale, str) else reward_scale, np.float32)
-        self._moments = RunningMeanStd(shape=(n_tasks,))
-        self.restore(self.state() | {"count": np.full(n_tasks, self._moments.count)})
+        self.factors = np.full(n_tasks, 1.0 if isinstance(reward_scale, str) else reward_scale, np.float32)
         self.returns: np.ndarray | float = 0.0
-
-    @property
-    def factors(self) -> np.ndarray:
-        if self.reward_scale != "auto":
-            return self._fixed
-        return (1 / np.sqrt(self._moments.var + 1e-8)).astype(np.float32)
+        """By slot: the discounted return of its episode so far."""
+        self.restore(moments_state(RunningMeanStd(shape=(n_tasks,))))
 
     def __call__(self, rewards: np.ndarray, tasks: int | np.ndarray = 0) -> np.ndarray:
         """:param tasks: Indices that broadcast against the rewards"""
         return scale_rewards(rewards, self.factors[tasks], self.reward_scale)
 
-    def update(self, rewards: np.ndarray, dones: np.ndarray, playing: np.ndarray, gamma: float) -> None:
-        """For "auto". Row ``i`` is task ``i mod n_tasks``. Rows that are not ``playing`` count for nothing."""
-        returns = np.where(playing, gamma * self.returns + rewards.astype(np.float64), self.returns)
-        counted = playing.reshape(-1, len(self._fixed))
-        by_task = returns.reshape(counted.shape)
-        counts = counted.sum(axis=0)
-        means = (by_task * counted).sum(axis=0) / np.maximum(counts, 1)
-        variances = np.square((by_task - means) * counted).sum(axis=0) / np.maximum(counts, 1)
-        self._moments.update_from_moments(means, variances, counts)
-        self.returns = np.where(dones, 0.0, returns)
-
     def state(self) -> dict[str, np.ndarray]:
-        return moments_state(self._moments)
+        return dict(zip(_MOMENTS, self.moments, strict=True))
 
-    def restore(self, state: dict[str, np.ndarray]) -> None:
-        _restore_moments(self._moments, state)
+    def restore(self, state: State) -> None:
+        self.moments = np.array([np.broadcast_to(state[name], self.factors.shape) for name in _MOMENTS], float)
+        """(3, tasks): the mean, the variance and the count of the discounted returns."""
+        if self.reward_scale == "auto":
+            self.factors = _one_over_std(self.moments[1])
+
+
+class ScalerSlots(NamedTuple):
+    """An automatic scaler, with the slots of its learner and that learner's discount."""
+
+    scaler: RewardScaler
+    rows: slice
+    gamma: float
+
+
+def update_scalers(
+    scalers: Sequence[ScalerSlots], n_tasks: int, rewards: np.ndarray, dones: np.ndarray, playing: np.ndarray
+) -> None:
+    """Move them all on by one step, in one pass, since NumPy takes as long for one task as for many.
+
+    :param n_tasks: Slot ``i`` is of task ``i mod n_tasks``. Slots that are not ``playing`` count for nothing.
+    """
+    earlier, gammas = np.zeros((2, len(rewards)))
+    table = np.ones((len(_MOMENTS), n_tasks))
+    columns = [slice(rows.start, rows.start + len(scaler.factors)) for scaler, rows, _ in scalers]
+    for (scaler, rows, gamma), own in zip(scalers, columns, strict=True):
+        earlier[rows] = scaler.returns
+        gammas[rows] = gamma
+        table[:, own] = scaler.moments
+
+    returns = np.where(playing, gammas * earlier + rewards, earlier)
+    counted = playing.reshape(-1, n_tasks)
+    by_task = returns.reshape(counted.shape)
+    counts = counted.sum(axis=0)
+    means = (by_task * counted).sum(axis=0) / np.maximum(counts, 1)
+    variances = np.square((by_task - means) * counted).sum(axis=0) / np.maximum(counts, 1)
+    moments = RunningMeanStd()
+    vars(moments).update(zip(_MOMENTS, table, strict=True))
+    moments.update_from_moments(means, variances, counts)
+
+    returns[dones] = 0
+    table = np.array([moments.mean, moments.var, moments.count])
+    factors = _one_over_std(moments.var)
+    for (scaler, rows, _), own in zip(scalers, columns, strict=True):
+        scaler.returns = returns[rows]
+        scaler.moments = table[:, own]
+        scaler.factors = factors[own]
+
+
+def _one_over_std(variances: np.ndarray) -> np.ndarray:
+    return (1 / np.sqrt(variances + 1e-8)).astype(np.float32)
 
 
 def refuse_vec_normalize(env: VecEnv) -> None:

@@ -58,7 +58,7 @@ class Engine(ABC):
         :param extras: By row: SAC's standard normal draws, action masks, or a recurrent policy's memory
         """
 
-    def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
+    def values(self, inputs: Observation, owners: np.ndarray) -> np.ndarray:
         """On-policy: each row's value under its owner's critic, (rows,)."""
         raise NotImplementedError
 
@@ -82,24 +82,27 @@ class Engine(ABC):
         """Leave the models as ordinary SB3 models."""
 
 
-def in_slots(parts: Sequence[Any], slots: Sequence[np.ndarray | None], n_slots: int) -> Any:
-    """One array or tensor from several, with zeros in the slots that none of them has.
+def in_slots(parts: Sequence[np.ndarray], slots: Sequence[np.ndarray | None], n_slots: int) -> np.ndarray:
+    """One array from several, with zeros in the slots that none of them has.
 
     :param slots: Those of each part, or None for a part that has all
     """
     first = parts[0]
-    if first is None or slots[0] is None:
+    if slots[0] is None:
         return first
-    is_tensor = isinstance(first, th.Tensor)
-    whole = np.zeros((n_slots, *first.shape[1:]), (first.numpy() if is_tensor else first).dtype)  # NumPy is quicker
+    whole = np.zeros((n_slots, *first.shape[1:]), first.dtype)
     for part, own in zip(parts, slots, strict=True):
         if part is not None:
-            whole[own] = part.numpy() if is_tensor else part
-    return th.from_numpy(whole) if is_tensor else whole
+            whole[own] = part
+    return whole
 
 
 def joined_decision(decisions: list[Decision], slots: Sequence[np.ndarray | None], n_slots: int) -> Decision:
-    return Decision(*(in_slots(column, slots, n_slots) for column in zip(*decisions, strict=True)))
+    if slots[0] is None:
+        return decisions[0]
+    actions, *others = zip(*decisions, strict=True)
+    joined = [None if column[0] is None else in_slots(column, slots, n_slots) for column in others]
+    return Decision(in_slots(actions, slots, n_slots), *joined)
 
 
 def minibatches(own_rows: np.ndarray, batch_size: int) -> list[np.ndarray]:

@@ -174,7 +174,9 @@ class Engines:
                 decisions.append(learner.act(own_inputs, own_extras[0] if own_extras else None, greedy))
         return joined_decision(decisions, [share.slots for share in shares], len(rows))
 
-    def values(self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
+    def values(
+        self, inputs: Observation, owners: np.ndarray, rows: np.ndarray, memory: np.ndarray | None
+    ) -> np.ndarray:
         shares = self._deal(self._context.routing.actor_of[owners], rows)
         values = [self._engine_at(share.place).values(*share.arguments(inputs, memory)) for share in shares]
         return in_slots(values, [share.slots for share in shares], len(rows))

@@ -14,6 +14,7 @@ import torch as th
 from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner, have_same_settings
 from sb3_camrl.multitask.env_batch import LazyInfos, Step
+from sb3_camrl.multitask.normalization import ScalerSlots, update_scalers
 from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select
 from sb3_camrl.training.budget import Budget
 from sb3_camrl.training.engine import EngineContext
@@ -376,8 +377,8 @@ class Rounds:
         return rows | {
             "actions": actions.stored,
             "clipped_actions": actions.played,
-            "values": decision.values[:, None],
-            "log_probs": decision.log_probs,
+            "values": th.as_tensor(decision.values[:, None]),
+            "log_probs": th.as_tensor(decision.log_probs),
         }
 
     # Storing
@@ -387,14 +388,21 @@ class Rounds:
         # A callback that stops training may have just scored the policies, which must then act as they did.
         if keep_going and self._normalizer.moments and np.count_nonzero(step.playing):
             self._normalizer.update(select(self.slots.for_models(step.observations), step.playing))
+        scalers = []
         for index in stepped:
-            self._learners[index].count_step(step, self._routing.rows_of[index], self.slots.filled is not None)
+            learner = self._learners[index]
+            rows = self._routing.rows_of[index]
+            learner.count_step(step, rows, self.slots.filled is not None)
+            if learner.reward_scaler.reward_scale == "auto":
+                scalers.append(ScalerSlots(learner.reward_scaler, rows, learner.model.gamma))
+        if scalers:
+            update_scalers(scalers, len(self._routing.here), step.rewards, step.dones, step.playing)
 
     def _cut_off_values(self, step: Step, results: Observation, decision: Decision | None) -> np.ndarray | None:
         """On-policy, the value of where a time limit has cut an episode off, with the memory that it ended on."""
         if decision is None or not self._on_policy or not np.count_nonzero(cut_off := step.truncated & step.playing):
             return None
-        return self._values(results, cut_off, decision.memory).numpy()
+        return self._values(results, cut_off, decision.memory)
 
     def _end_rollouts(self, due: list[int]) -> None:
         slots = self.slots
@@ -403,7 +411,7 @@ class Rounds:
             rows = self._routing.rows_of[index]
             self._learners[index].end_round(values[rows], slots.episode_starts[rows])
 
-    def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> th.Tensor:
+    def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> np.ndarray:
         owners = self._routing.owners
         inputs = self._inputs(observations, owners, {index: self._learners[index] for index in self.awake})
         return self._engines.values(inputs, owners, rows, memory)

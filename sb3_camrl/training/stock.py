@@ -36,7 +36,7 @@ class StockEngine(Engine):
         ]
         return joined_decision(decisions, list(rows_of.values()), len(players))
 
-    def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> th.Tensor:
+    def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
         rows_of = _rows_by_learner(owners)
         values = [
             self._learners[index].values(select(inputs, rows), _rows_of_extras(memory, rows))

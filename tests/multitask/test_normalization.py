@@ -4,7 +4,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler
+from sb3_camrl.multitask.normalization import ObservationNormalizer, RewardScaler, ScalerSlots, update_scalers
 from tests.toys import Aim
 
 
@@ -18,16 +18,20 @@ def test_observations_are_standardised_with_a_floor_on_the_std():
 
 def test_automatic_reward_scale_is_vec_normalizes_for_each_task():
     oracle, scaler = VecNormalize(make_vec_env(Aim, 2, seed=0), gamma=0.9), RewardScaler(2, "auto")
+    apart = [ScalerSlots(RewardScaler(1, "auto"), slice(task, 4, 2), 0.9) for task in range(2)]
     oracle.reset()
     for _ in range(200):
         _, _, dones, _ = oracle.step(np.zeros((2, 1), np.float32))
-        scaler.update(np.outer(oracle.get_original_reward(), [1, 1000]).ravel(), dones.repeat(2), np.ones(4, bool), 0.9)
+        rewards = np.outer(oracle.get_original_reward(), [1, 1000]).ravel()
+        update_scalers([ScalerSlots(scaler, slice(0, 4), 0.9)], 2, rewards, dones.repeat(2), np.ones(4, bool))
+        update_scalers(apart, 2, rewards, dones.repeat(2), np.ones(4, bool))
     expected = 1 / np.sqrt(oracle.ret_rms.var)
     assert scaler.factors == pytest.approx([expected, expected / 1000], rel=1e-4)
+    assert [each.scaler.factors[0] for each in apart] == scaler.factors.tolist()
 
 
 def test_the_first_sparse_reward_is_clipped():
     scaler = RewardScaler(1, "auto")
     for _ in range(200):
-        scaler.update(np.zeros(1), np.zeros(1, bool), np.ones(1, bool), 0.99)
+        update_scalers([ScalerSlots(scaler, slice(0, 1), 0.99)], 1, np.zeros(1), np.zeros(1, bool), np.ones(1, bool))
     assert scaler(np.ones(1), 0) == 10

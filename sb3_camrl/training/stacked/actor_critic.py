@@ -38,10 +38,11 @@ class StackedActorCritic(StackedEngine):
         return PpoLosses(self.network, self.models[0], {})
 
     def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
-        columns, space = self.by_player(self._decide, inputs, players), self.models[0].action_space
+        columns = self.by_player(self._decide, inputs, players)
+        space = self.models[0].action_space
         actions = columns[:, 3:].reshape(-1, *space.shape)
         actions = actions.astype(np.int64 if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else np.float32)
-        return Decision(actions, th.from_numpy(columns[:, 0]), th.from_numpy(columns[:, 1]), columns[:, 2])
+        return Decision(actions, columns[:, 0], columns[:, 1], columns[:, 2])
 
     @th.no_grad()
     def _decision(self, names: Hashable, *tensors: th.Tensor) -> th.Tensor:
@@ -53,15 +54,16 @@ class StackedActorCritic(StackedEngine):
         bonuses = self.losses.reward_bonuses(observations, actions, log_probs)
         return th.cat([values[..., None], log_probs[..., None], bonuses[..., None], actions], dim=-1)
 
-    def values(self, inputs: Observation, owners: np.ndarray) -> th.Tensor:
-        return th.from_numpy(self.by_player(self._judge, inputs, owners))
+    def values(self, inputs: Observation, owners: np.ndarray) -> np.ndarray:
+        return self.by_player(self._judge, inputs, owners)
 
     @th.no_grad()
     def _values(self, names: Hashable, *tensors: th.Tensor) -> th.Tensor:
         return self.network(self.observations(names, tensors))[..., -1]
 
     def update(self, due: list[int]) -> None:
-        first, n_members = self.models[0], len(self.members)
+        first = self.models[0]
+        n_members = len(self.members)
         self.network.max_grad_norm = first.max_grad_norm
         is_due = self.begin_update(due)
         learning = is_due  # until target_kl stops a member
@@ -69,18 +71,22 @@ class StackedActorCritic(StackedEngine):
         tasks, n_tasks = self.row_tasks(feeders)
         if self._rollout.load([each.model.rollout_buffer for each in feeders], tasks):
             self.forget_recordings()
-        n_epochs, batch_size = 1, tasks.shape[1]
+        n_epochs = 1
+        batch_size = tasks.shape[1]
         if isinstance(first, PPO):
             n_epochs = first.n_epochs
             batch_size = self.rows_of_each(first.batch_size * self.tasks_per_buffer, len(feeders) // n_members)
             self._read_clips()
         splits = [[self.split(own, batch_size) for _ in range(n_epochs)] for own in tasks]
-        epochs_begun, has_stepped = np.zeros(n_members, int), np.zeros(n_members, bool)
+        first_rows = np.arange(0, tasks.size, tasks.shape[1])[:, None]
+        is_counted = tasks >= 0
+        epochs_begun = np.zeros(n_members, int)
+        has_stepped = np.zeros(n_members, bool)
         for epoch in range(n_epochs):
             epochs_begun += learning
             for by_feeder in zip(*(split[epoch] for split in splits), strict=True):
-                rows = np.stack(by_feeder) + np.arange(0, tasks.size, tasks.shape[1])[:, None]
-                n_counted = (tasks.take(rows) >= 0).reshape(n_members, -1).sum(axis=1)
+                rows = np.array(by_feeder) + first_rows
+                n_counted = is_counted.take(rows).reshape(n_members, -1).sum(axis=1)
                 moving = self.network.moving = learning & enough_rows(n_counted, rows.shape[1])
                 if moving.any():
                     figures = self._take_step(th.from_numpy(rows.ravel()).to(self.device, non_blocking=True), n_tasks)

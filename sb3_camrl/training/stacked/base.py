@@ -130,7 +130,8 @@ class StackedEngine(Engine):
 
     def record(self, names: tuple[str, ...], values: np.ndarray, counted: np.ndarray) -> None:
         """:param values: (names, K, T). A pool's are logged as their mean."""
-        tasks, own = self._indices[counted], values.compress(counted, axis=1)
+        tasks = self._indices[counted]
+        own = values.compress(counted, axis=1)
         for name, means in zip(names, own[:, :, 0] if own.shape[2] == 1 else own.mean(axis=2), strict=True):
             self.context.record(name, tasks, means)
 

@@ -74,19 +74,23 @@ class FusedMlp(th.autograd.Function):
         if corrections is not None:
             _check(corrections, (len(corrections), shape.n_corrections))
             _check(inputs, (1, inputs.shape[1] // len(corrections) * len(corrections), shape.sizes[0]))
-            stack.corrections, stack.correction_stride = corrections.data_ptr(), corrections.stride(0)
+            stack.corrections = corrections.data_ptr()
+            stack.correction_stride = corrections.stride(0)
             stack.n_members = len(corrections)
         workspace = weights.new_empty(kernel.workspace_size(ctypes.byref(stack)))
         stack.workspace = workspace.data_ptr()
         outputs = _by_feature(stack, shape.sizes[-1])
         on_host(kernel.forward, ctypes.byref(stack), _pointer(inputs), _pointer(outputs))
-        ctx.kernel, ctx.stack, ctx.n_last_inputs = kernel, stack, parts[-1].shape[-1]
+        ctx.kernel = kernel
+        ctx.stack = stack
+        ctx.n_last_inputs = parts[-1].shape[-1]
         ctx.save_for_backward(weights, corrections, workspace)
         return outputs.unflatten(0, (len(weights), shape.n_copies))
 
     @staticmethod
     def backward(ctx: Any, at_outputs: th.Tensor) -> tuple[th.Tensor | None, ...]:
-        (weights, corrections, _), stack = ctx.saved_tensors, ctx.stack
+        weights, corrections, _ = ctx.saved_tensors
+        stack = ctx.stack
         *_, needs_weights = ctx.needs_input_grad[:4]
         *needs_others, needs_last = ctx.needs_input_grad[5:]
         assert not any(needs_others)

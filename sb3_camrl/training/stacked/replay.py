@@ -107,7 +107,8 @@ class Replay:
         return {key: self._by_network(part.index_select(0, rows.flatten())) for key, part in parts}
 
     def _observed(self, field: str, rows: th.Tensor) -> dict[str, th.Tensor]:
-        parts, standardizer = self._read(field, rows), self._learner.standardizer
+        parts = self._read(field, rows)
+        standardizer = self._learner.standardizer
         for key in standardizer.statistics:
             mean, std = self._statistics[key].tensor
             parts[key] = (parts[key].float() - mean) / std
@@ -197,7 +198,8 @@ def _is_like(buffer: ReplayBuffer, other: ReplayBuffer) -> bool:
 def _stack_in_place(buffers: list[ReplayBuffer], field: str) -> np.ndarray:
     """One array for all buffers, of which each buffer's own becomes a view. It outlives the engine."""
     arrays = [getattr(buffer, field) for buffer in buffers]
-    shape, stack = (len(arrays), *arrays[0].shape), arrays[0].base
+    shape = (len(arrays), *arrays[0].shape)
+    stack = arrays[0].base
     if getattr(stack, "shape", None) == shape and all(map(np.may_share_memory, arrays, stack)):
         return stack
     stack = np.zeros(shape, arrays[0].dtype)

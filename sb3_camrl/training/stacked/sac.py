@@ -61,7 +61,8 @@ class StackedSac(StackedEngine):
         return mean.addcmul(log_std.exp(), tensors[-1]).tanh()
 
     def update(self, due: list[int]) -> None:
-        first, parts = self.models[0], self.parts
+        first = self.models[0]
+        parts = self.parts
         is_due = parts.critics.moving = self.begin_update(due)
         if not self._has_updated and not self.context.may_be_edited:
             self.replay.move_to_device()

@@ -2,6 +2,7 @@ import gc
 import multiprocessing.util
 import os
 import tempfile
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
@@ -11,6 +12,7 @@ from stable_baselines3.common import base_class
 
 from sb3_camrl.algorithm import base
 from sb3_camrl.suites.metaworld import _goals
+from tests.pretend_gpu import pretend_gpu
 
 # Test workers share the cores, and so do the processes that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -24,10 +26,15 @@ _first_goal = cache(_goals.__wrapped__)
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="put every model on the GPU, whichever device a test names")
+    parser.addoption("--pretend-gpu", action="store_true", help="as --gpu, on one that the CPU plays")
 
 
 def pytest_configure(config):
-    if not config.getoption("--gpu"):
+    if config.getoption("--pretend-gpu"):
+        pretending = ExitStack()
+        pretending.enter_context(pretend_gpu())
+        config.add_cleanup(pretending.close)
+    elif not config.getoption("--gpu"):
         return
     if not th.cuda.is_available():
         raise pytest.UsageError("--gpu needs a build of torch that finds a GPU.")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, cast
 
-import numpy as np
 import torch as th
 from stable_baselines3 import SAC
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
@@ -77,7 +76,7 @@ class ModuleTargets:
     def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:
         return _by_critic(th.cat(self._model.critic_target(of_the_one(observations), of_the_one(actions)), dim=1))
 
-    def follow(self, tau: float, moving: np.ndarray) -> None:
+    def follow(self, tau: float) -> None:
         model = self._model
         polyak_update(model.critic.parameters(), model.critic_target.parameters(), tau)
         polyak_update(model.batch_norm_stats, model.batch_norm_stats_target, 1.0)

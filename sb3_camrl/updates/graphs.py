@@ -33,7 +33,13 @@ def _as_graph(calls: list[Call], device: th.device) -> list[Call]:
 def capture(calls: list[Call], device: th.device) -> Call:
     """A graph knows only addresses, so whoever keeps the result must keep the calls too."""
     graph = th.cuda.CUDAGraph()
-    with th.cuda.device(device), th.cuda.graph(graph, stream=th.cuda.Stream(), capture_error_mode="thread_local"):
+    stream = th.cuda.Stream(device)
+    # A capture that fails would leave its stream the current one.
+    with (
+        th.cuda.device(device),
+        th.cuda.stream(stream),
+        th.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+    ):
         for call in calls:
             call()
     return graph.replay

@@ -151,14 +151,18 @@ def _copy_results(call: Callable[[], Any], targets: list[th.Tensor | None]) -> N
 _recorder: ContextVar[_Recorder | None] = ContextVar("recorder", default=None)
 
 
-def on_host(function: Callable[..., object], *arguments: object) -> None:
-    """Call a function that a recording is to call anew each time, with these arguments. It may write to tensors."""
+def on_host(function: Callable[..., object], *arguments: object, ahead: bool = False) -> None:
+    """Call a function that a recording is to call anew each time, with these arguments. It may write to tensors.
+
+    :param ahead: It may as well come before all else in the recording, where it splits no CUDA graph.
+    """
     recorder = _recorder.get()
     if recorder is None or recorder.calls is None or recorder.paused:
         function(*arguments)
         return
-    recorder.calls.append(partial(function, *arguments))
-    recorder.devices.append(None)
+    place = 0 if ahead else len(recorder.calls)
+    recorder.calls.insert(place, partial(function, *arguments))
+    recorder.devices.insert(place, None)
     recorder.paused = True
     function(*arguments)
     recorder.paused = False

@@ -15,7 +15,7 @@ from sb3_camrl.training.stacked.mirror import ReplayMirror
 from sb3_camrl.updates import graphs, recording
 from sb3_camrl.updates.recording import Recorded, on_host
 from tests.batched.simulators import Maker, Walk, wrapped
-from tests.pretend_gpu import pretend_gpu
+from tests.pretend_gpu import Graph, pretend_gpu, tensors_in
 from tests.toys import Fixed, Noise, small, weights
 
 POOL = {"director": Fixed(pools=[["a", "b", "c"]], variants=["a"])}
@@ -68,6 +68,49 @@ def test_a_gradient_step_has_fixed_shapes_and_reads_nothing_back(cls, algo, sett
     (few, new_shapes), (many, _) = reads_and_recordings(2), reads_and_recordings(4)
     assert few == many > 0
     assert new_shapes == []
+
+
+PULLED = {"pooling": False, "rest": False, "pull_strength": 1.0}
+STEPS_APART = {"task_kwargs": {"b": {"learning_starts": 45, "learning_rate": lambda left: left / 100}}}
+ADAM = {"net_arch": [8], "optimizer_kwargs": {"weight_decay": 0.1, "betas": (0.5, 0.9)}}
+
+
+@pytest.mark.parametrize(
+    ("cls", "algo", "settings"),
+    [
+        (CAMRL, "SAC", PULLED | STEPS_APART | {"policy_delay": 2, "pull_critic": True}),
+        (
+            CAMRL,
+            "SAC",
+            {"pooling": [["a", "b", "c"]], "critic_layer_norm": True, "critic_bins": 16, "target_update_interval": 2},
+        ),
+        (MultiTaskSAC, "SAC", {"policy_kwargs": ADAM}),
+        (CAMRL, "PPO", PULLED | {"target_kl": 0.002}),
+        (CAMRL, "PPO", {"pooling": [["a", "b", "c"]], "target_kl": 0.002}),
+    ],
+)
+def test_on_a_gpu_a_gradient_step_is_one_graph_and_does_what_torchs_adam_does(cls, algo, settings, monkeypatch):
+    def run(device):
+        common = {"gradient_steps": 2} if algo == "SAC" else {"n_epochs": 3}
+        model = small(algo, cls=cls, device=device, learning_rate=3e-3, **common | settings).learn(120)
+        model.set_parameters(model.get_parameters())  # which replaces the optimizers' states
+        parameters = model.learn(60, reset_num_timesteps=False).get_parameters()
+        return [each.cpu() for each in tensors_in(parameters) if each.ndim and each.any()]
+
+    def with_graphs(calls, devices):
+        joined = graphs.with_graphs(calls, devices)
+        graphs_at.append([place - len(joined) for place, call in enumerate(joined) if isinstance(call, Graph)])
+        return joined
+
+    graphs_at = []
+    monkeypatch.setattr(kernel, "load_kernel", lambda _: None)
+    monkeypatch.setattr(recording, "_CALLS_BEFORE_GRAPHS", 2)
+    on_the_cpu = run("cpu")
+    monkeypatch.setattr(recording, "with_graphs", with_graphs)
+    with pretend_gpu():
+        th.testing.assert_close(run("cuda"), on_the_cpu, atol=1e-4, rtol=1e-3)
+    assert len(graphs_at) >= 2
+    assert graphs_at == [[-1]] * len(graphs_at)  # all that the host does comes before it
 
 
 def test_each_run_of_calls_on_the_device_becomes_one_graph(monkeypatch):

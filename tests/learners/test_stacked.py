@@ -51,7 +51,9 @@ def one_after_another(values):
 def feed(engine, steps, envs, noise):
     """Have a SAC engine take these positions and this noise, in place of random ones."""
     next_steps, next_envs = one_after_another(steps), one_after_another(envs)
-    engine.replay.sample = lambda _: engine.replay.gather(next_steps(), next_envs())
+    engine.replay.move_to_device()
+    home = engine.replay._home  # noqa: SLF001
+    engine.replay.sample = lambda _: engine.replay.gather(next_steps().to(home), next_envs().to(home))
     engine.draw_noise = one_after_another(noise)
 
 

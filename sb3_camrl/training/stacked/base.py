@@ -91,9 +91,10 @@ class StackedEngine(Engine):
 
     def set_pulls(self) -> None:
         for network in self._stack_networks():
-            network.stack.pull = pull_on(
-                network.stack, network.parts, self.context.anchors, self.members, self.models[0]
-            )
+            stack = network.stack
+            stack.pull = stack.pull or pull_on(stack, network.parts, self.context.anchors, self.members, self.models[0])
+            if stack.pull is not None:
+                stack.pull.follow_directive()
 
     def renew_anchors(self, due: list[int]) -> None:
         for network in self._stack_networks():

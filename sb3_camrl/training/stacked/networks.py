@@ -51,7 +51,8 @@ class Targets(Protocol):
 
     def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor: ...
 
-    def follow(self, tau: float, moving: np.ndarray) -> None: ...
+    def follow(self, tau: float) -> None:
+        """Move toward the critics that have just taken a step."""
 
     def release(self) -> None: ...
 
@@ -93,12 +94,7 @@ class StackNetwork(TrainedNetwork):
 
     def descend(self, losses: th.Tensor, errors: th.Tensor | None = None, skip: th.Tensor | None = None) -> None:
         pieces = gradients_of(losses, self._variables)
-        gradients = th.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0].contiguous()
-        on_host(self._step, gradients, gradients.unbind(), skip)
-
-    def _step(self, gradients: th.Tensor, rows: Sequence[th.Tensor], skip: th.Tensor | None) -> None:
-        moving = self.moving if skip is None else self.moving & ~skip.numpy(force=True)
-        self.stack.step(gradients, rows, moving, self.max_grad_norm)
+        self.stack.descend(joined(pieces), lambda: self.moving, skip, self.max_grad_norm)
 
     def begin_update(self, learning_rates: list[float]) -> None:
         self.stack.begin_update(learning_rates)
@@ -116,18 +112,30 @@ def gradients_of(losses: th.Tensor, variables: list[th.Tensor]) -> tuple[th.Tens
     return th.autograd.grad(losses, variables, shares, materialize_grads=True)
 
 
+def joined(pieces: Sequence[th.Tensor]) -> th.Tensor:
+    return th.cat(list(pieces), dim=1) if len(pieces) > 1 else pieces[0].contiguous()
+
+
 class StackTargets:
-    def __init__(self, stack: WeightStack, critics: WeightStack, forward: Callable[..., th.Tensor]) -> None:
+    def __init__(self, stack: WeightStack, critics: StackNetwork) -> None:
         self.stack = stack
         self._critics = critics
-        self.forward = forward
+        self.forward = critics.forward
 
     def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:
         return self.forward(self.stack.weights, observations, actions)
 
-    def follow(self, tau: float, moving: np.ndarray) -> None:
+    def follow(self, tau: float) -> None:
+        critics = self._critics.stack
+        if critics.graph_adam is None:
+            on_host(self._follow_on_host, tau)
+        else:
+            self.stack.weights.lerp_(critics.weights, tau * critics.graph_adam.planned()[0])
+
+    def _follow_on_host(self, tau: float) -> None:
         weights = self.stack.weights
-        weights.lerp_(self._critics.weights, tau if all(moving) else weights.new_tensor(tau * moving[:, None]))
+        moving = self._critics.moving
+        weights.lerp_(self._critics.stack.weights, tau if all(moving) else weights.new_tensor(tau * moving[:, None]))
 
     def release(self) -> None:
         self.stack.release()
@@ -161,12 +169,9 @@ def sac_stacks(
     if models[0].ent_coef_optimizer is not None:
         stack = TrainedStack([[each.log_ent_coef] for each in models], [each.ent_coef_optimizer for each in models])
         log_temperatures = StackNetwork(stack, lambda weights: weights)
-    return SacParts(
-        StackNetwork(actor, act, ("actor",), shapes[:1]),
-        StackNetwork(critics, judge, ("critic",), shapes[1:]),
-        StackTargets(targets, critics, judge),
-        log_temperatures,
-    )
+    critic_network = StackNetwork(critics, judge, ("critic",), shapes[1:])
+    actor_network = StackNetwork(actor, act, ("actor",), shapes[:1])
+    return SacParts(actor_network, critic_network, StackTargets(targets, critic_network), log_temperatures)
 
 
 def critic_shape(model: SAC, layer_norm: bool) -> MlpShape:

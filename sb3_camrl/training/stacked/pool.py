@@ -52,17 +52,17 @@ class PoolEngine(Engine):
 
     def set_pulls(self) -> None:
         """Only the corrections differ within the pool, so the pull between its members acts on them alone."""
-        anchors, pull = self.context.anchors, None
+        anchors = self.context.anchors
+        pull = np.zeros((len(self.members), len(self.members)))
         if anchors.pulls is not None:
             mixing = anchors.pulls.mixing[np.ix_(self.members, self.members)].T
             slopes = (_SAC_DECAY if isinstance(self._each, StackedSac) else 1) * anchors.pulls.strength[
                 self.members, None
             ]
-            pull = th.tensor(
-                slopes * (np.diag(mixing.sum(axis=1)) - mixing), dtype=th.float32, device=self._each.device
-            )
+            pull = slopes * (np.diag(mixing.sum(axis=1)) - mixing)
         for network in self._shared.networks:
-            network.pull = pull if network.own.parts[0] in anchors.transfer.parts else None
+            network.pull.array[:] = pull if network.own.parts[0] in anchors.transfer.parts else 0
+            network.pull.renew()
 
     def update(self, due: list[int]) -> None:
         lead, shared = self.members[0], self._shared

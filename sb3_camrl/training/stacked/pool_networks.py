@@ -1,6 +1,6 @@
 """The networks of a pool whose members share their weights, and each keep a correction of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch as th
@@ -8,7 +8,8 @@ import torch as th
 from sb3_camrl.learners.corrections import parameter_of
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.training.stacked.folding import fold, share_out, unfold
-from sb3_camrl.training.stacked.networks import StackNetwork, StackTargets, TrainedNetwork, gradients_of
+from sb3_camrl.training.stacked.mirror import Uploaded
+from sb3_camrl.training.stacked.networks import StackNetwork, StackTargets, TrainedNetwork, gradients_of, joined
 from sb3_camrl.training.stacked.shape import Layout, MlpShape, split_rows
 from sb3_camrl.training.stacked.storage import TrainedStack, WeightStack
 from sb3_camrl.updates.networks import Inputs
@@ -71,7 +72,8 @@ class PoolNetwork(TrainedNetwork):
     def __init__(self, own: StackNetwork, learners: list[Learner]) -> None:
         self.own = own
         self.folded = Folded(own.stack, own.layout, learners, " ".join(own.parts))
-        self.pull: th.Tensor | None = None
+        self.pull = Uploaded(np.zeros((len(learners), len(learners)), np.float32), own.stack.weights.device)
+        self._everyone = np.ones(len(learners), bool)
         """(members, members): its product with the corrections is the pull's gradient."""
         self._constants = [piece[:1] for piece in own.pieces]
         self._variables = [
@@ -87,18 +89,20 @@ class PoolNetwork(TrainedNetwork):
 
     def descend(self, losses: th.Tensor, errors: th.Tensor | None = None, skip: th.Tensor | None = None) -> None:
         *pieces, of_corrections = gradients_of(losses, self._variables)
-        shared = th.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0].contiguous()
-        on_host(self._step, shared, of_corrections, of_corrections.unbind(), skip)
-
-    def _step(self, shared: th.Tensor, own: th.Tensor, rows: Sequence[th.Tensor], skip: th.Tensor | None) -> None:
-        if not self.moving[0] or (skip is not None and skip.item()):
-            return
         corrections = self.folded.corrections
-        self.own.stack.step(shared, [shared[0]], np.ones(1, bool), self.max_grad_norm)
-        own.nan_to_num_(0, 0, 0)  # if the shared weights break, the guard puts back only those
-        corrections.step(own, rows, np.ones(len(rows), bool), None)
-        if self.pull is not None:  # apart from Adam, so that its effect does not depend on the scale of the losses
-            corrections.weights.sub_(self.pull @ corrections.weights, alpha=self._learning_rate)
+        self.own.stack.descend(joined(pieces), lambda: self._everyone[:1], skip, self.max_grad_norm)
+        of_corrections.nan_to_num_(0, 0, 0)  # if the shared weights break, the guard puts back only those
+        corrections.descend(of_corrections, lambda: self._everyone, skip, None)
+        # Apart from Adam, so that the pull's effect does not depend on the scale of the losses.
+        pulled = self.pull.tensor @ corrections.weights
+        if corrections.graph_adam is None:
+            on_host(self._pull_on_host, pulled, skip)
+        else:
+            corrections.weights.addcmul_(pulled, corrections.graph_adam.planned(skip)[1], value=-1)
+
+    def _pull_on_host(self, pulled: th.Tensor, skip: th.Tensor | None) -> None:
+        if skip is None or not skip.item():
+            self.folded.corrections.weights.sub_(pulled, alpha=self._learning_rate)
 
     def begin_update(self, learning_rates: list[float]) -> None:
         self._learning_rate = learning_rates[0]
@@ -122,7 +126,7 @@ class PoolTargets:
         weights, corrections = self.folded.stack.weights[:1], self.folded.corrections.weights
         return self._own.forward(weights, observations, actions, corrections=corrections)
 
-    def follow(self, tau: float, moving: np.ndarray) -> None:
+    def follow(self, tau: float) -> None:
         self.folded.stack.weights[0].lerp_(self._critics.stack.weights[0], tau)
         self.folded.corrections.weights.lerp_(self._critics.corrections.weights, tau)
 
@@ -140,9 +144,9 @@ class PoolTemperatures(StackNetwork):
     def begin_update(self, learning_rates: list[float]) -> None:
         super().begin_update(learning_rates * len(self._writable))
 
-    def _step(self, gradients: th.Tensor, rows: Sequence[th.Tensor], skip: th.Tensor | None) -> None:
-        gradients.nan_to_num_(0, 0, 0)  # as for the corrections
-        self.stack.step(gradients, rows, self._writable & self.moving[0], None)
+    def descend(self, losses: th.Tensor, errors: th.Tensor | None = None, skip: th.Tensor | None = None) -> None:
+        gradients = joined(gradients_of(losses, self._variables)).nan_to_num_(0, 0, 0)  # as for the corrections
+        self.stack.descend(gradients, lambda: self._writable, skip, None)
 
     def release(self) -> None:
         """The stack is that of the members' engine."""

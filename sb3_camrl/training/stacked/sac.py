@@ -73,18 +73,20 @@ class StackedSac(StackedEngine):
             actors_move = parts.actor.moving = is_due & [learner.actor_moves(step) for learner in self.learners]
             if parts.log_temperatures is not None:
                 parts.log_temperatures.moving = actors_move
-            of_critics, of_actors = self._take_step(bool(actors_move.any()), replay_form)
-            if step % first.target_update_interval == 0:
-                parts.targets.follow(first.tau, is_due)
+            tau = first.tau if step % first.target_update_interval == 0 else None
+            of_critics, of_actors = self._take_step(bool(actors_move.any()), tau, replay_form)
             self.log(of_critics, is_due)
             if of_actors is not None:
                 self.log(of_actors, actors_move)
         self.end_update(is_due, gradient_steps * is_due)
 
-    def _step(self, with_actor: bool, replay_form: Hashable) -> tuple[Figures, Figures | None]:
+    def _step(self, with_actor: bool, tau: float | None, replay_form: Hashable) -> tuple[Figures, Figures | None]:
+        """:param tau: None in a step after which the critics' slow copies stay"""
         batch = self.replay.sample(self.rows_per_task)
         batch = batch._replace(actions=batch.actions[..., : n_own_actions(self.models[0])])
         figures = sac_step(self.losses, batch, self.draw_noise(batch.actions), with_actor)
+        if tau is not None:
+            self.parts.targets.follow(tau)
         of_actors = Figures.of({"actor_loss": figures.pop("actor_loss")}) if with_actor else None
         return Figures.of(figures), of_actors
 

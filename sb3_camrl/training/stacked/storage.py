@@ -1,16 +1,22 @@
 """The same network of every task, as the rows of one matrix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import torch as th
 
+from sb3_camrl.training.stacked.adam import GraphAdam
 from sb3_camrl.type_aliases import State
+from sb3_camrl.updates.recording import on_host
 
 
 class Pull(Protocol):
+    is_on: bool
+
+    def follow_directive(self) -> None: ...
+
     def renew(self) -> None: ...
 
     def add_gradient(self, gradients: th.Tensor) -> None: ...
@@ -19,6 +25,13 @@ class Pull(Protocol):
 def _alias(view: th.Tensor) -> th.Tensor:
     """The same memory under a storage of its own, so that saving one model writes only its part, and shares nothing."""
     return th.from_numpy(view.numpy()) if view.is_cpu else th.from_dlpack(view) if view.is_cuda else view
+
+
+def _clip(gradients: th.Tensor, max_norm: float | None) -> None:
+    """Each row, as torch's ``clip_grad_norm_``."""
+    if max_norm is not None:
+        norms = th.linalg.vector_norm(gradients, dim=1, keepdim=True).add_(1e-6)
+        gradients.div_(norms.div_(max_norm).clamp_(min=1.0))
 
 
 class WeightStack:
@@ -46,7 +59,7 @@ class TrainedStack(WeightStack):
     """A stack with a pull and an optimizer.
 
     The optimizer is of the models' own class and has one tensor per task, so each task keeps its own step count
-    and can sit out a step. The models' optimizers see its state through views.
+    and can sit out a step. The models' optimizers see its state through views. On a GPU, Adam is ``graph_adam``.
     """
 
     def __init__(self, parameters: Sequence[Sequence[th.Tensor]], optimizers: Sequence[th.optim.Optimizer]) -> None:
@@ -62,8 +75,9 @@ class TrainedStack(WeightStack):
         self._plain_adam = (
             optimizer_class is th.optim.Adam
             and options["fused"]
-            and not (options["amsgrad"] or options["decoupled_weight_decay"])
+            and not (options["amsgrad"] or options["decoupled_weight_decay"] or options["maximize"])
         )
+        self.graph_adam = GraphAdam(self.weights, options) if self._plain_adam and self.weights.is_cuda else None
         self._one = self.weights.new_ones(())
         self._unshared: set[int] = set()  # tasks whose optimizer has no state to share yet
         self._adopted: dict[int, Any] = {}
@@ -78,7 +92,10 @@ class TrainedStack(WeightStack):
                 self._adopted[task] = optimizer.state
                 states: list[Any] = [optimizer.state.get(parameter) for parameter in row]
                 keys = states[0] if all(states) else []
-                self._optimizer.state[self._rows[task]] = {key: self._joined(key, states) for key in keys}
+                state = {key: self._joined(key, states) for key in keys}
+                self._optimizer.state[self._rows[task]] = (
+                    self.graph_adam.adopt(task, state) if self.graph_adam else state
+                )
                 self._unshared.add(task)
         if self._unshared:
             self._share_state()
@@ -114,18 +131,38 @@ class TrainedStack(WeightStack):
         for optimizer, rate in zip(self._model_optimizers, learning_rates, strict=True):
             optimizer.param_groups[0]["lr"] = rate
 
-    def step(self, gradients: th.Tensor, rows: Sequence[th.Tensor], moving: np.ndarray, max_norm: float | None) -> None:
+    def descend(
+        self, gradients: th.Tensor, moving: Callable[[], np.ndarray], skip: th.Tensor | None, max_norm: float | None
+    ) -> None:
         """Add the pull to the gradients, clip each model's, and step those that are moving, each at its own rate.
 
-        :param rows: Those of the gradients, as views
+        :param moving: Says by row whether it steps. A recording asks it each time.
+        :param skip: True for a row that is to stay as it is even so
         """
-        if self.pull is not None:
+        if (adam := self.graph_adam) is None:
+            on_host(self._descend_on_host, gradients, gradients.unbind(), moving, skip, max_norm)
+            return
+        on_host(lambda: adam.plan(moving(), self._rates), ahead=True)
+        if self.pull is not None:  # on or off, so that one graph serves every epoch
             self.pull.add_gradient(gradients)
-        if max_norm is not None:  # as torch's clip_grad_norm_
-            norms = th.linalg.vector_norm(gradients, dim=1, keepdim=True).add_(1e-6)
-            gradients.div_(norms.div_(max_norm).clamp_(min=1.0))
+        _clip(gradients, max_norm)
+        adam.step(gradients, skip)
+
+    def _descend_on_host(
+        self,
+        gradients: th.Tensor,
+        rows: Sequence[th.Tensor],
+        moving: Callable[[], np.ndarray],
+        skip: th.Tensor | None,
+        max_norm: float | None,
+    ) -> None:
+        """:param rows: Those of the gradients, as views"""
+        if self.pull is not None and self.pull.is_on:
+            self.pull.add_gradient(gradients)
+        _clip(gradients, max_norm)
+        moves = moving() if skip is None else moving() & ~skip.numpy(force=True)
         batches: dict[tuple[float, bool], list[int]] = {}
-        for task in moving.nonzero()[0].tolist():  # a fused kernel cannot mix first steps with later ones
+        for task in moves.nonzero()[0].tolist():  # a fused kernel cannot mix first steps with later ones
             batches.setdefault((self._rates[task], task in self._unshared), []).append(task)
         for (rate, is_first_step), tasks in batches.items():
             weights = [self._rows[task] for task in tasks]

@@ -31,11 +31,19 @@ add_module_names = False
 toc_object_entries_show_parents = "hide"
 
 INDENTED_BLOCK = re.compile(r"^(?![ :-])(.+)\n\n(?=    )", re.MULTILINE)
+PAGE_PATH = re.compile(r"\bdocs/([\w/-]+)\.md(?:#[\w-]+)?")
+HELP_CALL = re.compile(r'``(help\("?(?:sb3_camrl\.)?([\w.]+)"?\))``')
 
 
 def keep_layout(app, what, name, thing, options, lines):
     """Show a docstring's indented equations and examples as they are written, as help() does."""
     lines[:] = INDENTED_BLOCK.sub(r"\1\n\n::\n\n", "\n".join(lines)).split("\n")
+
+
+def link_pointers(app, what, name, thing, options, lines):
+    """Turn a docstring's pointers to a page, or to the help() of another name, into links."""
+    text = PAGE_PATH.sub(r":doc:`/\1`", "\n".join(lines))
+    lines[:] = HELP_CALL.sub(r":py:obj:`\1 <sb3_camrl.\2>`", text).split("\n")
 
 
 def write_inline_math(writer, node):
@@ -52,4 +60,5 @@ def write_block_math(writer, node):
 
 def setup(app):
     app.connect("autodoc-process-docstring", keep_layout)
+    app.connect("autodoc-process-docstring", link_pointers)
     app.add_html_math_renderer("mathml", (write_inline_math, None), (write_block_math, None))

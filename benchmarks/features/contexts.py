@@ -1,4 +1,4 @@
-"""Make the runs on unseen variants and distillation that results/contexts.csv lacks, and print their table.
+"""Scores on unseen variants, and of distillation. It makes the runs that results/contexts.csv lacks.
 
     python -m benchmarks contexts            # about 10 core-minutes from an empty file
     python -m benchmarks contexts --seeds 0  # only the table

@@ -1,4 +1,4 @@
-"""Make the runs with teachers and demonstrations that results/teachers.csv lacks, and print their table.
+"""The steps that teachers and demonstrations save. It makes the runs that results/teachers.csv lacks.
 
 python -m benchmarks teachers            # about 25 core-minutes from an empty file
 python -m benchmarks teachers --seeds 0  # only the table

@@ -1,4 +1,4 @@
-"""The fair table: a suite's methods all get one protocol and equal tuning. It goes on where it stopped.
+"""CAMRL against the baselines, under one protocol and with equal tuning. It goes on where it stopped.
 
 For example:
     python -m benchmarks comparison --jobs 2        # everything, in about 25 core-hours from an empty folder

@@ -1,4 +1,4 @@
-"""Make the runs on DeepMind Control and strict Meta-World that results/control lacks, and print their tables.
+"""Scores on DeepMind Control and on Meta-World's strict protocol. It makes the runs that results/control lacks.
 
     python -m benchmarks control --jobs 2            # everything, in about ten core-hours
     python -m benchmarks control DMC19 --seeds 1 --variants camrl

@@ -1,4 +1,4 @@
-"""Make the curriculum's runs that results/curriculum lacks, through `compare`, and print their tables.
+"""What the curriculum and each of its parts give. It makes the runs that results/curriculum lacks.
 
 For example:
     python -m benchmarks curriculum --jobs 2        # everything, in about fifteen core-hours from an empty folder

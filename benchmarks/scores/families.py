@@ -1,4 +1,4 @@
-"""Make the runs on families of variants that results/families.csv lacks, and print their tables.
+"""The steps that variants of one simulator save. It makes the runs that results/families.csv lacks.
 
     python -m benchmarks families --jobs 2   # about two core-hours from an empty file
     python -m benchmarks families --seeds 0  # only the tables

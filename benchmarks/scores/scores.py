@@ -1,4 +1,4 @@
-"""Print the tables for equal shares and draw their figures, from the runs on file or from new ones.
+"""What the pull gives when all tasks get equal shares of the steps, from the runs on file or from new ones.
 
 For example:
     python -m benchmarks scores                                  # from results/scores.csv, into the docs

@@ -6,12 +6,11 @@ import typing as _typing
 from sb3_camrl import policies
 from sb3_camrl.algorithm.task_evaluation import TaskEvalCallback
 from sb3_camrl.baselines.distral import Distral
-from sb3_camrl.baselines.gradients import CAGrad, GradNorm
+from sb3_camrl.baselines.gradients import CAGrad, GradNorm, PCGrad
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
 from sb3_camrl.baselines.networks import CARE, MOORE, FiLM
 from sb3_camrl.baselines.paco import PaCo
-from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 from sb3_camrl.curriculum.messages import Directive, Report

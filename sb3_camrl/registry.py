@@ -2,12 +2,11 @@
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.baselines.distral import Distral
-from sb3_camrl.baselines.gradients import CAGrad, GradNorm
+from sb3_camrl.baselines.gradients import CAGrad, GradNorm, PCGrad
 from sb3_camrl.baselines.independent import Independent
 from sb3_camrl.baselines.multi_task import MultiTaskPPO, MultiTaskSAC
 from sb3_camrl.baselines.networks import CARE, MOORE, FiLM
 from sb3_camrl.baselines.paco import PaCo
-from sb3_camrl.baselines.pcgrad import PCGrad
 from sb3_camrl.baselines.soft_module import SoftModule
 from sb3_camrl.camrl import CAMRL
 

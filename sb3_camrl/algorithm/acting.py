@@ -39,19 +39,14 @@ def act_in_given_spaces(task_spaces: TaskSpaces, act: Act, observation: Any, tas
     return np.asarray(task_spaces.decode(task, action))
 
 
-def act_by_task(
-    learners: list[Learner], tasks: np.ndarray, observation: Observation, deterministic: bool
-) -> np.ndarray:
-    return _by_task(learners, tasks, observation, lambda learner, own, _: learner.predict(own, deterministic))
-
-
 def act_by_learner(
-    learners: Mapping[int, Learner], tasks: np.ndarray, observation: Observation, deterministic: bool
+    acting_for: Callable[[int], Learner], tasks: np.ndarray, observation: Observation, deterministic: bool
 ) -> np.ndarray:
-    """:param learners: By task. Tasks that have the same one act in one batch."""
+    """:param acting_for: From a task to its learner. Tasks that have the same one act in one batch."""
+    learners = {task: acting_for(task) for task in np.unique(tasks).tolist()}
     distinct = list(dict.fromkeys(learners.values()))
     places = np.array([distinct.index(learners[task]) for task in tasks.ravel().tolist()])
-    return act_by_task(distinct, places, observation, deterministic)
+    return _by_task(distinct, places, observation, lambda learner, own, _: learner.predict(own, deterministic))
 
 
 def _by_task(learners: list[Learner], tasks: np.ndarray, observation: Observation, act: Callable) -> np.ndarray:

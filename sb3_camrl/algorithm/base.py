@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -17,7 +16,7 @@ from stable_baselines3.common.utils import configure_logger, get_system_info
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_camrl.algorithm import building, direction, distilling, editing, learning, storing, teachers, variants
-from sb3_camrl.algorithm.acting import Prediction, act_by_task
+from sb3_camrl.algorithm.acting import Prediction, act_by_learner
 from sb3_camrl.algorithm.attributes import TaskModels, from_group, own_attributes, read_setting, write_setting
 from sb3_camrl.algorithm.best_weights import reached_threshold
 from sb3_camrl.algorithm.callback_feed import CallbackFeed
@@ -43,9 +42,9 @@ from sb3_camrl.learners.importing import Statistics
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.checks import check_count, check_flag
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED, EvaluationResult, check_reported, summarise
+from sb3_camrl.multitask.given_env import check_one_task
 from sb3_camrl.multitask.info_values import checked_keywords
 from sb3_camrl.multitask.normalization import ObservationNormalizer, Standardizer
-from sb3_camrl.multitask.one_task import check_one_task
 from sb3_camrl.multitask.player import Shortcut
 from sb3_camrl.multitask.sources import TaskSource
 from sb3_camrl.multitask.spaces import Observation
@@ -540,7 +539,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return Prediction(self._tasks.spaces, self._group.learners, *asked)(observation, self._act)
 
     def _act(self, tasks: np.ndarray, observation: Observation, deterministic: bool) -> np.ndarray:
-        return act_by_task(self._group.learners, tasks, observation, deterministic)
+        return act_by_learner(self._group.kept.acting_for, tasks, observation, deterministic)
 
     def _shortcut(self, task: str, deterministic: bool) -> Shortcut | None:
         """A quicker way to the task's actions, or None where a ``predict`` of the user's has to be asked."""
@@ -574,12 +573,11 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         """
         check_flag("strict", strict)
         success = "last" if strict and success is None else success
-        run = self._settings.run if success is None else replace(self._settings.run, success=success)
         check_count("n_eval_episodes", n_eval_episodes)
         check_count("seed", seed, minimum=0)
         evaluator = Evaluator(self, fresh_goals=strict)
         evaluator.check_playable("evaluate")
-        asked = evaluator.episodes(n_eval_episodes, run.success, info_keywords=checked_keywords(info_keywords))
+        asked = evaluator.episodes(n_eval_episodes, success, info_keywords=checked_keywords(info_keywords))
         played = evaluator.play(asked, deterministic, int(seed))
         check_reported(played)
         return summarise(played)

@@ -9,7 +9,8 @@ from sb3_camrl.curriculum.coordinator import Coordinator
 from sb3_camrl.curriculum.messages import CheckedDirective, Report
 from sb3_camrl.type_aliases import State
 
-_CURVE_POINTS, _TRANSFER_POINTS = 100, 50
+_CURVE_POINTS = 100
+_TRANSFER_POINTS = 50
 _TRANSFER_NUMBERS = 125_000  # a megabyte, so more than 50 tasks get fewer points
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
@@ -10,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_camrl.algorithm.parts import Parts
 from sb3_camrl.multitask.batched.games import games_on_own_envs
 from sb3_camrl.multitask.evaluation import EVALUATION_SEED
-from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames
+from sb3_camrl.multitask.games import EnvGame, Episodes, Game, Rules, TaskGames, VecEnvGames, evaluation_episodes
 from sb3_camrl.multitask.given_env import batched_tasks_behind, time_limit
 from sb3_camrl.multitask.interruptions import evaluating_on, replay_interrupted_episodes, steps_training
 from sb3_camrl.multitask.player import Player, check_tasks_report, play
@@ -86,16 +87,10 @@ class Evaluator:
     def episodes(
         self, n_each: int, success: str | None = None, without: Container[str] = (), info_keywords: tuple[str, ...] = ()
     ) -> list[Episodes]:
-        """What an evaluation plays. A suite's tasks have their official length, whatever training's was."""
-        run = self._parts.settings.run
-        known = self._parts.tasks.known_tasks
-        official = known.suite_tasks if known else ()
-        rule = success or run.success
-        return [
-            Episodes(name, name, n_each, None if name in official else run.max_episode_steps, rule, info_keywords)
-            for name in self._parts.names
-            if name not in without
-        ]
+        parts = self._parts
+        run = parts.settings.run if success is None else replace(parts.settings.run, success=success)
+        names = [name for name in parts.names if name not in without]
+        return evaluation_episodes(names, parts.tasks.known_tasks, n_each, run, info_keywords)
 
     def play(
         self,

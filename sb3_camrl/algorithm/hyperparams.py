@@ -1,21 +1,30 @@
-"""A suite's packaged RL Zoo settings, as constructor keywords."""
+"""The packaged RL Zoo settings: a suite's as constructor keywords, and files that extend them."""
 
 import copy
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+import gymnasium as gym
 import yaml
 
-from sb3_camrl.algorithm.extending import PACKAGED, extended
+from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.task_set import TaskSet
+from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import Keywords
 
 # Independent is CAMRL's control, and so has the same learners.
 _SHARED_FILES = {"independent": "camrl"}
+_parsed = lru_cache(maxsize=16)(yaml.safe_load)
+_PACKAGE = Path(__file__).parents[1]
+# Inside the package once installed, under zoo/ in a clone.
+_FOLDER = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "zoo" / "hyperparams"
 
 
 def hyperparams_file(algorithm: str) -> Path:
-    return PACKAGED / f"{_SHARED_FILES.get(algorithm, algorithm)}.yml"
+    return _FOLDER / f"{_SHARED_FILES.get(algorithm, algorithm)}.yml"
 
 
 def yaml_name(algorithm: type) -> str | None:
@@ -26,7 +35,7 @@ def yaml_name(algorithm: type) -> str | None:
 
 def packaged_entries(algorithm: str) -> dict[str, Keywords]:
     path = hyperparams_file(algorithm)
-    return extended(_entries(path.read_text(encoding="utf-8")), path)
+    return extended(_parsed(path.read_text(encoding="utf-8")), path)
 
 
 def suite_defaults(algorithm: str | None, task_set: TaskSet | None) -> Keywords:
@@ -41,4 +50,32 @@ def suite_defaults(algorithm: str | None, task_set: TaskSet | None) -> Keywords:
     return settings
 
 
-_entries = lru_cache(maxsize=16)(yaml.safe_load)
+def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
+    """By env id, the whole entries of a file. With ``extends: mtsac`` it holds only what it changes in that one.
+
+    Of several files that it extends, the last to have an entry gives it. Each of its own keys then changes the entries
+    that it matches, in order. A key may hold ``*``, and alternatives with ``|`` between them.
+
+    :param file: Its name, for errors
+    """
+    if "extends" not in entries:
+        return dict(entries)
+    changes = dict(entries)
+    whole = dict[Any, Any]()
+    parents = changes.pop("extends")
+    for parent in parents if isinstance(parents, list) else [parents]:
+        check_choice(f"{file}: extends", parent, sorted(path.stem for path in _FOLDER.glob("*.yml")))
+        whole |= copy.deepcopy(packaged_entries(parent))
+    for key, settings in changes.items():
+        if not isinstance(settings, dict):
+            raise ValueError(f"{file}: {key} must hold its settings, indented beneath it, not {settings!r}.")
+        for pattern in map(str.strip, str(key).split("|")):
+            matches = [env_id for env_id in whole if fnmatchcase(plain_id(env_id), plain_id(pattern))]
+            if not matches and pattern not in gym.registry:
+                raise ValueError(f"{file}: {pattern} matches no env id.{did_you_mean(pattern, whole)}")
+            whole |= {env_id: whole.get(env_id, whole["default"]) | settings for env_id in matches or [pattern]}
+    return whole
+
+
+def plain_id(env_id: str) -> str:
+    return env_id.lower().removesuffix("-v0")

@@ -15,6 +15,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.algorithm.zoo_spellings import in_own_spelling, refuse_rollout_as_n_step_return
 from sb3_camrl.curriculum.contexts import read_contexts
+from sb3_camrl.curriculum.messages import check_known
 from sb3_camrl.curriculum.rules import OFF_POLICY_TURN, ON_POLICY_TURN, TRANSFERS, CurriculumSettings
 from sb3_camrl.learners.algorithms import learner_keywords, resolve_algorithm
 from sb3_camrl.learners.batch_defaults import following_the_batch
@@ -24,7 +25,6 @@ from sb3_camrl.learners.sac_options import option_names
 from sb3_camrl.learners.spec import LearnerSpec, overlaid
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.training_tasks import TrainingTasks
-from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 _RUN_NAMES = [field.name for field in fields(RunSettings)]
@@ -220,16 +220,12 @@ def flattened(settings: KeywordMap) -> Keywords:
 
 
 def _merged_task_kwargs(tasks: TrainingTasks, *layers: object) -> dict[str, Keywords]:
-    names = tasks.spaces.names
     merged = dict[str, Keywords]()
     for layer in (each for each in layers if each is not None):
         if not isinstance(layer, Mapping):
             raise TypeError(f"task_kwargs must map task names to their settings, not {layer!r}.")
+        check_known("task_kwargs", layer, tasks.spaces.names)
         for task, own in layer.items():
-            if task not in names:
-                raise ValueError(
-                    f"task_kwargs names the unknown task {task!r}; the tasks are {names}.{did_you_mean(task, names)}"
-                )
             if not isinstance(own, Mapping):
                 raise TypeError(f"task_kwargs of task {task!r} must be a dict of settings, not {own!r}.")
             merged[task] = overlaid(merged.get(task, {}), own)

@@ -13,7 +13,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_camrl import policies
-from sb3_camrl.algorithm.acting import act_by_learner
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.algorithm.settings import Method, curriculum_defaults
 from sb3_camrl.baselines.engines import plan_shared
@@ -215,5 +214,4 @@ class SharedAlgorithm(MultiTaskAlgorithm):
         key = next(iter(inputs))
         batch_shape = inputs[key].shape[: inputs[key].ndim - len(self._tasks.observation_space[key].shape or ())]
         inputs[TASK_KEY] = np.broadcast_to(one_hots, (*batch_shape, width)).copy()
-        learners = {task: self._group.kept.acting_for(task) for task in set(tasks.ravel().tolist())}
-        return act_by_learner(learners, tasks, inputs, deterministic)
+        return super()._act(tasks, inputs, deterministic)

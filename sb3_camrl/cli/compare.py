@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from sb3_camrl.cli.contenders_file import read_entries
+from sb3_camrl.cli.conf_file import read_entries
 from sb3_camrl.compare.comparison import FailedRuns, run_comparison
 from sb3_camrl.compare.contenders import CONTENDERS, Entries
 

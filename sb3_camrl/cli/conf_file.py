@@ -1,13 +1,14 @@
-"""One env's entry from a zoo YAML as people type it."""
+"""YAML files as people type them: the zoo's settings, and the entries of ``compare --contenders``."""
 
 import difflib
 import re
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import yaml
 
-from sb3_camrl.algorithm.extending import extended, plain_id
+from sb3_camrl.algorithm.hyperparams import extended, plain_id
 from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.suites import SUITES
 from sb3_camrl.type_aliases import Keywords
@@ -18,13 +19,14 @@ _COUNTS |= {"turn_steps", "tasks_at_once", "envs_per_task", "n_workers", "solo_e
 _COUNTS |= {"env_processes"}
 _COUNTS |= {"stats_window_size", "policy_delay", "sde_sample_freq"}
 _MISWRITTEN_NUMBER = re.compile(r"[-+\d][\d,.' _]*[kKM%]?")
+_MERGE = "tag:yaml.org,2002:merge"
 
 
-class NumberLoader(yaml.SafeLoader):
+class _NumberLoader(yaml.SafeLoader):
     """Reads 1e-3 and 1.5e6 as numbers, as YAML 1.2 does and PyYAML does not."""
 
 
-NumberLoader.add_implicit_resolver(
+_NumberLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 
@@ -34,7 +36,7 @@ def same_id(first: object, second: str) -> bool:
     return plain_id(str(first)) == plain_id(second)
 
 
-def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> object:
+def _read_yaml(path: Path, loader: type[_NumberLoader] = _NumberLoader) -> object:
     try:
         with path.open("rb") as file:  # from bytes, PyYAML itself reads byte-order marks and UTF-16
             return yaml.load(file, loader)
@@ -44,7 +46,7 @@ def read_yaml(path: Path, loader: type[NumberLoader] = NumberLoader) -> object:
 
 def read_entry(path: Path, env_id: str) -> Keywords:
     """As in the zoo, "atari" or "default" stands in for a missing entry, but not for one that looks misspelt."""
-    entries = read_yaml(path)
+    entries = _read_yaml(path)
     if not isinstance(entries, dict):
         raise ValueError(f"{path} must map env ids to their settings.")
     entries = extended(entries, path)
@@ -58,10 +60,10 @@ def read_entry(path: Path, env_id: str) -> Keywords:
     if not matches and (misspelt or "default" not in entries):
         raise ValueError(f"{path} has no entry for {env_id}.{did_you_mean(env_id, misspelt or unknown)}")
     entry = entries[matches[0] if matches else "default"]
-    return checked_settings(path, env_id, entry)
+    return _checked_settings(path, env_id, entry)
 
 
-def checked_settings(path: Path, key: str, entry: object) -> Keywords:
+def _checked_settings(path: Path, key: str, entry: object) -> Keywords:
     if not isinstance(entry, dict):
         raise ValueError(f"{path}: the entry for {key} must hold its settings, indented beneath it, not {entry!r}.")
     for name, value in entry.items():
@@ -77,3 +79,25 @@ def _with_whole_counts(settings: Keywords) -> Keywords:
         return int(value) if name in _COUNTS and isinstance(value, float) and value.is_integer() else value
 
     return {name: whole(name, value) for name, value in settings.items()}
+
+
+class _TextKeyLoader(_NumberLoader):
+    """Keys are text, also "no" and "0.10", and one that is there twice is refused where PyYAML keeps the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is there twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return node
+
+
+def read_entries(path: Path) -> dict[str, Keywords]:
+    entries = _read_yaml(path, _TextKeyLoader)
+    if not isinstance(entries, dict) or not entries:
+        raise ValueError(f"{path} must map names to entries, such as 'uniform: {{class: camrl, use_planner: false}}'.")
+    return {name: _checked_settings(path, name, {} if entry is None else entry) for name, entry in entries.items()}

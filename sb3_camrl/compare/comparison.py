@@ -11,8 +11,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from sb3_camrl.algorithm.extending import plain_id
-from sb3_camrl.algorithm.hyperparams import suite_defaults
+from sb3_camrl.algorithm.hyperparams import plain_id, suite_defaults
 from sb3_camrl.compare.comparable import (
     changed_defaults,
     check_defaults,
@@ -32,6 +31,7 @@ from sb3_camrl.compare.runner import Runner
 from sb3_camrl.compare.tuning import MAX_TRIALS, plan_search, tune_all
 from sb3_camrl.multitask.checks import check_count, check_flag, import_extra
 from sb3_camrl.multitask.info_values import checked_keywords
+from sb3_camrl.multitask.isolation.process import usable_cores
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.report.page import write_report
 from sb3_camrl.report.records import Records, has_format_1, read_records
@@ -186,7 +186,7 @@ def _runner(jobs: int | None, ray: bool, gym_packages: Sequence[str]) -> Runner:
     if ray and jobs is not None:
         warnings.warn("jobs has no effect on Ray, which gives each run one of the cluster's CPUs.", stacklevel=3)
     if jobs is None:
-        jobs = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        jobs = usable_cores()
     check_count("jobs", jobs)
     return Runner(on_ray if ray else partial(in_processes, at_once=jobs), gym_packages)
 

@@ -13,7 +13,7 @@ from sb3_camrl.compare.contenders import SCORING_SETTINGS
 from sb3_camrl.compare.description import described
 from sb3_camrl.compare.scoring import Checkpoints, Scorer
 from sb3_camrl.multitask.evaluation import EvaluationResult, summarise
-from sb3_camrl.multitask.games import Episodes, Game, Rules, TaskGames
+from sb3_camrl.multitask.games import Game, Rules, TaskGames, evaluation_episodes
 from sb3_camrl.multitask.player import play
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
@@ -86,12 +86,7 @@ class UsersModel:
         self.model.learn(n_timesteps, scorer)
 
     def evaluate(self, n_episodes: int, seed: int, info_keywords: tuple[str, ...]) -> EvaluationResult:
-        official = self._tasks.suite_tasks
-        limit = self._rules.max_episode_steps
-        asked = [
-            Episodes(name, name, n_episodes, None if name in official else limit, self._rules.success, info_keywords)
-            for name in self._tasks.names
-        ]
+        asked = evaluation_episodes(self._tasks.names, self._tasks, n_episodes, self._rules, info_keywords)
         for episodes in asked:  # one task at a time, so that each has random numbers of its own
             for _ in play(TaskGames(self._tasks, [episodes], seed, Rules()), self._act, seed):
                 pass

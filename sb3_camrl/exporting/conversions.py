@@ -31,8 +31,11 @@ class Encoder(nn.Module):
 
     def __init__(self, task_spaces: TaskSpaces, task: str, key: str, standardizer: Standardizer) -> None:
         super().__init__()
-        own, common = by_key(task_spaces.own_observations[task])[key], by_key(task_spaces.observation)[key]
-        self.parts, self.shape, self.clip = parts_of(own), common.shape, standardizer.clip
+        own = by_key(task_spaces.own_observations[task])[key]
+        common = by_key(task_spaces.observation)[key]
+        self.parts = parts_of(own)
+        self.shape = common.shape
+        self.clip = standardizer.clip
         self.is_flattened = type(own) is not type(common) or own.shape != common.shape
         self.is_transposed = is_image_space(common) and not is_image_space_channels_first(common)
         entries = task_spaces.entries[task, key]
@@ -66,7 +69,8 @@ class Decoder(nn.Module):
     def __init__(self, task_spaces: TaskSpaces, task: str, squashed: bool) -> None:
         super().__init__()
         self.own: Any = task_spaces.own_actions[task]
-        self.is_in_unit_range, self.dtype = squashed or task_spaces.rescales_actions, tensor_type(self.own)
+        self.is_in_unit_range = squashed or task_spaces.rescales_actions
+        self.dtype = tensor_type(self.own)
         if isinstance(self.own, spaces.Box):
             self.low, self.high = (nn.Buffer(_floats(bound.ravel())) for bound in (self.own.low, self.own.high))
         self.start = nn.Buffer(th.tensor(np.asarray(getattr(self.own, "start", 0)), dtype=th.int64))

@@ -37,7 +37,8 @@ class _TaskPolicy(nn.Module):
         self.policy = cpu_copy(policy)  # tracing leaves its own tensors behind in a policy
         index = task_spaces.index(task)
         _keep_own_columns(self.policy, index)
-        self.own_space, self.keys = task_spaces.own_observations[task], list(by_key(task_spaces.observation))
+        self.own_space = task_spaces.own_observations[task]
+        self.keys = list(by_key(task_spaces.observation))
         self.encoders: Any = nn.ModuleList(Encoder(task_spaces, task, key, standardizer) for key in self.keys)
         sees_task = TASK_KEY in set(by_key(policy.observation_space)) - set(self.keys)  # a space's `in` is of values
         self.one_hot = nn.Buffer(th.eye(len(task_spaces.names))[index].clone()) if sees_task else None
@@ -45,9 +46,11 @@ class _TaskPolicy(nn.Module):
 
     def examples(self) -> tuple[list[tuple[str, th.Tensor, int]], list[str]]:
         """Each input's name, example and axis of the batch; and the outputs' names."""
-        inputs, outputs = [], ["action"]
+        inputs = []
+        outputs = ["action"]
         for key in self.keys:
-            space, name = by_key(self.own_space)[key], key if isinstance(self.own_space, spaces.Dict) else "observation"
+            space = by_key(self.own_space)[key]
+            name = key if isinstance(self.own_space, spaces.Dict) else "observation"
             for place, part in enumerate(parts_of(space)):
                 example = th.zeros(_EXAMPLE_ROWS, *part.shape, dtype=tensor_type(part))
                 inputs.append((f"{name}_{place}" if isinstance(space, spaces.Tuple) else name, example, 0))
@@ -60,7 +63,8 @@ class _TaskPolicy(nn.Module):
         return inputs, outputs
 
     def forward(self, inputs: list[th.Tensor]) -> tuple[th.Tensor, ...]:
-        policy, given = self.policy, iter(inputs)
+        policy = self.policy
+        given = iter(inputs)
         encoded: Any = {
             key: encoder(*islice(given, len(encoder.parts)))
             for key, encoder in zip(self.keys, self.encoders, strict=True)
@@ -113,7 +117,8 @@ def _keep_own_columns(policy: Any, task: int) -> None:
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     """The exporter draws random numbers, turns off torch's checks of distributions, and talks about its own insides."""
-    distribution, log = th.distributions.Distribution, logging.getLogger("torch.onnx")
+    distribution = th.distributions.Distribution
+    log = logging.getLogger("torch.onnx")
     with ExitStack() as undo, private_randomness(0), warnings.catch_warnings(action="ignore"):
         undo.callback(distribution.set_default_validate_args, distribution._validate_args)
         undo.callback(log.setLevel, log.level)
@@ -124,7 +129,8 @@ def _undisturbed() -> Iterator[None]:
 
 def _name_ends(graph: Any, names: list[str]) -> None:
     """Its inputs and outputs. A Dict's key may be any word, so every name after it gives way."""
-    ends, taken = [*graph.inputs, *graph.outputs], set[str]()
+    ends = [*graph.inputs, *graph.outputs]
+    taken = set[str]()
     inner = [*graph.initializers.values(), *(value for node in graph for value in node.outputs if value not in ends)]
     for value, name in zip([*ends, *inner], [*names, *(value.name for value in inner)], strict=True):
         while name in taken:

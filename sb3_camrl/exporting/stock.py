@@ -12,7 +12,7 @@ from sb3_camrl.learners.export import standalone_model
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.randomness import private_randomness
-from sb3_camrl.multitask.spaces import OBS_KEY, TaskSpaces
+from sb3_camrl.multitask.spaces import TaskSpaces, by_key
 from sb3_camrl.saving.archive import File, atomic_writer
 
 
@@ -49,6 +49,6 @@ def export_onnx(model: BaseAlgorithm, path: File) -> None:
 def _standardizer(normalizer: VecNormalize | None) -> Standardizer:
     if normalizer is None or not normalizer.norm_obs:
         return Standardizer({})
-    by_key = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {OBS_KEY: normalizer.obs_rms}
-    statistics = {key: (each.mean, (each.var + normalizer.epsilon) ** 0.5) for key, each in by_key.items()}
+    moments = by_key(normalizer.obs_rms)
+    statistics = {key: (each.mean, (each.var + normalizer.epsilon) ** 0.5) for key, each in moments.items()}
     return Standardizer(statistics, normalizer.clip_obs)

@@ -18,7 +18,9 @@ from sb3_camrl.multitask.training_tasks import TrainingTasks
 
 def own_learner(shared: Learner, tasks: TrainingTasks, name: str) -> Learner:
     """On the common spaces, as a task of ``Independent`` would have it."""
-    task, policy, spec = tasks.spaces.index(name), shared.model.policy, shared.settings.spec
+    task = tasks.spaces.index(name)
+    policy = shared.model.policy
+    spec = shared.settings.spec
     if shared.off_policy:
         networks = policy.actor.latent_pi, policy.critic.q_networks[0]
     else:
@@ -41,7 +43,8 @@ def own_learner(shared: Learner, tasks: TrainingTasks, name: str) -> Learner:
     stock = replace(spec, policy=None, kwargs=spec.kwargs | built_with)
     with private_randomness(0):
         learner = task_learner(tasks, task, stock, shared.pooled, 1, None, shared.model.device)
-    learner.pinned, learner.clock = shared.pinned, shared.clock
+    learner.pinned = shared.pinned
+    learner.clock = shared.clock
     for path, extractor in policy.named_modules(remove_duplicate=False):
         if path.rpartition(".")[2].endswith("features_extractor"):
             learner.model.policy.get_submodule(path).load_state_dict(extractor.extractor.state_dict())

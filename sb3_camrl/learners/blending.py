@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.weights import tensors_of
+from sb3_camrl.learners.parameters import tensors_of
 
 _LEAST_COSINE = 0.9
 

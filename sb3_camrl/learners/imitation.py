@@ -9,8 +9,9 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_camrl.learners.parameters import q_networks
+from sb3_camrl.learners.parameters import q_networks, set_eval_mode
 from sb3_camrl.multitask.spaces import Observation
 
 
@@ -47,11 +48,13 @@ def imitation_loss(policy: BasePolicy, inputs: Observation, vectors: np.ndarray)
     return th.nn.functional.smooth_l1_loss(th.where(is_clipped_to_target, targets, outputs), targets, beta=0.2)
 
 
-def _outputs(policy: Any, inputs: Observation, masks: np.ndarray | None = None) -> th.Tensor:
+def _outputs(policy: BasePolicy, inputs: Observation, masks: np.ndarray | None = None) -> th.Tensor:
+    set_eval_mode(policy)
+    return policy_outputs(policy, policy.obs_to_tensor(inputs)[0], masks)
+
+
+def policy_outputs(policy: Any, observations: PyTorchObs, masks: np.ndarray | None = None) -> th.Tensor:
     """Continuous actions as vectors, not yet clipped, or the log-probabilities of discrete ones."""
-    if policy.training:  # setting the mode takes as long as a small network
-        policy.set_training_mode(False)
-    observations, _ = policy.obs_to_tensor(inputs)
     space = policy.action_space
     if isinstance(space, spaces.Box):
         actions = policy._predict(observations, deterministic=True).flatten(1)

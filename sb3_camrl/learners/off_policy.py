@@ -12,6 +12,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from sb3_camrl.learners import hindsight
 from sb3_camrl.learners.backlog import Backlog
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
+from sb3_camrl.learners.parameters import set_eval_mode
 from sb3_camrl.learners.sac_options import next_noise, noisy_actions
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
@@ -96,6 +97,7 @@ class OffPolicyLearner(Learner):
 
     def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         if extras is not None and not self.model.use_sde:
+            set_eval_mode(self.model.policy)
             return Decision(noisy_actions(self.model.policy, inputs, extras))
         return Decision(self.model.predict(inputs, deterministic=deterministic)[0])
 

@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_camrl.learners.defaults import SHORTEST_ROLLOUT
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner
+from sb3_camrl.learners.parameters import set_eval_mode
 from sb3_camrl.multitask.spaces import Observation, select
 from sb3_camrl.type_aliases import Keywords
 
@@ -52,8 +53,7 @@ class OnPolicyLearner(Learner):
 
     @th.no_grad()
     def _call(self, method: Callable[..., Any], inputs: Observation, *more: Any, **keywords: Any) -> Any:
-        if self.model.policy.training:  # setting the mode takes as long as a small network
-            self.model.policy.set_training_mode(False)
+        set_eval_mode(self.model.policy)
         return method(obs_as_tensor(inputs, self.model.device), *more, **keywords)
 
     @staticmethod

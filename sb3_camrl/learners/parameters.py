@@ -34,6 +34,11 @@ def q_networks(policy: BasePolicy) -> list[BasePolicy]:
     return [policy.quantile_net, policy.quantile_net_target] if isinstance(policy, QRDQNPolicy) else []
 
 
+def set_eval_mode(policy: BasePolicy) -> None:
+    if policy.training:  # setting the mode takes as long as a small network
+        policy.set_training_mode(False)
+
+
 def last_linear(network: nn.Module) -> nn.Linear:
     return [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
 
@@ -210,3 +215,11 @@ def _cloned(value: object) -> Any:
     if isinstance(value, np.generic):  # from a schedule, say: torch would save it but refuse to load it
         return value.item()
     return value
+
+
+def tensors_of(model: BaseAlgorithm, which: str = "all") -> dict[str, th.Tensor]:
+    if which == "acting" and hasattr(model, "actor"):
+        return model.actor.state_dict(prefix="actor.")
+    temperature = log_temperature(model)
+    tensors = model.policy.state_dict() | ({} if temperature is None else {"log_ent_coef": temperature.detach()})
+    return {} if which == "none" else tensors

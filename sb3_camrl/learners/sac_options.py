@@ -124,8 +124,6 @@ def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:
 
 def noisy_actions(policy: SACPolicy, observations: Observation, noise: np.ndarray) -> np.ndarray:
     """The actions of a SAC policy, with this noise in place of a fresh draw."""
-    if policy.training:  # setting the mode takes as long as the network
-        policy.set_training_mode(False)
     with th.no_grad():
         mean, log_std, _ = policy.actor.get_action_dist_params(obs_as_tensor(observations, policy.device))
         actions = mean.addcmul(log_std.exp(), th.as_tensor(noise, device=mean.device)).tanh()

@@ -1,7 +1,7 @@
 """Episodes outside training, and the two places where they are played: the tasks' own envs, and a ``VecEnv``."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.info_values import number_in
 from sb3_camrl.multitask.masks import MASKS_METHOD, mask_of
 from sb3_camrl.multitask.pausing import can_pause, step_some
+from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import count_reset, get_env, n_variants
 from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of
 from sb3_camrl.multitask.success import judge_success
@@ -58,6 +59,15 @@ class Episodes:
     @property
     def steps(self) -> int:
         return sum(self.lengths)
+
+
+def evaluation_episodes(
+    names: Iterable[str], tasks: TaskSet | None, n_each: int, run: RunSettings, info_keywords: tuple[str, ...]
+) -> list[Episodes]:
+    """What an evaluation plays of these tasks. A suite's have their official length, whatever training's was."""
+    official = tasks.suite_tasks if tasks else ()
+    limits = {name: None if name in official else run.max_episode_steps for name in names}
+    return [Episodes(name, name, n_each, limit, run.success, info_keywords) for name, limit in limits.items()]
 
 
 @dataclass(frozen=True)

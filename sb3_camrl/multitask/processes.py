@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 from sb3_camrl.multitask.env import FAULT_KEY, LIFE_LOST_KEY
 from sb3_camrl.multitask.env_batch import FINAL_OBSERVATION_KEY, EnvBatch, Observations, Step, copy_of, step_and_reset
 from sb3_camrl.multitask.isolation.host import EnvHost
-from sb3_camrl.multitask.isolation.process import TaskProcess
+from sb3_camrl.multitask.isolation.process import TaskProcess, usable_cores
 from sb3_camrl.multitask.isolation.source import MAX_TIMEOUT
 from sb3_camrl.multitask.sources import held_envs
 from sb3_camrl.multitask.spaces import assign
@@ -158,8 +158,7 @@ class ProcessSlots(EnvBatch):
     def leaving_them_cores(self) -> Iterator[None]:
         """Torch's threads would otherwise wait for each other on the cores that the processes use."""
         n_threads = th.get_num_threads()
-        n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        th.set_num_threads(max(min(n_threads, n_cores - len(self.processes)), 1))
+        th.set_num_threads(max(min(n_threads, usable_cores() - len(self.processes)), 1))
         try:
             yield
         finally:

@@ -12,7 +12,8 @@ from scipy.special import softmax
 from sb3_camrl.multitask.checks import check_choice, check_count, check_finite
 from sb3_camrl.type_aliases import Keywords, State
 
-TO_PREDECESSORS, TO_SUCCESSORS = 0.2, 0.05  # the shares of its attention that a task hands on
+TO_PREDECESSORS = 0.2  # the shares of its attention that a task hands on
+TO_SUCCESSORS = 0.05
 EDGE_OF_ABILITY = 0.85
 VALUE_SHARPNESS = 10
 

@@ -98,8 +98,6 @@ class SampleTasks(BaseCallback):
     :param threshold: For "staged", the mean return over a full window that unlocks the next task
     """
 
-    family = None
-
     def __init__(self, sampler: str, **settings: Any) -> None:
         super().__init__()
         check_choice("sampler", sampler, SAMPLERS)
@@ -137,7 +135,8 @@ class SampleTasks(BaseCallback):
         env = self.training_env
         if model.num_timesteps == 0:  # SB3 has begun the first episodes before the sampler had a say
             self.send_odds()
-            model._last_obs, self._sampling.returns = env.reset(), None  # type: ignore[assignment]
+            model._last_obs = env.reset()  # type: ignore[assignment]
+            self._sampling.returns = None
             if (normalized := model.get_vec_normalize_env()) is not None:
                 model._last_original_obs = normalized.get_original_obs()
         if self._sampling.returns is None:

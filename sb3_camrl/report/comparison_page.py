@@ -110,7 +110,8 @@ def _pairs(ranking: Ranking) -> Iterator[Html]:
 
     if not ranking.pairs:
         return
-    algos, in_words = ranking.results.algos, table(without_empty_columns(tables.pairs(ranking)), "words")
+    algos = ranking.results.algos
+    in_words = table(without_empty_columns(tables.pairs(ranking)), "words")
     meaning = note(
         "The probability of improvement is the chance that a run of one algorithm beats a run of another on a task",
         "drawn at random (Agarwal et al. 2021). A half means no difference. A verdict needs a p-value of at most 0.05",
@@ -134,7 +135,8 @@ def _threshold(ranking: Ranking) -> Html:
 
 def _curves(ranking: Ranking, protocol: Record) -> Html:
     """The key stays in view for as long as there are plots that it explains."""
-    results, metrics = ranking.results, _metrics(ranking)
+    results = ranking.results
+    metrics = _metrics(ranking)
     n_shown = len(results.algos) if len(results.algos) <= len(COLOURS) else _IN_COLOUR
     boxes = [
         tag("label", tag("input", type="checkbox", id=f"show-{index}", checked=index < n_shown), key(index), algo)
@@ -177,7 +179,8 @@ def _curves(ranking: Ranking, protocol: Record) -> Html:
 
 def _by_task(results: Results, metric: str) -> Html:
     finals = {algo: final_scores(results, algo, metric) for algo in results.algos}
-    shares, rows = scaled_finals(results, metric), [["Task", *results.algos]]
+    shares = scaled_finals(results, metric)
+    rows = [["Task", *results.algos]]
     for task, name in enumerate(scored_tasks(results, metric)):
         form = number_format(each[:, task].mean() for each in finals.values())
         rows.append(row := [name])
@@ -197,8 +200,10 @@ def _info_values(results: Results) -> Iterator[Html]:
 
 
 def _curricula(results: Results) -> Iterator[Html]:
-    timelines, teaching = with_events(results), with_curriculum(results)
-    algos, parts = [algo for algo in results.algos if algo in timelines + teaching], []
+    timelines = with_events(results)
+    teaching = with_curriculum(results)
+    algos = [algo for algo in results.algos if algo in timelines + teaching]
+    parts = []
     for algo in algos:
         is_open = algo == algos[0] and len(results.tasks) <= _TASKS_IN_VIEW
         if algo in timelines:

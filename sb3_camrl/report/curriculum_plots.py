@@ -107,10 +107,13 @@ def plot_teachers(results: Source, algo: str = "camrl") -> "Figure":
     :return: A Matplotlib figure
     """
     tasks, history, end = teaching(read(results), algo)
-    steps, transfer = history["step"], history["transfer"]
+    steps = history["step"]
+    transfer = history["transfer"]
     if len(steps) == 1:  # a band needs a width
-        steps, transfer = np.array([0, end]), transfer[[0, 0]]
-    given, n_tasks = transfer.sum(axis=(0, 2)), len(tasks)
+        steps = np.array([0, end])
+        transfer = transfer[[0, 0]]
+    given = transfer.sum(axis=(0, 2))
+    n_tasks = len(tasks)
     teachers = sorted(source for source in np.argsort(-given)[: len(COLOURS)] if given[source] > 0)
     others = np.delete(transfer, teachers, axis=1).sum(axis=1, keepdims=True)
     bands = np.concatenate([transfer[:, teachers], others], axis=1) / (1.1 * transfer.sum(axis=1).max() or 1)

@@ -46,7 +46,8 @@ def new_figure(width: float, height: float, layout: str = "constrained") -> "Fig
 
 def plain(name: str, longest: int = 40) -> str:
     """Short enough to leave room for the plot. Matplotlib reads what stands between dollar signs as maths."""
-    name, half = " ".join(name.split()), longest // 2
+    name = " ".join(name.split())
+    half = longest // 2
     return (name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}").replace("$", r"\$")
 
 

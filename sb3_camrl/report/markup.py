@@ -69,7 +69,8 @@ def picture(figure: "Figure", description: str) -> Html:
 
 def wide_figure(figure: "Figure", caption: str, subject: str) -> Html:
     """It is drawn again for a phone, where it would be too small to read if it only shrank. A heat map scrolls."""
-    axes, versions = figure.axes[0], [picture(figure, f"{subject}: {caption}")]
+    axes = figure.axes[0]
+    versions = [picture(figure, f"{subject}: {caption}")]
     if not axes.images:
         figure.set_figwidth(PHONE_WIDTH)
         labels = [plain(label.get_text().replace(r"\$", "$"), _LONGEST_ON_A_PHONE) for label in axes.get_yticklabels()]

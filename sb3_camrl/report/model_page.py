@@ -35,7 +35,8 @@ def headline(training: Training) -> str:
 
 
 def task_table(training: Training) -> Table:
-    rows, signals = [["Task", "Steps", "Return", "Success"]], training.curves("success")
+    rows = [["Task", "Steps", "Return", "Success"]]
+    signals = training.curves("success")
     latest = zip(training.task_steps.items(), training.latest["return"], training.latest["success"], strict=True)
     for (task, steps), mean_return, success in latest:
         scores = [

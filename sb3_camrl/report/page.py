@@ -40,7 +40,8 @@ def write_report(
     """
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The page's name must end in .html, and {out} does not.")
-    run, place = read(source), Path(source) if isinstance(source, str | os.PathLike) else None
+    run = read(source)
+    place = Path(source) if isinstance(source, str | os.PathLike) else None
     if isinstance(run, Training):
         if metric is not None or threshold is not None:
             raise ValueError("A metric and a threshold rank a comparison. One model's page shows all that it has.")
@@ -50,7 +51,8 @@ def write_report(
         shown = filter(None, [model_page.task_table(run), model_page.teachers_of(run)])
         parts = [model_page.headline(run), *map(tables.as_markdown, shown), "\n".join(model_page.gaps(run))]
     else:
-        ranking, path = Ranking(run, metric, threshold), Path(out or Path(place or ".", "report.html"))
+        ranking = Ranking(run, metric, threshold)
+        path = Path(out or Path(place or ".", "report.html"))
         write_text(path, comparison_page(ranking, place.resolve().name if place else "Comparison"))
         write_text(path.with_name("tables.md"), tables.all_as_markdown(ranking))
         write_text(path.with_name("tables.tex"), tables.all_as_latex(ranking))

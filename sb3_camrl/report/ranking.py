@@ -27,7 +27,8 @@ _MOST_NAMES = 4
 
 def unequal_steps(results: Results) -> dict[str, int]:
     """For each algorithm that missed the budget, the steps of its run that missed it most."""
-    budget, furthest = results.steps[-1], {}
+    budget = results.steps[-1]
+    furthest = {}
     for algo in results.algos:
         steps = [record.get("steps_taken", budget) for record in records_of(results, algo)]
         furthest[algo] = max(steps, key=lambda taken: abs(taken - budget), default=budget)
@@ -100,7 +101,8 @@ class Ranking:
 
     def answer(self) -> list[str]:
         """In sentences, the most important first."""
-        (leader, *others), (value, low, high) = self.means, self.means[self.results.algos[0]]
+        (leader, *others) = self.means
+        (value, low, high) = self.means[self.results.algos[0]]
         score = f"a mean {self.metric} of {value:{self.form}}"
         if len(self.results.seeds[leader]) == 1:
             score += " (one seed, so no interval)"
@@ -128,7 +130,8 @@ class Ranking:
         return [*(sentence.format(listed(names)) for sentence, names in smaller), last_sentence.format(the_rest)]
 
     def _caveats(self) -> list[str]:
-        n_scored, n_tasks = len(scored_tasks(self.results, self.metric)), len(self.results.tasks)
+        n_scored = len(scored_tasks(self.results, self.metric))
+        n_tasks = len(self.results.tasks)
         caveats = [f"This counts only the {n_scored} of {n_tasks} tasks that report {self.metric}."] * (
             n_scored < n_tasks
         )

@@ -159,8 +159,10 @@ def load_results(folder: str | os.PathLike) -> Results:
     if not path.is_file():
         raise FileNotFoundError(f"{folder} has no results.csv. Name the --out folder of sb3-camrl compare.")
     scores = read_scores(path)
-    runs, steps = sorted({cell[:2] for cell in scores}), sorted({cell[3] for cell in scores})
-    records, named = _records_at(read_records(Path(folder)), steps), dict.fromkeys(cell[2] for cell in scores)
+    runs = sorted({cell[:2] for cell in scores})
+    steps = sorted({cell[3] for cell in scores})
+    records = _records_at(read_records(Path(folder)), steps)
+    named = dict.fromkeys(cell[2] for cell in scores)
     trained = [task for record in records.values() for task in record.get("tasks", ()) if task in named]
     tasks = list(dict.fromkeys([*trained, *named]))  # in the set's order, however the rows are sorted
     seeds = {algo: [seed for each, seed in runs if each == algo] for algo, _ in runs}

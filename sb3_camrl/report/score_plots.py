@@ -92,7 +92,8 @@ def scaled_finals(results: Results, metric: str) -> dict[str, np.ndarray]:
     if metric == "success":
         return finals
     runs = np.ma.masked_invalid(np.concatenate(list(finals.values())))
-    worst, span = runs.min(axis=0).filled(0), np.ma.ptp(runs, axis=0).filled(0)
+    worst = runs.min(axis=0).filled(0)
+    span = np.ma.ptp(runs, axis=0).filled(0)
     return {
         algo: np.where(span > 0, (each - worst) / np.where(span > 0, span, 1), 0.5) for algo, each in finals.items()
     }
@@ -138,7 +139,8 @@ def plot_task_curves(results: Source, metric: str | None = None) -> "Figure":
     :return: A Matplotlib figure
     """
     charts = task_charts(run := read(results), _metric_of(run, metric))
-    n_columns, n_rows = min(len(charts), _PANELS_IN_A_ROW), math.ceil(len(charts) / _PANELS_IN_A_ROW)
+    n_columns = min(len(charts), _PANELS_IN_A_ROW)
+    n_rows = math.ceil(len(charts) / _PANELS_IN_A_ROW)
     figure = new_figure(2.8 * n_columns + 1.6, 2.3 * n_rows)
     for place, (task, chart) in enumerate(charts.items()):
         axes = figure.add_subplot(n_rows, n_columns, place + 1)
@@ -167,7 +169,8 @@ def plot_intervals(results: Source, metric: str | None = None) -> "Figure":
     :return: A Matplotlib figure
     """
     results = _comparison(results, "plot_intervals")
-    metric, figure = _metric_of(results, metric), new_figure(6.4, 0.9 + 0.35 * len(results.algos))
+    metric = _metric_of(results, metric)
+    figure = new_figure(6.4, 0.9 + 0.35 * len(results.algos))
     axes = figure.add_subplot()
     for index, algo in enumerate(results.algos):
         value, low, high = estimate(results, algo, metric, interquartile_mean)

@@ -40,7 +40,8 @@ class Improvement(NamedTuple):
 @np.errstate(invalid="ignore")  # a score may be infinite
 def _over_runs(statistic: Callable[[np.ndarray], float], scores: np.ndarray) -> Estimate:
     """Student's interval on the jackknife's error. A percentile bootstrap of two runs is right only half the time."""
-    value, n_runs = float(statistic(scores)), len(scores)
+    value = float(statistic(scores))
+    n_runs = len(scores)
     if n_runs < 2:
         return Estimate(value, math.nan, math.nan)
     without_each = [statistic(np.delete(scores, run, axis=0)) for run in range(n_runs)]
@@ -59,7 +60,9 @@ def interquartile_mean(scores: np.ndarray) -> Estimate:
 
 def improvement(ours: np.ndarray, theirs: np.ndarray) -> Improvement:
     """A score of NaN loses to any other."""
-    n, m, both = len(ours), len(theirs), np.concatenate([ours, theirs])
+    n = len(ours)
+    m = len(theirs)
+    both = np.concatenate([ours, theirs])
     rank_sums = stats.rankdata(np.where(np.isnan(both), -np.inf, both), axis=0).sum(axis=1)
     wins = rank_sums[:n].sum() / both.shape[1] - n * (n + 1) / 2  # Mann and Whitney's U, as a mean over tasks
     if min(n, m) < 2:

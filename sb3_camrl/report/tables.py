@@ -44,7 +44,8 @@ def _parameters(results: Results, algo: str) -> str:
 
 
 def standings(ranking: Ranking) -> Table:
-    results, form = ranking.results, ranking.form
+    results = ranking.results
+    form = ranking.form
     rows = [["Algorithm", "Rank", f"Mean {ranking.metric}", "95% interval", "Seeds", "Parameters"]]
     for algo, (value, low, high) in ranking.means.items():
         score = [f"{value:{form}}", "" if np.isnan(low) else f"{low:{form}} to {high:{form}}"]
@@ -71,9 +72,11 @@ def _median_and_range(times: np.ndarray, write: Callable[[float], str]) -> str:
 
 
 def to_threshold(ranking: Ranking) -> Table:
-    results, rows = ranking.results, [["Algorithm", "Steps", "Minutes", "Reached by"]]
+    results = ranking.results
+    rows = [["Algorithm", "Steps", "Minutes", "Reached by"]]
     for algo in results.algos:
-        curves, times = ranking.curves(algo), minutes(results, algo)
+        curves = ranking.curves(algo)
+        times = minutes(results, algo)
         steps = first_reaching(curves, np.array(results.steps), ranking.threshold)
         taken = ""
         if times is not None:

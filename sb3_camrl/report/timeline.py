@@ -40,18 +40,24 @@ def plot_timeline(run: Source, algo: str = "camrl") -> "Figure":
             raise ValueError("There is no timeline, since no algorithm here has learned with rest=True.")
         check_choice("algo", algo, with_events(run))
         record = next(record for record in records_of(run, algo) if record.get("events"))
-        names, events, end = record["tasks"], [Event(*each) for each in record["events"]], record["steps_taken"]
+        names = record["tasks"]
+        events = [Event(*each) for each in record["events"]]
+        end = record["steps_taken"]
     else:
         check_algo(run, algo)
-        names, events, end = run.tasks, run.events, run.steps_taken
+        names = run.tasks
+        events = run.events
+        end = run.steps_taken
     if not events:
         raise ValueError(NO_TIMELINE)
-    figure, rows = new_figure(10, 0.9 + 0.25 * len(names)), {name: row for row, name in enumerate(names)}
+    figure = new_figure(10, 0.9 + 0.25 * len(names))
+    rows = {name: row for row, name in enumerate(names)}
     axes = figure.add_subplot()
     shades = _pool_shades(events)
     shown: dict[str, Artist] = {}
     for event, until in spans(events, end):
-        shade, bar = shades.get(event[:2]) or _BARS[event.kind], [(event.step, until - event.step)]
+        shade = shades.get(event[:2]) or _BARS[event.kind]
+        bar = [(event.step, until - event.step)]
         shown.setdefault(STATES[event.kind], patch(shade))
         axes.broken_barh(
             bar, (rows[event.task] - _THICKNESS[event.kind] / 2, _THICKNESS[event.kind]), color=shade, linewidth=0
@@ -80,13 +86,15 @@ def _pool_shades(events: Iterable[Event]) -> dict[tuple, str]:
 
 
 def timeline_text(names: Sequence[str], events: Sequence[Event], end: int, width: int = 60) -> str:
-    rows, margin = {name: [" "] * width for name in names}, max(map(len, names))
+    rows = {name: [" "] * width for name in names}
+    margin = max(map(len, names))
 
     def column(step: int) -> int:
         return min(step * width // max(end, 1), width - 1)
 
     for event, until in sorted(spans(events, end), key=lambda span: span.event.kind != "waits"):
-        first, last = column(event.step), column(until)
+        first = column(event.step)
+        last = column(until)
         rows[event.task][first : last + 1] = _SIGNS[event.kind] * (last + 1 - first)
     for event in (each for each in events if each.kind in _SIGNS.keys() - STATES):
         rows[event.task][column(event.step)] = _SIGNS[event.kind]

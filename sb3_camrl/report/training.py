@@ -12,7 +12,7 @@ from sb3_camrl.algorithm.chronicle import Chronicle
 from sb3_camrl.curriculum.events import Event
 from sb3_camrl.report.results import METRICS, Results, load_results
 from sb3_camrl.saving.archive import read_archive
-from sb3_camrl.saving.migration import from_format_1, from_format_2
+from sb3_camrl.saving.migration import migrated
 from sb3_camrl.training.episodes import EpisodeLog
 
 
@@ -96,13 +96,11 @@ def _of_file(path: str | os.PathLike) -> Training:
     if Path(path).suffix == ".csv":
         raise ValueError(f"{path} is a table. Call it results.csv, and name the folder that holds it.")
     archive = read_archive(path)
-    if "algorithm" not in (state := archive.state):
+    if "algorithm" not in archive.state:
         raise ValueError(f"{path} holds no model of sb3_camrl.")
-    if archive.version == 1:
-        state, _ = from_format_1(state, {"algo": None})  # no setting bears on what is read here
-    if archive.version == 2:
-        from_format_2(state["training"], {})
-    tasks, training = state["tasks"], state["training"]
+    state, _ = migrated(archive, {"algo": None})  # no setting bears on what is read here
+    tasks = state["tasks"]
+    training = state["training"]
     recent = EpisodeLog(tasks, len(training["group"]["episodes"]["recent"]))
     recent.restore(training["group"]["episodes"])
     events = (training["curriculum"] or {}).get("events", [])

@@ -14,15 +14,23 @@ import numpy as np
 
 from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.sac_options import option_names
-from sb3_camrl.saving.archive import File
+from sb3_camrl.saving.archive import Archive, File
 from sb3_camrl.type_aliases import Keywords, State
 
 _SUITES_DECAY = 100_000  # the only one that format 1's YAML had
 _STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 1, "noise_correlation": 0.0}
 
 
-def from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
-    """The manifest's state and the settings."""
+def migrated(archive: Archive, settings: Keywords) -> tuple[State, Keywords]:
+    """The manifest's state and the settings, in the present format."""
+    if archive.version == 1:
+        return _from_format_1(archive.state, settings)
+    if archive.version == 2:
+        _from_format_2(archive.state["training"], settings)
+    return archive.state, settings
+
+
+def _from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
     # Files from before these two settings were trained without them.
     absent: Keywords = {"decay_steps": None} | ({"fresh_anchors": False} if "preset" in settings else {})
     if isinstance(algo := ALGORITHMS.get(settings["algo"], settings["algo"]), type) and option_names(algo):
@@ -46,7 +54,7 @@ def from_format_1(state: State, settings: Keywords) -> tuple[State, Keywords]:
     return state | {"chosen": chosen, "training": training}, settings
 
 
-def from_format_2(training: State, settings: Keywords) -> None:
+def _from_format_2(training: State, settings: Keywords) -> None:
     """Migrate in place. The curriculum aimed at success, under other names, and had no corrections or shared rest."""
     if settings.get("rest"):
         settings["aim"] = "success"

@@ -22,7 +22,7 @@ from sb3_camrl.multitask.spaces import TaskSpaces
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import TrainingTasks, with_spaces
 from sb3_camrl.saving.archive import Archive, File, read_archive, write_archive
-from sb3_camrl.saving.migration import from_format_1, from_format_2, mark_best_model
+from sb3_camrl.saving.migration import mark_best_model, migrated
 from sb3_camrl.type_aliases import Keywords, Parameters, State
 
 
@@ -190,13 +190,8 @@ def read(
         tasks = replace(tasks, known_tasks=_stored_tasks(file, archive, task_spaces))
     # A change of preset is refused, which takes knowing the stored one.
     replaced = {name: value for name, value in (custom_objects or {}).items() if name != "preset"}
-    settings = json_to_data(archive.blobs["settings.json"].decode(), replaced)
-    state = archive.state
+    state, settings = migrated(archive, json_to_data(archive.blobs["settings.json"].decode(), replaced))
     parameters = tensors_from_bytes(archive.blobs["parameters.pth"])
-    if archive.version == 1:
-        state, settings = from_format_1(state, settings)
-    if archive.version == 2:
-        from_format_2(state["training"], settings)
     mark_best_model(file, state["training"])
     edits = dict(settings.pop("edits", ()))
     settings["task_kwargs"] = dict(settings.get("task_kwargs") or ())

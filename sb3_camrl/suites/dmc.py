@@ -112,7 +112,8 @@ class ControlPort(PooledTask):
         return np.concatenate([*parts, padding], axis=1, dtype=np.float32)
 
     def act(self, actions: np.ndarray) -> np.ndarray:
-        low, high = self.motors.low, self.motors.high
+        low = self.motors.low
+        high = self.motors.high
         return (high + low) / 2 + actions[:, : len(low)] * (high - low) / 2
 
     def official_rewards(self, rewards: np.ndarray, observations: dict[str, np.ndarray]) -> np.ndarray:

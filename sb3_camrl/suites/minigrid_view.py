@@ -13,7 +13,8 @@ _AGENT = _SIZE // 2, _SIZE - 1  # in its view, where it looks toward row 0
 _FORWARD = (1, 0), (0, 1), (-1, 0), (0, -1)  # by direction
 _WALL = 2
 _DOOR = 4
-_EMPTY, _OUTSIDE = (1, 0, 0), (_WALL, 5, 0)  # type, colour, state
+_EMPTY = (1, 0, 0)  # type, colour, state
+_OUTSIDE = (_WALL, 5, 0)
 
 Code = tuple[int, int, int]
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch as th
 
 from sb3_camrl.learners.learner import Learner
-from sb3_camrl.learners.parameters import take_optimizer_states
-from sb3_camrl.learners.weights import tensors_of
+from sb3_camrl.learners.parameters import take_optimizer_states, tensors_of
 from sb3_camrl.training.routing import Routing
 
 

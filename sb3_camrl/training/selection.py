@@ -74,7 +74,8 @@ def plan_engines(asked: str, sequential: bool, learners: list[Learner], awake: l
 
 def form_of(learner: Learner) -> Hashable:
     """All that the learners of a stack must have in common."""
-    model, reward_scale = learner.model, learner.reward_scaler.reward_scale
+    model = learner.model
+    reward_scale = learner.reward_scaler.reward_scale
     return (
         learner.layout,
         tuple(getattr(model, name, None) for name in _SHARED_SETTINGS),
@@ -101,7 +102,8 @@ def why_not_stacked(learner: Learner) -> str | None:
     model = learner.model
     if type(model) not in (SAC, A2C, PPO):
         return ("" if type(model) in ALGORITHMS.values() else "the subclass ") + type(model).__name__
-    policy, observations = model.policy, model.observation_space
+    policy = model.policy
+    observations = model.observation_space
     buffer = model.replay_buffer if isinstance(model, SAC) else model.rollout_buffer
     buffer_class = model.replay_buffer_class if buffer is None else type(buffer)
     obstacles = {
@@ -123,7 +125,8 @@ def why_not_stacked(learner: Learner) -> str | None:
 
 def own_code_in_update(learner: Learner) -> str | None:
     """What the user has put into a model's update, which neither a stack nor a recording would follow."""
-    model, policy = learner.model, learner.model.policy
+    model = learner.model
+    policy = learner.model.policy
     networks = [policy.actor, policy.critic] if learner.off_policy else [policy]
     if any(type(each) not in _ELEMENTWISE_OPTIMIZERS for each in optimizers_of(model)):
         return "this optimizer_class"

@@ -9,9 +9,9 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 from sb3_camrl.curriculum.messages import NOBODY, Episode
-from sb3_camrl.multitask import resuming
 from sb3_camrl.multitask.batched.env import BatchedEnv
 from sb3_camrl.multitask.env_batch import EnvBatch, Observations, SingleEnvs, Step, copy_of
+from sb3_camrl.multitask.interruptions import episode_records, replay_episodes
 from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.pausing import VecEnvBatch
 from sb3_camrl.multitask.processes import ProcessEnv
@@ -81,7 +81,8 @@ class Slots:
         """By slot, what the recurrent policy that plays there remembers of the episode."""
         self._task_masks = np.stack([common_mask(task_spaces, name) for name in task_spaces.names])
         self._returns = np.zeros(len(self.tasks))
-        self._lengths = np.zeros(len(self.tasks), int)
+        self.lengths = np.zeros(len(self.tasks), int)
+        """By slot: the steps of its episode so far."""
         self._handed_back = np.zeros(len(self.tasks), bool)
         self.filled: np.ndarray | None = None
         self.lockstep: np.ndarray | None = None
@@ -167,7 +168,7 @@ class Slots:
         self.env.seed(int(np.random.randint(2**31)))
 
     def _forget_episodes(self, slots: slice | np.ndarray) -> None:
-        self._returns[slots] = self._lengths[slots] = 0
+        self._returns[slots] = self.lengths[slots] = 0
         self._handed_back[slots] = self.on_trial[slots] = False
         self._clear_memory(slots)
 
@@ -188,19 +189,14 @@ class Slots:
     def freshest(self, task: int) -> np.ndarray:
         """The task's slots, those whose episodes are the shortest so far first."""
         own = np.flatnonzero((self.tasks == task) & (True if self.filled is None else self.filled))
-        return own[np.argsort(self._lengths[own], kind="stable")]
+        return own[np.argsort(self.lengths[own], kind="stable")]
 
     def lend(self, slot: int, player: int) -> bool:
         """For a trial. Whether the episode counts for it, as it does if it has not begun."""
         self.routing.players[slot] = player
-        self.on_trial[slot] = not self._lengths[slot]
+        self.on_trial[slot] = not self.lengths[slot]
         self._handed_back[slot] = not self.on_trial[slot]
         return bool(self.on_trial[slot])
-
-    @property
-    def lengths(self) -> np.ndarray:
-        """By slot: the steps of its episode so far."""
-        return self._lengths
 
     def hand_over(self, slots: np.ndarray) -> None:
         """A teacher from outside plays these slots' episodes, which so count for no task's policy."""
@@ -213,7 +209,7 @@ class Slots:
 
     def disown(self, slots: np.ndarray) -> None:
         """Their episodes in progress go on under another policy, and so count for neither."""
-        self._handed_back[slots] = self._lengths[slots] > 0
+        self._handed_back[slots] = self.lengths[slots] > 0
         self._clear_memory(slots)  # which means nothing to other weights
 
     def begin(self) -> None:
@@ -285,11 +281,11 @@ class Slots:
         self.observations = step.observations
         self.episode_starts = np.where(playing, ends, self.episode_starts)
         self._returns += step.rewards
-        self._lengths += playing
+        self.lengths += playing
         episodes = self._finish_episodes(step, ended) if len(ended) else []
         if step.dragged_ends is not None:
             self._follow_dragged(step.moved & ~playing, step.dragged_ends)
-        for slot in (self._lengths == LONG_EPISODE).nonzero()[0].tolist():
+        for slot in (self.lengths == LONG_EPISODE).nonzero()[0].tolist():
             if playing[slot] and not self.on_trial[slot]:
                 self.advice.on_long_episode(self.tasks[slot])
                 self._handed_back[slot] = self.borrowed[slot]
@@ -303,7 +299,7 @@ class Slots:
         players = np.where(self._handed_back[slots], NOBODY, self.routing.players[slots])
         monitored = step.monitored_returns[slots]
         returns = np.where(np.isnan(monitored), self._returns[slots], monitored)
-        lengths = self._lengths[slots]
+        lengths = self.lengths[slots]
         successes = _VERDICTS[np.nan_to_num(step.success[slots], nan=2).astype(int)]
         columns = tasks, players, returns, lengths, successes, self.on_trial[slots]
         self.advice.on_episodes(tasks, returns)
@@ -313,7 +309,7 @@ class Slots:
 
     def _follow_dragged(self, dragged: np.ndarray, ends: np.ndarray) -> None:
         """These envs have stepped although nobody played them, so their episodes count for nobody."""
-        self._lengths += dragged
+        self.lengths += dragged
         self._handed_back |= dragged
         self._clear_memory(dragged)
         self.episode_starts = np.where(dragged, ends, self.episode_starts)
@@ -335,12 +331,12 @@ class Slots:
 
     def state(self) -> State:
         return {
-            "records": resuming.episode_records(self.env),
+            "records": episode_records(self.env),
             "observations": self.observations,
             "episode_starts": self.episode_starts,
             "memory": self.memory,
             "returns": self._returns,
-            "lengths": self._lengths,
+            "lengths": self.lengths,
             "handed_back": self._handed_back,
             "probes": self.probes.state(),
         }
@@ -348,7 +344,7 @@ class Slots:
     def restore(self, state: State) -> bool:
         """Whether the envs could be put back too. If not, they need a reset."""
         self._returns = state["returns"]
-        self._lengths = state["lengths"]
+        self.lengths = state["lengths"]
         self._handed_back = state["handed_back"]
         self.observations = state["observations"]
         self.episode_starts = state["episode_starts"]
@@ -356,7 +352,7 @@ class Slots:
         self.probes.restore(state["probes"])
         self.env.reset()
         in_play = np.flatnonzero(self._guard.active[self.tasks]).tolist()
-        return resuming.replay_episodes(self.env, state["records"], self.observations, in_play)
+        return replay_episodes(self.env, state["records"], self.observations, in_play)
 
 
 def _all_sound(*batches: Observation) -> bool:

@@ -26,12 +26,10 @@ class StockEngine(Engine):
         self._learners: list[Any] = context.learners
         self._anchors: dict[tuple[int, str], th.Tensor] = {}
 
-    def act(
-        self, inputs: Observation, players: np.ndarray, extras: np.ndarray | None = None, deterministic: bool = False
-    ) -> Decision:
+    def act(self, inputs: Observation, players: np.ndarray, extras: np.ndarray | None = None) -> Decision:
         rows_of = _rows_by_learner(players)
         decisions = [
-            self._learners[index].act(select(inputs, rows), _rows_of_extras(extras, rows), deterministic)
+            self._learners[index].act(select(inputs, rows), _rows_of_extras(extras, rows), deterministic=False)
             for index, rows in rows_of.items()
         ]
         return joined_decision(decisions, list(rows_of.values()), len(players))

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import A2C, PPO, TD3
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from torch.utils._pytree import tree_map
 
 from sb3_camrl.algorithm.base import MultiTaskAlgorithm
 from sb3_camrl.extensions.mirror.maps import SignedPermutation, Symmetry
+from sb3_camrl.learners.imitation import policy_outputs
 from sb3_camrl.learners.spec import is_a_tasks_model
 from sb3_camrl.multitask.checks import check_count, check_finite
 from sb3_camrl.multitask.normalization import Standardizer
@@ -60,14 +60,13 @@ def mirror_penalty(
         isinstance(learner, OffPolicyAlgorithm) and hasattr(learner, "actor")
     ):
         raise TypeError(f"The mirror loss needs A2C, PPO or an off-policy actor-critic, not {type(learner).__name__}.")
-    discrete = isinstance(learner.action_space, spaces.Discrete)
-    outputs, distance = (_log_probs, policy_divergence) if discrete else (_mean_actions, action_gap)
+    distance = policy_divergence if isinstance(learner.action_space, spaces.Discrete) else action_gap
 
     def penalty() -> th.Tensor:
         raw = _draw_observations(learner, scaling, batch_size)
         both = tree_map(lambda *halves: np.concatenate(halves), raw, symmetry.observations(raw))  # for a single pass
         inputs = scaling.to_inputs(both)
-        plain, mirrored = outputs(learner, obs_as_tensor(inputs, learner.device)).chunk(2)
+        plain, mirrored = policy_outputs(learner.policy, obs_as_tensor(inputs, learner.device)).chunk(2)
         return weight * distance(plain, mirrored, symmetry.action)
 
     return penalty
@@ -129,20 +128,3 @@ def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Obser
     parts = by_key(buffer.observation_space)
     drawn = {key: array.reshape(-1, *parts[key].shape)[rows] for key, array in by_key(buffer.observations).items()}
     return scaling.to_raw(drawn if isinstance(buffer.observations, dict) else drawn[OBS_KEY])
-
-
-def _mean_actions(learner: Any, inputs: PyTorchObs) -> th.Tensor:
-    """In units where the bounds are -1 and 1, so that a weight means the same whether or not a set rescales them."""
-    if isinstance(learner, OffPolicyAlgorithm):
-        return learner.actor(inputs) if isinstance(learner, TD3) else learner.actor(inputs, deterministic=True)
-    means = learner.policy.get_distribution(inputs).mode()
-    if learner.policy.squash_output:
-        return means
-    low, high = (means.new_tensor(bound.ravel()) for bound in (learner.action_space.low, learner.action_space.high))
-    return (2 * means - low - high) / (high - low)
-
-
-def _log_probs(learner: Any, inputs: PyTorchObs) -> th.Tensor:
-    if hasattr(learner, "actor"):  # DiscreteSAC
-        return learner.actor.log_probs(inputs)
-    return learner.policy.get_distribution(inputs).distribution.logits  # which torch has normalised

@@ -137,7 +137,8 @@ class DiscreteSAC(SAC):
         self.target_entropy = self.target_entropy_ratio * math.log(spaces.flatdim(self.action_space))
         self.replay_buffer_class = DiscreteReplayBuffer
         self.replay_buffer_kwargs = {"prioritized": self.prioritized_replay, "stacked_frames": self.stacked_frames}
-        n_steps, self.n_steps = self.n_steps, 1  # or SB3 would warn that the buffer ignores them
+        n_steps = self.n_steps  # or SB3 would warn that the buffer ignores them
+        self.n_steps = 1
         super()._setup_model()
         self.n_steps = n_steps
 

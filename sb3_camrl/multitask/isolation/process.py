@@ -118,3 +118,7 @@ def _allowed_children() -> Iterator[None]:
         yield
     finally:
         this.daemon = was_daemon
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -13,12 +13,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_camrl.curriculum.messages import CheckedDirective, Episode, Report
 from sb3_camrl.learners.hook import has_hook
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
-from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.training.faults import TaskFault
 from sb3_camrl.training.group import Group
 from sb3_camrl.training.ray.crew import Crew
-from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, WorkerState
+from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, Weights, WorkerState
 from sb3_camrl.training.ray.remote_slots import RemoteSlots
 from sb3_camrl.training.rounds import Observer
 from sb3_camrl.type_aliases import Info, Parameters

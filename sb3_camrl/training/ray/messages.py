@@ -4,14 +4,38 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch as th
 
 from sb3_camrl.curriculum.messages import CheckedDirective, Episode
+from sb3_camrl.learners.learner import Learner
+from sb3_camrl.learners.parameters import tensors_of
 from sb3_camrl.learners.spec import LearnerSpec
-from sb3_camrl.learners.weights import Weights
+from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.training.anchors import Transfer
 from sb3_camrl.type_aliases import Info, Keywords, Parameters, State
+
+
+class Weights(NamedTuple):
+    """A learner's tensors, or some of them, with the statistics that they are for."""
+
+    arrays: dict[str, np.ndarray]
+    pinned: Standardizer | None
+    own_statistics: bool
+
+    @classmethod
+    def read(cls, learner: Learner, which: str = "all") -> "Weights":
+        """:param which: "all", "acting" or "none" """
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in tensors_of(learner.model, which).items()}
+        return cls(arrays, learner.pinned, learner.own_statistics)
+
+    def write(self, learner: Learner) -> None:
+        tensors = tensors_of(learner.model)
+        learner.pinned = self.pinned
+        learner.own_statistics = self.own_statistics
+        for name, array in self.arrays.items():
+            tensors[name].copy_(th.from_numpy(array))
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,11 @@ from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.learners.building import task_learner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.replay_state import replay_state, restore_replay
-from sb3_camrl.learners.weights import Weights
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
 from sb3_camrl.multitask.normalization import ObservationNormalizer
 from sb3_camrl.multitask.training_tasks import TrainingTasks
 from sb3_camrl.training.group import Group
-from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, PlayedStep, WorkerState
+from sb3_camrl.training.ray.messages import Assignment, Order, Outcome, PlayedStep, Weights, WorkerState
 from sb3_camrl.training.selection import plan_engines
 from sb3_camrl.type_aliases import Info, Locals, Parameters
 

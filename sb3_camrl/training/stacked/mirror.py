@@ -59,9 +59,11 @@ class ReplayMirror:
         """
         now = th.from_numpy(newest.ravel().copy())
         if self._newest is None or may_have_lapped:
-            first, n_steps = th.zeros_like(now), n_stored
+            first = th.zeros_like(now)
+            n_steps = n_stored
         else:
-            first, n_steps = self._newest, int(((now - self._newest) % self._length).max()) + 1
+            first = self._newest
+            n_steps = int(((now - self._newest) % self._length).max()) + 1
         self._newest = now
         for ahead in th.arange(n_steps, device="cpu").split(max(_ROWS_AT_ONCE // self.width, 1)):
             self._copy((first + ahead[:, None]) % self._length)

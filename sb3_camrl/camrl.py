@@ -1,11 +1,14 @@
 """CAMRL: per-task SB3 models, and a coordinator that decides who teaches whom."""
 
 import math
+import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from stable_baselines3 import SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -161,7 +164,7 @@ class CAMRL(MultiTaskAlgorithm):
         algo: str | type | None = None,
         *,
         preset: str = "default",
-        priors: Any = None,
+        priors: Mapping[str, float] | Mapping[str, Mapping[str, float]] | ArrayLike | os.PathLike | None = None,
         **settings: Any,
     ) -> None:
         check_choice("preset", preset, PRESETS)

@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
@@ -14,6 +14,8 @@ from sb3_camrl.training.group import Group
 _PARTS_OF_A_MODEL = ("policy", "actor", "critic", "critic_target", "rollout_buffer", "log_ent_coef", "ent_coef_tensor")
 _PARTS_OF_A_Q_LEARNER = ("q_net", "quantile_net", "exploration_rate", "exploration_schedule")
 
+Value = TypeVar("Value")
+
 
 def _built_parts(algorithm: object) -> Parts | None:
     """The model's parts, or None until they have a group, as while SB3's constructor sets its attributes."""
@@ -21,10 +23,10 @@ def _built_parts(algorithm: object) -> Parts | None:
     return parts if hasattr(parts, "group") else None
 
 
-def from_group(read: Callable[[Group], Any], write: Callable[[Group, Any], None] | None = None) -> Any:
+def from_group(read: Callable[[Group], Value], write: Callable[[Group, Value], None] | None = None) -> Any:
     """A property of the algorithm. SB3's constructor sets it before there is a group, which does nothing."""
 
-    def set_value(algorithm: object, value: object) -> None:
+    def set_value(algorithm: object, value: Value) -> None:
         if write is not None and (parts := _built_parts(algorithm)):
             write(parts.group, value)
 

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, nullcontext
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger, get_system_info
@@ -290,7 +291,7 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         return self._parts.resting
 
     @property
-    def models(self) -> dict[str, Any]:
+    def models(self) -> dict[str, BaseAlgorithm]:
         """Each task's SB3 model, by task name. A baseline with one network has ``model`` instead.
 
         These models act in the spaces common to all tasks, and on inputs that ``standardizer`` has normalised. To act
@@ -609,10 +610,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         editing.set_parameters(self, self._parts, load_path_or_dict, exact_match)
 
     @property
-    def replay_buffer(self) -> dict[str, Any] | None:
+    def replay_buffer(self) -> dict[str, ReplayBuffer] | None:
         """The SB3 replay buffers, by task name or under "shared". None until an off-policy model begins to learn."""
         buffers = {name: getattr(model, "replay_buffer", None) for name, model in self._parts.models.items()}
-        return None if None in buffers.values() else buffers
+        return None if None in buffers.values() else cast(dict[str, ReplayBuffer], buffers)
 
     def save_replay_buffer(self, path: File) -> None:
         """Write the filled part of every replay buffer to one file.

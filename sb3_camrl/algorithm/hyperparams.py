@@ -1,11 +1,9 @@
 """The packaged RL Zoo settings: a suite's as constructor keywords, and files that extend them."""
 
 import copy
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import yaml
@@ -13,7 +11,7 @@ import yaml
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.spelling import did_you_mean
-from sb3_camrl.type_aliases import Keywords
+from sb3_camrl.type_aliases import KeywordMap, Keywords
 
 # Independent is CAMRL's control, and so has the same learners.
 _SHARED_FILES = {"independent": "camrl"}
@@ -50,7 +48,7 @@ def suite_defaults(algorithm: str | None, task_set: TaskSet | None) -> Keywords:
     return settings
 
 
-def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
+def extended(entries: KeywordMap, file: object) -> dict[str, Keywords]:
     """By env id, the whole entries of a file. With ``extends: mtsac`` it holds only what it changes in that one.
 
     Of several files that it extends, the last to have an entry gives it. Each of its own keys then changes the entries
@@ -61,7 +59,7 @@ def extended(entries: Mapping[Any, Any], file: object) -> dict[Any, Any]:
     if "extends" not in entries:
         return dict(entries)
     changes = dict(entries)
-    whole = dict[Any, Any]()
+    whole: dict[str, Keywords] = {}
     parents = changes.pop("extends")
     for parent in parents if isinstance(parents, list) else [parents]:
         check_choice(f"{file}: extends", parent, sorted(path.stem for path in _FOLDER.glob("*.yml")))

@@ -42,8 +42,8 @@ def playing_for_eval_callbacks(model: MultiTaskModel, callback: MaybeCallback) -
             return stock(scored, env, **keywords)
         for each in eval_callbacks:
             _allow_unequal_rows(each)
-        checked_envs[env] = checked_envs[env] or evaluator.checked_env(env)
-        return _evaluate_policy(model, checked_envs[env], **keywords)
+        checked = checked_envs[env] = checked_envs[env] or evaluator.checked_env(env)
+        return _evaluate_policy(model, checked, **keywords)
 
     with ExitStack() as patches:
         for module in _MODULES if checked_envs else ():
@@ -54,7 +54,7 @@ def playing_for_eval_callbacks(model: MultiTaskModel, callback: MaybeCallback) -
 
 def _evaluate_policy(
     model: MultiTaskModel,
-    env: Any,
+    env: VecEnv,
     n_eval_episodes: int,
     deterministic: bool,
     render: bool,

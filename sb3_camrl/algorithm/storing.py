@@ -204,7 +204,11 @@ def with_changes(saved: SavedModel, custom_objects: Keywords, keywords: Keywords
 
 
 def take_over(
-    model: Any, parts: Parts, checkpoint: Checkpoint, started_at: int, rebuild: Callable[[TrainingTasks, Stored], None]
+    model: Any,
+    parts: Parts,
+    checkpoint: Checkpoint,
+    started_at: int,
+    rebuild: Callable[[TrainingTasks, Stored], None],
 ) -> None:
     """Make the model the checkpoint's. A run goes on under the defaults that it began with.
 

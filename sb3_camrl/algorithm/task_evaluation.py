@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
@@ -103,7 +104,7 @@ class TaskEvalCallback(EventCallback):
             callback_on_new_best.parent = self
         self._start_record(None)
 
-    def _start_record(self, model: Any) -> None:
+    def _start_record(self, model: BaseAlgorithm | None) -> None:
         self._scored = model
         self._best = BestWeights()
         self.history: list[tuple[int, EvaluationResult]] = []
@@ -291,5 +292,5 @@ class TaskEvalCallback(EventCallback):
         self._write_best([], False)  # RL Zoo gives every start a new folder
 
 
-def _values(threshold: Threshold) -> list[Any]:
+def _values(threshold: Threshold) -> list[float]:
     return [] if threshold is None else list(threshold.values()) if isinstance(threshold, Mapping) else [threshold]

@@ -1,14 +1,16 @@
 """Distral: task policies that pay for straying from a policy distilled from all of them."""
 
 import warnings
-from typing import Any
+from typing import cast
 
 import torch as th
 from stable_baselines3 import SAC
+from stable_baselines3.common.policies import BasePolicy
 
 from sb3_camrl.baselines.modules import of_the_one
 from sb3_camrl.baselines.shared import SharedAlgorithm, shared_method
 from sb3_camrl.multitask.checks import check_finite, check_flag, check_positive
+from sb3_camrl.policies import DistralPolicy
 from sb3_camrl.type_aliases import KeywordMap, Keywords
 from sb3_camrl.updates.networks import Inputs
 from sb3_camrl.updates.ppo import Minibatch, PpoLosses
@@ -20,8 +22,8 @@ def reward_bonus(distilled_log_probs: th.Tensor, log_probs: th.Tensor, settings:
     return settings["c_kl"] * distilled_log_probs - (settings["c_kl"] + settings["c_ent"]) * log_probs
 
 
-def _distilled_outputs(policy: Any, observations: Inputs) -> th.Tensor:
-    return policy.distilled_outputs(of_the_one(observations))[None]
+def _distilled_outputs(policy: BasePolicy, observations: Inputs) -> th.Tensor:
+    return cast(DistralPolicy, policy).distilled_outputs(of_the_one(observations))[None]
 
 
 def _log_prob_under(outputs: th.Tensor, unsquashed: th.Tensor) -> th.Tensor:

@@ -15,7 +15,7 @@ from sb3_camrl.baselines.replay import SharedReplay
 from sb3_camrl.baselines.stacks import actor_critic_stack_of, can_stack, sac_stack
 from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.on_policy import OnPolicyLearner
-from sb3_camrl.multitask.spaces import TASK_KEY, Observation
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation, arrays_of
 from sb3_camrl.policies.features import TaskFeatures
 from sb3_camrl.training.engine import EngineContext, minibatches
 from sb3_camrl.training.engines import EnginePlan
@@ -89,8 +89,8 @@ class SharedEngine(StackedEngine):
     def fast(self, function: Callable[..., Result]) -> Callable[..., Result]:
         return function if self.route is Route.EAGER else super().fast(function)
 
-    def arguments(self, inputs: Any) -> tuple[Hashable, list[np.ndarray]]:
-        return tuple(inputs), list(inputs.values())
+    def arguments(self, inputs: Observation) -> tuple[Hashable, list[np.ndarray]]:
+        return tuple(inputs), arrays_of(inputs)
 
     def observations(self, names: Any, tensors: Sequence[th.Tensor]) -> Inputs:
         return dict(zip(names, tensors, strict=False))

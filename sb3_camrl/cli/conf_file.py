@@ -3,7 +3,6 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import yaml
@@ -60,10 +59,10 @@ def read_entry(path: Path, env_id: str) -> Keywords:
     if not matches and (misspelt or "default" not in entries):
         raise ValueError(f"{path} has no entry for {env_id}.{did_you_mean(env_id, misspelt or unknown)}")
     entry = entries[matches[0] if matches else "default"]
-    return _checked_settings(path, env_id, entry)
+    return checked_settings(path, env_id, entry)
 
 
-def _checked_settings(path: Path, key: str, entry: object) -> Keywords:
+def checked_settings(path: Path, key: str, entry: object) -> Keywords:
     if not isinstance(entry, dict):
         raise ValueError(f"{path}: the entry for {key} must hold its settings, indented beneath it, not {entry!r}.")
     for name, value in entry.items():
@@ -84,7 +83,7 @@ def _with_whole_counts(settings: Keywords) -> Keywords:
 class _TextKeyLoader(_NumberLoader):
     """Keys are text, also "no" and "0.10", and one that is there twice is refused where PyYAML keeps the last."""
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+    def compose_mapping_node(self, anchor: dict[object, yaml.Node]) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
@@ -100,4 +99,4 @@ def read_entries(path: Path) -> dict[str, Keywords]:
     entries = _read_yaml(path, _TextKeyLoader)
     if not isinstance(entries, dict) or not entries:
         raise ValueError(f"{path} must map names to entries, such as 'uniform: {{class: camrl, use_planner: false}}'.")
-    return {name: _checked_settings(path, name, {} if entry is None else entry) for name, entry in entries.items()}
+    return {name: checked_settings(path, name, {} if entry is None else entry) for name, entry in entries.items()}

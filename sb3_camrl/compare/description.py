@@ -16,7 +16,7 @@ def path_of(named: type | FunctionType) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def described(value: Any, depth: int = 0) -> Any:
+def described(value: object, depth: int = 0) -> Any:
     """Plain values stay as they are. Schedules, classes and other objects become what tells them apart."""
     inner = partial(described, depth=depth + 1)
     if isinstance(value, np.ndarray | np.generic):

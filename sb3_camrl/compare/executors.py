@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from sb3_camrl.compare.jobs import Failed, Job, PackedRun, execute
 from sb3_camrl.compare.protocol import Finished, Run
@@ -56,8 +56,7 @@ def in_processes(jobs: list[Job], at_once: int) -> Events:
                     process.start()
                 theirs.close()
                 running[ours] = job.run, process
-            ready: list[Any] = wait(list(running))
-            for pipe in ready:
+            for pipe in cast(list[Connection], wait(list(running))):
                 run, process = running[pipe]
                 try:
                     event = pipe.recv()

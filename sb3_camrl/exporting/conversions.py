@@ -1,7 +1,5 @@
 """What ``predict`` does around a network with NumPy, as torch operations on batches that an exporter can follow."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -13,12 +11,12 @@ from sb3_camrl.multitask.normalization import Standardizer
 from sb3_camrl.multitask.spaces import TaskSpaces, by_key
 
 
-def tensor_type(space: Any) -> th.dtype:
+def tensor_type(space: spaces.Space) -> th.dtype:
     """Floats are the networks' float32. All else keeps its type."""
-    return th.float32 if space.dtype.kind == "f" else th.from_numpy(np.zeros(0, space.dtype)).dtype
+    return th.float32 if np.dtype(space.dtype).kind == "f" else th.from_numpy(np.zeros(0, space.dtype)).dtype
 
 
-def parts_of(space: spaces.Space) -> list[Any]:
+def parts_of(space: spaces.Space) -> list[spaces.Space]:
     return list(space) if isinstance(space, spaces.Tuple) else [space]
 
 
@@ -68,7 +66,7 @@ class Decoder(nn.Module):
 
     def __init__(self, task_spaces: TaskSpaces, task: str, squashed: bool) -> None:
         super().__init__()
-        self.own: Any = task_spaces.own_actions[task]
+        self.own = task_spaces.own_actions[task]
         self.is_in_unit_range = squashed or task_spaces.rescales_actions
         self.dtype = tensor_type(self.own)
         if isinstance(self.own, spaces.Box):
@@ -84,4 +82,4 @@ class Decoder(nn.Module):
             actions = actions if self.dtype.is_floating_point else actions.round()
         else:
             actions = (actions % int(self.own.n) if isinstance(self.own, spaces.Discrete) else actions) + self.start
-        return actions.reshape(-1, *self.own.shape).to(self.dtype)
+        return actions.reshape(-1, *self.own.shape or ()).to(self.dtype)

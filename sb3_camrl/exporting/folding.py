@@ -87,7 +87,7 @@ def _distral_actor(network: DistralActor, task: int) -> list[Layer]:
     return layers
 
 
-_FOLDS: dict[type, Callable[[Any, int], list[Layer]]] = {
+_FOLDS: dict[type, Callable[..., list[Layer]]] = {
     ConditionedMlp: _conditioned,
     MultiHeadMlp: _conditioned,
     YolorMlp: _yolor,

@@ -52,7 +52,7 @@ class _TaskPolicy(nn.Module):
             space = by_key(self.own_space)[key]
             name = key if isinstance(self.own_space, spaces.Dict) else "observation"
             for place, part in enumerate(parts_of(space)):
-                example = th.zeros(_EXAMPLE_ROWS, *part.shape, dtype=tensor_type(part))
+                example = th.zeros(_EXAMPLE_ROWS, *part.shape or (), dtype=tensor_type(part))
                 inputs.append((f"{name}_{place}" if isinstance(space, spaces.Tuple) else name, example, 0))
         if isinstance(self.policy, MaskableActorCriticPolicy):
             inputs.append(("action_masks", th.ones(_EXAMPLE_ROWS, mask_size(self.decoder.own), dtype=th.bool), 0))
@@ -65,7 +65,7 @@ class _TaskPolicy(nn.Module):
     def forward(self, inputs: list[th.Tensor]) -> tuple[th.Tensor, ...]:
         policy = self.policy
         given = iter(inputs)
-        encoded: Any = {
+        encoded = {
             key: encoder(*islice(given, len(encoder.parts)))
             for key, encoder in zip(self.keys, self.encoders, strict=True)
         }

@@ -67,7 +67,11 @@ def _write_sac(model: Any, shared: Any, actor: list[Layer], task: int) -> None:
 
 
 def _write_actor_critic(
-    policy: ActorCriticPolicy, shared: Any, actor: list[Layer], critic: list[Layer], task: int
+    policy: ActorCriticPolicy,
+    shared: policies.MultiTaskActorCriticPolicy,
+    actor: list[Layer],
+    critic: list[Layer],
+    task: int,
 ) -> None:
     write_layers(actor, policy.mlp_extractor.policy_net, policy.action_net)
     write_layers(critic, policy.mlp_extractor.value_net, policy.value_net)

@@ -15,7 +15,7 @@ from sb3_camrl.learners.parameters import q_networks, set_eval_mode
 from sb3_camrl.multitask.spaces import Observation
 
 
-def action_vectors(space: Any, actions: np.ndarray) -> np.ndarray:
+def action_vectors(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
     """:param actions: A batch, as a policy's ``predict`` gives it"""
     rows = np.reshape(actions, (len(actions), -1))
     if isinstance(space, spaces.Box):
@@ -78,7 +78,7 @@ def _box(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return (space.high + space.low).ravel() / 2, np.where(half_range > 0, half_range, 1)
 
 
-def _choices(space: Any) -> list[int]:
+def _choices(space: spaces.Space) -> list[int]:
     if isinstance(space, spaces.MultiBinary):
         return [2] * space.shape[0]
-    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    return np.ravel(space.nvec).tolist() if isinstance(space, spaces.MultiDiscrete) else [spaces.flatdim(space)]

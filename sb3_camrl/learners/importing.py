@@ -1,6 +1,7 @@
 """A stock SB3 model as one task's learner: the inverse of export."""
 
 import copy
+import io
 import os
 import pickle
 import re
@@ -53,7 +54,12 @@ class _Source(NamedTuple):
     was_normalised: bool
 
 
-def import_into(learner: Learner, task_spaces: TaskSpaces, source: object, vec_normalize: Statistics) -> None:
+def import_into(
+    learner: Learner,
+    task_spaces: TaskSpaces,
+    source: BaseAlgorithm | str | os.PathLike | io.BufferedIOBase,
+    vec_normalize: Statistics,
+) -> None:
     """Nothing changes unless the model fits."""
     task = learner.name
     model = learner.model

@@ -334,7 +334,7 @@ class Learner(ABC):
         """Prepare for the next ``round_steps`` steps."""
 
     @abstractmethod
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         """The actions of its slots, with any exploration of its own."""
 
     def as_decided(self, decision: Decision) -> Actions:

@@ -1,7 +1,5 @@
 """A learner that chooses among the allowed actions: ``MaskablePPO``."""
 
-from typing import Any
-
 import numpy as np
 
 from sb3_camrl.learners.learner import Decision
@@ -21,5 +19,5 @@ class MaskedLearner(OnPolicyLearner):
     def predict(self, observation: Observation, deterministic: bool, masks: np.ndarray | None = None) -> np.ndarray:
         return self.model.predict(self.standardizer(observation), deterministic=deterministic, action_masks=masks)[0]
 
-    def _stored_extras(self, extras: Any, rows: slice) -> Keywords:
-        return {"action_masks": extras[rows]}
+    def _stored_extras(self, extras: np.ndarray | None, rows: slice) -> Keywords:
+        return {"action_masks": np.asarray(extras)[rows]}

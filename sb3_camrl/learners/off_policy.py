@@ -16,7 +16,7 @@ from sb3_camrl.learners.parameters import set_eval_mode
 from sb3_camrl.learners.sac_options import next_noise, noisy_actions
 from sb3_camrl.learners.spec import allocate_replay
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
-from sb3_camrl.multitask.spaces import Observation, select
+from sb3_camrl.multitask.spaces import Nested, Observation, select
 from sb3_camrl.type_aliases import Info, State
 
 _HELD_UPDATES = 500
@@ -108,7 +108,7 @@ class OffPolicyLearner(Learner):
         self.noise = next_noise(self.noise, self.settings.spec.options.noise_correlation)
         return self.noise
 
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         model = self.model
         if self.explores_at_random and self.settings.spec.options.noise_correlation:  # as uniform as SB3's warm-up
             uniform = 2 * ndtr(self.noise) - 1
@@ -145,7 +145,7 @@ class OffPolicyLearner(Learner):
 
     def _add_to_replay(self, experience: Experience, rows: slice) -> None:
         step = experience.step
-        columns: tuple[Any, ...] = (
+        columns: tuple[Nested, ...] = (
             select(experience.observations, rows),
             select(experience.results, rows),
             experience.actions[rows],
@@ -160,7 +160,7 @@ class OffPolicyLearner(Learner):
             filled = step.playing if experience.filled is None else experience.filled
             self._add_through_backlog(columns, step.playing[rows], filled[rows])
 
-    def _add_through_backlog(self, columns: tuple[Any, ...], stepped: np.ndarray, filled: np.ndarray) -> None:
+    def _add_through_backlog(self, columns: tuple[Nested, ...], stepped: np.ndarray, filled: np.ndarray) -> None:
         self._backlog = self._backlog or Backlog(columns, filled, self.model.replay_buffer.buffer_size)
         self._backlog.follow(filled)  # which set_env may have changed
         self._backlog.add(columns, stepped)

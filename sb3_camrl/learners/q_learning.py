@@ -1,7 +1,5 @@
 """A learner whose Q-network is its policy: ``DQN`` or ``QRDQN``."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
 
@@ -24,7 +22,7 @@ class QLearner(OffPolicyLearner):
     def act(self, inputs: Observation, extras: np.ndarray | None, deterministic: bool) -> Decision:
         return Decision(self.model.predict(inputs, deterministic=True)[0])
 
-    def choose(self, decision: Any, rows: slice) -> Actions:
+    def choose(self, decision: Decision, rows: slice) -> Actions:
         model = self.model
         explores = self.explores_at_random or np.random.rand() < model.exploration_rate  # all slots together, as in SB3
         actions = self.random_actions() if explores else decision.actions[rows]

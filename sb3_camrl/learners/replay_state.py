@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
@@ -25,7 +24,7 @@ def buffer_arrays(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
     return arrays
 
 
-def replay_state(models: dict[str, BaseAlgorithm]) -> list[State]:
+def replay_state(models: dict[str, Any]) -> list[State]:
     """Views of each buffer's filled rows, and of one more, which optimize_memory_usage has already written."""
     return [
         {"task": name, "position": buffer.pos, "full": buffer.full}

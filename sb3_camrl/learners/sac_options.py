@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from itertools import count
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -68,11 +67,11 @@ class SacOptions:
                 raise ValueError("action_entropy must be below log(2), which is that of a uniform action.")
 
     @property
-    def critic_form(self) -> dict[str, Any]:
+    def critic_form(self) -> dict[str, bool]:
         """Those of ``CRITIC_FORMS`` that are on, as entries to keep beside a model's parameters."""
         return {name: True for name in CRITIC_FORMS if getattr(self, name)}
 
-    def install(self, model: Any, n_actions: int | None = None) -> None:
+    def install(self, model: SAC, n_actions: int | None = None) -> None:
         """So that the weights keep their names, and ``train()`` stays SB3's.
 
         :param n_actions: How many of an action's entries are the task's own, by default all

@@ -12,15 +12,16 @@ from typing import Any, Protocol, Self, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.core import RenderFrame
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_camrl.multitask.masks import common_mask, mask_of
 from sb3_camrl.multitask.sources import TaskSource, count_reset, get_env, reset_count
-from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, map_arrays
+from sb3_camrl.multitask.spaces import TASK_KEY, TaskSpaces, by_key, map_arrays
 from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.wrapper_state import Statistics, left_unchanged, read_statistics, write_statistics
-from sb3_camrl.type_aliases import Keywords, ResetResult, State, StepResult
+from sb3_camrl.type_aliases import Info, Keywords, ResetResult, State, StepResult
 
 FAULT_KEY = "sb3_camrl.fault"
 LIFE_LOST_KEY = "life_lost"
@@ -34,7 +35,7 @@ def as_number(reward: SupportsFloat) -> float:
     return float(reward.item() if isinstance(reward, np.ndarray) else reward)
 
 
-def monitored_return(info: Mapping[str, Any], summed: float) -> float:
+def monitored_return(info: Info, summed: float) -> float:
     """The return that a ``Monitor`` saw, or else ``summed``. An env may have its own use for the key "episode"."""
     episode = info.get("episode")
     return as_number(episode["r"] if isinstance(episode, Mapping) and "r" in episode else summed)
@@ -165,7 +166,7 @@ class TaskSetEnv(gym.Env):
         is_same = all(np.array_equal(part, expected[key]) for key, part in self._observe(observation).items())
         return is_same and total_reward == record["return"]
 
-    def _repeat(self, record: State) -> tuple[Any, float]:
+    def _repeat(self, record: State) -> tuple[object, float]:
         """Play a record's actions. Returns the last observation, and the return or NaN if the episode ends."""
         env = self.current_env()
         odds = record.get("draw", {}).get("member_odds")
@@ -271,7 +272,7 @@ class TaskSetEnv(gym.Env):
         )  # SB3 asks no more of an env
         return self._observe(observation), info
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         masks_failed = self._masks_failed  # which only a step can report
         self._masks_failed = False
         try:
@@ -281,7 +282,7 @@ class TaskSetEnv(gym.Env):
             self._on_error(error)
         return self._blank(), np.nan, False, False, {FAULT_KEY: True}
 
-    def _step_task(self, action: Any) -> StepResult:
+    def _step_task(self, action: np.ndarray) -> StepResult:
         recorded_action = np.array(action)  # a copy, since some envs clip the action in place
         own_action = self._spaces.decode(self._names[self._task], action)
         env = self.current_env()
@@ -336,7 +337,7 @@ class TaskSetEnv(gym.Env):
 
     def _blank(self) -> dict[str, np.ndarray]:
         """NaN where possible and for the one-hot's 1, since from a reset a VecEnv passes on only the observation."""
-        parts: Any = self.observation_space
+        parts = by_key(self.observation_space)
         blank = {
             key: np.full(part.shape, np.nan if part.dtype.kind == "f" else 0, part.dtype) for key, part in parts.items()
         }
@@ -356,7 +357,7 @@ class TaskSetEnv(gym.Env):
         self.current_env().np_random = _generator(record["generator"])
         self._pending_seeds = {} if record["seed"] is None else {self._task: record["seed"]}
 
-    def _observe(self, observation: Any) -> dict[str, np.ndarray]:
+    def _observe(self, observation: object) -> dict[str, np.ndarray]:
         one_hot = np.zeros(len(self._names), np.float32)
         one_hot[self._task] = 1
         # A copy, since an env may write its next reset's observation into the array of its last one.
@@ -380,7 +381,7 @@ class TaskSetEnv(gym.Env):
         found = [env.set_wrapper_attr(name, value, force=force) for env in self._envs.values()]
         return any(found)
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | list[RenderFrame] | None:
         return self.current_env().render()
 
     def close(self) -> None:

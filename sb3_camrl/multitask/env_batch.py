@@ -197,12 +197,14 @@ class SingleEnvs(EnvBatch):
 class Steppable(Protocol):
     """What ``step_and_reset`` needs of a Gymnasium env."""
 
-    def step(self, action: Any) -> StepResult: ...
+    def step(self, action: np.ndarray) -> StepResult: ...
 
     def reset(self) -> ResetResult: ...
 
 
-def step_and_reset(owner: VecEnv, slot: int, env: Steppable, action: Any) -> tuple[Any, SupportsFloat, bool, Info]:
+def step_and_reset(
+    owner: VecEnv, slot: int, env: Steppable, action: np.ndarray
+) -> tuple[Observations, SupportsFloat, bool, Info]:
     """One slot's part of a step of SB3's ``VecEnv``: its observation, reward, done and info."""
     observation, reward, terminated, truncated, info = env.step(action)
     info = {**info, TRUNCATED_KEY: truncated and not terminated}

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.core import RenderFrame
 
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.env import ODDS_OPTION, TaskSetEnv
@@ -108,7 +109,7 @@ class _FamilyEnv(gym.Env):
         observation, info = self._members.reset(seed=int(self.np_random.integers(2**31)))
         return self._spaces.without_task(observation), info
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         observation, reward, terminated, truncated, info = self._members.step(action)
         return self._spaces.without_task(observation), reward, terminated, truncated, info | {MEMBER_KEY: self._member}
 
@@ -137,7 +138,7 @@ class _FamilyEnv(gym.Env):
     def set_wrapper_attr(self, name: str, value: object, *, force: bool = True) -> bool:
         return self._members.set_wrapper_attr(name, value, force=force)
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | list[RenderFrame] | None:
         return self._members.render()
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_camrl.multitask.env import FAULT_KEY, as_number, monitored_return
 from sb3_camrl.multitask.env_batch import TRUNCATED_KEY
@@ -18,7 +19,7 @@ from sb3_camrl.multitask.masks import MASKS_METHOD, mask_of
 from sb3_camrl.multitask.pausing import can_pause, step_some
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import count_reset, get_env, n_variants
-from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of
+from sb3_camrl.multitask.spaces import Observation, TaskSpaces, arrays_of, by_key
 from sb3_camrl.multitask.success import judge_success
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import tell_envs
@@ -384,7 +385,7 @@ class VecEnvGames:
             game.n_played += not game.under_way
         self._observe(observations)
 
-    def _step_slots(self) -> tuple[Any, np.ndarray, np.ndarray, Any]:
+    def _step_slots(self) -> VecEnvStepReturn:
         slots = [game.slot for game in self.playing]
         chosen = np.stack([game.action for game in self.playing])
         if len(slots) == self._env.num_envs:
@@ -393,9 +394,9 @@ class VecEnvGames:
         actions[slots] = chosen
         return step_some(self._env, actions, np.isin(np.arange(self._env.num_envs), slots))
 
-    def _observe(self, observations: Any) -> None:
+    def _observe(self, observations: VecEnvObs) -> None:
         for game in self.playing:
-            game.observation = {key: batch[game.slot] for key, batch in observations.items()}
+            game.observation = {key: batch[game.slot] for key, batch in by_key(observations).items()}
             if self._rules.contain_faults and not is_finite(game.observation, 0.0):
                 self._give_up(game.next_in_plan, game.slot)
                 return

@@ -1,7 +1,7 @@
 """Any SB3 ``VecEnv`` as a batch, of which some slots step while the others keep their episodes where they are."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
@@ -102,7 +102,7 @@ class _SomeSlots:
             results = [env.remotes[slot].recv()[:4] for slot in slots]
         else:
             results = [step_and_reset(env, slot, _Slot(env, slot), self._actions[slot]) for slot in slots]
-        observations: Any = create_empty_array(env.observation_space, env.num_envs)
+        observations = cast(Observations, create_empty_array(env.observation_space, env.num_envs))
         rewards = np.zeros(env.num_envs, np.float32)
         dones = np.zeros(env.num_envs, bool)
         infos: list[Info] = [{} for _ in range(env.num_envs)]
@@ -119,7 +119,7 @@ class _Slot:
         self._env = env
         self._slot = slot
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         return deepcopy(self._env.env_method("step", action, indices=self._slot)[0])  # an env may reuse its arrays
 
     def reset(self) -> ResetResult:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from copy import deepcopy
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -24,6 +24,16 @@ from sb3_camrl.type_aliases import Keywords
 Games = TaskGames | BatchGames | VecEnvGames
 Shortcut = Callable[[Any, th.Generator], Any]
 """From one observation in the common space to the action that ``predict`` would give, or None to leave it to that."""
+
+
+class Playable(Protocol):
+    """What a ``Player`` needs of one of our algorithms, beside the policies that ``policies_of`` finds."""
+
+    @property
+    def task_names(self) -> list[str]: ...
+
+    @property
+    def predict(self) -> Callable[..., tuple[np.ndarray, tuple[np.ndarray, ...] | None]]: ...
 
 
 def play(games: Games, act: Callable[[Sequence[Game]], None], seed: int) -> Generator[Any, None, None]:
@@ -94,14 +104,13 @@ def plays_greedily(policy: BasePolicy) -> bool:
 class Player:
     """A model in the episode loop. It asks each network once a step for all of its actions.
 
-    :param model: Any of our algorithms
     :param deterministic: By default as ``plays_greedily`` says
     :param find_shortcut: From a task's name and whether it plays deterministically
     """
 
     def __init__(
         self,
-        model: Any,
+        model: Playable,
         seed: int,
         deterministic: bool | None = None,
         find_shortcut: Callable[[str, bool], Shortcut | None] = lambda task, deterministic: None,
@@ -153,17 +162,17 @@ class Player:
             keywords["state"] = tuple(np.stack(parts, axis=1) for parts in memories)
             keywords["episode_start"] = np.array([game.length == 0 for game in games])
         actions, state = self._model.predict(observations, deterministic=self._greedy, **keywords)
-        for row, game in enumerate(games if state else ()):
-            game.memory = [part[:, row] for part in state]
+        for row, game in enumerate(games):
+            game.memory = [part[:, row] for part in state or ()]
         return actions
 
 
 @contextmanager
-def _held_in_eval_mode(policies: Sequence[Any]) -> Iterator[None]:
+def _held_in_eval_mode(policies: Sequence[BasePolicy]) -> Iterator[None]:
     """SB3's ``predict`` would set the mode of every layer at every step, which takes longer than the network does."""
     for policy in policies:
         policy.set_training_mode(False)
-        policy.set_training_mode = lambda mode: None
+        vars(policy)["set_training_mode"] = lambda mode: None
     try:
         yield
     finally:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -43,7 +43,7 @@ class _Shared:
 class _SlotsHost(EnvHost):
     """What runs inside a process: some slots, in a ``DummyVecEnv``."""
 
-    def open_slots(self, makers: dict[int, Any], *layout: Any) -> None:
+    def open_slots(self, makers: dict[int, Callable[[], gym.Env]], *layout: Any) -> None:
         self._slots = list(makers)
         self._envs = DummyVecEnv(list(makers.values()))
         check_own_envs(self._envs)
@@ -89,7 +89,13 @@ class ProcessSlots(EnvBatch):
 
     steps_meanwhile = True
 
-    def __init__(self, makers: list[Any], n_processes: int, observations: gym.spaces.Dict, actions: gym.Space) -> None:
+    def __init__(
+        self,
+        makers: Sequence[Callable[[], gym.Env]],
+        n_processes: int,
+        observations: gym.spaces.Dict,
+        actions: gym.Space,
+    ) -> None:
         self._playing = np.zeros(len(makers), bool)
         self._stepping: list[TaskProcess] = []
         self._needed_infos: dict[int, Info] = {}

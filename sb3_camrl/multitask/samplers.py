@@ -4,7 +4,6 @@ import graphlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -47,7 +46,7 @@ class Sampler(ABC):
     def _per_task(self, setting: str, value: float | Mapping[str, float]) -> np.ndarray:
         if isinstance(value, Mapping) and set(value) != set(self.names):
             raise ValueError(f"{setting} must be one number, or one for each of {self.names}, not for {list(value)}.")
-        values: list[Any] = [value[name] if isinstance(value, Mapping) else value for name in self.names]
+        values = [value[name] if isinstance(value, Mapping) else value for name in self.names]
         for each in values:
             check_finite(setting, each)
         return np.array(values, float)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
@@ -13,7 +13,7 @@ from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.env import monitored_return
 from sb3_camrl.multitask.family import MEMBER_KEY, TaskFamily
 from sb3_camrl.multitask.samplers import SAMPLERS, Critic, Sampler, ValueSampler, make_sampler
-from sb3_camrl.multitask.spaces import TASK_KEY, Observation, map_arrays, select, task_indices
+from sb3_camrl.multitask.spaces import TASK_KEY, Observation, by_key, task_indices
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.vec_env import tell_envs
 from sb3_camrl.type_aliases import Info, State
@@ -57,10 +57,10 @@ class Sampling:
         self.returns[dones] = 0
         self.note_starts(new_obs, np.flatnonzero(dones))
 
-    def note_starts(self, observations: Any, slots: Iterable[int]) -> None:
+    def note_starts(self, observations: Observation, slots: Iterable[int]) -> None:
         if isinstance(self.sampler, ValueSampler):
             for slot in slots:
-                start: Any = map_arrays(np.copy, select(observations, slot))
+                start = {key: array[slot].copy() for key, array in by_key(observations).items()}
                 self.sampler.add_start(int(task_indices(start, len(self.sampler.names))), start)
                 self.outdated = True
 
@@ -140,7 +140,7 @@ class SampleTasks(BaseCallback):
             if (normalized := model.get_vec_normalize_env()) is not None:
                 model._last_original_obs = normalized.get_original_obs()
         if self._sampling.returns is None:
-            self._sampling.note_starts(model._last_obs, range(env.num_envs))
+            self._sampling.note_starts(cast(Observation, model._last_obs), range(env.num_envs))
         self.send_odds()
 
     def _on_rollout_start(self) -> None:

@@ -57,7 +57,7 @@ def check_source(task: str, source: object) -> None:
         raise TypeError(f"Task {task!r} must be a Gymnasium id, a function that returns an env, or an env: {source!r}")
 
 
-def is_batch(env: Any) -> bool:
+def is_batch(env: object) -> bool:
     """Whether this is a batched simulator. envpool's, ManiSkill's and Isaac Lab's pass for a ``gym.Env``."""
     if isinstance(env, gym.vector.VectorEnv | VecEnv):
         return True

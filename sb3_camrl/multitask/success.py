@@ -1,10 +1,10 @@
 """Whether an episode has succeeded, from what its steps' infos say."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+
+from sb3_camrl.type_aliases import Info
 
 SUCCESS_KEYS = ("success", "is_success")
 SUCCESS_RULES = ("any", "last")
@@ -12,7 +12,7 @@ LAST_SUCCESS_KEY = "sb3_camrl.last_success"
 """The key under which a wrapper whose one step spans several gives the success of the last of them."""
 
 
-def judge_success(rule: str, so_far: bool | None, info: Mapping[str, Any]) -> bool | None:
+def judge_success(rule: str, so_far: bool | None, info: Info) -> bool | None:
     """The verdict if the episode ended with this step; None while the task has given no success signal.
 
     :param rule: Whether "any" step counts, or only the "last". Under either, a step that says nothing is no success.
@@ -29,7 +29,7 @@ def judge_successes(rule: str, so_far: np.ndarray, now: np.ndarray | float) -> n
     return np.where(np.isnan(so_far) & np.isnan(now), np.nan, succeeds)
 
 
-def success_in(info: Mapping[str, Any]) -> bool | None:
+def success_in(info: Info) -> bool | None:
     for key in SUCCESS_KEYS:
         if (given := info.get(key)) is not None:
             if not isinstance(given, int | float):

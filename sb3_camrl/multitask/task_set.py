@@ -305,7 +305,7 @@ class TaskSet:
                 yield name, env
 
 
-def _check_isolation(isolate: object, timeout: Any) -> None:
+def _check_isolation(isolate: object, timeout: float | None) -> None:
     check_flag("isolate", isolate)
     if timeout is None:
         return

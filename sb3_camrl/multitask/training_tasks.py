@@ -3,7 +3,6 @@
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +18,7 @@ from sb3_camrl.multitask.masks import MASKS_METHOD, common_mask
 from sb3_camrl.multitask.processes import ProcessEnv
 from sb3_camrl.multitask.run_settings import RunSettings
 from sb3_camrl.multitask.sources import TaskSource, env_objects, held_envs
-from sb3_camrl.multitask.spaces import TaskSpaces
+from sb3_camrl.multitask.spaces import TaskSpaces, by_key
 from sb3_camrl.multitask.task_set import Tasks, TaskSet
 from sb3_camrl.multitask.training_env import (
     check_own_envs,
@@ -315,13 +314,13 @@ def _shapes(space: gym.Space) -> object:
     return (space.shape, space.dtype) if isinstance(space, gym.spaces.Box) else space
 
 
-def _channels_first(space: Any) -> gym.spaces.Dict:
+def _channels_first(space: gym.Space) -> gym.spaces.Dict:
     """The space as SB3's ``VecTransposeImage`` leaves it."""
     return gym.spaces.Dict(
         {
             key: VecTransposeImage.transpose_space(part, key)
             if is_image_space(part) and not is_image_space_channels_first(part)
             else part
-            for key, part in space.items()
+            for key, part in by_key(space).items()
         }
     )

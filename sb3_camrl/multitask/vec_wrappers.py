@@ -103,7 +103,7 @@ class SingleTask(JudgeSuccess):
         self.task_set = task_set
         (self._name,) = task_spaces.names
 
-    def _observe(self, observation: Any, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
+    def _observe(self, observation: object, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
         encoded = self.task_spaces.encode(self._name, observation)
         return self.task_spaces.with_task(encoded, np.ones((*batch, 1), np.float32))
 

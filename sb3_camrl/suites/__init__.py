@@ -1,7 +1,7 @@
 """The built-in task sets. Each module imports its simulator only when its suite is made."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
@@ -42,7 +42,7 @@ class _EntryPoint:
         return self.path  # by which RL Zoo and TaskSet know a suite
 
     def __call__(self, isolate: bool = False, timeout: float | None = None, **arguments: Any) -> gym.Env:
-        env: Any = load_env_creator(self.path)(**arguments)
+        env = cast(gym.Env, load_env_creator(self.path)(**arguments))
         if isolate is False and timeout is None:
             return env
         return TaskSet(env, isolate, timeout).make_env(env.render_mode)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from sb3_camrl.multitask.checks import import_extra
@@ -33,14 +33,14 @@ class AtariTask(gym.Wrapper):
             AtariWrapper(env, terminal_on_life_loss=False, clip_reward=False), (84, 84)
         )
         super().__init__(gym.wrappers.FrameStackObservation(frames, 4))
-        self._game: Any = env.unwrapped
+        self._ale = env.get_wrapper_attr("ale")
 
     def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._lives = self._game.ale.lives()
+        self._lives = self._ale.lives()
         return observation, info
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         lost = 0 < info["lives"] < self._lives
         self._lives = info["lives"]

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -154,7 +153,7 @@ class ControlTask(gym.Env):
         step = self._running.receive()
         return step.observations[0], float(step.rewards[0]), bool(step.terminated[0]), bool(step.truncated[0]), {}
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         if self.render_mode is None:
             return None
         _expose_egl()

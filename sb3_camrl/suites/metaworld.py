@@ -61,7 +61,7 @@ _PORTS_THAT_DIFFER = {
 
 
 @cache
-def _goals(name: str) -> list[Any]:
+def _goals(name: str) -> list[tuple[str, bytes]]:
     return draw_goals(name, GOAL_SEED)
 
 

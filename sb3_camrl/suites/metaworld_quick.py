@@ -4,9 +4,10 @@ import inspect
 import math
 import pickle
 from functools import cache, cached_property, partial
-from types import FunctionType, SimpleNamespace
-from typing import Any
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 
 from sb3_camrl.multitask.checks import import_extra
@@ -24,39 +25,44 @@ class _Bookkeeping:
 
     _arm_stays = False
     _draws_only = False
+    _prev_obs: np.ndarray
+
+    if TYPE_CHECKING:  # its other attributes are the official env's
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @cached_property
-    def _ids(self: Any) -> dict[str, int]:
+    def _ids(self) -> dict[str, int]:
         """Of the arm's bodies and sites, since MuJoCo is slow to find one by its name."""
         bodies = {name: self.model.body(name).id for name in ("hand", "rightclaw", "leftclaw")}
         return bodies | {name: self.model.site(name).id for name in ("rightEndEffector", "leftEndEffector")}
 
-    def get_endeff_pos(self: Any) -> np.ndarray:
+    def get_endeff_pos(self) -> np.ndarray:
         return self.data.xpos[self._ids["hand"]]
 
     @property
-    def tcp_center(self: Any) -> np.ndarray:
+    def tcp_center(self) -> np.ndarray:
         sites = self.data.site_xpos
         return (sites[self._ids["rightEndEffector"]] + sites[self._ids["leftEndEffector"]]) / 2.0
 
-    def do_simulation(self: Any, ctrl: list[float], n_frames: int) -> None:
+    def do_simulation(self, ctrl: list[float], n_frames: int) -> None:
         """Without the check of the controls' shape, which Meta-World fixes."""
         self._step_mujoco_simulation(ctrl, n_frames)
 
-    def set_xyz_action(self: Any, action: np.ndarray) -> None:
+    def set_xyz_action(self, action: np.ndarray) -> None:
         position = self.data.mocap_pos[0]
         position += np.minimum(np.maximum(action, -1), 1) * self.action_scale
         np.minimum(np.maximum(position, self.mocap_low), self.mocap_high, out=position)
         self.data.mocap_quat[0] = _POINTING_DOWN
 
-    def touching_object(self: Any, object_geom_id: int) -> bool:
+    def touching_object(self, object_geom_id: int) -> bool:
         data = self.data
         contacts = zip(data.contact.geom.tolist(), data.contact.efc_address.tolist(), strict=True)
         on_object = [(geoms, address) for geoms, address in contacts if object_geom_id in geoms]
         pads = data.geom("leftpad_geom").id, data.geom("rightpad_geom").id
         return all(sum(data.efc_force[address] for geoms, address in on_object if pad in geoms) > 0 for pad in pads)
 
-    def _get_curr_obs_combined_no_goal(self: Any) -> np.ndarray:
+    def _get_curr_obs_combined_no_goal(self) -> np.ndarray:
         observation = np.zeros(4 + self._obs_obj_max_len)
         observation[:3] = self.get_endeff_pos()
         gap = self.data.xpos[self._ids["rightclaw"]] - self.data.xpos[self._ids["leftclaw"]]
@@ -69,23 +75,23 @@ class _Bookkeeping:
             observation[start + 3 : start + 7] = rotations[4 * index : 4 * index + 4]
         return observation
 
-    def _get_obs(self: Any) -> np.ndarray:
+    def _get_obs(self) -> np.ndarray:
         goal = np.zeros(3) if self._partially_observable else self._get_pos_goal()
         current = self._get_curr_obs_combined_no_goal()
         observation = np.concatenate([current, self._prev_obs, goal])
         self._prev_obs = current
         return observation
 
-    def reset(self: Any, seed: int | None = None, options: Keywords | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, seed: int | None = None, options: Keywords | None = None) -> tuple[np.ndarray, dict]:
         """Meta-World lays the scene out twice, and wipes the physics in between. So the arm need not move at first."""
         self._arm_stays = True
         return super().reset(seed, options)  # type: ignore[misc]
 
-    def _reset_hand(self: Any, steps: int = 50) -> None:
+    def _reset_hand(self, steps: int = 50) -> None:
         super()._reset_hand(0 if self._arm_stays or self._draws_only else steps)  # type: ignore[misc]
         self._arm_stays = False
 
-    def draw_random_vectors(self: Any, count: int) -> list[np.ndarray]:
+    def draw_random_vectors(self, count: int) -> list[np.ndarray]:
         """Where objects and goals lie in so many episodes. The env is of no other use afterwards."""
         self._freeze_rand_vec = False
         self._set_task_called = self._draws_only = True
@@ -129,13 +135,13 @@ class _Rotation:
 
 
 def _tolerance(
-    official: Any,
-    x: Any,
+    official: ModuleType,
+    x: float | np.ndarray,
     bounds: tuple[float, float] = (0.0, 0.0),
     margin: float = 0.0,
     sigmoid: str = "gaussian",
     value_at_margin: float = 0.1,
-) -> Any:
+) -> float | np.ndarray:
     """Meta-World's ``tolerance``, without arrays where it gets one number.
 
     :param official: The module ``reward_utils``
@@ -170,12 +176,12 @@ def _official_class(name: str) -> type:
     return import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS[name]
 
 
-def env_class(name: str) -> Any:
+def env_class(name: str) -> type:
     official = _official_class(name)
     return _quickened(official) if has_release("metaworld", _RELEASE) else official
 
 
-def draw_goals(name: str, seed: int) -> list[Any]:
+def draw_goals(name: str, seed: int) -> list[tuple[str, bytes]]:
     """The training tasks of ``metaworld.MT1``, which simulates the arm for each although no goal depends on it."""
     metaworld = import_extra("metaworld", "metaworld")
     if not has_release("metaworld", _RELEASE):
@@ -186,7 +192,7 @@ def draw_goals(name: str, seed: int) -> list[Any]:
     return [metaworld.Task(name, pickle.dumps({"rand_vec": vector} | common)) for vector in vectors]
 
 
-def set_fresh_goal(env: Any) -> None:
+def set_fresh_goal(env: gym.Env) -> None:
     """Draw where objects and goal lie from the env's own generator, and fix that for its next reset.
 
     A reset lays the scene out twice. Left to draw for itself, it would do so with two different vectors.

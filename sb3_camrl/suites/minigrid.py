@@ -14,6 +14,7 @@ seven are mapped onto. Success is a final reward above 0. No policy has memory, 
 most to expect.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -51,7 +52,7 @@ def _mission_code(mission: str | bytes) -> np.ndarray:
     return np.array([word in words for word in MISSION_WORDS], np.float32)
 
 
-def colours_and_mission(observations: Any) -> np.ndarray:
+def colours_and_mission(observations: Mapping[str, Any]) -> np.ndarray:
     """(..., 303): each cell's colour, then which colours and objects the mission names."""
     images = observations["image"]
     missions = observations["mission"]
@@ -82,7 +83,7 @@ class Level(PooledTask):
     def pool_arguments(self) -> tuple[str, Keywords]:
         return self.gym_id, {}
 
-    def observe(self, observations: Any) -> np.ndarray:
+    def observe(self, observations: Mapping[str, np.ndarray]) -> np.ndarray:
         cells = one_hot(observations["image"])
         return np.concatenate([cells, colours_and_mission(observations)], axis=-1) if self.mission else cells
 
@@ -106,7 +107,7 @@ class MiniGridTask(gym.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         return self._level.observe(observation), info
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: np.ndarray) -> StepResult:
         own_action = self._level.act(np.asarray(action).item())  # a NumPy number is slow to compare with an enum
         observation, reward, terminated, truncated, info = self.env.step(own_action)
         reward, success = self._level.score(reward, info)

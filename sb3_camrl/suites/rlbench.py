@@ -3,13 +3,14 @@
 import importlib
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice, check_count
 from sb3_camrl.multitask.sources import TaskSource, make_env, portable
+from sb3_camrl.multitask.spaces import Observation, by_key
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.suites.suite import chosen_names, suite_env
 from sb3_camrl.type_aliases import Keywords, ResetResult, StepResult
@@ -30,8 +31,8 @@ class RLBenchTask(gym.Wrapper):
     def __init__(self, name: str, source: TaskSource, time_limit: int, render_mode: str | None = None) -> None:
         env = make_env(name, source, render_mode)
         super().__init__(gym.wrappers.TimeLimit(env, time_limit))
-        parts: Any = env.observation_space
-        self._own_actions: Any = env.action_space
+        parts = by_key(env.observation_space)
+        self._own_actions = cast(gym.spaces.Box, env.action_space)
         self._cameras = [key for key in parts if key.endswith("_rgb")]
         # Only the task's state differs in length. With it last, padding leaves the robot's readings aligned.
         self._readings = sorted(parts.keys() - set(self._cameras), key=lambda key: (key == _TASK_STATE, key))
@@ -55,7 +56,7 @@ class RLBenchTask(gym.Wrapper):
         success = float(reward) > 0  # an episode also terminates when it fails
         return self._observe(observation), float(reward), bool(terminated), truncated, info | {"success": success}
 
-    def _observe(self, observation: dict[str, Any]) -> Any:
+    def _observe(self, observation: dict[str, np.ndarray]) -> Observation:
         state = np.concatenate([np.ravel(observation[key]) for key in self._readings], dtype=np.float32)
         return {key: observation[key] for key in self._cameras} | {"state": state} if self._cameras else state
 

@@ -58,7 +58,7 @@ class Engine(ABC):
         :param extras: By row: SAC's standard normal draws, action masks, or a recurrent policy's memory
         """
 
-    def values(self, inputs: Observation, owners: np.ndarray) -> np.ndarray:
+    def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None, /) -> np.ndarray:
         """On-policy: each row's value under its owner's critic, (rows,)."""
         raise NotImplementedError
 
@@ -119,6 +119,6 @@ def rows_of_each(batch_size: int, n_feeders: int) -> int:
     return max(batch_size // n_feeders, LARGE_MINIBATCH if batch_size >= LARGE_MINIBATCH else min(batch_size, 32))
 
 
-def enough_rows(n_own: Any, n_rows: int) -> Any:
+def enough_rows(n_own: np.ndarray, n_rows: int) -> np.ndarray:
     """Whether a minibatch is worth a step. One row left by a probe has no std to normalise advantages with."""
     return n_own >= min(2, n_rows)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -46,11 +46,12 @@ class _Share(NamedTuple):
     slots: np.ndarray | None
     networks: np.ndarray
 
-    def arguments(self, inputs: Observation, extras: np.ndarray | None) -> tuple[Any, ...]:
+    def arguments(
+        self, inputs: Observation, extras: np.ndarray | None
+    ) -> tuple[Observation, np.ndarray, np.ndarray | None]:
         """For the engine's ``act`` or ``values``."""
         slots = slice(None) if self.slots is None else self.slots
-        own = select(inputs, slots), self.networks
-        return own if extras is None else (*own, extras[slots])
+        return select(inputs, slots), self.networks, None if extras is None else extras[slots]
 
 
 class Engines:
@@ -165,13 +166,13 @@ class Engines:
         shares = self._deal(players, rows, by_engine=False)
         decisions = []
         for share in shares:
-            own_inputs, _, *own_extras = share.arguments(inputs, extras)
+            own_inputs, _, own_extras = share.arguments(inputs, extras)
             learner = learners[share.place]
             if actor := self._plain_actors.get(share.place):
-                decisions.append(Decision(actor.act(own_inputs)))
+                decisions.append(Decision(actor.act(np.asarray(own_inputs))))
             else:
                 greedy = plays_greedily(learner.model.policy)
-                decisions.append(learner.act(own_inputs, own_extras[0] if own_extras else None, greedy))
+                decisions.append(learner.act(own_inputs, own_extras, greedy))
         return joined_decision(decisions, [share.slots for share in shares], len(rows))
 
     def values(

@@ -1,7 +1,6 @@
 """The one store of weights that a group keeps aside, so that its learners can go back to them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -122,7 +121,7 @@ class KeptWeights:
         self.waiting.restore(state[1])
 
 
-def _as_arrays(parameters: Parameters) -> list[Any]:
+def _as_arrays(parameters: Parameters) -> list[object]:
     """As a file has it: the tensors, the statistics with their clip, and whether those are the learner's own."""
     temperature = {name: each for name, each in parameters["variables"].items() if name == "log_ent_coef"}
     arrays = {name: each.cpu().numpy() for name, each in (parameters["state_dicts"]["policy"] | temperature).items()}
@@ -134,7 +133,10 @@ def _as_arrays(parameters: Parameters) -> list[Any]:
 
 
 def _from_arrays(
-    learner: Learner | TaskPolicy, arrays: dict[str, np.ndarray], pinned: list[Any] | None, own: bool
+    learner: Learner | TaskPolicy,
+    arrays: dict[str, np.ndarray],
+    pinned: tuple[dict[str, tuple[np.ndarray, np.ndarray]], float] | None,
+    own: bool,
 ) -> Parameters:
     tensors = {name: th.from_numpy(array) for name, array in arrays.items()}
     variables = {"log_ent_coef": tensors.pop("log_ent_coef")} if "log_ent_coef" in tensors else {}

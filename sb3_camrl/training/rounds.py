@@ -6,13 +6,15 @@ Where the envs step in other processes, an update from replay runs during the st
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import torch as th
 
 from sb3_camrl.curriculum.messages import Episode
 from sb3_camrl.learners.learner import Actions, Decision, Experience, Learner, have_same_settings
+from sb3_camrl.learners.off_policy import OffPolicyLearner
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.env_batch import LazyInfos, Step
 from sb3_camrl.multitask.normalization import ScalerSlots, update_scalers
 from sb3_camrl.multitask.spaces import Observation, assign, map_arrays, select
@@ -82,7 +84,7 @@ class Rounds:
         acting_for: Callable[[int], Learner],
         terminal_on_life_loss: bool,
     ) -> None:
-        self._learners: list[Any] = context.learners
+        self._learners = context.learners
         self._routing = context.routing
         self._guard = context.guard
         self._engines = engines
@@ -205,7 +207,8 @@ class Rounds:
         observations = slots.for_models(slots.observations)
         _, decision = self._decide(observations, playing, self._masks_or_memory(playing), on_trial=True)
         slots.probes.probe_steps += int(np.count_nonzero(slots.will_play(playing) & self._routing.lent))
-        _, _, keep_going = self._step_envs(playing, decision, self._learners[0].as_decided(decision), observer)
+        actions = self._learners[0].as_decided(cast(Decision, decision))
+        _, _, keep_going = self._step_envs(playing, decision, actions, observer)
         return keep_going
 
     def _update(self, due: list[int], observer: Observer) -> None:
@@ -267,7 +270,7 @@ class Rounds:
         return self.slots.action_masks(rows) if self._learners[0].masked else self.slots.memory
 
     def _lasting_noise(self, stepping: list[int]) -> np.ndarray:
-        draws = [self._learners[index].draw_noise() for index in stepping]
+        draws = [cast(OffPolicyLearner, self._learners[index]).draw_noise() for index in stepping]
         noise = np.zeros((len(self._routing.tasks), draws[0].shape[1]), np.float32)
         for index, draw in zip(stepping, draws, strict=True):
             noise[self._routing.rows_of[index]] = draw
@@ -312,10 +315,10 @@ class Rounds:
         return inputs
 
     def _choose(self, stepping: list[int], decision: Decision | None) -> Actions:
-        actions = self._explore(stepping, decision)
+        actions = self._explore(stepping, cast(Decision, decision))  # None only if all explore at random, and ignore it
         return self.coach.before_step(self._parties_of(stepping).playing, actions) if self.coach else actions
 
-    def _explore(self, stepping: list[int], decision: Decision | None) -> Actions:
+    def _explore(self, stepping: list[int], decision: Decision) -> Actions:
         """All slots' actions, with the learners' own exploration."""
         learners = self._learners
         if not any(learners[index].chooses_alone for index in stepping):
@@ -409,7 +412,7 @@ class Rounds:
         values = self._values(slots.for_models(slots.observations), self._routing.slots_of(due), slots.memory)
         for index in due:
             rows = self._routing.rows_of[index]
-            self._learners[index].end_round(values[rows], slots.episode_starts[rows])
+            cast(OnPolicyLearner, self._learners[index]).end_round(values[rows], slots.episode_starts[rows])
 
     def _values(self, observations: Observation, rows: np.ndarray, memory: np.ndarray | None) -> np.ndarray:
         owners = self._routing.owners

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from torch.utils._pytree import tree_map
 
@@ -21,7 +22,7 @@ def as_vec_normalize(learner: Learner) -> SimpleNamespace:
     return SimpleNamespace(normalize_obs=learner.standardizer, normalize_reward=learner.reward_scaler)
 
 
-def own_rollouts(learners: list[OnPolicyLearner]) -> list[Any]:
+def own_rollouts(learners: list[OnPolicyLearner]) -> list["RolloutBuffer | _OwnRows"]:
     """The learners' full rollouts without the rows that probes played. Empty ones are left out."""
     rollouts = []
     for learner in (each for each in learners if each.model.rollout_buffer.full):
@@ -83,14 +84,14 @@ class _OwnSequences(_OwnRows):
         return self._buffer._get_samples(rows, breaks[:, None])
 
 
-def joined(buffers: list[Any], learners: list[Learner]) -> Any:
+def joined(buffers: Sequence[object], learners: list[Learner]) -> object:
     return buffers[0] if len(buffers) == 1 else _JoinedBuffers(buffers, learners)
 
 
 class _JoinedBuffers:
     """Stands for a pool's buffers: each gives an equal part of a batch."""
 
-    def __init__(self, buffers: list[Any], learners: list[Learner]) -> None:
+    def __init__(self, buffers: Sequence[Any], learners: list[Learner]) -> None:
         self._buffers = buffers
         self._learners = learners
         self._normalizes = getattr(learners[0].model, "normalize_advantage", False)

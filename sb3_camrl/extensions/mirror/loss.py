@@ -1,7 +1,7 @@
 """How far a policy is from being symmetric (after Yu, Turk and Liu 2018, arXiv 1801.08093)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -114,10 +114,10 @@ def _unstandardised(inputs: Observation, standardizer: Standardizer) -> Observat
     return raw if isinstance(inputs, dict) else raw[OBS_KEY]
 
 
-def _draw_observations(learner: Any, scaling: Scaling, batch_size: int) -> Observation:
+def _draw_observations(learner: BaseAlgorithm, scaling: Scaling, batch_size: int) -> Observation:
     """Raw ones, from those that it is learning from."""
     off_policy = isinstance(learner, OffPolicyAlgorithm)
-    buffer = learner.replay_buffer if off_policy else learner.rollout_buffer
+    buffer = getattr(learner, "replay_buffer" if off_policy else "rollout_buffer")
     if buffer is None or not (buffer.size() if off_policy else buffer.full):
         raise RuntimeError("The mirror loss is computed on the model's buffer, which learn() has not filled yet.")
     if off_policy:  # without an env to normalise them, samples are raw

@@ -1,7 +1,5 @@
 """A task whose actions include options."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -11,7 +9,7 @@ from sb3_camrl.extensions.options.codec import Codec
 from sb3_camrl.extensions.options.networks import OptionNetworks
 from sb3_camrl.multitask.checks import check_count, check_fraction
 from sb3_camrl.multitask.success import LAST_SUCCESS_KEY, success_in
-from sb3_camrl.type_aliases import Info, Keywords, ResetResult
+from sb3_camrl.type_aliases import Info, Keywords, ResetResult, StepResult
 
 # Well above 0, so that an untrained policy's mean action is a primitive one.
 _GATE_THRESHOLD = 0.5
@@ -35,7 +33,7 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._max_steps = max_steps
         self._gamma = gamma
         self._rng = np.random.default_rng()
-        self._observation: Any = None
+        self._observation: object = None
         self.primitive_steps = 0
         own = env.action_space
         gates = np.ones(networks.n_options)
@@ -53,7 +51,7 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._observation, info = self.env.reset(seed=seed, options=options)
         return self._observation, info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+    def step(self, action: np.ndarray) -> StepResult:
         if self._observation is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         option, primitive = self._split(action)
@@ -77,7 +75,7 @@ class OptionWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             own_info[LAST_SUCCESS_KEY] = False
         return self._observation, total, terminated, truncated, info | successes | own_info
 
-    def _split(self, action: Any) -> tuple[int | None, Any]:
+    def _split(self, action: np.ndarray) -> tuple[int | None, int | np.ndarray | None]:
         """The chosen option, or None and the primitive action."""
         own = self.env.action_space
         n_own = spaces.flatdim(self.env.action_space)

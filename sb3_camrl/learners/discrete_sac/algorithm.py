@@ -69,7 +69,7 @@ class DiscreteSAC(SAC):
         "MultiInputPolicy": MultiInputPolicy,
     }
     actor: Any
-    replay_buffer: Any
+    replay_buffer: DiscreteReplayBuffer
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium.core import RenderFrame
 
 from sb3_camrl.multitask.isolation.process import TaskProcess
 from sb3_camrl.multitask.sources import TaskSource
@@ -42,7 +43,7 @@ class IsolatedEnv(gym.Env):
             self._process.kill()
             raise
 
-    def _open(self) -> Any:
+    def _open(self) -> tuple:
         request = "open_env", self._task, self._source, self._asked_render_mode
         with suppress(gym.error.UnregisteredEnv):
             return self._process.call(*request)
@@ -59,10 +60,10 @@ class IsolatedEnv(gym.Env):
         super().reset(seed=seed)
         return self._revived().call("reset_env", seed, options)
 
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: object) -> StepResult:
         return self._process.call("call_env", "step", action)
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | list[RenderFrame] | None:
         return self._process.call("call_env", "render")
 
     def close(self) -> None:

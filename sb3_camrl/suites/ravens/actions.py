@@ -1,7 +1,6 @@
 """Six numbers in [-1, 1] for Ravens' two poses: x, y and yaw of each."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,11 +9,12 @@ from scipy.spatial.transform import Rotation
 # The workspace, in metres and radians
 CENTRE = np.array([0.5, 0.0, 0.0])
 HALF_RANGE = np.array([0.25, 0.5, np.pi])
+Pose = tuple[np.ndarray, np.ndarray]  # a position and a quaternion
 POSES = ("pose0", "pose1")
 MIN_DISTANCE = 1e-4  # a push divides by its length
 
 
-def encode_poses(poses: dict[str, Any]) -> np.ndarray:
+def encode_poses(poses: dict[str, Pose]) -> np.ndarray:
     rows = [
         (*position[:2], Rotation.from_quat(quaternion).as_euler("xyz")[2])
         for position, quaternion in (poses[key] for key in POSES)
@@ -22,7 +22,7 @@ def encode_poses(poses: dict[str, Any]) -> np.ndarray:
     return np.clip((rows - CENTRE) / HALF_RANGE, -1, 1).astype(np.float32).ravel()
 
 
-def decode_action(action: ArrayLike, height_at: Callable[[float, float], float]) -> dict[str, Any]:
+def decode_action(action: ArrayLike, height_at: Callable[[float, float], float]) -> dict[str, Pose]:
     """
     :param height_at: The height of the top surface at x and y, which gives each pose its z
     """

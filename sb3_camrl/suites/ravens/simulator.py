@@ -9,6 +9,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from sb3_camrl.suites.ravens.actions import Pose
 from sb3_camrl.suites.ravens.checkout import ASSETS, import_ravens
 
 PHYSICS_HZ = 480  # as in Ravens' own scripts
@@ -47,7 +50,7 @@ def make_simulator(root: Path, task: str) -> Any:
     task_class: Any = tasks.names[task]
 
     class Task(task_class):
-        def get_random_pose(self, env: Any, obj_size: Any) -> Any:
+        def get_random_pose(self, env: object, obj_size: ArrayLike) -> tuple:
             """Only place-red-in-green checks for None. Elsewhere it reaches PyBullet, and crashes the process."""
             pose = super().get_random_pose(env, obj_size)
             if pose[0] is None and task != "place-red-in-green":
@@ -55,18 +58,18 @@ def make_simulator(root: Path, task: str) -> Any:
             return pose
 
     class Simulator(env_class):
-        def reset(self) -> Any:
+        def reset(self) -> object:
             for _ in range(LAYOUT_ATTEMPTS):
                 with suppress(_NoRoom):
                     return super().reset()
             raise RuntimeError(f"Task {task!r} found no room for its objects in {LAYOUT_ATTEMPTS} layouts.")
 
-        def step(self, action: Any = None) -> Any:
+        def step(self, action: dict[str, Pose] | None = None) -> tuple:
             self._stuck = False
             self._settling_steps = count()
             return super().step(action)
 
-        def movej(self, targj: Any, speed: float = 0.01) -> bool:
+        def movej(self, targj: ArrayLike, speed: float = 0.01) -> bool:
             """A stuck arm ends the episode, so the step's other motions are not tried."""
             self._stuck = self._stuck or super().movej(targj, speed, timeout=MAX_JOINT_TRAVEL / speed)
             return self._stuck

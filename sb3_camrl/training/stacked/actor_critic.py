@@ -1,14 +1,13 @@
 """The engine of PPO and A2C: it splits the rollouts into minibatches, and hands those to ``ppo_step``."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
-from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.learner import Decision
 from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.multitask.spaces import Observation
 from sb3_camrl.training.engine import EngineContext, enough_rows, minibatches, rows_of_each
@@ -54,7 +53,7 @@ class StackedActorCritic(StackedEngine):
         bonuses = self.losses.reward_bonuses(observations, actions, log_probs)
         return th.cat([values[..., None], log_probs[..., None], bonuses[..., None], actions], dim=-1)
 
-    def values(self, inputs: Observation, owners: np.ndarray) -> np.ndarray:
+    def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
         return self.by_player(self._judge, inputs, owners)
 
     @th.no_grad()
@@ -110,7 +109,7 @@ class StackedActorCritic(StackedEngine):
         """
         return minibatches(tasks, batch_size)
 
-    def feeders(self, is_due: np.ndarray) -> list[Any]:
+    def feeders(self, is_due: np.ndarray) -> list[OnPolicyLearner]:
         """The learners whose rollouts are read: one for each member, or a pool's."""
         if self.members[0] in self.context.routing.pools:
             return [each for each in self.context.feeders(self.members[0]) if each.model.rollout_buffer.full]
@@ -139,7 +138,7 @@ class StackedActorCritic(StackedEngine):
         return has_strayed(self.models[0].target_kl, figures.values[figures.names.index("approx_kl")]).cpu().numpy()
 
 
-def with_spares(learners: list[Learner], is_due: np.ndarray) -> list[Learner]:
+def with_spares(learners: list[OnPolicyLearner], is_due: np.ndarray) -> list[OnPolicyLearner]:
     """A learner that has stopped in mid-round has no rollout. Another's stands in, and nobody learns from that."""
     spare = learners[is_due.argmax()]
     return [each if has_rollout else spare for each, has_rollout in zip(learners, is_due, strict=True)]

@@ -47,7 +47,7 @@ class PoolEngine(Engine):
     def act(self, inputs: Observation, players: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         return self._each.act(inputs, players, noise)
 
-    def values(self, inputs: Observation, owners: np.ndarray) -> np.ndarray:
+    def values(self, inputs: Observation, owners: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
         return self._each.values(inputs, owners)
 
     def set_pulls(self) -> None:

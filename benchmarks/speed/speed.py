@@ -1,6 +1,6 @@
 """Stock SB3, SBX and sb3_camrl side by side, on the suites' own settings.
 
-    python -m benchmarks speed [mt10] [cores] [tasks] [minigrid] [update] [shared] [calls] [planning] [--repeats 5]
+    python -m benchmarks speed [mt10] [cores] [tasks] [variants] [minigrid] [update] [shared] [calls] [planning]
     python -m benchmarks speed --against CHECKOUT    # all of them, and this code against that of another commit
 
 Needs Linux, the extras metaworld, minigrid and fast, and the package sbx-rl.
@@ -68,6 +68,11 @@ def tasks(repeats: int) -> None:
         for n_tasks, n_frozen in ((10, 8), (10, 0))
     }
     race("Pendulums, MT10's settings", "step", contenders, repeats)
+
+
+def variants(repeats: int) -> None:
+    for title, family, steps in (("SAC, 12 pendulums", "pendulums", 2400), ("PPO, 12 cart poles", "poles", 8000)):
+        race(title, "step", {"CAMRL": partial(workloads.variants_run, family, steps)}, repeats)
 
 
 def minigrid(repeats: int) -> None:
@@ -139,7 +144,8 @@ def against(checkout: str, repeats: int) -> None:
 
 def main() -> None:
     sections = {
-        section.__name__: section for section in (mt10, cores, tasks, minigrid, update, shared, calls, planning)
+        section.__name__: section
+        for section in (mt10, cores, tasks, variants, minigrid, update, shared, calls, planning)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}, against; by default all")

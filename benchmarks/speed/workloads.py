@@ -21,6 +21,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 import sb3_camrl
+from benchmarks.common.variant_sets import TUNED_ON
 from sb3_camrl import CAMRL, TaskSet
 from sb3_camrl.suites.pendulum import make_pendulum
 
@@ -203,6 +204,17 @@ def camrl_run(suite: str, steps: int, n_slices: int) -> Workload:
         if size := next(sizes):
             model.learn(size, reset_num_timesteps=False, log_interval=None)
         return model.num_timesteps - before
+
+    return work
+
+
+def variants_run(family: str, steps: int) -> Workload:
+    """With no setting changed. The first call, which is not timed, holds the warm-up."""
+    model = CAMRL(TUNED_ON[family], seed=0, device="cpu")
+
+    def work() -> int:
+        before = model.num_timesteps
+        return model.learn(steps, reset_num_timesteps=False, log_interval=None).num_timesteps - before
 
     return work
 

@@ -82,7 +82,8 @@ class _Recorder(TorchDispatchMode):
         if self.calls is None or self.paused or op.namespace == "profiler":
             return result
         if self.n_bytes > self._room or _READS_VALUES.intersection(op.tags):
-            self.calls, self.made = None, []
+            self.calls = None
+            self.made = []
         elif not (op.is_view or th.Tag.inplace_view in op.tags or op is th.ops.aten._unsafe_view.default):
             # Detached, since the tensors themselves are about to join autograd's graph.
             self.calls += self._repeats(op, *tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs or {}, result)))

@@ -65,7 +65,8 @@ class PoolEngine(Engine):
             network.pull.renew()
 
     def update(self, due: list[int]) -> None:
-        lead, shared = self.members[0], self._shared
+        lead = self.members[0]
+        shared = self._shared
         if lead not in due:
             return
         shared.is_due[:] = np.isin(self.members, due)
@@ -85,7 +86,8 @@ class PoolEngine(Engine):
             self.context.guard.check_weights([lead])
 
     def move_actor(self, member: int, changes: list[th.Tensor]) -> None:
-        lead, folded = self.members[0], self._shared.folded[0]
+        lead = self.members[0]
+        folded = self._shared.folded[0]
         parameters = actor_parameters(self.context.learners[member].model)
         folded.unfold()
         try:
@@ -128,7 +130,8 @@ class _SharedSac(_Shared, StackedSac):
     """It takes as many gradient steps as the members would together, each on ``batch_size`` rows of them all."""
 
     def make_parts(self) -> SacParts:
-        own, learners = self.each.parts, self.each.learners
+        own = self.each.parts
+        learners = self.each.learners
         actor, critics = self.networks = [PoolNetwork(own.actor, learners), PoolNetwork(own.critics, learners)]
         targets = PoolTargets(own.targets, critics, learners)
         self.folded = [actor.folded, critics.folded, targets.folded]

@@ -123,7 +123,8 @@ class PoolTargets:
         self.folded = Folded(own.stack, critics.own.layout, learners, "target")
 
     def __call__(self, observations: Inputs, actions: th.Tensor) -> th.Tensor:
-        weights, corrections = self.folded.stack.weights[:1], self.folded.corrections.weights
+        weights = self.folded.stack.weights[:1]
+        corrections = self.folded.corrections.weights
         return self._own.forward(weights, observations, actions, corrections=corrections)
 
     def follow(self, tau: float) -> None:

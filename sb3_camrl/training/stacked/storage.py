@@ -118,7 +118,8 @@ class TrainedStack(WeightStack):
             self._hand_state_to_model(task, copy=False)
 
     def _hand_state_to_model(self, task: int, copy: bool) -> None:
-        row, state = self.parameters[task], self._model_optimizers[task].state
+        row = self.parameters[task]
+        state = self._model_optimizers[task].state
         for key, value in self._optimizer.state[self._rows[task]].items():
             for parameter, piece in zip(row, [value] * len(row) if key == "step" else self._split(value), strict=True):
                 if isinstance(piece, th.Tensor):

@@ -185,7 +185,7 @@ class Curriculum:
         paced = self.roster.paced()
         queue = self._in_order(list(filter(roster.wants_turns, roster.unsolved())), mates)
         self._turns = order.deal_turns(roster, self._turns, queue, mates)
-        chosen = [*self._turns, *(task for task in queue if order.is_scouting(standings[task], roster.turn))]
+        chosen = [*self._turns, *(task for task in queue if order.needs_no_turn(roster, task))]
         if self._together:
             chosen = roster.unsolved()
         chosen = chosen or [task for task in paced if not standings[task].attempt.has_stalled(roster.turn)]

@@ -65,6 +65,7 @@ class Report:
     :param sparse: The tasks whose reward seldom changes from one step to the next
     :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
     :param in_lockstep: The tasks of batched simulators in which all envs step whenever one does, in a trial too
+    :param taught: The tasks that imitate a teacher or demonstrations now
     :param epoch_ended: False for the report with which a call of ``learn`` opens, which has none of the fields below
     :param cut_short: Whether the epoch's trials were stopped by the budget or by a callback
     :param episodes: The episodes that ended in the epoch, probes included
@@ -96,6 +97,7 @@ class Report:
     on_stock_engine: list[str] = field(default_factory=list)
     in_lockstep: list[str] = field(default_factory=list)
     samples: dict[int, Sample] = field(default_factory=dict)
+    taught: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:

@@ -6,14 +6,14 @@ from collections import Counter
 import numpy as np
 
 from sb3_camrl.curriculum.roster import Roster
-from sb3_camrl.curriculum.standing import STALL_TURNS, Standing
+from sb3_camrl.curriculum.standing import STALL_TURNS
 
 _FRUITLESS_TURNS = 8
 
 
-def is_scouting(standing: Standing, turn: int) -> bool:
-    """A new policy has no place in the order until it has shown something."""
-    return standing.attempt.steps < turn / 2
+def needs_no_turn(roster: Roster, task: int) -> bool:
+    """A new policy has yet to show its place in the order. A task with a good teacher need not wait for another."""
+    return roster.standings[task].attempt.steps < roster.turn / 2 or roster.names[task] in roster.report.taught
 
 
 def own_turn(roster: Roster, task: int, mates: dict[int, list[int]]) -> int:

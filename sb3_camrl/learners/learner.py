@@ -360,7 +360,8 @@ class Learner(ABC):
         step = experience.step
         terminated = experience.ends & ~step.truncated
         columns = experience.observations, experience.actions, experience.results, step.rewards, terminated
-        played = np.arange(len(step.playing))[rows][step.playing[rows]]
+        usable = step.playing & (experience.own | self.off_policy)  # a rollout lacks the actions of a teacher
+        played = np.arange(len(usable))[rows][usable[rows]]
         if len(played):
             self.sampling.add(Sample(*(np.asarray(each)[played] for each in columns)), self.model.action_space)
 

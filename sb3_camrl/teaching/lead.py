@@ -42,6 +42,10 @@ class Scores:
         self.floor = min(self.floor, total_reward)
         self._judge()
 
+    def forget_pupil(self) -> None:
+        self.pupils = []
+        self._judge()
+
     def _judge(self) -> None:
         teachers = np.reshape(self.teachers, (-1, 2)).T
         pupils = np.reshape(self.pupils, (-1, 2)).T

@@ -174,6 +174,13 @@ class Lessons:
                 tutor.give_lesson(self._group)
             self._hold_actor(task)
 
+    def after_new_start(self, task: int) -> None:
+        for tutor in self._tutors.of(task):
+            tutor.start_again()
+
+    def taught_tasks(self) -> list[int]:
+        return sorted({tutor.task for tutor in self._tutors if tutor.weight})
+
     def _hold_actor(self, task: int) -> None:
         """An off-policy actor skips most of its own updates while it imitates, or young critics would mislead it."""
         learner = self._group.learners[task]

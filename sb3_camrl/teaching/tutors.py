@@ -46,7 +46,13 @@ class Tutor:
         self.task = task
         self.scores = Scores()
         self.examples = Examples()
-        self._adam = Corrections(device)  # which keeps a flat tensor with Adam's state, and saves both
+        self._device = device
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Meet a new policy, whose lessons begin afresh. The examples and their source's scores still hold."""
+        self.scores.forget_pupil()
+        self._adam = Corrections(self._device)  # which keeps a flat tensor with Adam's state, and saves both
         self._steps_of_need = 0.0
         self._owed_gradient_steps = float(_FIRST_LESSON)
         self.weight = 0.0

@@ -168,6 +168,8 @@ class Group:
                 raise ValueError(f"Task {name!r} cannot start from {source!r}, whose network has other shapes.")
             learner.start_again(teacher)
             self.episodes.recent[self.names.index(name)].clear()
+            if self._rounds.coach:
+                self._rounds.coach.after_new_start(self.names.index(name))
         self.note_new_policies(changed)
         return changed
 
@@ -397,6 +399,7 @@ class Group:
         self._survey.renew()
         names = self.names
         lockstep = self.slots.lockstep
+        coach = self._rounds.coach
         return Report(
             task_steps=dict(zip(names, self.budget.task_steps.tolist(), strict=True)),
             mean_return=dict(zip(names, self.episodes.mean_returns(), strict=True)),
@@ -411,6 +414,7 @@ class Group:
             sparse=[learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared],
             on_stock_engine=self._on_stock_engine(),
             in_lockstep=[] if lockstep is None else list(compress(names, lockstep)),
+            taught=[names[task] for task in coach.taught_tasks()] if coach else [],
             **findings,
         )
 

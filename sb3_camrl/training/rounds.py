@@ -55,6 +55,10 @@ class Coach(Protocol):
 
     def after_update(self, updated: list[int]) -> None: ...
 
+    def after_new_start(self, task: int) -> None: ...
+
+    def taught_tasks(self) -> list[int]: ...
+
 
 class _Parties(NamedTuple):
     """Who takes part in a step. That seldom changes, so the masks are kept from step to step.

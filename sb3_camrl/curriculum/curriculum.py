@@ -161,7 +161,7 @@ class Curriculum:
             return []
         if self.coordinator.epoch + 1 < self.coordinator.settings.solo_epochs:  # an audition bears on the next epoch
             return []
-        pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes]
+        pupils = [task for task in roster.unsolved() if standings[task].attempt.episodes and not roster.taught[task]]
         may_leave = [task not in mates or allowed[roster.pretrained, task].any() for task in range(len(standings))]
         by_return = [may_leave[task] and (roster.aims_at_return or not roster.sparse[task]) for task in pupils]
         pupils = [task for task, may in zip(pupils, by_return, strict=True) if may or roster.can_succeed(task)]

@@ -13,7 +13,7 @@ _FRUITLESS_TURNS = 8
 
 def needs_no_turn(roster: Roster, task: int) -> bool:
     """A new policy has yet to show its place in the order. A task with a good teacher need not wait for another."""
-    return roster.standings[task].attempt.steps < roster.turn / 2 or roster.names[task] in roster.report.taught
+    return roster.standings[task].attempt.steps < roster.turn / 2 or roster.taught[task]
 
 
 def own_turn(roster: Roster, task: int, mates: dict[int, list[int]]) -> int:

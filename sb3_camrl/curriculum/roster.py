@@ -37,6 +37,7 @@ class Roster:
         self.total_steps = sum(report.task_steps.values())
         self.pretrained = report.mask(report.pretrained)
         self.sparse = report.mask(report.sparse)
+        self.taught = report.mask(report.taught)
         self.passed: list[int] = []
         self.keep: list[int] = []
         self.revert: list[int] = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_OWN_EPISODES = 10
+_OWN_EPISODES = 20
 _TEACHERS_EPISODES = 100
 _LEVEL = 0.05  # a lead up to this counts as none
 _FAR_AHEAD = 0.3
@@ -32,6 +32,10 @@ class Scores:
     pupils: list[tuple[float, float]] = field(default_factory=list)
     floor: float = math.inf
     need: float = 0.0
+
+    @property
+    def can_compare(self) -> bool:
+        return bool(self.teachers) and len(self.pupils) > 1
 
     def add_teachers(self, total_reward: float, success: bool | None) -> None:
         self.teachers = [*self.teachers, (total_reward, float(bool(success)))][-_TEACHERS_EPISODES:]

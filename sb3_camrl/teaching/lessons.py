@@ -19,8 +19,6 @@ from sb3_camrl.teaching.tutors import MOST_SLOTS, LiveTutor, RecordedTutor, Tuto
 from sb3_camrl.training.group import Group
 from sb3_camrl.type_aliases import State
 
-_LEAST_OWN_UPDATES = 0.05  # the share that an actor makes while its teacher is far ahead
-
 
 class TeacherRecord(NamedTuple):
     """How a task's teacher or demonstrations stand.
@@ -147,7 +145,7 @@ class Lessons:
             tutor.count_steps(learner, min(len(slots), MOST_SLOTS))
             tutor.calm(learner, observations, actions, np.compress(~lent[slots], slots).tolist())
             if isinstance(tutor, LiveTutor):
-                taught |= tutor.advise(group, self._spaces, observations, slots)
+                taught |= tutor.advise(group, self._spaces, observations, slots, self._tutors.live.values())
             elif isinstance(tutor, RecordedTutor):
                 tutor.fill_replay(learner)
         self._is_taught[:] = False
@@ -182,11 +180,11 @@ class Lessons:
         return sorted({tutor.task for tutor in self._tutors if tutor.weight})
 
     def _hold_actor(self, task: int) -> None:
-        """An off-policy actor skips most of its own updates while it imitates, or young critics would mislead it."""
+        """An off-policy actor skips its own updates while it imitates, or young critics would mislead it."""
         learner = self._group.learners[task]
         mates = self._group.routing.mates(task)  # whose actor it is too, if it is their lead
         if not isinstance(learner, OffPolicyLearner) or task != mates[0]:
             return
-        weight = fmean(max((each.weight for each in self._tutors.of(mate)), default=0) for mate in mates)
-        if weight and np.random.rand() > max((1 - weight) ** 3, _LEAST_OWN_UPDATES):
+        grip = fmean(max((each.grip for each in self._tutors.of(mate)), default=0) for mate in mates)
+        if grip and np.random.rand() < grip:
             learner.hold_actor(learner.gradient_steps * len(mates))

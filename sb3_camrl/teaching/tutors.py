@@ -1,5 +1,6 @@
 """One task's lessons from one source: a controller that is asked during training, or demonstrations."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import ClassVar
 
@@ -8,31 +9,28 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_camrl.curriculum.messages import NOBODY, Episode
-from sb3_camrl.learners.corrections import Corrections, parameter_of
-from sb3_camrl.learners.imitation import action_vectors, imitation_loss, policy_vectors
+from sb3_camrl.learners.imitation import action_vectors, policy_vectors
 from sb3_camrl.learners.learner import Actions, Learner
-from sb3_camrl.learners.parameters import actor_parameters
 from sb3_camrl.multitask.env_batch import Step
 from sb3_camrl.multitask.spaces import Observation, TaskSpaces, map_arrays, select
 from sb3_camrl.teaching.controller import Controller
 from sb3_camrl.teaching.conversions import own_observation
 from sb3_camrl.teaching.demonstrations import Demonstrations
+from sb3_camrl.teaching.descent import Descent
 from sb3_camrl.teaching.examples import Examples
 from sb3_camrl.teaching.lead import Scores
 from sb3_camrl.training.advice import LONG_EPISODE
 from sb3_camrl.training.group import Group
 from sb3_camrl.type_aliases import State
 
-_BATCH_SIZE = 128
-_LEARNING_RATE = 1e-3
-_MOMENTUM = 0.9
 _FIRST_LESSON = 200  # gradient steps
 _STEPS_PER_GRADIENT_STEP = 4
 _HALF_LIFE = {True: 10_000, False: 30_000}  # a pupil's steps of imitation, by whether it is off-policy
 _LEAST_WEIGHT = 0.01
 _CALM = 0.8  # the share of its noise that an off-policy pupil loses
-_FULLY_CALM = 0.25  # the weight from which it does
+_FULL_GRIP = 0.25  # the weight from which it does, and from which its actor only imitates
 _FIRST_EPISODES = 3  # of a controller, which show how good it is
+_DOUBTED_SHARE = 0.05  # of the steps, by the controllers that are not ahead of their on-policy pupils
 _PLAYED_SHARE = 0.2  # of the steps, by a controller that is far ahead of an off-policy pupil
 MOST_SLOTS = 8  # of a task, in which a controller is asked, and whose steps set the pace of the lessons
 
@@ -52,11 +50,16 @@ class Tutor:
     def start_again(self) -> None:
         """Meet a new policy, whose lessons begin afresh. The examples and their source's scores still hold."""
         self.scores.forget_pupil()
-        self._adam = Corrections(self._device)  # which keeps a flat tensor with Adam's state, and saves both
+        self._descent = Descent(self._device)
         self._steps_of_need = 0.0
         self._owed_gradient_steps = float(_FIRST_LESSON)
         self.weight = 0.0
         """The share of the full rate at which the pupil imitates now."""
+
+    @property
+    def grip(self) -> float:
+        """From 0 to 1, how far an off-policy pupil's own noise and its actor's own updates give way."""
+        return min(self.weight / _FULL_GRIP, 1)
 
     def count_steps(self, learner: Learner, n_steps: int) -> None:
         """The weight also fades, so that a pupil that only its own noise keeps behind is let go in the end."""
@@ -70,19 +73,17 @@ class Tutor:
     def calm(self, learner: Learner, observations: Observation, actions: Actions, slots: list[int]) -> None:
         """Take most of the noise out of an off-policy pupil's actions, in place, since it hides what was taught."""
         policy = learner.model.policy
-        has_imitated = self._owed_gradient_steps < _FIRST_LESSON
         if not (
             slots
             and self.weight
-            and has_imitated
+            and self._descent.n_steps
             and learner.off_policy
             and isinstance(policy.action_space, spaces.Box)
         ):
             return
         calm = policy_vectors(policy, learner.standardizer(select(observations, slots)))
-        share = _CALM * min(self.weight / _FULLY_CALM, 1)
         noisy = actions.stored[slots]
-        actions.stored[slots] = noisy + share * (calm.reshape(noisy.shape) - noisy)
+        actions.stored[slots] = noisy + _CALM * self.grip * (calm.reshape(noisy.shape) - noisy)
         actions.played[slots] = policy.unscale_action(actions.stored[slots]).clip(
             policy.action_space.low, policy.action_space.high
         )
@@ -98,37 +99,15 @@ class Tutor:
             return
         while self._owed_gradient_steps >= 1:
             self._owed_gradient_steps -= 1
-            self._imitate(group)
+            self._descent.step(group, self.task, self.examples)
         # SB3's policies keep their last distribution, and one with gradients would stop the model from being copied.
         learner = group.learners[self.task]
         policy_vectors(learner.model.policy, learner.standardizer(self.examples.rows(slice(1))[0]))
 
-    def _imitate(self, group: Group) -> None:
-        """Adam runs on a change of the weights, since in a pool that has to reach the mates too."""
-        learner = group.learners[self.task]
-        parameters = actor_parameters(learner.model)
-        sizes = [each.numel() for each in parameters]
-        if not (trained := [each for each in parameters if each.requires_grad]):
-            return
-        observations, vectors = self.examples.sample(_BATCH_SIZE)
-        loss = imitation_loss(learner.model.policy, learner.standardizer(observations), vectors)
-        gradients = dict(zip(trained, th.autograd.grad(loss, trained, materialize_grads=True), strict=True))
-        optimizer = self._adam.optimizer("actor", sum(sizes))
-        change = parameter_of(optimizer)
-        flat = th.cat(
-            [(gradients[each] if each in gradients else th.zeros_like(each)).flatten() for each in parameters]
-        )
-        change.grad = flat.nan_to_num_(0, 0, 0)
-        momentum = _MOMENTUM ** len(group.routing.mates(self.task))  # mates move the weights between its own steps
-        optimizer.param_groups[0].update(lr=_LEARNING_RATE, betas=(momentum, 0.999))
-        optimizer.step()
-        group.engines.move_actor(self.task, list(change.detach().split(sizes)))
-        change.detach().zero_()
-
     def state(self) -> State:
         return {
             "scores": asdict(self.scores),
-            "adam": self._adam.state(),
+            "descent": self._descent.state(),
             "steps_of_need": self._steps_of_need,
             "owed_gradient_steps": self._owed_gradient_steps,
             "weight": self.weight,
@@ -136,7 +115,7 @@ class Tutor:
 
     def restore(self, state: State) -> None:
         self.scores = Scores(**state["scores"])
-        self._adam.restore(state["adam"])
+        self._descent.restore(state["descent"])
         self._steps_of_need = state["steps_of_need"]
         self._owed_gradient_steps = state["owed_gradient_steps"]
         self.weight = state["weight"]
@@ -155,33 +134,45 @@ class LiveTutor(Tutor):
         self.controller = controller
         self.steps = 0
         """Those that the controller has played."""
+        self.task_steps = 0
+        """All of the task's, since it has had the controller."""
         self._owed_steps = 0.0
         self._followed: dict[int, int] = {}  # by slot, the steps of its episode that the controller has seen
-        self._playing: int | None = None  # the slot
+        self.playing: int | None = None
+        """The slot in which the controller plays."""
 
     def count_steps(self, learner: Learner, n_steps: int) -> None:
         super().count_steps(learner, n_steps)
         self._owed_steps += _PLAYED_SHARE * self.weight * n_steps * learner.off_policy
 
     def advise(
-        self, group: Group, task_spaces: TaskSpaces, observations: Observation, slots: list[int]
+        self,
+        group: Group,
+        task_spaces: TaskSpaces,
+        observations: Observation,
+        slots: list[int],
+        peers: Collection["LiveTutor"],
     ) -> dict[int, np.ndarray]:
-        """Note the controller's actions in these slots of the task. Returns that of the slot in which it plays."""
+        """Note the controller's actions in these slots of the task. Returns that of the slot in which it plays.
+
+        :param peers: Those of all tasks, this one too
+        """
         if self.controller is None:
             return {}
+        self.task_steps += len(slots)
         actions = {}
         for slot in slots[: 1 if self.controller.follows_one_episode else MOST_SLOTS]:
-            if self._follow(group, slot):
+            if self._follow(group, slot, peers):
                 observation = own_observation(task_spaces, self.controller.task, select(observations, slot))
                 actions[slot] = self.controller.act(task_spaces, observation, slot, self._mask(group, slot))
         if actions:
             vectors = action_vectors(task_spaces.action, np.stack(list(actions.values())))
             self.examples.add(map_arrays(lambda array: array[list(actions)], observations), vectors)
-        if self._playing not in actions:
+        if self.playing not in actions:
             return {}
         self.steps += 1
         self._owed_steps -= not self._is_on_trial
-        return {self._playing: actions[self._playing]}
+        return {self.playing: actions[self.playing]}
 
     def _mask(self, group: Group, slot: int) -> np.ndarray | None:
         if not group.learners[self.task].masked:
@@ -192,53 +183,69 @@ class LiveTutor(Tutor):
     def _is_on_trial(self) -> bool:
         return len(self.scores.teachers) < _FIRST_EPISODES
 
-    def _follow(self, group: Group, slot: int) -> bool:
+    def _follow(self, group: Group, slot: int, peers: Collection["LiveTutor"]) -> bool:
         """Whether the controller is asked at this step. It must have seen all earlier ones of the episode."""
         assert self.controller is not None
         length = int(group.slots.lengths[slot])
         if self._followed.get(slot) != length or length == LONG_EPISODE:
             self._leave(slot)
-        if length == 0 and (self._is_on_trial or self.weight):
+        if length == 0 and self.playing is None and not group.routing.lent[slot] and self._has_turn(group, peers):
+            self.playing = slot
+        if length == 0 and (self.playing == slot or self.weight or not self.scores.can_compare):
             self._followed[slot] = 0
             self.controller.begin_episode(slot)
-            if self._playing is None and not group.routing.lent[slot] and self._has_turn():
-                self._playing = slot
         if slot in self._followed:
             self._followed[slot] += 1
         return slot in self._followed
 
-    def _has_turn(self) -> bool:
-        if self._is_on_trial:
-            return 2 * len(self.scores.teachers) <= len(self.scores.pupils)
-        return self._owed_steps > 0
+    def _has_turn(self, group: Group, peers: Collection["LiveTutor"]) -> bool:
+        if not self._is_on_trial:
+            return bool(self.weight) and self._owed_steps > 0
+        if 2 * len(self.scores.teachers) > len(self.scores.pupils):
+            return False
+        return group.learners[self.task].off_policy or self.scores.need > 0 or self._is_worth_a_try(group, peers)
+
+    def _is_worth_a_try(self, group: Group, peers: Collection["LiveTutor"]) -> bool:
+        """An on-policy pupil cannot learn from a controller's steps, so those that are not ahead share a few."""
+        doubted = [each for each in peers if not each.scores.need]
+        n_ahead = len(peers) - len(doubted)
+        if not self.scores.teachers and n_ahead > sum(each.scores.can_compare for each in doubted):
+            return True
+        n_playing = sum(each.playing is not None and group.routing.awake[each.task] for each in doubted)
+        return (
+            n_playing < _DOUBTED_SHARE * len(group.routing.tasks)
+            and sum(each.steps for each in doubted) <= _DOUBTED_SHARE * sum(each.task_steps for each in peers)
+            and self.steps <= _DOUBTED_SHARE * self.task_steps  # so that each is tried before any is tried again
+        )
 
     def _leave(self, slot: int) -> None:
         self._followed.pop(slot, None)
-        if self._playing == slot:
-            self._playing = None
+        if self.playing == slot:
+            self.playing = None
 
     def on_episodes(self, group: Group, step: Step, episodes: list[Episode]) -> None:
         super().on_episodes(group, step, episodes)
-        if self._playing is None or not step.dones[self._playing]:
+        if self.playing is None or not step.dones[self.playing]:
             return
         for episode in episodes:
-            if episode.player == NOBODY and episode.length == self._followed[self._playing]:
+            if episode.player == NOBODY and episode.length == self._followed[self.playing]:
                 self.scores.add_teachers(episode.total_reward, episode.success)
                 break
-        self._leave(self._playing)
+        self._leave(self.playing)
 
     def state(self) -> State:
-        episodes = {"followed": list(self._followed.items()), "playing": self._playing}
-        counts = {"steps": self.steps, "owed_steps": self._owed_steps}
+        episodes = {"followed": list(self._followed.items()), "playing": self.playing}
+        counts = {"steps": self.steps, "task_steps": self.task_steps, "owed_steps": self._owed_steps}
         return super().state() | episodes | counts | {"examples": self.examples.state()}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self.examples.restore(state["examples"])
         self.steps = state["steps"]
+        self.task_steps = state["task_steps"]
         self._owed_steps = state["owed_steps"]
         self._followed = dict(state["followed"])
-        self._playing = state["playing"]
+        self.playing = state["playing"]
 
 
 class RecordedTutor(Tutor):

@@ -16,8 +16,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_camrl import CAMRL, Independent, MultiTaskSAC, ResumeCallback
-from sb3_camrl.teaching import tutors
+from sb3_camrl import CAMRL, Directive, Independent, MultiTaskSAC, ResumeCallback
+from sb3_camrl.teaching import descent, tutors
 from sb3_camrl.teaching.examples import Examples
 from sb3_camrl.teaching.lead import lead
 from tests.toys import Aim, Noise, aims, logged, small, weights
@@ -59,7 +59,7 @@ def dataset_of(env, act, name="toy-v0", n_episodes=20):
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO", "TD3", "DiscreteSAC", "DQN"])
 def test_a_task_that_cannot_learn_by_itself_learns_from_its_teacher(algo, monkeypatch):
-    monkeypatch.setattr(tutors, "_LEARNING_RATE", 0.01)
+    monkeypatch.setattr(descent, "_FIRST_RATE", 0.01)
     monkeypatch.setattr(tutors, "_FIRST_LESSON", 60)
     make = partial(Aim, actions=spaces.Discrete(2) if algo in DISCRETE else None)
     model = small(algo, {"taught": make, "alone": make}, Independent, learning_rate=1e-9, **WIDE)
@@ -70,7 +70,7 @@ def test_a_task_that_cannot_learn_by_itself_learns_from_its_teacher(algo, monkey
 
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])
 def test_demonstrations_teach_and_cost_no_steps(algo, monkeypatch):
-    monkeypatch.setattr(tutors, "_LEARNING_RATE", 0.01)
+    monkeypatch.setattr(descent, "_FIRST_RATE", 0.01)
     monkeypatch.setattr(tutors, "_FIRST_LESSON", 60)
     dataset_of(Aim(), expert)
     model = small(algo, {"a": Aim}, learning_rate=1e-9, rest=False, **WIDE)
@@ -81,7 +81,7 @@ def test_demonstrations_teach_and_cost_no_steps(algo, monkeypatch):
 
 
 def test_members_of_a_pool_follow_teachers_that_conflict(monkeypatch):
-    monkeypatch.setattr(tutors, "_LEARNING_RATE", 0.02)
+    monkeypatch.setattr(descent, "_FIRST_RATE", 0.02)
     monkeypatch.setattr(tutors, "_FIRST_LESSON", 0)
     monkeypatch.setattr(tutors, "_STEPS_PER_GRADIENT_STEP", 1)
     tasks = {"a": partial(Aim, 1), "c": partial(Aim, -1)}
@@ -106,20 +106,121 @@ def test_a_teachers_steps_count_and_its_episodes_are_not_the_tasks(algo, short_l
     assert logged(model)["teacher_weight/a"] == record.weight
 
 
+def worst(observation):
+    return -np.sign(observation[:1])
+
+
 @pytest.mark.parametrize("algo", ["SAC", "PPO"])
 def test_a_bad_teacher_is_never_imitated_and_soon_no_longer_asked(algo):
     calls = []
 
-    def worst(observation):
+    def counted(observation):
         calls.append(observation)
-        return -np.sign(observation[:1])
+        return worst(observation)
 
     model = small(algo, {"a": Aim}, Independent, learning_rate=1e-12)
     before = weights(model)
-    model.add_teacher("a", worst)
-    (record,) = model.learn(200).teachers
-    assert (record.steps, record.weight) == (15, 0) and len(calls) < 60
+    model.add_teacher("a", counted)
+    (record,) = model.learn(340).teachers
+    assert (record.steps, record.weight) == (15, 0) and len(calls) < 30
     assert th.allclose(weights(model), before)
+
+
+def taught_by(teachers):
+    model = small("PPO", dict.fromkeys("abcd", Aim), Independent, learning_rate=1e-12)
+    for task, teacher in zip("abcd", teachers, strict=True):
+        model.add_teacher(task, teacher)
+    return model
+
+
+def test_bad_teachers_share_a_twentieth_of_the_steps_on_policy():
+    model = taught_by([worst] * 4)
+    assert [record.steps for record in model.learn(80).teachers] == [5, 0, 0, 0]
+    assert [record.steps for record in model.learn(320, reset_num_timesteps=False).teachers] == [5, 5, 5, 5]
+
+
+def test_one_good_teacher_gets_the_others_a_try_at_once(short_lessons):
+    *good, bad = taught_by([expert, expert, expert, worst]).learn(160).teachers
+    assert all(record.weight and record.steps == 15 for record in good)
+    assert (bad.steps, bad.weight) == (5, 0)
+
+
+def test_a_good_teacher_is_found_behind_bad_ones(short_lessons):
+    assert taught_by([worst, worst, worst, expert]).learn(400).teachers[3].weight
+
+
+class StartsAgain:
+    def direct(self, report):
+        return Directive(starts={"a": None} if report.epoch_ended and report.task_steps["a"] == 100 else {})
+
+
+@pytest.mark.parametrize("algo", ["SAC", "PPO"])
+@pytest.mark.parametrize("kind", ["teacher", "demonstrations"])
+def test_lessons_that_have_faded_begin_again_when_the_task_does(algo, kind, monkeypatch):
+    monkeypatch.setattr(descent, "_FIRST_RATE", 0.01)
+    monkeypatch.setattr(tutors, "_FIRST_LESSON", 60)
+    monkeypatch.setattr(tutors, "_HALF_LIFE", {True: 8, False: 8})
+    model = small(algo, {"a": Aim}, Independent, director=StartsAgain(), learning_rate=1e-9, **WIDE)
+    if kind == "teacher":
+        model.add_teacher("a", expert)
+    else:
+        model.add_demonstrations("a", dataset_of(Aim(), expert))
+    assert model.learn(80).teachers[0].weight == 0
+    assert model.learn(20, reset_num_timesteps=False).evaluate().mean_return["a"] < 3.7
+    assert model.learn(60, reset_num_timesteps=False).evaluate().mean_return["a"] > 4.4
+
+
+class NeverSolved(Aim):
+    def step(self, action):
+        return *super().step(action)[:4], {"success": False}
+
+
+def test_a_task_whose_teacher_is_ahead_does_not_wait_for_a_turn(short_lessons):
+    tasks = dict.fromkeys("abcd", NeverSolved)
+    model = small("SAC", tasks, Independent, rest=True, aim="success", turn_steps=200, learning_rate=1e-9)
+    for task, teacher in {"a": expert, "b": expert, "c": worst}.items():
+        model.add_teacher(task, teacher)
+    model.learn(600)
+    assert model.report().taught == ["a", "b"]
+    assert model.task_steps["a"] == model.task_steps["b"] > 160 > min(model.task_steps.values())
+
+
+def test_a_pool_looks_for_conflicts_only_in_actions_that_were_played(short_lessons):
+    class Watches:
+        samples = None
+
+        def direct(self, report):
+            self.samples = report.samples or self.samples
+            return Directive(pools=[["a", "b"]], variants=["a", "b"])
+
+    model = small("PPO", dict.fromkeys("ab", Aim), director=(director := Watches()))
+    model.add_teacher("a", expert)
+    model.learn(560)
+    sample = director.samples[0]
+    np.testing.assert_allclose(
+        sample.rewards, 1 - abs(sample.actions.clip(-1, 1) - sample.observations[:, :1]), 0, 1e-5
+    )
+
+
+def test_whitening_decorrelates_inputs_and_leaves_constant_ones_finite():
+    rows = np.random.default_rng(0).normal(size=(500, 2)) @ [[30, 30, 0], [0, 1, 0]]
+    white = rows @ descent.whitening(rows)
+    np.testing.assert_allclose(white.T @ white / 500, np.diag([1, 1, 0]), atol=0.03)
+    assert descent.whitening({"x": rows}) is descent.whitening(np.zeros((2, 3, 8, 8))) is None
+
+
+class Gap(Aim):
+    """What matters is the small difference of two large inputs."""
+
+    def observe(self):
+        wanted, place = super().observe()
+        return np.float32([0.95 * place + 0.05 * wanted, 0.95 * place])
+
+
+def test_a_teacher_that_acts_on_a_small_difference_is_learned_in_the_first_lesson():
+    model = small("PPO", {"a": Gap}, Independent, learning_rate=1e-9, **WIDE)
+    model.add_teacher("a", lambda observation: 20 * (observation[:1] - observation[1:]))
+    assert model.learn(60).evaluate(10).mean_return["a"] > 4.4
 
 
 def test_a_pupil_ends_above_a_mediocre_teacher():
@@ -246,7 +347,7 @@ OTHER_SPACES = {
 @pytest.mark.parametrize("kind", OTHER_SPACES)
 def test_a_teacher_sees_and_acts_in_its_tasks_own_spaces(kind, short_lessons, monkeypatch):
     observations, actions, other_observations, other_actions = OTHER_SPACES[kind]
-    monkeypatch.setattr(tutors, "_BATCH_SIZE", 4)
+    monkeypatch.setattr(descent, "_BATCH_SIZE", 4)
     shown, given, played = [], [], []
 
     class Watched(Noise):
@@ -322,7 +423,7 @@ class OneLegalAction(Aim):
 def test_a_teacher_that_takes_action_masks_gets_its_tasks_own():
     model = small("MaskablePPO", {"wide": partial(OneLegalAction, 6), "a": OneLegalAction}, Independent)
     model.add_teacher("a", MaskablePPO("MlpPolicy", OneLegalAction(), seed=0))
-    assert model.learn(40).teachers[0].steps >= 10
+    assert model.learn(40).teachers[0].steps == 5
 
 
 class WithExpert(Aim):

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 import torch as th
 from hypothesis import settings
-from stable_baselines3.common import base_class
+from stable_baselines3.common import base_class, save_util
 
 from sb3_camrl.algorithm import base
 from sb3_camrl.suites.metaworld import _goals
@@ -39,7 +39,7 @@ def pytest_configure(config):
     if not th.cuda.is_available():
         raise pytest.UsageError("--gpu needs a build of torch that finds a GPU.")
     # Stock and loaded models too, so that those which a test compares are on one device.
-    base_class.get_device = lambda device="auto": th.device("cuda")
+    base_class.get_device = save_util.get_device = lambda device="auto": th.device("cuda")
     base.faster_device = lambda *_: th.device("cuda")
     th.backends.cudnn.deterministic = True
     th.backends.cudnn.allow_tf32 = False

@@ -112,10 +112,14 @@ class Graph:
 
 
 @contextmanager
-def pretend_gpu():
+def pretend_gpu(capture=Graph):
     def load(*args, map_location=None, load=th.load, **kwargs):
         loaded = load(*args, map_location=CPU, **kwargs)
         return marked(loaded) if th.device(map_location or CPU).type == "cuda" else loaded
+
+    def from_dlpack(tensor):
+        with DisableTorchFunction():
+            return marked(th.from_numpy(tensor.numpy()))
 
     class Generator(th.Generator):
         def __new__(cls, device=CPU):
@@ -125,10 +129,10 @@ def pretend_gpu():
         patch.setattr(th.Tensor, "device", property(lambda tensor: CUDA if on_gpu(tensor) else CPU))
         patch.setattr(th.Tensor, "is_cuda", property(on_gpu))
         patch.setattr(th.Tensor, "is_cpu", property(lambda tensor: not on_gpu(tensor)))
-        patch.setattr(th, "from_dlpack", th.Tensor.detach)
+        patch.setattr(th, "from_dlpack", from_dlpack)
         patch.setattr(th, "load", load)
         patch.setattr(th, "Generator", Generator)
         patch.setattr(th.cuda, "is_available", lambda: True)
         patch.setattr(th.cuda, "mem_get_info", lambda device: (2**33, 2**33))
-        patch.setattr(graphs, "capture", Graph)
+        patch.setattr(graphs, "capture", capture)
         yield

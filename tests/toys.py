@@ -10,11 +10,13 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common import base_class
 from stable_baselines3.common.logger import KVWriter, Logger
 
 from sb3_camrl import CAMRL, Directive, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule
 
 ROOT = Path(__file__).parents[1]
+DEVICE = base_class.get_device("cpu")  # of every model. With --gpu it is the GPU.
 ALGOS = ["SAC", "A2C", "PPO"]
 SMALL = {
     "SAC": {"batch_size": 16, "learning_starts": 20, "train_freq": 5, "buffer_size": 2000},

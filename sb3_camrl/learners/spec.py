@@ -1,7 +1,9 @@
 """A learner's checked settings, and the SB3 model that they build."""
 
 import copy
-from collections.abc import Container, Iterable
+import warnings
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -128,7 +130,8 @@ class LearnerSpec:
         policy = self.policy or _default_policy(observation_space)
         if issubclass(self.algo_class, RecurrentPPO):
             policy = _WITH_LSTM.get(policy, policy)
-        model: Any = self.algo_class(policy=policy, env=env, seed=seed, device=device, **kwargs)
+        with _without_advice_against_gpus() if device.type == "cuda" else nullcontext():
+            model: Any = self.algo_class(policy=policy, env=env, seed=seed, device=device, **kwargs)
         self.options.install(model, n_actions)
         model.set_logger(Logger(None, []))
         model._custom_logger = False  # so that the model logs as usual if it later learns on its own
@@ -136,6 +139,14 @@ class LearnerSpec:
             model.buffer_size = buffer_size
             model.replay_buffer = None
         return model
+
+
+@contextmanager
+def _without_advice_against_gpus() -> Iterator[None]:
+    """SB3 gives it for any MLP of PPO's, however large the batches for which ``device="auto"`` has chosen a GPU."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are trying to run .* on the GPU")
+        yield
 
 
 def overlaid(settings: KeywordMap, changes: KeywordMap) -> Keywords:

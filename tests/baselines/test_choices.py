@@ -12,7 +12,7 @@ from sb3_camrl import CARE, MOORE, CAGrad, FiLM, GradNorm, MultiTaskPPO, MultiTa
 from sb3_camrl.baselines.modules import of_the_one
 from tests.baselines.test_updates import assert_same_step, draw, step_on
 from tests.multitask.test_checkpoints import Crash, at_step, crash, learn
-from tests.toys import Aim, aims, group_of, logged, small, weights
+from tests.toys import DEVICE, Aim, aims, group_of, logged, small, weights
 
 BETTER_SAC = {"critic_layer_norm": True, "mean_target": True, "policy_delay": 2, "noise_correlation": 0.9}
 BETTER_SAC |= {"target_entropy": -2}
@@ -97,9 +97,9 @@ def test_the_better_sac_reaches_every_policy(kind):
 
 def test_layer_norm_comes_before_films_modulation():
     network = small("SAC", cls=FiLM, critic_layer_norm=True).model.critic.q_networks[0]
-    modulation, inputs = network.modulations[0], th.randn(3, 8)
+    modulation, inputs = network.modulations[0], th.randn(3, 8, device=DEVICE)
     modulation.gains.data[:], modulation.shifts.data[:] = 1, 3
-    th.testing.assert_close(modulation(inputs, th.eye(3)), (2 * layer_norm(inputs, [8]) + 3).relu())
+    th.testing.assert_close(modulation(inputs, th.eye(3, device=DEVICE)), (2 * layer_norm(inputs, [8]) + 3).relu())
 
 
 def with_exploding(batch, tasks):
@@ -113,7 +113,9 @@ def test_paco_leaves_out_an_exploding_task_and_resets_its_mixture():
     with pytest.warns(UserWarning, match="above loss_limit=3000"):
         for each in (without, model):
             th.manual_seed(0)
-            figures = step_on(each, batch._replace(learning=th.tensor(group_of(each).guard.active[None])))
+            figures = step_on(
+                each, batch._replace(learning=th.tensor(group_of(each).guard.active[None], device=DEVICE))
+            )
     assert figures["masked"].tolist() == [[0, 1, 0]]
     for network, target in zip(critic.q_networks, model.model.critic_target.q_networks, strict=True):
         first, reset, last = network.mixtures.detach()

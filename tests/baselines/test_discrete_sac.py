@@ -16,7 +16,7 @@ from sb3_camrl import DiscreteSAC, ResumeCallback
 from sb3_camrl.learners.discrete_sac.replay import DiscreteReplayBuffer
 from tests.baselines.test_distral import make_constant
 from tests.multitask.test_checkpoints import assert_same_run
-from tests.toys import Noise, small, weights
+from tests.toys import DEVICE, Noise, small, weights
 
 TWO = spaces.Discrete(2)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -49,7 +49,7 @@ def test_losses_temperature_and_priorities_on_a_worked_example(prioritized):
 def test_dueling_heads_centre_the_advantages():
     model = DiscreteSAC("MlpPolicy", "CartPole-v1", policy_kwargs={"dueling": True})
     make_constant(model.critic.q_networks[0][-1], [10.0, 1.0, 5.0])
-    assert model.critic(th.zeros(1, 4))[0, 0].tolist() == [8, 12]
+    assert model.critic(th.zeros(1, 4, device=DEVICE))[0, 0].tolist() == [8, 12]
 
 
 @pytest.mark.parametrize(("prioritized", "shares"), [(True, [0.1, 0, 0.3, 0.6]), (False, [0.25] * 4)])

@@ -10,12 +10,12 @@ from scipy.stats import norm
 from sb3_camrl import Distral
 from sb3_camrl.updates import sac
 from tests.baselines.test_updates import draw, update_of
-from tests.toys import Aim, aims, small
+from tests.toys import DEVICE, Aim, aims, small
 
 
 def make_constant(layer, outputs):
     layer.weight.data.zero_()
-    layer.bias.data[:] = th.tensor(outputs)
+    layer.bias.data.copy_(th.tensor(outputs))
 
 
 def test_sacs_loss_and_target_on_a_worked_example():
@@ -26,7 +26,7 @@ def test_sacs_loss_and_target_on_a_worked_example():
     for critic in (inner.critic, inner.critic_target):
         for network, value in zip(critic.q_networks, (4.0, 3.0), strict=True):
             make_constant(network.head, [value])
-    noise = th.full((1, 3, 1), 0.25)  # so the action is tanh(1)
+    noise = th.full((1, 3, 1), 0.25, device=DEVICE)  # so the action is tanh(1)
     log_slope = math.log(1 - math.tanh(1) ** 2)
     log_own, log_distilled = norm.logpdf(1, 0.5, 2) - log_slope, norm.logpdf(1, -1, 1) - log_slope
     bonus = 0.3 * log_distilled - 0.4 * log_own
@@ -66,7 +66,7 @@ def test_the_distilled_policy_approaches_what_the_tasks_have_in_common(two_colum
     tasks = {str(sign): partial(AgreeOnTheRight, sign, actions=spaces.Discrete(2)) for sign in (1, -1)}
     fast = {"envs_per_task": 4, "batch_size": 40, "learning_rate": 0.02, "gamma": 0.0, "two_columns": two_columns}
     model = small("PPO", tasks, Distral, **fast).learn(6000)
-    observations = {"obs": th.tensor([[0.7, 0.0], [-0.7, 0.0]]), "task": th.eye(2)}
+    observations = {"obs": th.tensor([[0.7, 0.0], [-0.7, 0.0]], device=DEVICE), "task": th.eye(2, device=DEVICE)}
     agreed, disputed = model.policy.distilled_outputs(observations).softmax(dim=1)[:, 1].tolist()
     assert agreed > 0.9 and 0.3 < disputed < 0.7
     assert min(model.evaluate(20, deterministic=True).mean_return.values()) > 4.4

@@ -18,7 +18,7 @@ from sb3_camrl.updates.networks import RowTasks
 from sb3_camrl.updates.ppo import normalize_per_task
 from sb3_camrl.updates.sac import Sample, sac_step
 from tests.learners.test_stacked import feed
-from tests.toys import Noise, aims, group_of, small, weights
+from tests.toys import DEVICE, Noise, aims, group_of, small, weights
 
 NOISE = partial(Noise, spaces.Box(-1, 1, (3,)))
 
@@ -45,7 +45,7 @@ def test_sac(cls, route, settings, monkeypatch):
     build = partial(small, "SAC", {"a": NOISE}, cls, learning_rate=3e-3, gradient_steps=3, **settings)
     ours, stock = build().learn(60), build().learn(60)
     before, engine = weights(ours), update_of(ours)
-    steps, envs, noise = th.randint(60, (3, 1, 16)), th.zeros(3, 1, 16, dtype=int), th.randn(3, 2, 1, 16, 2)
+    steps, envs, noise = th.randint(60, (3, 1, 16)), th.zeros(3, 1, 16, dtype=int), th.randn(3, 2, 1, 16, 2).to(DEVICE)
     engine.replay.refresh()
     batches, draws = map(engine.replay.gather, steps, envs), iter(noise.flatten(0, 2))
 
@@ -128,8 +128,13 @@ def test_batches_have_equal_shares_and_each_temperature_hears_only_its_task():
     model = small("SAC", aims(), MultiTaskSAC, envs_per_task=2).learn(180)
     batch = draw(model)
     tasks = batch.observations["task"].argmax(dim=2)
-    assert batch.tasks.counts.tolist() == [[16] * 3] and th.equal(batch.tasks.by_row(th.arange(3.0)[None]), tasks * 1.0)
-    log_temperatures, sample = th.zeros(1, 3, requires_grad=True), Sample(None, None, log_probs=tasks * 2.0)
+    assert batch.tasks.counts.tolist() == [[16] * 3] and th.equal(
+        batch.tasks.by_row(th.arange(3.0, device=DEVICE)[None]), tasks * 1.0
+    )
+    log_temperatures, sample = (
+        th.zeros(1, 3, requires_grad=True, device=DEVICE),
+        Sample(None, None, log_probs=tasks * 2.0),
+    )
     update_of(model).losses.temperature_loss(log_temperatures, sample, batch.tasks).backward()
     assert log_temperatures.grad[0].tolist() == pytest.approx([1, -1, -3])  # the target entropy is -1
 
@@ -137,7 +142,7 @@ def test_batches_have_equal_shares_and_each_temperature_hears_only_its_task():
 def test_replay_gives_sb3s_n_step_returns():
     model = small("SAC", dict.fromkeys("ab", NOISE), MultiTaskSAC, n_steps=3, buffer_size=25, gamma=0.9).learn(70)
     ours = model.replay_buffer["shared"]
-    stock = NStepReplayBuffer(50, spaces.Box(-1, 1, (3,)), model.action_space, "cpu", n_envs=2, n_steps=3, gamma=0.9)
+    stock = NStepReplayBuffer(50, spaces.Box(-1, 1, (3,)), model.action_space, DEVICE, n_envs=2, n_steps=3, gamma=0.9)
     for field in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "pos", "full"):
         stored = copy.copy(getattr(ours, field))
         setattr(stock, field, stored["obs"] if isinstance(stored, dict) else stored)
@@ -155,8 +160,8 @@ def test_replay_gives_sb3s_n_step_returns():
 
 
 def test_soft_module_weighs_the_tasks_by_their_temperatures():
-    model, temperatures = small("SAC", cls=SoftModule).learn(30), th.tensor([[0.1, 0.2, 2.0]])
-    weighted = update_of(model).losses.task_weights(draw(model), temperatures, th.ones(1, 3))
+    model, temperatures = small("SAC", cls=SoftModule).learn(30), th.tensor([[0.1, 0.2, 2.0]], device=DEVICE)
+    weighted = update_of(model).losses.task_weights(draw(model), temperatures, th.ones(1, 3, device=DEVICE))
     th.testing.assert_close(weighted, 3 * th.softmax(-temperatures.log(), 1))
 
 
@@ -170,7 +175,7 @@ def step_on(model, batch, noise=None):
 
 def test_a_task_with_an_enormous_temperature_has_no_say_in_soft_modules_step():
     models = [small("SAC", cls=SoftModule, learning_rate=3e-3).learn(90) for _ in range(2)]
-    batch, before, noise = draw(models[0]), weights(models[0]), th.randn(2, 1, 48, 1)
+    batch, before, noise = draw(models[0]), weights(models[0]), th.randn(2, 1, 48, 1, device=DEVICE)
     for model, extra_reward in zip(models, (0, 50), strict=True):
         model.model.log_ent_coef.data[2] = 12
         rewards = batch.rewards + extra_reward * batch.observations["task"][..., 2]

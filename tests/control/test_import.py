@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecNormalize
 
 from sb3_camrl import CAMRL, DiscreteSAC
 from tests.learners.test_export import SETS
-from tests.toys import SMALL, Aim, Noise, small, weights
+from tests.toys import DEVICE, SMALL, Aim, Noise, small, weights
 
 CLASSES = {each.__name__: each for each in (SAC, PPO, A2C, TD3, TQC, CrossQ, DiscreteSAC)}
 
@@ -155,8 +155,8 @@ def test_the_critic_the_spread_and_the_temperature_come_along():
     model.import_model("narrow", sac)
     inner = model.models["narrow"]
     th.testing.assert_close(
-        inner.critic(th.tensor([[0.5, 0, 0]]), th.tensor([[0.2, 0.9]])),
-        sac.critic(th.tensor([[0.5]]), th.tensor([[0.2]])),
+        inner.critic(th.tensor([[0.5, 0, 0]], device=DEVICE), th.tensor([[0.2, 0.9]], device=DEVICE)),
+        sac.critic(th.tensor([[0.5]], device=DEVICE), th.tensor([[0.2]], device=DEVICE)),
     )
     assert inner.log_ent_coef.exp().item() == pytest.approx(0.3) and not inner.actor.optimizer.state
     ppo, model = stock("PPO", tasks["narrow"]()), small("PPO", tasks)

@@ -11,7 +11,7 @@ from stable_baselines3 import SAC
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, ResumeCallback
 from sb3_camrl.cli.main import COMMANDS
-from tests.toys import ALGOS, Aim, aims, small, stored, weights
+from tests.toys import ALGOS, DEVICE, Aim, aims, small, stored, weights
 
 
 def policy_weights(model):
@@ -30,7 +30,10 @@ def test_each_task_learns_its_own_values(engine):
     own = {"b": {"gamma": 0.75}, "c": {"reward_scale": 0.5}}
     fast = {"gamma": 0.5, "learning_rate": 0.02, "tau": 0.5, "ent_coef": 0.0, "train_freq": 1}
     model = small("SAC", dict.fromkeys("abc", Paid), Independent, task_kwargs=own, engine=engine, **fast).learn(300)
-    values = [each.critic(th.zeros(1, 2), th.zeros(1, 1))[0].item() for each in model.models.values()]
+    values = [
+        each.critic(th.zeros(1, 2, device=DEVICE), th.zeros(1, 1, device=DEVICE))[0].item()
+        for each in model.models.values()
+    ]
     assert values == pytest.approx([2, 4, 1], abs=0.15)
 
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sb3_camrl import CARE, MOORE, Distral, FiLM, GradNorm, MultiTaskPPO, MultiTaskSAC, PaCo, SoftModule
 from sb3_camrl.policies import MultiTaskPolicy
 from tests.exporting.test_onnx import DICTS, IMAGES, PADDED, UNEVEN, VECTOR, WIDER, observations, trained
-from tests.toys import small
+from tests.toys import DEVICE, small
 
 SAME = [(WIDER, UNEVEN)] * 2
 KINDS = [(MultiTaskPPO, {"policy": name}) for name in ("MultiTaskPolicy", "MultiHeadPolicy", "YolorPolicy")]
@@ -40,8 +40,11 @@ def test_it_has_the_tasks_actions_spread_and_values(cls, settings, algo):
 
     model = trained(cls, algo, SAME, **settings)
     own, shared, batch = stock(model, algo), model.model, observations(WIDER, 5)
-    raw, actions = th.tensor(batch), th.rand(5, 2)
-    inputs = {"obs": th.tensor(model.standardizer("own")(batch)), "task": th.eye(2)[[1] * 5]}
+    raw, actions = th.tensor(batch, device=DEVICE), th.rand(5, 2, device=DEVICE)
+    inputs = {
+        "obs": th.tensor(model.standardizer("own")(batch), device=DEVICE),
+        "task": th.eye(2, device=DEVICE)[[1] * 5],
+    }
     if algo == "PPO":
         th.testing.assert_close(
             own.policy.evaluate_actions(raw, actions), shared.policy.evaluate_actions(inputs, actions)

@@ -13,6 +13,7 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_camrl import CAMRL, LyapunovAC
 from sb3_camrl.extensions.lyapunov.algorithm import MIN_MULTIPLIER
+from tests.toys import DEVICE
 
 A, Q = np.array([[0.8, 0.4], [-0.2, 0.6]]), np.diag([1.0, 0.3])
 SMALL = {"batch_size": 16, "learning_starts": 20, "train_freq": 5, "buffer_size": 2000, "seed": 0, "device": "cpu"}
@@ -55,7 +56,9 @@ def test_the_critic_solves_the_lyapunov_equation(terminates):
     p = Q if terminates else solve_discrete_lyapunov(math.sqrt(0.8) * A.T, Q)
     states = np.random.default_rng(0).uniform(-0.8, 0.8, (200, 2))
     exact = np.einsum("ni,ij,nj->n", states, p, states)
-    learned = model.critic.value(th.tensor(states).float(), th.zeros(200, 1)).detach().numpy()[:, 0]
+    learned = model.critic.value(th.tensor(states, device=DEVICE).float(), th.zeros(200, 1, device=DEVICE)).numpy(
+        force=True
+    )[:, 0]
     assert np.abs(learned - exact).mean() < 0.08 * exact.mean()
 
 
@@ -98,7 +101,7 @@ def test_the_log_gives_the_decrease_of_a_known_critic(monkeypatch):
     monkeypatch.setattr(model.critic, "value", lambda states, actions: states[:, :1] ** 2 + 0 * actions)
     model.log_multiplier.data.fill_(math.log(0.3))
     model.train(1)
-    states = batch.observations.numpy()
+    states = batch.observations.numpy(force=True)
     expected = (states @ A[0]) ** 2 - states[:, 0] ** 2 + 0.5 * (states**2 @ np.diag(Q))
     log = model.logger.name_to_value
     assert log["train/lyapunov_decrease"] == pytest.approx(expected.mean(), abs=1e-5)

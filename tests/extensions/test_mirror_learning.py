@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_camrl import CAMRL, Independent, Mirror, MultiTaskSAC, ResumeCallback, loss_hook
-from tests.toys import SMALL, Aim, Noise, small, weights
+from tests.toys import DEVICE, SMALL, Aim, Noise, small, weights
 
 SEEN = np.array([0.9, 2.0, -0.4], np.float32)
 IMAGE = np.array([-0.9, -0.4, 2.0], np.float32)
@@ -57,11 +57,14 @@ def expected_loss(act):
 def test_the_loss_of_a_linear_policy_and_its_gradient():
     model = PPO("MlpPolicy", Still(spaces.Box(-2, 2, (2,))), n_steps=4, batch_size=4, policy_kwargs={"net_arch": []})
     layer = model.learn(4).policy.action_net
-    m_s, m_a = th.tensor([[-1.0, 0, 0], [0, 0, 1], [0, 1, 0]]), th.tensor([[0.0, -1], [-1, 0]])
-    gain = th.tensor([[0.3, -0.2, 0.5], [0.1, 0.7, -0.4]], requires_grad=True)
+    m_s, m_a = (
+        th.tensor([[-1.0, 0, 0], [0, 0, 1], [0, 1, 0]], device=DEVICE),
+        th.tensor([[0.0, -1], [-1, 0]], device=DEVICE),
+    )
+    gain = th.tensor([[0.3, -0.2, 0.5], [0.1, 0.7, -0.4]], requires_grad=True, device=DEVICE)
     layer.load_state_dict({"weight": gain, "bias": th.zeros(2)})
     loss = MIRROR.loss(model, weight=3)()
-    expected = 3 * ((gain - m_a @ gain @ m_s) @ th.tensor(SEEN) / 2).square().sum()
+    expected = 3 * ((gain - m_a @ gain @ m_s) @ th.tensor(SEEN, device=DEVICE) / 2).square().sum()
     th.testing.assert_close(loss, expected)
     th.testing.assert_close(th.autograd.grad(loss, layer.weight), th.autograd.grad(expected, gain))
     layer.load_state_dict({"weight": gain + m_a @ gain @ m_s, "bias": th.zeros(2)})
@@ -102,7 +105,7 @@ def behind_vec_normalize(algo):
 def test_the_loss_behind_vec_normalize(algo):
     model, env = behind_vec_normalize(algo)
     if algo is PPO:  # its actions start near 0, where predict would clip them
-        model.policy.action_net.bias.data += th.tensor([-2.0, 2.3])
+        model.policy.action_net.bias.data += th.tensor([-2.0, 2.3], device=DEVICE)
     expected = expected_loss(lambda obs: model.predict(env.normalize_obs(obs), deterministic=True)[0])
     assert MIRROR.loss(model)().item() == pytest.approx(expected, rel=1e-3)
 
@@ -135,13 +138,13 @@ def test_the_discrete_loss_is_a_divergence_over_the_tasks_own_actions(algo):
         model.learn(60)
 
     def odds(observation):
-        inputs = th.tensor(np.pad(observation, (0, 2)))[None]
+        inputs = th.tensor(np.pad(observation, (0, 2)), device=DEVICE)[None]
         with th.no_grad():
             if algo == "PPO":
-                common = learner.policy.evaluate_actions(inputs.repeat(5, 1), th.arange(5))[1].exp()
+                common = learner.policy.evaluate_actions(inputs.repeat(5, 1), th.arange(5, device=DEVICE))[1].exp()
             else:
                 common = learner.actor.logits(inputs)[0].softmax(0)
-        return np.bincount(model.task_set.spaces.decode("own", np.arange(5)), common.numpy())
+        return np.bincount(model.task_set.spaces.decode("own", np.arange(5)), common.numpy(force=True))
 
     expected = stats.entropy(odds(SEEN), odds(IMAGE)[::-1])
     assert expected > 1e-3 and penalty().item() == pytest.approx(expected, rel=1e-2)
@@ -238,10 +241,12 @@ def test_what_a_task_learns_from_are_true_steps():
     buffer.sample = keep
     model.learn(10, reset_num_timesteps=False)
     batch, (mean, std) = batches[-1]
-    seen, results = (each.numpy() * std + mean for each in (batch.observations, batch.next_observations))
+    seen, results = (each.numpy(force=True) * std + mean for each in (batch.observations, batch.next_observations))
     np.testing.assert_allclose(seen[:, 3:], 0, atol=1e-4)
-    torques = model.task_set.spaces.decode("own", batch.actions.numpy())
-    assert_the_simulator_agrees(seen[:, :3], torques, batch.rewards[:, 0], results[:, :3], buffer.observations[..., :3])
+    torques = model.task_set.spaces.decode("own", batch.actions.numpy(force=True))
+    assert_the_simulator_agrees(
+        seen[:, :3], torques, batch.rewards.cpu()[:, 0], results[:, :3], buffer.observations[..., :3]
+    )
 
 
 @pytest.mark.parametrize("keyed", [False, True])
@@ -257,12 +262,14 @@ def test_stock_replay_behind_vec_normalize(keyed):
 
     def raw(inputs):
         return flat(
-            env.unnormalize_obs({key: each.numpy() for key, each in inputs.items()} if keyed else inputs.numpy())
+            env.unnormalize_obs(
+                {key: each.numpy(force=True) for key, each in inputs.items()} if keyed else inputs.numpy(force=True)
+            )
         )
 
-    rewards = env.unnormalize_reward(batch.rewards.numpy()[:, 0])
+    rewards = env.unnormalize_reward(batch.rewards.numpy(force=True)[:, 0])
     seen, results = raw(batch.observations), raw(batch.next_observations)
-    assert_the_simulator_agrees(seen, 2 * batch.actions.numpy(), rewards, results, flat(buffer.observations))
+    assert_the_simulator_agrees(seen, 2 * batch.actions.numpy(force=True), rewards, results, flat(buffer.observations))
 
 
 def test_discrete_replay():
@@ -309,7 +316,7 @@ def test_a_grid_that_is_padded_between_its_rows():
     mirror, image = Mirror((1, 1, -1, -1), (-1, -1), (1, 0, 3, 2), (1, 0)), np.float32([[2, 1], [-4, -3]])
     tasks = {"own": Grid, "wide": partial(Noise, spaces.Box(-5, 5, (2, 3)))}
     model = small("SAC", tasks, Independent, task_kwargs={"own": mirror.replay(Grid)}).learn(30)
-    drawn = model.replay_buffer["own"].sample(100).observations.numpy()
+    drawn = model.replay_buffer["own"].sample(100).observations.numpy(force=True)
     np.testing.assert_array_equal(np.unique(drawn, axis=0), np.pad([Grid.shown, image], [(0, 0), (0, 0), (0, 1)]))
     seen, mirrored = (model.predict(each, task="own", deterministic=True)[0] for each in (Grid.shown, image))
     assert mirror.loss(model, "own")().item() == pytest.approx(4 * np.square(seen + mirrored[::-1]).sum(), rel=1e-3)
@@ -328,7 +335,7 @@ def test_replay_notices_observations_that_are_not_the_tasks():
 
 def test_mirrored_replay_is_saved_loaded_and_exported(monkeypatch):
     def mirrors(buffer):
-        seen = buffer.sample(200).observations[:, :3].numpy()
+        seen = buffer.sample(200).observations[:, :3].numpy(force=True)
         return {tuple(row) for row in seen} == {tuple(SEEN), tuple(IMAGE)}
 
     model = small("SAC", beside_a_wider_task(Still), task_kwargs={"own": MIRROR.replay(Still)}, normalize_obs=True)

@@ -21,7 +21,7 @@ from sb3_camrl.learners.algorithms import ALGORITHMS
 from sb3_camrl.learners.parameters import actor_parameters
 from sb3_camrl.training.stand_ins import as_vec_normalize
 from tests.learners.needs import Cue, Doors, Goal
-from tests.toys import Aim, Fixed, Noise, aims, group_of, logged, small, weights
+from tests.toys import DEVICE, Aim, Fixed, Noise, aims, group_of, logged, small, weights
 
 TWO_WAYS = aims(actions=spaces.Discrete(2))
 HER = {"replay_buffer_class": HerReplayBuffer}
@@ -210,10 +210,10 @@ def test_normalisation_folds_into_a_critic_that_has_no_lstm_of_its_own(critic):
     network = {"lstm_hidden_size": 4, "enable_critic_lstm": False} | critic
     model = small("RecurrentPPO", {"a": Aim}, normalize_obs=True, policy_kwargs=network).learn(20)
     model.export("a", "a.zip")
-    raw, blank = np.float32([[0.5, -1]]), ((th.zeros(1, 1, 4),) * 2, th.zeros(1))
-    ours = model.models["a"].policy.predict_values(th.as_tensor(model.standardizer("a")(raw)), *blank)
+    raw, blank = np.float32([[0.5, -1]]), ((th.zeros(1, 1, 4, device=DEVICE),) * 2, th.zeros(1, device=DEVICE))
+    ours = model.models["a"].policy.predict_values(th.as_tensor(model.standardizer("a")(raw), device=DEVICE), *blank)
     th.testing.assert_close(
-        ALGORITHMS["RecurrentPPO"].load("a.zip").policy.predict_values(th.tensor(raw), *blank), ours
+        ALGORITHMS["RecurrentPPO"].load("a.zip").policy.predict_values(th.tensor(raw, device=DEVICE), *blank), ours
     )
 
 
@@ -234,9 +234,11 @@ def test_relabelled_goals_pass_through_padding_normalisation_and_the_reward_scal
     for learner, task in zip(group_of(model).learners, tasks.values(), strict=True):
         env, batch = task(), learner.model.replay_buffer.sample(500, as_vec_normalize(learner))
         statistics = learner.standardizer.statistics
-        raw = {key: batch.next_observations[key].numpy() * std + mean for key, (mean, std) in statistics.items()}
+        raw = {
+            key: batch.next_observations[key].numpy(force=True) * std + mean for key, (mean, std) in statistics.items()
+        }
         expected = 0.5 * env.compute_reward(*(raw[key][:, : env.size] for key in ("achieved_goal", "desired_goal")), {})
-        np.testing.assert_allclose(batch.rewards.flatten(), expected)
+        np.testing.assert_allclose(batch.rewards.cpu().flatten(), expected)
         assert 0.2 < (expected == 0).mean() < 0.9 and np.abs(raw["desired_goal"][:, env.size :]).sum() < 1e-3
         assert (np.abs(raw["desired_goal"] * 2 - np.round(raw["desired_goal"] * 2)) > 0.01).any()  # no env's goal
 
@@ -311,7 +313,7 @@ def test_trpos_step_is_the_natural_gradient_of_the_penalised_surrogate(strength,
     def divergence(flat):
         return th.distributions.kl_divergence(normal(flat), normal(start)).mean()
 
-    fisher = th.autograd.functional.hessian(divergence, start) + model.cg_damping * th.eye(4)
+    fisher = th.autograd.functional.hessian(divergence, start) + model.cg_damping * th.eye(4, device=DEVICE)
     direction = th.linalg.solve(fisher, th.autograd.functional.jacobian(objective, start))
     full = direction * (2 * model.target_kl / (direction @ fisher @ direction)).sqrt()
     tried = [start + 0.8**power * full for power in range(10)]

@@ -2,19 +2,23 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor as Flatten
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC
+from sb3_camrl.teaching import tutors
 from sb3_camrl.training.engines import Engines
 from sb3_camrl.training.stacked import kernel, replay
 from sb3_camrl.training.stacked.mirror import ReplayMirror
 from sb3_camrl.updates import graphs, recording
 from sb3_camrl.updates.recording import Recorded, on_host
-from tests.batched.simulators import Maker, Walk, wrapped
+from tests.batched.simulators import IsaacLabLike, Maker, Walk, wrapped
+from tests.batched.test_transitions import assert_holds_the_logs
 from tests.pretend_gpu import Graph, pretend_gpu, tensors_in
 from tests.toys import Fixed, Noise, small, weights
 
@@ -119,15 +123,15 @@ def test_each_run_of_calls_on_the_device_becomes_one_graph(monkeypatch):
         return lambda: order.append("graph")
 
     def function(values):
-        scaled = (values.to("meta") * 2).exp().tanh().neg()
+        scaled = (values.to("cuda") * 2).exp().tanh().neg()
         on_host(order.append, "host")
         return scaled.abs().sqrt().log()
 
     captured, order = [], []
-    monkeypatch.setattr(graphs, "capture", capture)
     recorded = Recorded(function)
-    for _ in range(12):
-        recorded(th.ones(3))
+    with pretend_gpu(capture):
+        for _ in range(12):
+            recorded(th.ones(3))
     assert captured == [4, 3]  # without the upload
     assert order[-3:] == ["graph", "host", "graph"]
 
@@ -162,28 +166,39 @@ def test_replay_on_the_device_gives_the_batches_of_the_buffers(cls, algo, settin
     assert followed
 
 
-@pytest.mark.parametrize("cls", [Independent, MultiTaskSAC])
-def test_a_mirror_is_sampled_on_its_device_alone(cls, monkeypatch):
-    def refresh(self, refresh=replay.Replay.refresh):
-        form = refresh(self)
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _device=th.device("meta"), _statistics={})
-        monkeypatch.setattr(replay, "has_room", lambda *_: True)
-        twin.move_to_device()
-        refresh(twin)
-        with monkeypatch.context() as patch:
-            patch.setattr(recording, "_gpu_of", lambda values, of=recording._gpu_of: seen.append(of(values)))  # noqa: SLF001
-            Recorded(twin.sample)(16)
-        raise StopIteration(form)
+@pytest.mark.parametrize("mix_up", [lambda gpu: gpu + th.ones(2), lambda gpu: (2 * gpu).numpy(), np.asarray])
+def test_the_pretended_gpu_refuses_what_a_real_one_would(mix_up):
+    with pretend_gpu(), pytest.raises((RuntimeError, TypeError), match="cuda:0"):
+        mix_up(th.ones(2).to("cuda"))
 
-    seen = []
-    monkeypatch.setattr(replay, "has_room", lambda *_: False)
-    monkeypatch.setattr(replay.Replay, "refresh", refresh)
-    with pytest.raises(StopIteration):
-        small("SAC", cls=cls, n_steps=3, normalize_obs=True).learn(100)
-    on_device = [device is not None for device in seen]
-    assert on_device == sorted(on_device)
-    assert on_device.count(False) <= 4 < on_device.count(True)  # the draws, and their upload
+
+@pytest.mark.filterwarnings("ignore:.*run PPO on the GPU", "ignore:.*distilled")
+def test_a_pool_with_a_teacher_and_contexts_mixes_up_no_devices(monkeypatch):
+    monkeypatch.setattr(tutors, "_FIRST_LESSON", 2)
+    contexts = {name: {"x": x} for x, name in enumerate("abc")}
+    with pretend_gpu():
+        model = small("PPO", device="cuda", pooling=[list("abc")], contexts=contexts, normalize_obs=True, n_epochs=1)
+        model.add_teacher("a", lambda observation: observation[:1])
+        model.learn(60).save("model")
+        stock_models = model.for_context({"x": 0.5}), model.distill(30, 1)
+        assert [each.policy.device.type for each in stock_models] == ["cuda", "cuda"]
+        assert th.equal(weights(CAMRL.load("model", device="cuda")), weights(model))
+    assert th.equal(weights(CAMRL.load("model", device="cpu")), weights(model))
+
+
+def test_a_simulator_on_a_gpu_gets_its_actions_there():
+    class OnGpu(IsaacLabLike):
+        def reset(self, seed=None):
+            return tree_map_only(th.Tensor, th.Tensor.cuda, super().reset(seed))
+
+        def step(self, actions):
+            assert actions.is_cuda
+            return tree_map_only(th.Tensor, th.Tensor.cuda, super().step(actions.cpu()))
+
+    maker = Maker(OnGpu)
+    with pretend_gpu():
+        model = small("SAC", {"a": maker}, learning_starts=99).learn(60)
+    assert_holds_the_logs(model.replay_buffer["a"], maker.made[0], 0)
 
 
 def test_a_callback_that_edits_a_buffer_is_followed(monkeypatch):
@@ -223,7 +238,7 @@ def arms(n_tasks):
         ({"a": partial(Noise, spaces.Box(0, 255, (3, 36, 36), "uint8"))}, {"buffer_size": 9}, "cuda"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*shared layers in the mlp_extractor")
+@pytest.mark.filterwarnings("error:.* on the GPU", "ignore:.*shared layers in the mlp_extractor")
 def test_auto_takes_a_gpu_only_for_large_updates(tasks, settings, expected):
     settings = dict(settings)
     with pretend_gpu():

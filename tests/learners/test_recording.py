@@ -89,7 +89,7 @@ def halve_in_place(model):
 
 
 def halve_by_replacing(model):
-    th.nn.utils.vector_to_parameters(weights(model) / 2, model.policy.parameters())
+    th.nn.utils.vector_to_parameters(weights(model).to(model.device) / 2, model.policy.parameters())
 
 
 def edited_run(cls, algo, edit, **settings):

@@ -10,14 +10,14 @@ from scipy.stats import kstest
 from stable_baselines3 import SAC
 
 from sb3_camrl import CAMRL, Independent, MultiTaskSAC, PCGrad
-from tests.toys import Aim, Noise, small
+from tests.toys import DEVICE, Aim, Noise, small
 
 ALL = {"critic_layer_norm": True, "mean_target": True, "policy_delay": 2, "noise_correlation": 0.9}
 
 
 def test_the_critics_normalise_before_each_activation_and_only_the_targets_are_averaged():
     model = small(**ALL).learn(150).models["a"]
-    observations, actions = th.randn(6, 2), th.rand(6, 1)
+    observations, actions = th.randn(6, 2, device=DEVICE), th.rand(6, 1, device=DEVICE)
 
     def by_hand(network):
         hidden = th.cat([observations, actions], dim=1)

@@ -18,7 +18,7 @@ from sb3_camrl.training.stacked.actor_critic import StackedActorCritic
 from sb3_camrl.training.stacked.sac import StackedSac
 from sb3_camrl.training.stock import StockEngine
 from sb3_camrl.updates.recording import on_host
-from tests.toys import ALGOS, Noise, group_of, small, weights
+from tests.toys import ALGOS, DEVICE, Noise, group_of, small, weights
 
 PULLS = Pulls(np.array([[0, 0.3, 0], [1, 0, 0], [0, 0.7, 0]]), np.array([0.5, 2.0, 0.0]))
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU"))]
@@ -51,9 +51,8 @@ def one_after_another(values):
 def feed(engine, steps, envs, noise):
     """Have a SAC engine take these positions and this noise, in place of random ones."""
     next_steps, next_envs = one_after_another(steps), one_after_another(envs)
-    engine.replay.move_to_device()
-    home = engine.replay._home  # noqa: SLF001
-    engine.replay.sample = lambda _: engine.replay.gather(next_steps().to(home), next_envs().to(home))
+    replay = engine.replay
+    replay.sample = lambda _: replay.gather(next_steps().to(replay._home), next_envs().to(replay._home))  # noqa: SLF001
     engine.draw_noise = one_after_another(noise)
 
 
@@ -177,9 +176,9 @@ def test_acting_draws_from_each_players_own_distribution(algo, actions):
         np.testing.assert_allclose(actual, expected, atol=0.06)
     if algo == "PPO":
         for row, player in enumerate(players[:4]):
-            inputs = th.tensor(observations[[row]]), th.tensor(ours.actions[[row]])
+            inputs = th.tensor(observations[[row]], device=DEVICE), th.tensor(ours.actions[[row]], device=DEVICE)
             value, log_prob, _ = model.models["abc"[player]].policy.evaluate_actions(*inputs)
-            th.testing.assert_close((ours.values[row], ours.log_probs[row]), (value[0, 0], log_prob[0]))
+            assert (ours.values[row], ours.log_probs[row]) == pytest.approx((value.item(), log_prob.item()), abs=1e-5)
 
 
 def test_sampling_reaches_every_stored_transition_and_no_other():

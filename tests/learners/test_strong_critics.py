@@ -14,7 +14,7 @@ from sb3_camrl.training.stacked.sac import StackedSac
 from sb3_camrl.training.stock import StockEngine
 from sb3_camrl.updates.bins import bin_centres, cross_entropy, value_of
 from tests.learners.test_stacked import assert_same_training_state, engine_of, feed, update
-from tests.toys import Aim, Noise, small, weights
+from tests.toys import DEVICE, Aim, Noise, small, weights
 
 NORMED = {"critic_layer_norm": True, "policy_kwargs": {"net_arch": [16, 16]}}
 STRONG = NORMED | {"critic_residual": True, "critic_bins": 64}
@@ -33,7 +33,7 @@ def test_the_best_logits_are_a_gaussian_whose_value_is_the_target(target):
 
 def test_a_residual_critic_adds_each_later_layer_to_the_first():
     critic = small(critic_residual=True, **NORMED).models["a"].critic
-    inputs, (first, _, second, _, head) = th.randn(6, 3), critic.q_networks[0]
+    inputs, (first, _, second, _, head) = th.randn(6, 3, device=DEVICE), critic.q_networks[0]
     hidden = th.layer_norm(first(inputs), (16,)).relu()
     expected = head(hidden + th.layer_norm(second(hidden), (16,)).relu())
     th.testing.assert_close(critic(inputs[:, :2], inputs[:, 2:])[0], expected)
@@ -99,7 +99,7 @@ def test_the_engines_agree_on_padded_actions(monkeypatch):
     stock, ours = (padded(engine="sb3").learn(240) for _ in range(2))
     before, rng = weights(stock), np.random.default_rng(0)
     steps = rng.integers(stock.models["a"].replay_buffer.size(), size=(1, 3, 16))
-    noise = th.randn(1, 2, 3, 16, 5)
+    noise = th.randn(1, 2, 3, 16, 5, device=DEVICE)
     indices = iter(np.stack([steps, 0 * steps]).transpose(2, 1, 0, 3).reshape(-1, 16))
     draws = iter(noise.permute(2, 0, 1, 3, 4).flatten(0, 2))
     monkeypatch.setattr(np.random, "randint", lambda *_, **__: next(indices))

@@ -139,7 +139,7 @@ def test_anchors_mix_teachers_from_all_groups(algo, pull_critic, engine):
     def layers():
         policies = [each.policy for each in model.models.values()]
         heads = [(p.actor.log_std, p.critic.qf1[0]) if algo == "SAC" else (p.action_net, p.value_net) for p in policies]
-        return [np.array([pair[part].weight.detach().numpy().ravel() for pair in heads]) for part in (0, 1)]
+        return [np.array([pair[part].weight.numpy(force=True).ravel() for pair in heads]) for part in (0, 1)]
 
     actor, critic = layers()
     model.learn(60)

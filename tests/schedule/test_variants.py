@@ -18,7 +18,7 @@ from sb3_camrl.curriculum.pooling import from_the_nearest
 from sb3_camrl.learners.corrections import parameter_of
 from sb3_camrl.multitask.normalization import evened
 from tests.learners.test_stacked import feed
-from tests.toys import ALGOS, Aim, Fixed, Noise, aims, group_of, small, weights
+from tests.toys import ALGOS, DEVICE, Aim, Fixed, Noise, aims, group_of, small, weights
 
 ALL = [["a", "b", "c"]]
 with_every_algo = pytest.mark.parametrize("algo", ALGOS)
@@ -140,10 +140,12 @@ def test_a_pools_step_is_stock_sacs_on_a_network_with_the_corrections(monkeypatc
     for table, name in zip(tables, ("actor", "critic"), strict=False):
         optimizer, own = getattr(stock, name).optimizer, [each.corrections.state()[name] for each in group.learners]
         optimizer.add_param_group({"params": [table]})
-        moments = {key: th.tensor(np.stack([each[key] for each in own])) for key in ("exp_avg", "exp_avg_sq")}
+        moments = {
+            key: th.tensor(np.stack([each[key] for each in own]), device=DEVICE) for key in ("exp_avg", "exp_avg_sq")
+        }
         optimizer.state[table] = moments | {"step": th.tensor(own[0]["step"])}
 
-    steps, envs, noise = th.randint(60, (1, 2, 8)), th.zeros(1, 2, 8, dtype=int), th.randn(1, 2, 1, 16, 2)
+    steps, envs, noise = th.randint(60, (1, 2, 8)), th.zeros(1, 2, 8, dtype=int), th.randn(1, 2, 1, 16, 2).to(DEVICE)
     trainer.replay.refresh()
     *observed, rewards, discounts = (each[0] for each in trainer.replay.gather(steps[0], envs[0])[:5])
     samples, draws = ReplayBufferSamples(*observed, 0, rewards[:, None], discounts[:, None]), iter(noise[0, :, 0])
@@ -154,7 +156,7 @@ def test_a_pools_step_is_stock_sacs_on_a_network_with_the_corrections(monkeypatc
     feed(trainer, steps, envs, noise)
     engine.update([0])  # one member's worth of steps
 
-    observations, actions = th.randn(16, 3), th.rand(16, 2)
+    observations, actions = th.randn(16, 3, device=DEVICE), th.rand(16, 2, device=DEVICE)
     for name, rows in (("a", slice(8)), ("b", slice(8, 16))):
         own = model.models[name]
         th.testing.assert_close(own.actor(observations, True)[rows], stock.actor(observations, True)[rows])

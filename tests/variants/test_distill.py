@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_camrl import CAMRL, Distral, Independent, MultiTaskPPO, SoftModule, export_onnx
 from sb3_camrl.algorithm import distilling
-from tests.toys import Aim, Noise, aims, small, weights
+from tests.toys import DEVICE, Aim, Noise, aims, small, weights
 
 
 def with_gains(gains, make=Aim):
@@ -23,7 +23,7 @@ def with_gains(gains, make=Aim):
     tasks = {name: partial(make, gain) for name, gain in gains.items()}
     model = small("PPO", tasks, Independent, policy_kwargs={"net_arch": []}, verbose=0)
     for name, gain in gains.items():
-        model.models[name].policy.action_net.weight.data = th.tensor([[gain, 0.0]])
+        model.models[name].policy.action_net.weight.data = th.tensor([[gain, 0.0]], device=DEVICE)
     return model
 
 

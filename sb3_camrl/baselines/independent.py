@@ -40,6 +40,9 @@ class Independent(MultiTaskAlgorithm):
         tasks' returns are over 300 times apart without either, a warning says so. Default 1.0.
     :param decay_steps: The learning rate falls linearly to a tenth over this many of a task's own steps, and stays
         there. A ``learning_rate`` of your own ends a suite's decay. Default None.
+    :param center_values: On-policy, each update begins by adding the rollout's mean advantage to the critic's bias, so
+        that its hidden units need not learn that constant. A task whose reward seldom changes is left out. Default
+        False.
     :param terminal_on_life_loss: For learning only, an episode also ends where ``info["life_lost"]`` is true. Default
         False.
 

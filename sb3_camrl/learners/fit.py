@@ -28,6 +28,8 @@ def check_fit(spec: LearnerSpec, tasks: TrainingTasks, task: str, shared: bool) 
     observations = tasks.network_space
     actions = tasks.action_space
     settings = spec.kwargs
+    if shared and spec.center_values:
+        raise ValueError("center_values needs a model for each task, as in CAMRL and Independent. Here all share one.")
     if not shared and spec.policy is not None:
         _check_policy(spec, observations, task)
     flattens = spec.policy in ("MlpPolicy", "MlpLstmPolicy") or (not shared and isinstance(spec.policy, type))

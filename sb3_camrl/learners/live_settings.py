@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 from sb3_camrl.learners.algorithms import learner_keywords
-from sb3_camrl.learners.spec import LearnerSpec
+from sb3_camrl.learners.spec import OWN_SETTINGS, LearnerSpec
 from sb3_camrl.type_aliases import Keywords
 
 # SB3 reads these only while it builds a model.
@@ -57,7 +57,7 @@ class LiveSettings:
         attributes = vars(self._model)
         if len(attributes) == self._n_attributes and all(map(operator.is_, self._read(model), self._seen.values())):
             return  # as before nearly every update
-        for name in attributes.keys() & {"reward_scale", "decay_steps", *vars(self.spec.options)} - self._own_names:
+        for name in attributes.keys() & {*OWN_SETTINGS, *vars(self.spec.options)} - self._own_names:
             delattr(model, name)
             raise ValueError(f"Task {self._task!r}: {name} is no setting of an SB3 model. Set it in task_kwargs.")
         edits = {name: getattr(model, name) for name, seen in self._seen.items() if getattr(model, name) is not seen}

@@ -29,8 +29,13 @@ class Sparseness:
             self.last_rewards = np.where(dones, 0, rewards) if self.steps < _MOST_STEPS else 0.0
 
     @property
+    def often_changes(self) -> bool:
+        """As far as its steps show, however few."""
+        return self.changes >= _RARE * self.steps
+
+    @property
     def sparse(self) -> bool:
-        return self.steps >= _FEWEST_STEPS and self.changes < _RARE * self.steps
+        return self.steps >= _FEWEST_STEPS and not self.often_changes
 
     def state(self) -> State:
         return {"steps": self.steps, "changes": self.changes, "last_rewards": self.last_rewards}

@@ -22,12 +22,12 @@ from sb3_camrl.learners.algorithms import ALGORITHMS, learner_keywords
 from sb3_camrl.learners.hindsight import HINDSIGHT_SCALARS, is_hindsight
 from sb3_camrl.learners.sac_options import SacOptions, option_names
 from sb3_camrl.learners.values import check_value
-from sb3_camrl.multitask.checks import check_count, check_positive
+from sb3_camrl.multitask.checks import check_count, check_flag, check_positive
 from sb3_camrl.multitask.memory import SPARE_FRAMES, BufferNeed, row_bytes
 from sb3_camrl.spelling import did_you_mean
 from sb3_camrl.type_aliases import KeywordMap, Keywords, ResetResult
 
-OWN_SETTINGS = ("policy", "reward_scale", "decay_steps")
+OWN_SETTINGS = ("policy", "reward_scale", "decay_steps", "center_values")
 """What a learner has beside its class's keywords."""
 _WITH_LSTM = {f"{kind}Policy": f"{kind}LstmPolicy" for kind in ("Mlp", "Cnn", "MultiInput")}
 
@@ -45,11 +45,15 @@ class LearnerSpec:
     reward_scale: float | str = 1.0
     decay_steps: int | None = None
     suites_decay: bool = False
+    center_values: bool = False
     options: SacOptions = field(default_factory=SacOptions)
 
     def __post_init__(self) -> None:
         if self.decay_steps is not None:
             check_count("decay_steps", self.decay_steps)
+        check_flag("center_values", self.center_values)
+        if self.center_values and issubclass(self.algo_class, OffPolicyAlgorithm):
+            raise ValueError(f"center_values is for on-policy learners such as PPO, not {self.algo_class.__name__}.")
         if self.reward_scale not in ("auto", "sign"):
             check_positive("reward_scale, unless 'auto' or 'sign',", self.reward_scale)
         if self.options.noise_correlation and self.kwargs.get("use_sde"):

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch as th
 
+from sb3_camrl.learners.centering import center_values
 from sb3_camrl.learners.learner import Decision, Learner
+from sb3_camrl.learners.on_policy import OnPolicyLearner
 from sb3_camrl.learners.parameters import weights_of
 from sb3_camrl.learners.plain_actors import PlainActor, plain_actor
 from sb3_camrl.multitask.player import plays_greedily
@@ -207,6 +209,10 @@ class Engines:
     def _update(self, due: list[int]) -> None:
         shares = [(engine, [each for each in due if each in plan.members]) for plan, engine in self._running]
         shares = [(engine, own) for engine, own in shares if own]
+        for index in due:
+            learner = self._context.learners[index]
+            if learner.settings.spec.center_values and self._context.routing.network_of[index] == index:
+                center_values(cast(OnPolicyLearner, learner), self._context.feeders(index))
         for engine, own in shares:
             engine.renew_anchors(own)
         for engine, own in shares:

@@ -98,8 +98,8 @@ class CAMRL(MultiTaskAlgorithm):
     :param adoption: With ``rest=True``, a task may start from the weights of a teacher that plays it well. Default
         True.
     :param pooling: With ``rest=True``, who learns as one: lists of tasks, False for nobody, or True, the default. Then
-        tasks of one env class, with equal spaces and settings, start in a pool if ``reward_scale`` is "auto". They
-        share a network, each keeps a correction of it, and those that conflict part. A teacher and a pupil with sparse
+        tasks of one env class, with equal spaces and settings, start in a pool. They share a network, each keeps a
+        correction of it, and those that conflict or gain nothing part. A teacher and a pupil with sparse
         rewards may also form a pool later, and the pupil then takes its weights even with ``adoption=False``.
         ``model.pools`` shows them.
 

@@ -14,6 +14,8 @@ from stable_baselines3.common import base_class
 from stable_baselines3.common.logger import KVWriter, Logger
 
 from sb3_camrl import CAMRL, Directive, Distral, MultiTaskPPO, MultiTaskSAC, PCGrad, SoftModule
+from sb3_camrl.curriculum.curriculum import Curriculum
+from sb3_camrl.curriculum.pooling import Pooling
 
 ROOT = Path(__file__).parents[1]
 DEVICE = base_class.get_device("cpu")  # of every model. With --gpu it is the GPU.
@@ -102,7 +104,16 @@ def small(algo="SAC", tasks=None, cls=CAMRL, **settings):
         defaults["policy_kwargs"]["modules"] = [2, 2, 8]
     if tasks is None:
         tasks = aims(actions=spaces.Discrete(2) if algo == "DiscreteSAC" else None)
-    return cls(tasks, algo, **defaults | SMALL[algo] | settings)
+    model = cls(tasks, algo, **defaults | SMALL[algo] | settings)
+    return starting_apart(model, settings)
+
+
+def starting_apart(model, settings):
+    """As if its tasks were of different simulators, unless it has a pool's settings. Most tests are of lone models."""
+    is_for_pools = "pooling" in settings or settings.get("reward_scale") == "auto"
+    if isinstance(model.director, Curriculum) and not is_for_pools:
+        model.director.roster.pooling = Pooling.starting_with([], len(model.task_names))
+    return model
 
 
 def weights(model):

@@ -31,24 +31,21 @@ def start_pools(parts: Parts, look_for_variants: bool = True) -> None:
 
 
 def _variants(parts: Parts) -> list[list[int]]:
-    """Tasks of one simulator, with the same spaces and settings.
-
-    Their rewards must be scaled by task, or the largest would drown the others' in the critic that they share.
-    """
+    """Tasks of one simulator, with the same spaces and settings."""
     tasks = parts.tasks.known_tasks
     if tasks is None or not parts.settings.own["shared_init"]:
         return []
     priors = parts.adviser.priors if parts.adviser and parts.settings.own["priors"] is not None else None
     if priors is not None and priors.ndim == 2:  # the user has said who gives to whom, which a pool would ignore
         return []
-    spaces, report = parts.tasks.spaces, parts.group.report()
-    is_scaled = parts.settings.learner.reward_scale == "auto"
+    spaces = parts.tasks.spaces
+    report = parts.group.report()
     teams: dict[Hashable, list[int]] = {}
     for task, name in enumerate(parts.names):
-        may_pool = tasks.suite in SUITES_OF_VARIANTS if name in tasks.suite_tasks else is_scaled
+        may_pool = name not in tasks.suite_tasks or tasks.suite in SUITES_OF_VARIANTS
         if may_pool and not isinstance(tasks.sources[name], TaskFamily):
             shapes = spaces.own_observations[name].shape, flatdim(spaces.own_actions[name])
-            kind = tasks.simulators[name], shapes, report.pooling_classes[task]
+            kind = tasks.simulators[name], shapes, report.kin[task]
             teams.setdefault(kind, []).append(task)
     able = [team for team in teams.values() if not _obstacle(parts, team)]
     return [part.tolist() for team in able for part in np.array_split(team, math.ceil(len(team) / _LARGEST_POOL))]
@@ -68,7 +65,8 @@ def join_variants(parts: Parts, newcomer: int, variant: int) -> bool:
 
 
 def _obstacle(parts: Parts, team: list[int]) -> str | None:
-    learners, own = parts.group.learners, parts.settings.own
+    learners = parts.group.learners
+    own = parts.settings.own
     if own["engine"] == "sb3" or own["schedule"] == "sequential":
         return "engine='sb3'" if own["engine"] == "sb3" else "schedule='sequential'"
     if obstacle := why_not_stacked(learners[team[0]]):

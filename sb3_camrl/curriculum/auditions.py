@@ -11,8 +11,7 @@ _MOST = 16  # episodes
 _SHARE_OF_STEPS = 0.08  # which keeps the T^2 pairs of a large set from taking its budget
 _SHARE_IF_SPARSE = 0.2  # since there a pupil learns next to nothing by itself
 _AT_ONCE = 5
-_MARGIN = 0.15  # rates of success
-_LUCK = 0.21  # rates of success
+MARGIN = 0.2  # the lead in success that a teacher needs
 
 
 def size(pupil: Standing, turn: int, sparse: bool) -> int:
@@ -36,14 +35,14 @@ class Audition:
     def score(self) -> Score:
         return Score(self.success, self.mean_return)
 
-    def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool, stalled: bool) -> bool:
+    def clearly_beats(self, pupil: Standing, teacher: Standing, sparse: bool) -> bool:
         """By its success or, where the pupil has next to none, by a return out of the pupil's reach."""
         own = pupil.attempt.score
         cautious = self.success * self.episodes / (self.episodes + 1)  # as if one more episode had failed
-        if sparse:  # there even an unrelated policy has luck, and what a pupil has lost seldom comes back
+        if sparse:  # there what a pupil has lost seldom comes back, and one that fails has nothing to lose
             has_no_luck = pupil.attempt.fails and pupil.attempt.episodes >= _MOST
-            return cautious > max(own.success + _MARGIN * (not stalled), 0 if has_no_luck else _LUCK)
-        if self.success and cautious >= max(own.success, pupil.attempt.best_success) + _MARGIN:
+            return cautious > own.success + (0 if has_no_luck else MARGIN)
+        if self.success and cautious >= max(own.success, pupil.attempt.best_success) + MARGIN:
             return True
         # Five times next to nothing is still nothing, beside what the teacher earns at home.
         at_home = teacher.ceiling - teacher.floor if pupil.has_signal else 0

@@ -21,6 +21,7 @@ _N_ACTION_WAVES = 8  # by which the effect of an action may depend on the state
 _RIDGE = 1e-3  # for each row
 _CORRELATION = -0.2  # of a group's outcomes with what the other predicts, below which the two conflict
 _SURE = 4.0  # standard errors
+_REWARDS_APART = 10  # the factor beyond which the larger rewards would drown the smaller in one critic
 
 
 class Regression(NamedTuple):
@@ -38,6 +39,20 @@ def agreeing_groups(samples: list[Sample]) -> list[list[int]]:
             sides = places[is_foe], places[~is_foe]
             return [side[group].tolist() for side in sides for group in agreeing_groups([samples[at] for at in side])]
     return [places.tolist()]
+
+
+def groups_by_scale(samples: list[Sample]) -> list[list[int]]:
+    """The places of the samples, in groups whose rewards are of like size. One without any goes with the largest."""
+    paid = [np.abs(each.rewards[each.rewards != 0]) for each in samples]
+    sizes = np.array([np.median(each) if len(each) else 0.0 for each in paid])
+    sizes[sizes == 0] = sizes.max(initial=0)
+    groups: list[list[int]] = []
+    for place in np.argsort(-sizes, kind="stable").tolist():
+        if groups and _REWARDS_APART * sizes[place] >= sizes[groups[-1][0]]:
+            groups[-1].append(place)
+        else:
+            groups.append([place])
+    return list(map(sorted, groups))
 
 
 def opposed(regressions: list[Regression]) -> np.ndarray | None:

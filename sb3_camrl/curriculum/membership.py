@@ -1,8 +1,8 @@
 """How a pool changes: who joins it, who keeps it company, and who parts from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from sb3_camrl.curriculum.conflicts import agreeing_groups
+from sb3_camrl.curriculum.conflicts import agreeing_groups, groups_by_scale
 from sb3_camrl.curriculum.messages import Sample
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import FALL
@@ -30,15 +30,47 @@ def part(roster: Roster) -> None:
 
 
 def part_foes(roster: Roster, samples: Mapping[int, Sample]) -> None:
-    """Split each pool of variants into groups that do not conflict, unless the user has listed the pools."""
-    for pool in roster.pools() if samples and roster.settings.pooling is True else ():
+    """Split each pool of variants into groups that can learn as one. The largest stays."""
+    for pool in _chosen_pools(roster) if samples else ():
         members = sorted(samples.keys() & pool)
-        _, *others = sorted(agreeing_groups([samples[task] for task in members]), key=len, reverse=True)
-        for group in others:
-            leaving = [members[place] for place in group]
+        groups = [members]
+        if not roster.report.mask(roster.report.scale_themselves)[members].all():
+            groups = _split(members, groups_by_scale, samples)
+        groups = [part for group in groups for part in _split(group, agreeing_groups, samples)]
+        for leaving in sorted(groups, key=len, reverse=True)[1:]:
             roster.pooling.form_team(leaving)
             for task in leaving:
                 roster.note(task, "parts")
+
+
+def _split(
+    tasks: list[int], into_groups: Callable[[list[Sample]], list[list[int]]], samples: Mapping[int, Sample]
+) -> list[list[int]]:
+    return [[tasks[place] for place in group] for group in into_groups([samples[task] for task in tasks])]
+
+
+def part_laggards(roster: Roster) -> None:
+    """A variant that has gained nothing from a pool which has served another leaves, and may then try any teacher."""
+    standings = roster.standings
+    for pool in _chosen_pools(roster):
+        laggards = [task for task in pool if _lags(roster, task)]
+        team = [standings[task] for task in roster.pooling.among(pool[0], roster.available)] if laggards else []
+        if any(each.resting or each.attempt.has_levelled(roster.turn) for each in team):
+            for task in laggards:
+                roster.pooling.keep_apart(task)
+                roster.note(task, "parts")
+
+
+def _lags(roster: Roster, task: int) -> bool:
+    standing = roster.standings[task]
+    if standing.champion or not standing.is_settled:
+        return False
+    return (roster.fails(task) or standing.attempt.has_stalled(roster.turn)) and not standing.attempt.has_risen()
+
+
+def _chosen_pools(roster: Roster) -> list[list[int]]:
+    """The pools of variants, unless the user has listed them."""
+    return list(filter(roster.pooling.has_variants, roster.pools())) if roster.settings.pooling is True else []
 
 
 def settle(roster: Roster) -> None:

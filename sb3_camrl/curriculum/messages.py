@@ -58,11 +58,12 @@ class Report:
     :param set_aside: The tasks that a fault has stopped. They cannot teach either.
     :param pretrained: The tasks whose models are frozen or were imported
     :param alike: Booleans of shape ``(T, T)``: whether two tasks' networks have the same shapes, as a pull needs
-    :param pooling_classes: A number for each task. Tasks with the same one can learn as one, since they have the same
+    :param kin: A number for each task. Tasks with the same one can learn as one, since they have the same
         settings and process. A task with -1 cannot.
-    :param worker_of: The number of the process in which each task trains
+    :param homes: The number of the process in which each task trains
     :param families: The tasks whose episodes a sampler draws from several envs
     :param sparse: The tasks whose reward seldom changes from one step to the next
+    :param scale_themselves: The tasks whose ``reward_scale`` is "auto" or "sign"
     :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
     :param in_lockstep: The tasks of batched simulators in which all envs step whenever one does, in a trial too
     :param taught: The tasks that imitate a teacher or demonstrations now
@@ -84,8 +85,8 @@ class Report:
     set_aside: list[str]
     pretrained: list[str]
     alike: np.ndarray
-    pooling_classes: list[int] = field(default_factory=list)
-    worker_of: list[int] = field(default_factory=list)
+    kin: list[int] = field(default_factory=list)
+    homes: list[int] = field(default_factory=list)
     families: list[str] = field(default_factory=list)
     sparse: list[str] = field(default_factory=list)
     epoch_ended: bool = False
@@ -98,6 +99,7 @@ class Report:
     in_lockstep: list[str] = field(default_factory=list)
     samples: dict[int, Sample] = field(default_factory=dict)
     taught: list[str] = field(default_factory=list)
+    scale_themselves: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:

@@ -8,8 +8,6 @@ import numpy as np
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import STALL_TURNS
 
-_FRUITLESS_TURNS = 8
-
 
 def needs_no_turn(roster: Roster, task: int) -> bool:
     """A new policy has yet to show its place in the order. A task with a good teacher need not wait for another."""
@@ -28,7 +26,7 @@ def in_order(roster: Roster, tasks: list[int], ranks: np.ndarray, mates: dict[in
         standing = roster.standings[task]
         turn = own_turn(roster, task, mates)
         stalls = standing.attempt.steps_since_rise // (STALL_TURNS * turn)
-        setbacks = standing.setbacks + stalls + standing.fruitless_steps // (_FRUITLESS_TURNS * turn)
+        setbacks = standing.setbacks + stalls
         success, mean_return = standing.attempt.score
         if roster.sparse[task] and standing.attempt.fails and standing.attempt.episodes:
             return setbacks, ranks[task], 0, standing.attempt.episode_length  # short episodes give more chances
@@ -42,7 +40,7 @@ def deal_turns(roster: Roster, turns: dict[int, int], queue: list[int], mates: d
 
     :param turns: By task, its steps at the end of its turn
     """
-    worker_of = roster.report.worker_of
+    worker_of = roster.report.homes
     standings = roster.standings
     queued = set(queue)
     turns = {task: end for task, end in turns.items() if task in queued and standings[task].steps < end}

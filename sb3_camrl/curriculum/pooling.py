@@ -85,7 +85,7 @@ class Pooling:
     def pools(self, tasks: list[int], standings: list[Standing], classes: list[int]) -> list[list[int]]:
         """The pools among these tasks. Each begins with the task whose learner has had most steps.
 
-        :param classes: By task, as ``Report.pooling_classes``
+        :param classes: By task, as ``Report.kin``
         """
         pools: dict[tuple[int, int], list[int]] = {}
         for task in sorted(tasks, key=lambda task: -standings[task].attempt.steps):

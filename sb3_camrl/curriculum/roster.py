@@ -123,7 +123,7 @@ class Roster:
 
     def may_pool(self) -> np.ndarray:
         """[teacher, pupil]: whether the two could learn as one."""
-        classes = np.array(self.report.pooling_classes)
+        classes = np.array(self.report.kin)
         able = self.sparse & ~self.pretrained & (classes >= 0) & (self.settings.pooling is True)
         able &= ~self.report.mask(self.report.families)  # which are never mastered, and so would hold a companion
         return (
@@ -135,7 +135,7 @@ class Roster:
             return []
         awake = [task for task in self.pooling.companions if self.standings[task].champion and task in self.available]
         tasks = [task for task in self.unsolved() + awake if not self.pretrained[task]]
-        pools = self.pooling.pools(tasks, self.standings, self.report.pooling_classes)
+        pools = self.pooling.pools(tasks, self.standings, self.report.kin)
         on_stock_engine = self.report.mask(self.report.on_stock_engine)
         return [pool for pool in pools if not (self.pooling.has_variants(pool) and on_stock_engine[pool].any())]
 
@@ -149,13 +149,13 @@ class Roster:
         return allowed
 
     def teachers(self) -> np.ndarray:
-        """[teacher, pupil]. To adopt a policy, it must be mastered or frozen. To join it, being well ahead will do."""
+        """[teacher, pupil]. A teacher is mastered, frozen or well ahead."""
         report = self.report
         team_of = np.array(self.pooling.team_of)
         mastered = np.array([each.resting for each in self.standings]) | ~report.mask(report.available)
         ahead = mastered | [each.is_ahead for each in self.standings]
         ahead[self.pooling.companions] = True
-        allowed = (mastered[:, None] & self.settings.adoption) | (ahead[:, None] & self.may_pool())
+        allowed = ahead[:, None] & (self.settings.adoption | self.may_pool())
         if self.aims_at_return and self.settings.adoption:
             allowed |= self._by_return()
         sound = np.outer(~report.mask(report.set_aside), ~self.pretrained)

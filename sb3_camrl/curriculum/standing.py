@@ -168,7 +168,6 @@ class Standing:
     success_floor: float = math.inf
     sources: list[int] | None = None
     setbacks: int = 0
-    fruitless_steps: int = 0
     owed_steps: float = 0.0
     resting: bool = False
     exam: Tally | None = None
@@ -237,7 +236,6 @@ class Standing:
 
     def count_training(self, steps: int, aims_at_return: bool = False) -> None:
         self.attempt.count_steps(steps)
-        self.fruitless_steps += steps * self.attempt.fails
         # Beside the cost of an early crash, all that is left to gain would look small.
         succeeds = aims_at_return and self.attempt.score.success >= _AHEAD
         self.attempt.note_rise(min(self.success_floor, self.attempt.best_return) if succeeds else self.floor)

@@ -1,6 +1,7 @@
 """New starts: from a teacher, from scratch, or back from an adoption that has harmed."""
 
 from sb3_camrl.curriculum import membership
+from sb3_camrl.curriculum.auditions import MARGIN
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import NO_SCORE, STALL_TURNS, Tally
 
@@ -34,12 +35,11 @@ def replace_weak_policies(roster: Roster, pools: list[list[int]]) -> None:
         standing = standings[task]
         tried = roster.auditions.unused(task, teachers[:, task])
         if task in mates:  # leaving a pool costs more, but the user has brought a pretrained policy to teach
-            bar = standing.attempt.best_success + 0.15
+            bar = standing.attempt.best_success + MARGIN
             tried = [each for each in tried if each.success > bar or roster.pretrained[each.teacher]]
         tried = [each for each in tried if each.teacher not in roster.starts]
         sparse = roster.sparse[task] and roster.can_succeed(task)
-        stalled = standing.attempt.has_stalled(roster.turn)
-        better = (each for each in tried if each.clearly_beats(standing, standings[each.teacher], sparse, stalled))
+        better = (each for each in tried if each.clearly_beats(standing, standings[each.teacher], sparse))
         if chosen := next(better, None):
             _start(roster, task, "adopts", chosen.teacher)
             standing.judged_at = _PATIENCE_TURNS * roster.turn
@@ -70,9 +70,7 @@ def _judge_adoption(roster: Roster, task: int) -> None:
 def _is_stuck(roster: Roster, task: int, pool: list[int]) -> bool:
     """In a pool, not while another member rises, which may yet carry it."""
     standing = roster.standings[task]
-    waited = standing.attempt.steps_since_rise / roster.turn
-    if roster.aims_at_return:  # or a long plateau would never be crossed
-        waited *= 0.5**standing.setbacks
+    waited = standing.attempt.steps_since_rise / roster.turn * 0.5**standing.setbacks  # so a long plateau is crossed
     if not roster.fails(task) or not all(roster.standings[each].attempt.has_stalled(roster.turn) for each in pool):
         return False
     return waited >= _LONG_PATIENCE_TURNS or (waited >= _PATIENCE_TURNS and standing.attempt.is_flat(standing.floor))

@@ -243,6 +243,7 @@ class Learner(ABC):
             self.own_statistics = False
         else:
             self.adopt(teacher)
+            self.corrections.restore(teacher.corrections.state())  # so that it stays the same in the teacher's pool
             # Its statistics are of a policy that earned little, and the teacher's may be of rewards on another scale.
             self.reward_scaler.restore(RewardScaler(self.n_tasks, "auto").state())
         reset_optimizers(model)

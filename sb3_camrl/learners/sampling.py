@@ -23,11 +23,15 @@ class Sampling:
 
     @property
     def is_open(self) -> bool:
-        return self.columns is not None and self.finished is None
+        return self.columns is not None and not self._is_full
 
     @property
     def finished(self) -> Sample | None:
-        return Sample(*self.columns) if self.columns and len(self.columns[0]) >= _ROWS else None
+        return Sample(*self.columns) if self.columns and self._is_full else None
+
+    @property
+    def _is_full(self) -> bool:
+        return bool(self.columns and len(self.columns[0]) >= _ROWS)
 
     def is_due(self, clock: int) -> bool:
         """Also if the clock has been set back."""

@@ -70,6 +70,7 @@ def _from_format_2(training: State, settings: Keywords) -> None:
         curriculum["pooling"]["team_of"] = curriculum["pooling"].pop("circles")
         for standing in curriculum["standings"]:
             standing["needs_new_exam"] = standing.pop("in_doubt")
+            del standing["fruitless_steps"]
 
 
 def mark_best_model(file: File, training: State) -> None:

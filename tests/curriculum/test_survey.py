@@ -16,7 +16,7 @@ def test_a_large_set_is_searched_for_hooks_only_in_its_pools_and_between_calls(m
 
     class Pooler:
         def direct(self, report):
-            return Directive(pools=pools if report.pooling_classes[3] >= 0 else [])
+            return Directive(pools=pools if report.kin[3] >= 0 else [])
 
     model, classes = small("A2C", dict.fromkeys("abcd", Aim), director=Pooler()), []
 
@@ -24,9 +24,9 @@ def test_a_large_set_is_searched_for_hooks_only_in_its_pools_and_between_calls(m
         if not classes:
             model.models["b"].gamma = 0.5
             model.models["d"].policy.action_net.register_forward_hook(lambda *_: None)
-        classes.append(model.report().pooling_classes)
+        classes.append(model.report().kin)
         return True
 
     model.learn(200, ConvertCallback(meddle))
     assert classes[0][:3] == [0, 1, 0] and classes[-1] == [0, 1, 0, -1 if hook_is_seen else 0]
-    assert model.report().pooling_classes == [0, 1, 0, -1]
+    assert model.report().kin == [0, 1, 0, -1]

@@ -176,7 +176,7 @@ def test_a_pool_learns_as_one_from_both_tasks(row):
 
 @column("Pools", says="no")
 def test_tasks_that_no_pool_can_serve_stay_apart(row):
-    assert row.ours().report().pooling_classes == [-1, -1]
+    assert row.ours().report().kin == [-1, -1]
     with pytest.raises(ValueError, match="cannot learn as one"):
         row.ours(director=Fixed(pools=[["a", "b"]])).learn(40)
 

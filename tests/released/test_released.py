@@ -31,7 +31,6 @@ SURFACE = json.loads((FIXTURES / "9dfaf25" / "surface.json").read_text())
 STORED = [(release, name) for release in PROGRAMS for name in PROGRAMS[release]]
 BEST_MODELS = sorted(FIXTURES.glob("9dfaf25/*/best_model*.zip"))
 MORE_STEPS = 160
-RENAMED = {"kin": "pooling_classes", "homes": "worker_of"}  # fields of Report, as in CHANGELOG.md
 # What released pickles, YAML and launchers name.
 PATHS = [
     "baselines.discrete_replay:DiscreteReplayBuffer",
@@ -192,7 +191,6 @@ def test_a_released_comparison_on_minigrid_keeps_its_whole_episodes(tmp_path):
 def assert_takes(function, released):
     """Every call that the release took means the same now. New parameters come with defaults."""
     now = parameters(function)
-    released = [[RENAMED.get(name, name), *rest] for name, *rest in released]
     positional = [each for each in released if each[1].startswith("POSITIONAL")]
     assert now[: len(positional)] == positional
     takes_any = any(kind == "VAR_KEYWORD" for _, kind, _ in now)

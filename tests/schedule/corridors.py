@@ -8,6 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_camrl import CAMRL
+from tests.toys import starting_apart
 
 N_ACTIONS = 3
 
@@ -70,7 +71,8 @@ def build(tasks, algo="PPO", cls=CAMRL, **settings):
     common = {"seed": 0, "device": "cpu", "envs_per_task": 2, "epoch_steps": 100, "policy_kwargs": {"net_arch": [8]}}
     common |= {"rest": True, "turn_steps": 300} if settings.get("rest", True) else {}
     tasks = {name: partial(task, box=True) for name, task in tasks.items()} if algo == "SAC" else tasks
-    return cls(tasks, algo, **common | LEARNERS[algo] | settings)
+    model = cls(tasks, algo, **common | LEARNERS[algo] | settings)
+    return starting_apart(model, settings)
 
 
 def insist(model, task, action):

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from sb3_camrl import CAMRL
-from sb3_camrl.curriculum.conflicts import Regression, agreeing_groups, opposed
+from sb3_camrl.curriculum.conflicts import Regression, agreeing_groups, groups_by_scale, opposed
 from sb3_camrl.curriculum.messages import Sample
+from tests.schedule.corridors import LONG, NO_PULL, SHORT, Corridor, build, happened
+from tests.toys import Aim, small
 
 ROWS = 200
 
@@ -97,3 +99,33 @@ def test_a_task_that_joins_a_pool_later_is_compared_too():
     model.add_task("m", mirrored, context={"size": 1.5})
     assert model.pools == [["a", "b", "m"]]
     assert model.learn(1200, reset_num_timesteps=False).pools == [["a", "b"]]
+
+
+def test_rewards_within_a_factor_of_ten_of_a_groups_largest_stay_in_it():
+    sizes = [3, -100, 0, 0.5, 11, 9, 0.01]
+    samples = [Sample(*[np.zeros((ROWS, 1))] * 3, np.full((ROWS, 1), size), np.zeros((ROWS, 1))) for size in sizes]
+    assert groups_by_scale(samples) == [[1, 2, 4], [0, 5], [3], [6]]
+
+
+@pytest.mark.parametrize(("reward_scale", "pools"), [(1.0, [["a", "b"], ["c", "d"]]), ("auto", [list("abcd")])])
+def test_far_larger_rewards_share_a_critic_only_if_they_are_scaled(reward_scale, pools):
+    def paying(factor):
+        return gym.wrappers.TransformReward(Aim(), lambda reward: factor * reward)
+
+    tasks = {name: partial(paying, factor) for name, factor in zip("abcd", (1, 2, 500, 300), strict=True)}
+    assert small("A2C", tasks, pooling=True, reward_scale=reward_scale).learn(1000).pools == pools
+
+
+def test_a_variant_that_earns_nothing_in_a_pool_which_serves_its_mates_leaves_it():
+    tasks = dict.fromkeys("ab", partial(SHORT, spare=1, signal=False))
+    tasks |= {"odd": partial(LONG, forward=2, signal=False)}
+    model = build(tasks, pooling=True, reward_scale="auto", restarts=False, **NO_PULL)
+    assert model.learn(1200).pools == [["a", "b", "odd"]]
+    assert model.learn(4000, reset_num_timesteps=False).pools == [["a", "b"]]
+    assert happened(model, "parts") == [("odd",)]
+    assert model.evaluate().mean_return["a"] > 0.8
+
+
+def test_a_pool_in_which_nobody_has_gained_yet_stays_whole():
+    tasks = dict.fromkeys("ab", partial(Corridor, 4, forward=None, signal=False))
+    assert build(tasks, pooling=True, restarts=False).learn(3000).pools == [["a", "b"]]

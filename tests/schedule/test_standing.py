@@ -47,7 +47,7 @@ def test_only_a_flawless_companion_replaces_its_champion_without_an_exam(success
 )
 def test_one_win_in_an_audition_counts_only_where_the_pupil_never_has_luck(own, wins, adopts):
     audition = Audition(0, 1, wins / 4, wins / 4, episodes=4, held_at=0)
-    assert audition.clearly_beats(standing(own), standing([True]), sparse=True, stalled=False) == adopts
+    assert audition.clearly_beats(standing(own), standing([True]), sparse=True) == adopts
 
 
 def test_steps_count_as_without_a_rise_only_once_an_episode_has_ended_on_them():

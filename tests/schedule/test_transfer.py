@@ -146,7 +146,7 @@ def test_who_stays_out_of_a_pool():
 
 def test_a_new_start_leaves_a_task_fit_to_pool():
     model = small("PPO", director=Fixed(starts={"b": "a"})).learn(200)
-    assert len(set(model.report().pooling_classes)) == 1
+    assert len(set(model.report().kin)) == 1
 
 
 @pytest.mark.parametrize("engine", ["stacked", "sb3"])

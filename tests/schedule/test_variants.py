@@ -59,7 +59,7 @@ def test_tasks_of_one_simulator_pool_on_the_defaults(actions):
     [
         {"pooling": False},
         {"rest": False},
-        {"algo": "SAC"},
+        {"algo": "TD3"},
         {"engine": "sb3"},
         {"use_sde": True},
         {"shared_init": False},
@@ -68,6 +68,11 @@ def test_tasks_of_one_simulator_pool_on_the_defaults(actions):
 )
 def test_what_keeps_them_apart(settings):
     assert CAMRL(aims(), **settings).pools == []
+
+
+@with_every_algo
+def test_they_pool_with_a_named_learner_too(algo):
+    assert CAMRL(aims(), algo).pools == ALL
 
 
 @pytest.mark.parametrize("train_freq", [8, (8, "step")])

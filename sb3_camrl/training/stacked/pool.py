@@ -127,7 +127,7 @@ class _PoolReplay(OwnReplay):
 
 
 class _SharedSac(_Shared, StackedSac):
-    """It takes as many gradient steps as the members would together, each on ``batch_size`` rows of them all."""
+    """It takes as many gradient steps as the members would together, each on about ``batch_size`` rows of them all."""
 
     def make_parts(self) -> SacParts:
         own = self.each.parts
@@ -140,7 +140,7 @@ class _SharedSac(_Shared, StackedSac):
 
     @property
     def rows_per_task(self) -> int:
-        return math.ceil(self.models[0].batch_size / len(self.is_due))
+        return max(self.models[0].batch_size // len(self.is_due), 1)
 
     @property
     def gradient_steps(self) -> int:

@@ -137,7 +137,7 @@ MiniGrid9-v0: &minigrid9
   n_timesteps: 1350000
   n_envs: 144
   env_kwargs: {}
-  policy_kwargs: {}
+  policy_kwargs: null
   learning_rate: 0.001
   decay_steps: null
 

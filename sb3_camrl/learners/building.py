@@ -10,6 +10,7 @@ from sb3_camrl.learners.learner import Learner
 from sb3_camrl.learners.masked import MaskedLearner
 from sb3_camrl.learners.off_policy import OffPolicyLearner
 from sb3_camrl.learners.on_policy import OnPolicyLearner
+from sb3_camrl.learners.parameters import value_bias
 from sb3_camrl.learners.q_learning import QLearner
 from sb3_camrl.learners.recurrent import RecurrentLearner
 from sb3_camrl.learners.spec import LearnerSpec
@@ -46,6 +47,8 @@ def task_learner(
     except Exception as error:
         error.add_note(f"Raised while building the model of task {name!r}.")
         raise
+    if spec.center_values and value_bias(model) is None:
+        raise ValueError(f"Task {name!r}: center_values needs a policy whose value_net is an nn.Linear with a bias.")
     model.action_space.seed(None if seed is None else seed + task)
     return learner_class(spec)(name, model, spec, pooled)
 

@@ -7,10 +7,9 @@ would rate every state that is far from the usual ones as worth about 0. Under a
 from collections.abc import Sequence
 
 import numpy as np
-import torch as th
-from torch import nn
 
 from sb3_camrl.learners.on_policy import OnPolicyLearner
+from sb3_camrl.learners.parameters import value_bias
 
 
 def center_values(learner: OnPolicyLearner, feeders: Sequence[OnPolicyLearner]) -> None:
@@ -20,9 +19,12 @@ def center_values(learner: OnPolicyLearner, feeders: Sequence[OnPolicyLearner]) 
 
     :param feeders: The learners on whose rollouts that network is about to be updated
     """
-    head = learner.model.policy.value_net
+    bias = value_bias(learner.model)
     buffers = [(each.model.rollout_buffer, each.own_rows) for each in feeders if each.sparseness.often_changes]
-    errors = [buffer.advantages.T.ravel()[own_rows] for buffer, own_rows in buffers if buffer.full and own_rows.any()]
-    if errors and isinstance(head, nn.Linear) and head.bias is not None and head.bias.requires_grad:
-        with th.no_grad():
-            head.bias.add_(float(np.mean([each.mean() for each in errors])))
+    errors = [buffer.advantages.T.ravel()[own_rows] for buffer, own_rows in buffers if own_rows.any()]
+    if not errors or bias is None or not bias.requires_grad:
+        return
+    shift = float(np.mean([each.mean() for each in errors]))
+    bias.detach().add_(shift)
+    for each in feeders:  # or clip_range_vf would count the shift as the update's, and stop the critic
+        each.model.rollout_buffer.values += shift

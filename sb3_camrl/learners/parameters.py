@@ -49,6 +49,12 @@ def action_heads(model: BaseAlgorithm) -> list[str]:
     return [path for path, each in model.policy.named_modules() if each in heads]
 
 
+def value_bias(model: BaseAlgorithm) -> th.Tensor | None:
+    """That of an on-policy critic's last layer, or None if a policy of the user's has no such layer."""
+    head = getattr(model.policy, "value_net", None)
+    return head.bias if isinstance(head, nn.Linear) else None
+
+
 def log_temperature(model: BaseAlgorithm) -> th.Tensor | None:
     """SAC's log(alpha), or None unless the model learns one."""
     return getattr(model, "log_ent_coef", None)

@@ -23,6 +23,8 @@ _STOCK_SAC = {"critic_layer_norm": False, "mean_target": False, "policy_delay": 
 
 def migrated(archive: Archive, settings: Keywords) -> tuple[State, Keywords]:
     """The manifest's state and the settings, in the present format."""
+    if archive.version < 3:  # or a resumed run would take today's default
+        settings.setdefault("center_values", False)
     if archive.version == 1:
         return _from_format_1(archive.state, settings)
     if archive.version == 2:

@@ -202,6 +202,7 @@ class Engines:
         """Update these learners: all toward the same anchors, or one by one toward those that have just been."""
         if self._pools.release_given():
             self.arrange(self._awake)
+        self._center_values(due)
         anchors = self._context.anchors
         for turn in [[each] for each in anchors.order if each in due] if anchors.transfer.sequential else [due]:
             self._update(turn)
@@ -209,15 +210,18 @@ class Engines:
     def _update(self, due: list[int]) -> None:
         shares = [(engine, [each for each in due if each in plan.members]) for plan, engine in self._running]
         shares = [(engine, own) for engine, own in shares if own]
-        for index in due:
-            learner = self._context.learners[index]
-            if learner.settings.spec.center_values and self._context.routing.network_of[index] == index:
-                center_values(cast(OnPolicyLearner, learner), self._context.feeders(index))
         for engine, own in shares:
             engine.renew_anchors(own)
         for engine, own in shares:
             engine.update(own)
         self._pools.share_weights(due)
+
+    def _center_values(self, due: list[int]) -> None:
+        learners = cast(list[OnPolicyLearner], self._context.learners)
+        routing = self._context.routing
+        for index in due:
+            if learners[index].settings.spec.center_values and routing.network_of[index] == index:
+                center_values(learners[index], [learners[mate] for mate in routing.mates(index) if mate in due])
 
     def move_actor(self, learner: int, changes: list[th.Tensor]) -> None:
         """As ``Engine.move_actor``, for a learner that is awake and for its pool."""

@@ -102,6 +102,7 @@ def test_a_checkpoint_goes_on_from_where_it_was_written(release, name, capsys):
     assert_close(before, EXPECTED[release][name]["resumed"])
     printed = capsys.readouterr().out
     assert "Resumed from" in printed and "restart" not in printed
+    assert not model.settings["center_values"]
     assert MORE_STEPS / 2 < after["num_timesteps"] - before["num_timesteps"] < 2 * MORE_STEPS
     assert went_on(before, after, "optimizer_steps")
     assert after["weight_sums"] != before["weight_sums"]

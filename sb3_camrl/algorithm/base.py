@@ -729,9 +729,10 @@ class MultiTaskAlgorithm(BaseAlgorithm):
         cls.__init__(model, None, **arguments)
         parts = model._parts  # noqa: SLF001 (of this very class)
         storing.restore(model, parts, saved)
-        regrouping = changes.keys() & {"pooling", "schedule"}
-        if parts.curriculum and any(changes[name] != stored.settings.get(name) for name in regrouping):
-            start_pools(parts)
+        named = changes.keys() & {"pooling", "schedule"}
+        regrouping = [name for name in named if changes[name] != stored.settings.get(name)]
+        if parts.curriculum and regrouping:  # a new pool overwrites its members' weights, so it must be asked for
+            start_pools(parts, look_for_variants="pooling" in regrouping)
         if given is not None:
             parts.check_masks(training_tasks)
         parts.settle_policies(saved.state.get("scored", False))  # of a file that was written during learn

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from sb3_camrl.curriculum.conflicts import agreeing_groups, groups_by_scale
 from sb3_camrl.curriculum.messages import Sample
+from sb3_camrl.curriculum.pooling import Pooling
 from sb3_camrl.curriculum.roster import Roster
 from sb3_camrl.curriculum.standing import FALL
 
@@ -87,8 +88,17 @@ def settle(roster: Roster) -> None:
             pooling.companions.remove(task)
         elif standings[task].resting and not all(standings[each].exam for each in mates):
             roster.challenge(task, steps=0)
-    pooled = {task for pool in roster.pools() for task in pool}
+    pools = roster.pools()
+    _give_each_a_team(pooling, pools)
+    pooled = {task for pool in pools for task in pool}
     for task, standing in enumerate(standings):
         learns = task in pooling.companions or not standing.champion
         if learns and not (task in pooled or standing.resting or standing.exam):
             pooling.keep_apart(task)  # to join again would undo what it learns alone
+
+
+def _give_each_a_team(pooling: Pooling, pools: list[list[int]]) -> None:
+    """Workers or changed settings can split a team into pools. To join those again would overwrite all but one."""
+    for place, pool in enumerate(pools):
+        if pooling.among(pool[0], [earlier[0] for earlier in pools[:place]]):
+            pooling.form_team(pool)

@@ -109,6 +109,21 @@ def test_pools_that_cannot_be_are_refused_at_once(settings, message):
         pooled(**settings)
 
 
+def test_pools_that_have_learned_apart_do_not_merge_once_they_could():
+    model = pooled("A2C", dict.fromkeys("abcd", Aim), pooling=True)
+    for task in "cd":
+        model.models[task].gamma = 0.5
+    model.learn(80).gamma = 0.9
+    assert model.pools == model.learn(80, reset_num_timesteps=False).pools == [["a", "b"], ["c", "d"]]
+
+
+def test_tasks_that_have_learned_in_sequence_pool_on_load_only_if_that_is_asked_for():
+    CAMRL(aims(), "A2C", rest=True, schedule="sequential", pooling=False).learn(30).save("apart")
+    CAMRL(aims(), "A2C", rest=True, schedule="sequential").learn(30).save("in_sequence")
+    assert CAMRL.load("in_sequence", schedule="lockstep").pools == []
+    assert CAMRL.load("apart", schedule="lockstep", pooling=True).pools == ALL
+
+
 def test_each_member_receives_from_its_nearest_mates():
     points = np.array([[0.0], [1.0], [3.0], [10.0], [11.0]])
     sources = [np.flatnonzero(column).tolist() for column in from_the_nearest(points @ points.T).T]

@@ -113,8 +113,10 @@ class CAMRL(MultiTaskAlgorithm):
         ones hold a fast learner back. Default True, paper False.
     :param schedule: In "lockstep" all anchors are taken at one time. With "sequential" the tasks update in the plan's
         order, each toward its freshly updated sources. Default "lockstep", paper "sequential".
-    :param solo_epochs: Epochs without transfer of any kind after the warm-up. Default 1, paper 10.
-    :param probe_share: The share of a task's steps that other tasks' policies play. Default 0.05, paper 0.1.
+    :param solo_epochs: Epochs after the warm-up without pulls, probes or adoption. Variants pool even then. Default 1,
+        paper 10.
+    :param probe_share: The share of a task's steps that other tasks' policies play, unless it is in a pool. Default
+        0.05, paper 0.1.
 
     The mode switch:
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -32,18 +33,28 @@ GUIDES = ("none", "teacher", "demonstrations", "random teacher", "reversed teach
 RUNS = [
     *(("Acrobots", guide, 16_000) for guide in GUIDES),
     *(("Cars", guide, 6_000) for guide in GUIDES),
+    ("Pushes", "none", 40_000),
+    ("Pushes", "random teacher", 40_000),
     ("Pushes", "teacher", 60_000),
     ("Pushes", "demonstrations", 99_000),
 ]
-POINTS = {"Pushes": (1 / 3, 2 / 3, 1), "Acrobots": (1 / 4, 1), "Cars": (1 / 3, 1)}  # shares of the steps
+POINTS = {  # by a run's steps, those after which it is scored
+    6_000: (2_000, 6_000),
+    16_000: (4_000, 16_000),
+    40_000: (40_000,),
+    60_000: (20_000, 40_000, 60_000),
+    99_000: (33_000, 66_000, 99_000),
+}
+SUITES = ("Acrobots", "Cars", "Pushes")
 SOLVED = 0.9  # the mean success at which a run on Meta-World ends
 
 
 class Result(NamedTuple):
-    """By point of the curve: the mean success on Meta-World, and else the mean return. The teacher's is of training."""
+    """The first three are by point of the curve. The teachers' returns are by task, and of training's episodes."""
 
     steps: list[float]
-    scores: list[float]
+    returns: list[float]
+    success: list[float]
     teachers_return: list[float]
 
 
@@ -110,37 +121,42 @@ def perform(run: Run) -> Result:
     on_metaworld = run.suite in SUBSETS
     model = CAMRL(tasks_of(run.suite), seed=run.seed, verbose=0, **{"simulator": "envpool"} if on_metaworld else {})
     guide(model, run)
-    result = Result([], [], [])
-    for share in POINTS[run.suite]:
-        model.learn(max(round(share * run.steps) - model.num_timesteps, 0), reset_num_timesteps=False)
+    result = Result([], [], [], [])
+    for steps in POINTS[run.steps]:
+        model.learn(max(steps - model.num_timesteps, 0), reset_num_timesteps=False)
         scores = model.evaluate(EPISODES if on_metaworld else EPISODES // 2)
         result.steps.append(model.num_timesteps)
-        result.scores.append(
-            float(np.mean(list((scores.success_rate if on_metaworld else scores.mean_return).values())))
-        )
-        if on_metaworld and result.scores[-1] >= SOLVED:
-            break
+        result.returns.append(fmean(scores.mean_return.values()))
+        if on_metaworld:
+            result.success.append(fmean(scores.success_rate.values()))
+            if round(result.success[-1], 3) >= SOLVED:
+                break
     result.teachers_return.extend(each.mean_return for each in model.teachers)
     return result
 
 
+def curve(points: tuple[int, ...], runs: list[list[float]]) -> str:
+    return "; ".join(
+        f"{steps:,}: {spread(scores)}" + f" on {len(scores)}" * (len(scores) < len(runs))
+        for point, steps in enumerate(points)
+        if (scores := [each[point] for each in runs if len(each) > point])
+    )
+
+
 def table(results: dict[Run, Result]) -> Iterator[list]:
-    yield ["Tasks", "Guide", "Seeds", "The guide's return", "Score, by steps"]
-    for key in dict.fromkeys([*RUNS, *(run[:3] for run in results)]):
+    yield ["Tasks", "Guide", "Seeds", "The guide's return", "Return, by steps", "Success, by steps"]
+    for key in RUNS:
         if runs := [each for run, each in sorted(results.items()) if run[:3] == key]:
             suite, name, steps = key
-            curve = "; ".join(
-                f"{share * steps:,.0f}: {spread(scores)}" + f" on {len(scores)}" * (len(scores) < len(runs))
-                for point, share in enumerate(POINTS[suite])
-                if (scores := [each.scores[point] for each in runs if len(each.scores) > point])
-            )
-            own = spread(np.mean(each.teachers_return) for each in runs) if name != "none" else ""
-            yield [suite, name, len(runs), own, curve]
+            own = spread(np.nanmean(each.teachers_return) for each in runs) if name != "none" else ""
+            returns = curve(POINTS[steps], [each.returns for each in runs])
+            success = curve(POINTS[steps], [each.success for each in runs])
+            yield [suite, name, len(runs), own, returns, success]
 
 
 def main() -> None:
     parser = run_parser(__doc__, seeds=3, results=RESULTS)
-    parser.add_argument("--suites", nargs="+", choices=list(POINTS), default=list(POINTS))
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--guides", nargs="+", choices=GUIDES, default=GUIDES)
     options = parser.parse_args()
     chosen = [each for each in RUNS if each[0] in options.suites and each[1] in options.guides]

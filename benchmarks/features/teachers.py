@@ -1,6 +1,6 @@
 """The steps that teachers and demonstrations save. It makes the runs that results/teachers.csv lacks.
 
-python -m benchmarks teachers            # about 25 core-minutes from an empty file
+python -m benchmarks teachers            # about 30 core-minutes from an empty file
 python -m benchmarks teachers --seeds 0  # only the table
 """
 
@@ -32,19 +32,23 @@ EPISODES = 10
 GUIDES = ("none", "teacher", "demonstrations", "random teacher", "reversed teacher")
 RUNS = [
     *(("Acrobots", guide, 16_000) for guide in GUIDES),
+    ("Acrobots", "none", 4_000),
+    ("Acrobots", "random teacher", 4_000),
     *(("Cars", guide, 6_000) for guide in GUIDES),
-    ("Pushes", "none", 40_000),
-    ("Pushes", "random teacher", 40_000),
+    ("Pushes", "none", 30_000),
+    ("Pushes", "random teacher", 30_000),
     ("Pushes", "teacher", 60_000),
     ("Pushes", "demonstrations", 99_000),
 ]
 POINTS = {  # by a run's steps, those after which it is scored
+    4_000: (4_000,),
     6_000: (2_000, 6_000),
     16_000: (4_000, 16_000),
-    40_000: (40_000,),
+    30_000: (30_000,),
     60_000: (20_000, 40_000, 60_000),
     99_000: (33_000, 66_000, 99_000),
 }
+MORE_SEEDS = {4_000: 3}  # by a run's steps, a factor. So early, the return swings widely with the seed.
 SUITES = ("Acrobots", "Cars", "Pushes")
 SOLVED = 0.9  # the mean success at which a run on Meta-World ends
 
@@ -160,7 +164,7 @@ def main() -> None:
     parser.add_argument("--guides", nargs="+", choices=GUIDES, default=GUIDES)
     options = parser.parse_args()
     chosen = [each for each in RUNS if each[0] in options.suites and each[1] in options.guides]
-    runs = [Run(*each, seed) for seed in range(1, options.seeds + 1) for each in chosen]
+    runs = [Run(*each, seed + 1) for each in chosen for seed in range(options.seeds * MORE_SEEDS.get(each[2], 1))]
     print_table(table(complete(options.results, Result, runs, perform, options.jobs)))
 
 

@@ -26,6 +26,7 @@ from sb3_camrl.type_aliases import State
 _FIRST_LESSON = 200  # gradient steps
 _STEPS_PER_GRADIENT_STEP = 4
 _HALF_LIFE = {True: 10_000, False: 30_000}  # a pupil's steps of imitation, by whether it is off-policy
+_HALF_LIFE_PER_RECORDED_STEP = 4
 _LEAST_WEIGHT = 0.01
 _CALM = 0.8  # the share of its noise that an off-policy pupil loses
 _FULL_GRIP = 0.25  # the weight from which it does, and from which its actor only imitates
@@ -66,9 +67,12 @@ class Tutor:
         if not learner.ready:  # in its warm-up there are no lessons
             n_steps = 0
         self._steps_of_need += self.scores.need * n_steps
-        weight = self.scores.need * 0.5 ** (self._steps_of_need / _HALF_LIFE[learner.off_policy])
+        weight = self.scores.need * 0.5 ** (self._steps_of_need / self._half_life(learner))
         self.weight = weight if weight >= _LEAST_WEIGHT else 0.0
         self._owed_gradient_steps += self.weight * n_steps / _STEPS_PER_GRADIENT_STEP
+
+    def _half_life(self, learner: Learner) -> int:
+        return _HALF_LIFE[learner.off_policy]
 
     def calm(self, learner: Learner, observations: Observation, actions: Actions, slots: list[int]) -> None:
         """Take most of the noise out of an off-policy pupil's actions, in place, since it hides what was taught."""
@@ -259,6 +263,11 @@ class RecordedTutor(Tutor):
         self.examples = Examples.of(recorded.observations, action_vectors(task_spaces.action, recorded.actions))
         self.not_in_replay: Demonstrations | None = recorded
         self._longest_episode = 0
+
+    def _half_life(self, learner: Learner) -> int:
+        """A few episodes soon have no more to teach, and meanwhile an off-policy actor learns nothing else."""
+        usual = super()._half_life(learner)
+        return min(usual, _HALF_LIFE_PER_RECORDED_STEP * len(self.examples)) if learner.off_policy else usual
 
     def fill_replay(self, learner: Learner) -> None:
         """At first, and whenever the buffer has been emptied, as by a restart or by ``load``."""

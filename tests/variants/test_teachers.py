@@ -149,6 +149,17 @@ def test_a_good_teacher_is_found_behind_bad_ones(short_lessons):
     assert taught_by([worst, worst, worst, expert]).learn(400).teachers[3].weight
 
 
+def test_few_demonstrations_soon_give_an_off_policy_actor_back_its_own_updates(monkeypatch):
+    monkeypatch.setattr(descent.Descent, "step", lambda *_: None)  # as if they could not be imitated
+    model = small("SAC", {"few": Aim, "many": Aim}, Independent)
+    model.add_demonstrations("few", dataset_of(Aim(), expert, "few-v0", 1))
+    model.add_demonstrations("many", dataset_of(Aim(), expert, "many-v0", 20))
+    before = {task: each.actor.mu.weight.clone() for task, each in model.learn(80).models.items()}
+    model.learn(200, reset_num_timesteps=False)
+    assert not th.equal(model.models["few"].actor.mu.weight, before["few"])
+    assert th.equal(model.models["many"].actor.mu.weight, before["many"])
+
+
 class StartsAgain:
     def direct(self, report):
         return Directive(starts={"a": None} if report.epoch_ended and report.task_steps["a"] == 100 else {})

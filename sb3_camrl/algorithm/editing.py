@@ -1,5 +1,6 @@
 """Changing a model's tasks: their envs, their weights, and which there are."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -92,8 +93,9 @@ def set_parameters(
     """Nothing changes unless all that is given fits."""
     group = parts.group
     statistics = None
+    activations: dict[str, type | None] = {}
     if not isinstance(given, Mapping):
-        given, statistics = model_file.read_parameters(given)
+        given, statistics, activations = model_file.read_parameters(given)
     names = [learner.name for learner in group.learners]
     copies = group.kept.task_copies
     if not given.keys() <= set(names) or (exact_match and len(given) != len(names)):
@@ -101,6 +103,8 @@ def set_parameters(
     learners = [learner for learner in group.learners if learner.name in given]
     for learner in learners:
         learner.check_parameters(given[learner.name], exact_match)
+        if learner.name in activations:
+            _check_activation(learner, activations[learner.name])
         if copies:
             copies.check_parameters(given[learner.name].get("task_copies", {}))
 
@@ -121,6 +125,19 @@ def set_parameters(
     parts.note_given_policies(parts.tasks_of(given))
     if parts.driver is not None:
         parts.driver.push_parameters()
+
+
+def _check_activation(learner: Learner, stored: type | None) -> None:
+    """Under another one the same weights would fit, and act differently."""
+    policy = learner.model.policy
+    default = inspect.signature(type(policy)).parameters.get("activation_fn")
+    had = stored or (default.default if default else None)
+    has = getattr(policy, "activation_fn", None)
+    if isinstance(had, type) and isinstance(has, type) and had is not has:
+        raise ValueError(
+            f"The parameters for {learner.name!r} learned with {had.__name__} units, and it has {has.__name__}. "
+            f"Load the file, or build the model with activation_fn={had.__name__} in its policy_kwargs."
+        )
 
 
 def candidate(

@@ -34,14 +34,21 @@ def part_foes(roster: Roster, samples: Mapping[int, Sample]) -> None:
     """Split each pool of variants into groups that can learn as one. The largest stays."""
     for pool in _chosen_pools(roster) if samples else ():
         members = sorted(samples.keys() & pool)
-        groups = [members]
-        if not roster.report.mask(roster.report.scale_themselves)[members].all():
-            groups = _split(members, groups_by_scale, samples)
-        groups = [part for group in groups for part in _split(group, agreeing_groups, samples)]
+        of_like_size = _split_by_size(roster, members, samples)
+        groups = [part for group in of_like_size for part in _split(group, agreeing_groups, samples)]
         for leaving in sorted(groups, key=len, reverse=True)[1:]:
             roster.pooling.form_team(leaving)
             for task in leaving:
                 roster.note(task, "parts")
+
+
+def _split_by_size(roster: Roster, members: list[int], samples: Mapping[int, Sample]) -> list[list[int]]:
+    """Only on the first samples. Later, a reward's size also tells how well its task is played."""
+    sized = roster.pooling.sized
+    if roster.report.mask(roster.report.scale_themselves)[members].all() or not set(members).isdisjoint(sized):
+        return [members]
+    sized += members
+    return _split(members, groups_by_scale, samples)
 
 
 def _split(

@@ -63,7 +63,7 @@ class Report:
     :param homes: The number of the process in which each task trains
     :param families: The tasks whose episodes a sampler draws from several envs
     :param sparse: The tasks whose reward seldom changes from one step to the next
-    :param scale_themselves: The tasks whose ``reward_scale`` is "auto" or "sign"
+    :param scale_themselves: The tasks whose learners take rewards of any size, by their ``reward_scale`` or with bins
     :param on_stock_engine: The tasks that the stacked engine did not take when they last learned
     :param in_lockstep: The tasks of batched simulators in which all envs step whenever one does, in a trial too
     :param taught: The tasks that imitate a teacher or demonstrations now

@@ -36,11 +36,13 @@ class Pooling:
     :param team_of: By task, a number that is the same within a team
     :param companions: At most one of each team: its latest to be mastered, while any other is not
     :param variants: The tasks that began in a team. The members of their pools keep corrections.
+    :param sized: The tasks whose rewards have been compared by size
     """
 
     team_of: list[int]
     companions: list[int] = field(default_factory=list)
     variants: list[int] = field(default_factory=list)
+    sized: list[int] = field(default_factory=list)
 
     @classmethod
     def starting_with(cls, teams: list[list[int]], n_tasks: int) -> "Pooling":

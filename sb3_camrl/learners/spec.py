@@ -62,6 +62,11 @@ class LearnerSpec:
             if self.options.action_entropy is not None and self.kwargs.get(name, default) != default:
                 raise ValueError(f"{name} does not go with action_entropy. Set action_entropy=None beside it.")
 
+    @property
+    def takes_any_scale(self) -> bool:
+        """Whether a task's large rewards weigh no more in the critic's loss than another's small ones."""
+        return isinstance(self.reward_scale, str) or self.options.critic_bins is not None
+
     def changed(self, changes: KeywordMap, others: Iterable[str] = (), stored: Container[str] = ()) -> "LearnerSpec":
         """
         :param others: The caller's own settings, to suggest for a misspelt one

@@ -1,12 +1,13 @@
 """A model as the entries of an archive, and back."""
 
 import io
+import json
 import pickle
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
@@ -156,15 +157,35 @@ def _require_model(file: File, archive: Archive) -> None:
         raise ValueError(f"{file} holds replay buffers, not a model. Open it with load_replay_buffer.")
 
 
-def read_parameters(file: File) -> tuple[dict[str, Parameters], State]:
-    """By learner, its parameters with the statistics that they read; and the state of the pooled statistics."""
+class SavedParameters(NamedTuple):
+    """
+    :param by_learner: Each one's parameters, with the statistics that they read
+    :param statistics: The state of the pooled ones
+    :param activations: By learner, the ``activation_fn`` that it was given, or None for its policy's default
+    """
+
+    by_learner: dict[str, Parameters]
+    statistics: State
+    activations: dict[str, type | None]
+
+
+@old_module_paths()
+def read_parameters(file: File) -> SavedParameters:
     archive = read_archive(file)
     _require_model(file, archive)
     training = archive.state["training"]
     normalizer = (training if archive.version == 1 else training["group"])["normalizer"]
     pooled = {"pinned": pinned_entry(standardizer_of(normalizer))}
     parameters = tensors_from_bytes(archive.blobs["parameters.pth"])
-    return {name: pooled | own for name, own in parameters.items()}, normalizer
+    stored = json.loads(archive.blobs["settings.json"])
+    settings = json_to_data(json.dumps({name: stored.get(name) for name in ("policy_kwargs", "task_kwargs")}))
+    by_task = dict(settings.get("task_kwargs") or ())
+    policy_kwargs = {name: (settings | by_task.get(name, {})).get("policy_kwargs") or {} for name in parameters}
+    return SavedParameters(
+        by_learner={name: pooled | own for name, own in parameters.items()},
+        statistics=normalizer,
+        activations={name: each.get("activation_fn") for name, each in policy_kwargs.items()},
+    )
 
 
 @old_module_paths()

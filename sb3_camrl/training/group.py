@@ -412,7 +412,7 @@ class Group:
             homes=self.routing.worker_of.tolist(),
             families=[names[task] for task in self.slots.samplers.by_family if task is not None],
             sparse=[learner.name for learner in self.learners if learner.sparseness.sparse and not learner.shared],
-            scale_themselves=[each.name for each in self.learners if isinstance(each.reward_scaler.reward_scale, str)],
+            scale_themselves=[learner.name for learner in self.learners if learner.settings.spec.takes_any_scale],
             on_stock_engine=self._on_stock_engine(),
             in_lockstep=[] if lockstep is None else list(compress(names, lockstep)),
             taught=[names[task] for task in coach.taught_tasks()] if coach else [],

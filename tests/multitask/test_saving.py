@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -166,3 +167,15 @@ def test_a_pools_file_holds_what_its_members_share_once_and_loads_it_apart():
         th.testing.assert_close(own.get_parameters(), model.models[name].get_parameters(), atol=0, rtol=0)
         tensors += [*own.policy.parameters(), *(each["exp_avg"] for each in own.actor.optimizer.state.values())]
     assert len({each.data_ptr() for each in tensors}) == len(tensors)
+
+
+@pytest.mark.parametrize(("stored", "fits"), [({}, False), ({"activation_fn": th.nn.ReLU}, True)])
+@pytest.mark.parametrize("by_task", [False, True])
+def test_a_files_weights_are_set_only_under_the_units_that_they_learned_with(stored, fits, by_task):
+    given = {"policy_kwargs": {"net_arch": [8, 8]} | stored}
+    saved = small("PPO", seed=1, **{"task_kwargs": dict.fromkeys("abc", given)} if by_task else given)
+    saved.save("model")
+    model = small("PPO", policy_kwargs={"net_arch": [8, 8], "activation_fn": th.nn.ReLU})
+    with nullcontext() if fits else pytest.raises(ValueError, match="'a' learned with Tanh units, and it has"):
+        model.set_parameters("model")
+    assert th.equal(weights(model), weights(saved)) == fits

@@ -116,6 +116,15 @@ def test_far_larger_rewards_share_a_critic_only_if_they_are_scaled(reward_scale,
     assert small("A2C", tasks, pooling=True, reward_scale=reward_scale).learn(1000).pools == pools
 
 
+def test_rewards_that_shrink_later_as_a_cost_does_split_nothing():
+    def shrinking(factor):
+        env = Aim()
+        return gym.wrappers.TransformReward(env, lambda reward: reward * (factor if env.steps_taken > 400 else 1))
+
+    tasks = {"a": partial(shrinking, 1), "b": partial(shrinking, 0.001)}
+    assert small("A2C", tasks, pooling=True).learn(2600).pools == [["a", "b"]]
+
+
 def test_a_variant_that_earns_nothing_in_a_pool_which_serves_its_mates_leaves_it():
     tasks = dict.fromkeys("ab", partial(SHORT, spare=1, signal=False))
     tasks |= {"odd": partial(LONG, forward=2, signal=False)}

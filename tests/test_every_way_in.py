@@ -45,7 +45,7 @@ def plain(value):
     """A number and a constant schedule come out the same."""
     if isinstance(value, dict):
         return {name: plain(each) for name, each in value.items()}
-    if callable(value) or isinstance(value, int | float):
+    if (callable(value) and not isinstance(value, type)) or isinstance(value, int | float):
         return [value(left) if callable(value) else value for left in (1, 0.5)]
     return value
 

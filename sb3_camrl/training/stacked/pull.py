@@ -41,7 +41,7 @@ class StackPull:
         self._points.zero_()
         if anchors.pulls is None or not self.is_on:
             return
-        self._mixing = th.as_tensor(anchors.pulls.mixing[np.ix_(members, members)].T).to(self._weights)
+        self._mixing = th.from_numpy(anchors.pulls.mixing[np.ix_(members, members)].T).to(self._weights)
         self._slope.copy_(th.from_numpy(2 * anchors.pulls.strength[members, None]))
         others = anchors.sources(members, without=self._followed)
         self._outside = self._outside_share() if others or anchors.from_elsewhere else None

@@ -29,7 +29,7 @@ _SAC = {
     "mean_target": True,
     "policy_delay": 2,
 }
-_PPO = {"algo": "PPO", "learning_rate": 0.0015, "n_epochs": 10, "gamma": 0.98, "ent_coef": 0.01, "center_values": True}
+_PPO = {"algo": "PPO", "learning_rate": 0.0015, "n_epochs": 10, "ent_coef": 0.01, "center_values": True}
 
 
 def default_learner(observations: spaces.Space, actions: spaces.Space, given: KeywordMap) -> Keywords:

@@ -50,7 +50,7 @@ class Curriculum:
         self._take_in(report)
         membership.part(roster)
         membership.part_foes(roster, report.samples)
-        membership.part_laggards(roster)
+        starts.part_laggards(roster)
         starts.keep_the_best(roster)
         starts.replace_weak_policies(roster, roster.pools())
         membership.settle(roster)

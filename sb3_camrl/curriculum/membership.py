@@ -1,6 +1,6 @@
 """How a pool changes: who joins it, who keeps it company, and who parts from it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from sb3_camrl.curriculum.conflicts import agreeing_groups, groups_by_scale
 from sb3_camrl.curriculum.messages import Sample
@@ -57,16 +57,14 @@ def _split(
     return [[tasks[place] for place in group] for group in into_groups([samples[task] for task in tasks])]
 
 
-def part_laggards(roster: Roster) -> None:
-    """A variant that has gained nothing from a pool which has served another leaves, and may then try any teacher."""
+def laggards(roster: Roster) -> Iterator[int]:
+    """The variants that have gained nothing from a pool which has served another."""
     standings = roster.standings
     for pool in _chosen_pools(roster):
-        laggards = [task for task in pool if _lags(roster, task)]
-        team = [standings[task] for task in roster.pooling.among(pool[0], roster.available)] if laggards else []
-        if any(each.resting or each.attempt.has_levelled(roster.turn) for each in team):
-            for task in laggards:
-                roster.pooling.keep_apart(task)
-                roster.note(task, "parts")
+        team = (standings[task] for task in roster.pooling.among(pool[0], roster.available))
+        lagging = [task for task in pool if _lags(roster, task)]
+        if lagging and any(each.resting or each.attempt.has_levelled(roster.turn) for each in team):
+            yield from lagging
 
 
 def _lags(roster: Roster, task: int) -> bool:

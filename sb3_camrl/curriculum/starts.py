@@ -9,6 +9,15 @@ _PATIENCE_TURNS = 2
 _LONG_PATIENCE_TURNS = 8
 
 
+def part_laggards(roster: Roster) -> None:
+    """Alone they may try any teacher. One that fails starts again, since its mates' habits leave it no chance."""
+    for task in list(membership.laggards(roster)):
+        roster.pooling.keep_apart(task)
+        roster.note(task, "parts")
+        if roster.settings.restarts and roster.fails(task):
+            _start(roster, task, "restarts", None)
+
+
 def keep_the_best(roster: Roster) -> None:
     """With few rewards a policy can unlearn, so such a task keeps a copy of the weights that have served it best."""
     for task in (task for task in roster.unsolved() if roster.sparse[task] and not roster.pretrained[task]):

@@ -125,13 +125,16 @@ def test_rewards_that_shrink_later_as_a_cost_does_split_nothing():
     assert small("A2C", tasks, pooling=True).learn(2600).pools == [["a", "b"]]
 
 
-def test_a_variant_that_earns_nothing_in_a_pool_which_serves_its_mates_leaves_it():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_variant_that_earns_nothing_in_a_pool_which_serves_its_mates_leaves_it(restarts):
     tasks = dict.fromkeys("ab", partial(SHORT, spare=1, signal=False))
     tasks |= {"odd": partial(LONG, forward=2, signal=False)}
-    model = build(tasks, pooling=True, reward_scale="auto", restarts=False, **NO_PULL)
+    model = build(tasks, pooling=True, reward_scale="auto", restarts=restarts, **NO_PULL)
     assert model.learn(1200).pools == [["a", "b", "odd"]]
     assert model.learn(4000, reset_num_timesteps=False).pools == [["a", "b"]]
     assert happened(model, "parts") == [("odd",)]
+    parted_at = next(event.step for event in model.events if event.kind == "parts")
+    assert ((parted_at, "odd", "restarts", ()) in model.events) == restarts
     assert model.evaluate().mean_return["a"] > 0.8
 
 

@@ -19,7 +19,6 @@ import numpy as np
 import yaml
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
-from torch import nn
 
 import sb3_camrl
 from benchmarks.common.variant_sets import TUNED_ON
@@ -37,8 +36,6 @@ def suite_settings(suite: str) -> dict[str, Any]:
     """The suite's YAML as keywords."""
     entry = yaml.safe_load((Path(__file__).parents[2] / "zoo" / "hyperparams" / "camrl.yml").read_text())[f"{suite}-v0"]
     settings = {name: entry[name] for name in entry.keys() - {"n_envs", "vec_env_wrapper", "env_kwargs"}}
-    if isinstance(text := settings.get("policy_kwargs"), str):
-        settings["policy_kwargs"] = eval(text, {"nn": nn})
     settings |= {"learning_starts": WARM_UP} if entry["algo"] == "SAC" else {}
     return settings | entry.get("env_kwargs", {}) | {"envs_per_task": entry["n_envs"] // len(TaskSet(suite).names)}
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import gymnasium as gym
 import yaml
 
-from sb3_camrl.algorithm.zoo_spellings import with_texts_read
 from sb3_camrl.multitask.checks import check_choice
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.spelling import did_you_mean
@@ -46,7 +45,7 @@ def suite_defaults(algorithm: str | None, task_set: TaskSet | None) -> Keywords:
     settings.pop("vec_env_wrapper", None)
     settings.update(settings.pop("env_kwargs", {}))
     settings["envs_per_task"] = settings.pop("n_envs") // len(settings.pop("tasks", task_set.suite_tasks))
-    return with_texts_read(settings)
+    return settings
 
 
 def extended(entries: KeywordMap, file: object) -> dict[str, Keywords]:

@@ -90,18 +90,13 @@ def _task_settings(task: str, own: object, actions: spaces.Space) -> object:
 
 
 def _learner_settings(given: KeywordMap, actions: spaces.Space) -> Keywords:
-    settings = with_texts_read(given)
+    settings = {name: _value(name, value) if isinstance(value, str) else value for name, value in given.items()}
     if not settings.keys() & {"noise_type", "noise_std"}:
         return settings
     check_choice("noise_type", kind := settings.pop("noise_type", None), _NOISES)
     check_finite("noise_std", std := settings.pop("noise_std", None), minimum=0)
     noise = _NOISES[str(kind)](np.zeros(actions.shape or ()), np.full(actions.shape or (), std))
     return _joined(settings, {"action_noise": noise}, "noise_type")
-
-
-def with_texts_read(settings: KeywordMap) -> Keywords:
-    """The zoo writes schedules, classes and Python as text."""
-    return {name: _value(name, value) if isinstance(value, str) else value for name, value in settings.items()}
 
 
 def _value(name: str, text: str) -> object:

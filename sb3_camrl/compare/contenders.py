@@ -64,7 +64,7 @@ class Contender:
     def _zoo_settings(self, tasks: TaskSet) -> Keywords:
         """The YAML's entry, which may change between releases."""
         algo = yaml_name(self.cls) if self.builds_on_ours else None
-        entry = described(suite_defaults(algo, tasks))
+        entry = suite_defaults(algo, tasks)
         return {name: value for name, value in entry.items() if algo != "independent" or name not in TRANSFERS}
 
 

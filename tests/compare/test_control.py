@@ -31,12 +31,3 @@ def test_it_follows_the_entry_of_camrl(tmp_path, in_this_process, no_report):
 def test_a_setting_of_transfer_in_its_own_entry_is_refused():
     with pytest.raises(ValueError, match="pull_strength is a setting of transfer"):
         read_contenders({"camrl": None, "control": {"pull_strength": 0.1}}, {})
-
-
-def test_runs_on_a_suite_whose_yaml_names_a_class_are_recorded_and_added_to(tmp_path, in_this_process, no_report):
-    suite = TaskSet("MiniGridLadder")
-    tasks = suite.part(suite.names[:1])
-    options = {"n_timesteps": 8, "eval_points": 1, "eval_episodes": 1, "final_episodes": 1}
-    for seeds in (1, 2):
-        records = run_comparison(tasks, {"control": {"envs_per_task": 1}}, tmp_path, seeds=seeds, **options).records
-    assert records["control", 2]["yaml"]["policy_kwargs"]["activation_fn"].endswith(":ReLU")

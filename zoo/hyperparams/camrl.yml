@@ -1,4 +1,4 @@
-# The learners' settings per suite. CAMRL("MT10") reads this file too.
+# The learners' settings per suite. CAMRL("MT10") reads this file too, so keep to plain YAML values.
 # n_envs must be a multiple of the number of tasks; the other counts are per task, except n_timesteps.
 
 MT10-v0: &metaworld
@@ -120,7 +120,6 @@ MiniGridLadder-v0: &minigrid
   aim: success
   algo: PPO
   policy: MlpPolicy
-  policy_kwargs: dict(activation_fn=nn.ReLU)
   n_steps: 32
   batch_size: 128
   n_epochs: 4
@@ -137,7 +136,6 @@ MiniGrid9-v0: &minigrid9
   n_timesteps: 1350000
   n_envs: 144
   env_kwargs: {}
-  policy_kwargs: null
   learning_rate: 0.001
   decay_steps: null
 

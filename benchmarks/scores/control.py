@@ -45,19 +45,17 @@ EXPERIMENTS = {
     "MT50": Experiment(5_000_000, 1, "success", "TD-MPC2 0.68"),
 }
 
-OPTION_STEPS = 20_000
+OPTION_STEPS = 50_000
 FIRST_TUNING_SEED = 101
-_PLAIN = {"critic_bins": None, "reward_scale": 0.1, "ent_coef": "auto_0.01"}
-_UNSCALED = {"reward_scale": 1, "ent_coef": "auto_0.1"}
-# The file also has runs of a pool, and of bins that lay evenly over a given range, which the package does not offer.
+# Each is a change to DMC19's settings.
 OPTIONS: dict[str, dict[str, Any]] = {
     "none": {},
-    "rewards as they are": _UNSCALED,
+    "the lower critic for the actor": {"mean_actor_loss": False},
+    "no bins": {"critic_bins": None},
     "rewards scaled by task": {"reward_scale": "auto", "ent_coef": "auto_0.02"},
     "twice the updates": {"gradient_steps": 4},
     "critics twice as wide": {"policy_kwargs": {"net_arch": {"pi": [128, 128], "qf": [256, 256]}}},
     "residual critics": {"critic_residual": True},
-    "64 bins, rewards as they are": _UNSCALED | {"critic_bins": 64},
 }
 
 
@@ -80,7 +78,7 @@ def make_runs(name: str, variants: list[str], seeds: int, results: Path, jobs: i
 
 def try_option(option: str, seed: int) -> dict[str, float]:
     start = time.process_time()
-    model = Independent(dmc_suite(["walker-run"]), seed=seed, simulator="envpool", **_PLAIN | OPTIONS[option])
+    model = Independent(dmc_suite(["walker-run"]), seed=seed, simulator="envpool", **OPTIONS[option])
     model.learn(OPTION_STEPS)
     return {"cpu_seconds": round(time.process_time() - start, 1), "return": model.evaluate(3).mean_return["walker-run"]}
 

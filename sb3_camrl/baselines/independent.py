@@ -51,8 +51,8 @@ class Independent(MultiTaskAlgorithm):
 
     :param critic_layer_norm: LayerNorm, with no gain or bias, before each activation of the critics. A stock SB3 file
         of such a model acts the same, but its critics lose it. Default False.
-    :param mean_target: The TD target has the mean of the target critics. The actor's loss keeps the minimum. Default
-        False.
+    :param mean_target: The TD target has the mean of the target critics, in place of their minimum. Default False.
+    :param mean_actor_loss: The actor's loss has the mean of the critics, in place of their minimum. Default False.
     :param policy_delay: The critics' updates for each update of the actor and the temperature. Default 1.
     :param noise_correlation: The correlation c of the exploration noise from step to step, in the warm-up too: ``e <- c
         e + sqrt(1 - c^2) N(0, 1)``. It does not go with ``use_sde``. Default 0.0.

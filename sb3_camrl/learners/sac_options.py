@@ -31,7 +31,8 @@ CRITIC_FORMS = ("critic_layer_norm", "critic_residual")
 class SacOptions:
     """
     :param critic_layer_norm: LayerNorm, with no gain or bias, before each activation of the critics
-    :param mean_target: The TD target has the mean of the target critics. The actor's loss keeps the minimum.
+    :param mean_target: The TD target has the mean of the target critics, in place of their minimum.
+    :param mean_actor_loss: The actor's loss has the mean of the critics, in place of their minimum.
     :param policy_delay: The actor and the temperature move at one in so many updates.
     :param noise_correlation: Between the noise of one step's action and the next one's
     :param critic_residual: Each of the critics' hidden layers but the first adds its input to its output.
@@ -47,10 +48,12 @@ class SacOptions:
     critic_residual: bool = False
     critic_bins: int | None = None
     action_entropy: float | None = None
+    mean_actor_loss: bool = False
 
     def __post_init__(self) -> None:
         check_flag("critic_layer_norm", self.critic_layer_norm)
         check_flag("mean_target", self.mean_target)
+        check_flag("mean_actor_loss", self.mean_actor_loss)
         check_count("policy_delay", self.policy_delay)
         check_fraction("noise_correlation", self.noise_correlation)
         if self.noise_correlation == 1:
@@ -90,6 +93,8 @@ class SacOptions:
                     module.register_forward_pre_hook(_layer_norm)
         if self.mean_target:
             model.critic_target.register_forward_hook(_mean_of_critics)
+        if self.mean_actor_loss:
+            model.critic.register_forward_hook(_mean_for_the_actor)
 
 
 def option_names(algo_class: type) -> list[str]:
@@ -113,7 +118,13 @@ def _mean_of_critics(module: nn.Module, inputs: tuple, values: tuple[th.Tensor, 
     return (th.stack(values).mean(dim=0),) * len(values)
 
 
-OWN_HOOKS = (_layer_norm, _mean_of_critics, *LAYER_HOOKS)
+def _mean_for_the_actor(module: nn.Module, inputs: tuple, values: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:
+    """The actor's actions have a gradient, and those from replay have none."""
+    _, actions = inputs
+    return _mean_of_critics(module, inputs, values) if actions.requires_grad else values
+
+
+OWN_HOOKS = (_layer_norm, _mean_of_critics, _mean_for_the_actor, *LAYER_HOOKS)
 
 
 def next_noise(noise: np.ndarray, correlation: float) -> np.ndarray:

@@ -108,9 +108,10 @@ class SacLosses:
         return (errors * errors).sum(dim=1) / 2
 
     def actor_loss(self, observations: Inputs, sample: Sample, temperatures: th.Tensor) -> th.Tensor:
-        """alpha log pi(a|s) - min Q(s, a), by row."""
-        lowest = self.values(self.networks.critics(observations, sample.actions)).amin(dim=1)
-        return self.action_cost(observations, sample, temperatures) - lowest
+        """alpha log pi(a|s) - min Q(s, a), or with ``mean_actor_loss`` the mean of Q, by row."""
+        values = self.values(self.networks.critics(observations, sample.actions))
+        value = values.mean(dim=1) if self.settings["mean_actor_loss"] else values.amin(dim=1)
+        return self.action_cost(observations, sample, temperatures) - value
 
     def temperature_loss(self, log_temperatures: th.Tensor, sample: Sample, tasks: RowTasks) -> th.Tensor:
         """-log(alpha) (log pi(a|s) + target entropy), summed over the tasks, since each has an alpha to itself."""

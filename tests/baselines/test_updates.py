@@ -40,7 +40,7 @@ def assert_same_step(ours, stock, before):
 
 
 @pytest.mark.parametrize(("cls", "route"), [(MultiTaskSAC, "STACKED"), (FiLM, "RECORDED"), (PCGrad, "EAGER")])
-@pytest.mark.parametrize("settings", [{}, {"ent_coef": 0.3, "n_steps": 3}])
+@pytest.mark.parametrize("settings", [{}, {"ent_coef": 0.3, "n_steps": 3, "mean_actor_loss": True}])
 def test_sac(cls, route, settings, monkeypatch):
     build = partial(small, "SAC", {"a": NOISE}, cls, learning_rate=3e-3, gradient_steps=3, **settings)
     ours, stock = build().learn(60), build().learn(60)

@@ -31,6 +31,14 @@ def test_the_critics_normalise_before_each_activation_and_only_the_targets_are_a
     th.testing.assert_close(model.critic_target(observations, actions), (mean, mean))
 
 
+def test_the_actor_alone_is_given_the_mean_of_the_critics():
+    critic = small(mean_actor_loss=True).models["a"].critic
+    observations, actions = th.randn(6, 2, device=DEVICE), th.rand(6, 1, device=DEVICE)
+    first, second = (network(th.cat([observations, actions], dim=1)) for network in critic.q_networks)
+    th.testing.assert_close(critic(observations, actions), (first, second))
+    th.testing.assert_close(critic(observations, actions.requires_grad_()), ((first + second) / 2,) * 2)
+
+
 @pytest.mark.parametrize(("cls", "settings"), [(CAMRL, {}), (CAMRL, {"engine": "sb3"}), (MultiTaskSAC, {})])
 def test_the_actor_takes_one_step_in_so_many(cls, settings):
     model = small(cls=cls, policy_delay=3, **settings).learn(240)
@@ -94,6 +102,7 @@ def test_the_suites_options_are_for_the_default_sac_alone(one_goal):
         ("SAC", {"noise_correlation": 1}, "noise_correlation must be below 1"),
         ("SAC", {"noise_correlation": 0.5, "use_sde": True}, "use_sde has lasting noise"),
         ("SAC", {"policy_delay": 0}, "policy_delay"),
+        ("SAC", {"mean_actor_loss": "yes"}, "mean_actor_loss"),
         ("TQC", {"mean_target": True}, "Unknown setting 'mean_target'"),
     ],
 )

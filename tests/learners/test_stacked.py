@@ -88,6 +88,8 @@ def assert_same_training_state(ours, stock, before):
         {"critic_layer_norm": True, "critic_residual": True, "policy_kwargs": {"net_arch": [8, 8, 8]}},
         {"critic_layer_norm": True, "critic_bins": 41, "mean_target": True, "pull_critic": True},
         {"critic_layer_norm": True, "critic_bins": 64, "action_entropy": -0.5, "reward_scale": 30.0},
+        {"critic_layer_norm": True, "critic_bins": 64, "mean_actor_loss": True},
+        {"mean_actor_loss": True, "mean_target": True},
         {"policy_kwargs": {"net_arch": [8], "n_critics": 1, "optimizer_class": th.optim.AdamW}, "target_entropy": 1},
     ],
 )

@@ -77,6 +77,7 @@ DMC19-v0: &dmc
   critic_layer_norm: true
   critic_bins: 64
   mean_target: true
+  mean_actor_loss: true
   policy_delay: 2
   noise_correlation: 0.5
   normalize_obs: true

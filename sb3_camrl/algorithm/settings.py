@@ -187,6 +187,8 @@ def suite_layer(method: Method, suite: KeywordMap, given: KeywordMap, actions: s
     if given.get("preset", suite.get("preset")) == "paper" or not option_names(algo_class):
         dropped += option_names(SAC)
     dropped += ["noise_correlation", "action_entropy"] if given.get("use_sde") else []
+    dropped += ["target_entropy"] if given.get("action_entropy") is not None else []
+    dropped += ["action_entropy"] if given.get("target_entropy", "auto") != "auto" else []
     dropped += ["critic_residual", "critic_bins"] if given.get("critic_layer_norm") is False else []
     kept = {name: value for name, value in suite.items() if name not in dropped}
     return kept | method.preset({**suite, **given}, algo_class)

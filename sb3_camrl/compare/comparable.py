@@ -49,7 +49,7 @@ def changed_defaults(records: Records, run: Run, settings: Keywords) -> Keywords
     """
     for record in _own(records, run):
         not_the_codes = {*record["yaml"], *run.plan()["yaml"], *run.contender.keywords, *run.tuned}
-        recorded = _among(record["settings"], *sorted(settings.keys() - not_the_codes))
+        recorded = _among(_settings_of(record), *sorted(settings.keys() - not_the_codes))
         plain = {name: value for name, value in recorded.items() if isinstance(value, str | float | int | None)}
         return {name: value for name, value in plain.items() if value != settings[name]}
     return {}
@@ -118,13 +118,14 @@ def check_defaults(folder: Path, records: Records, run: Run, settings: Keywords)
     asked = run.plan()["yaml"] | run.earlier
     for record in _own(records, run):
         stored = record["yaml"] | run.earlier
+        recorded = _settings_of(record)
         # One that has only moved between the YAML and the code is no change.
-        same = {name for name, value in _among(record["settings"], *settings).items() if value == settings[name]}
-        same |= settings.keys() - record["settings"].keys() - run.earlier.keys()  # which came with a later release
+        same = {name for name, value in _among(recorded, *settings).items() if value == settings[name]}
+        same |= settings.keys() - recorded.keys() - run.earlier.keys()  # which came with a later release
         names = {f"the YAML's {name}": name for name in asked | stored if name not in same}
         both = ({label: each.get(name) for label, name in names.items()} for each in (stored, asked))
         _check_same(folder, record["algo"], *both)
-        _check_same(folder, record["algo"], _among(record["settings"], *settings), settings)
+        _check_same(folder, record["algo"], _among(recorded, *settings), settings)
 
 
 def check_names(names: Iterable[str]) -> None:
@@ -144,6 +145,11 @@ def check_scored_alike(tasks: TaskSet, settings: dict[str, Keywords]) -> None:
 
 def _own(records: Records, run: Run) -> list[Record]:
     return [record for (name, _), record in records.items() if name == run.contender.name]
+
+
+def _settings_of(record: Record) -> Keywords:
+    """A change to the learner that the record's release did not have was off."""
+    return vars(SacOptions()) | {"center_values": False} | record["settings"]
 
 
 def _among(values: Keywords, *names: str) -> Keywords:

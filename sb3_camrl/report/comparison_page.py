@@ -231,6 +231,8 @@ def _appendix(ranking: Ranking, protocol: Record) -> Iterator[Html]:
         episodes.format_map(protocol) if protocol else "",
         f"Each algorithm had {counted(protocol['tune'], 'trial')} of tuning." if protocol.get("tune") else "",
     )
+    if any(each.get("suite_arguments", {}).get("goals") == "fresh" for each in results.records.values()):
+        yield note("Each episode had a fresh goal, in training and in the scores.")
     records = {algo: records_of(results, algo) for algo in results.algos}
     classes = {algo: runs[0].get("class", algo) for algo, runs in records.items() if runs}
     if renamed := [f"{algo} is {cls}" for algo, cls in classes.items() if cls != algo]:

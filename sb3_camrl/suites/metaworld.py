@@ -23,6 +23,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_camrl.multitask.checks import check_choice, import_extra
+from sb3_camrl.multitask.sources import TaskSource, make_env
 from sb3_camrl.multitask.task_set import TaskSet
 from sb3_camrl.multitask.training_tasks import with_spaces
 from sb3_camrl.suites.batches import PooledTask
@@ -76,6 +77,9 @@ class MetaWorldTask(gym.Wrapper):
         self._has_fresh_goals = goals == "fresh"
         # The declared bounds of the goal are [0, 0], which real observations leave.
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._simulator.observation_space.shape, np.float32)
+
+    def use_fresh_goals(self) -> None:
+        self._has_fresh_goals = True
 
     def reset(self, *, seed: int | None = None, options: Keywords | None = None) -> ResetResult:
         if seed is not None:
@@ -168,10 +172,19 @@ def metaworld_suite(tasks: str | Sequence[str], rewards: str = "v2", goals: str 
 
 
 def with_fresh_goals(tasks: TaskSet) -> TaskSet:
-    """The same set for the strict protocol. Tasks that were added to the suite stay as they are."""
+    """The same set for the strict protocol. Of tasks that were added to the suite, only Meta-World's change."""
     if str(tasks.suite).removesuffix("-v0") not in (*_BENCHMARKS, "MetaWorld"):
         raise ValueError(f"strict is Meta-World's protocol, and {tasks} is no suite of it. Use success='last' alone.")
     fresh = TaskSet(gym.make(str(tasks.suite), **{**tasks.suite_arguments, "goals": "fresh"}))
     for name in tasks.names[len(fresh) :]:
-        fresh = fresh.with_task(name, tasks.sources[name])
+        source = tasks.sources[name]
+        if TaskSet({name: source}).having("use_fresh_goals"):
+            source = partial(_on_fresh_goals, name, source)
+        fresh = fresh.with_task(name, source)
     return with_spaces(fresh, tasks.spaces)
+
+
+def _on_fresh_goals(name: str, source: TaskSource, render_mode: str | None = None) -> gym.Env:
+    env = make_env(name, source, render_mode)
+    env.get_wrapper_attr("use_fresh_goals")()
+    return env

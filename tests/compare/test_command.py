@@ -1,12 +1,13 @@
 import csv
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
-from sb3_camrl import CAMRL, __version__, metaworld_suite, report
+from sb3_camrl import CAMRL, __version__, dmc_suite, metaworld_suite, report, run_comparison
 from sb3_camrl.algorithm.hyperparams import suite_defaults
 from sb3_camrl.cli.main import COMMANDS
 from sb3_camrl.compare.contenders import CONTENDERS, read_contenders
@@ -117,6 +118,17 @@ def test_bad_input_changes_nothing(no_report, in_this_process, capsys):
             compare("")
         assert message in capsys.readouterr().err
     assert rows() == before
+
+
+def test_an_option_that_the_records_release_lacked_counts_as_off(no_report, in_this_process):
+    on_a_suite = partial(run_comparison, dmc_suite(["cartpole-balance"]), ["camrl"], "out", n_timesteps=8, jobs=1)
+    brief = {"eval_points": 1, "eval_episodes": 1, "final_episodes": 1}
+    on_a_suite(seeds=1, **brief)
+    earlier = record("camrl_1")
+    del earlier["settings"]["mean_actor_loss"], earlier["yaml"]["mean_actor_loss"]
+    Path("out/runs/camrl_1.json").write_text(json.dumps(earlier))
+    with pytest.raises(ValueError, match="the YAML's mean_actor_loss=None, not True"):
+        on_a_suite(seeds=2, **brief)
 
 
 def test_a_default_that_has_moved_out_of_the_yaml_is_no_change(no_report, in_this_process):

@@ -96,6 +96,11 @@ def test_the_suites_options_are_for_the_default_sac_alone(one_goal):
     assert CAMRL("MetaWorld", preset="paper").settings["policy_delay"] == 1
 
 
+def test_either_way_to_set_the_entropy_replaces_the_suites(one_goal):
+    assert {each.target_entropy for each in CAMRL("MetaWorld", action_entropy=-0.25).models.values()} == {-1}
+    assert {each.target_entropy for each in CAMRL("DMC", target_entropy=-2).models.values()} == {-2}
+
+
 @pytest.mark.parametrize(
     ("algo", "settings", "message"),
     [

@@ -1,6 +1,7 @@
 """Meta-World with goals that training has not seen, and success at the last step."""
 
 import pickle
+from functools import partial
 from pathlib import Path
 
 import metaworld
@@ -10,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecCheckNan
 
 from sb3_camrl import CAMRL, ResumeCallback, TaskSet, metaworld_suite, run_comparison
+from sb3_camrl.report.page import write_report
 from sb3_camrl.report.records import read_records
 from sb3_camrl.suites.metaworld import MetaWorldTask, with_fresh_goals
 from tests.compare.conftest import in_this_process, no_report  # noqa: F401 (fixtures)
@@ -63,6 +65,13 @@ def test_added_and_isolated_tasks_stay_so():
     assert with_fresh_goals(TaskSet(metaworld_suite(REACH), isolate=True, timeout=7)).timeout == 7
 
 
+def test_an_added_task_of_meta_world_gets_fresh_goals_too():
+    grown = metaworld_suite(REACH).with_task("push", partial(metaworld_suite(["push-v3"]).make_task, "push-v3"))
+    fixed, fresh = (each.make_task("push") for each in (grown, with_fresh_goals(grown)))
+    assert np.array_equal(fixed.reset()[0], fixed.reset()[0])
+    assert not np.array_equal(fresh.reset()[0], fresh.reset()[0])
+
+
 def test_fresh_goals_are_saved_and_a_checkpoint_does_not_resume_with_others():
     CAMRL(metaworld_suite(REACH, goals="fresh")).learn(4, ResumeCallback("run")).save("model")
     env = CAMRL.load("model").task_set.make_task("reach-v3")
@@ -76,6 +85,7 @@ def test_a_strict_comparison_trains_so_too_and_keeps_its_folder_to_itself(in_thi
     run_comparison(metaworld_suite(REACH), ["camrl"], "out", strict=True, **brief)
     (record,) = read_records(Path("out")).values()
     assert (record["settings"]["success"], record["suite_arguments"]["goals"]) == ("last", "fresh")
+    assert "Each episode had a fresh goal" in write_report("out").path.read_text()
     with pytest.raises(ValueError, match="Give each comparison its own --out"):
         run_comparison(metaworld_suite(REACH), ["camrl"], "out", **brief)
 

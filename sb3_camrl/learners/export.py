@@ -89,7 +89,7 @@ def standalone_model(learner: Learner, task_spaces: TaskSpaces) -> Any:
         return exported
     weights = {name: tensor.detach().clone() for name, tensor in model.policy.state_dict().items()}
     if has_bins:
-        weights |= value_heads(exported)
+        weights |= value_heads(exported.policy)
     if folds_inputs:
         _fold_inputs(weights, learner, task_spaces)
     if isinstance(own_actions, spaces.Box) and own_actions != model.action_space:

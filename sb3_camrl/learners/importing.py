@@ -96,7 +96,7 @@ def import_into(
             "must learn again if it trains on. critic_layer_norm=False in its task_kwargs keeps them as they are.",
             stacklevel=3,
         )
-    own_heads = value_heads(model) if learner.settings.spec.options.critic_bins else {}
+    own_heads = value_heads(model.policy) if learner.settings.spec.options.critic_bins else {}
     model.policy.load_state_dict(_widened(policy, model, task_spaces, task) | own_heads)
     reset_optimizers(model)
     if temperature is not None and log_temperature(model) is not None:

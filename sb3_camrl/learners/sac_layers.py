@@ -10,6 +10,7 @@ from stable_baselines3.common.distributions import SquashedDiagGaussianDistribut
 from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
+from sb3_camrl.multitask.randomness import private_randomness
 from sb3_camrl.type_aliases import Keywords
 from sb3_camrl.updates.bins import bin_centres, cross_entropy, value_of
 
@@ -62,6 +63,14 @@ def give_critics_bins(model: Any, n_bins: int) -> None:
     model.policy_class = partial(_policy_with_bins, model.policy_class, n_bins)  # for SB3's own save and load
 
 
+def _save_without_bins(policy: SACPolicy, path: str) -> None:
+    """``SACPolicy.load`` builds critics with one output, so the file gets fresh last layers of that shape."""
+    with private_randomness(0):
+        stock = type(policy)(**policy._get_constructor_parameters())
+    stock.load_state_dict(policy.state_dict() | value_heads(stock))
+    stock.save(path)
+
+
 def _policy_with_bins(policy_class: type[SACPolicy], n_bins: int, *args: Any, **kwargs: Any) -> SACPolicy:
     policy = policy_class(*args, **kwargs)
     _replace_heads(policy, n_bins)
@@ -78,13 +87,14 @@ def _replace_heads(policy: Any, n_bins: int) -> None:
         target[-1].load_state_dict(network[-1].state_dict())
         new = dict(zip(old.parameters(), network[-1].parameters(), strict=True))
         trained[:] = [new.get(each, each) for each in trained]
+    policy.save = partial(_save_without_bins, policy)
 
 
-def value_heads(model: Any) -> dict[str, th.Tensor]:
+def value_heads(policy: Any) -> dict[str, th.Tensor]:
     """The last layers of the critics and their targets, as entries of the policy's state dict."""
-    heads = [network[-1] for network in (*model.critic.q_networks, *model.critic_target.q_networks)]
+    heads = [network[-1] for network in (*policy.critic.q_networks, *policy.critic_target.q_networks)]
     in_heads = {parameter for head in heads for parameter in head.parameters()}
-    return {name: each.detach().clone() for name, each in model.policy.named_parameters() if each in in_heads}
+    return {name: each.detach().clone() for name, each in policy.named_parameters() if each in in_heads}
 
 
 class _OwnActions(SquashedDiagGaussianDistribution):

@@ -8,6 +8,7 @@ import torch as th
 from gymnasium import spaces
 from scipy.stats import norm
 from stable_baselines3 import SAC
+from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_camrl import CAMRL, Independent, MultiTaskSAC
 from sb3_camrl.training.stacked.sac import StackedSac
@@ -49,6 +50,13 @@ def test_they_learn_apart_and_in_a_pool_and_the_values_are_the_returns(pooling):
     own = model.models["b"]
     batch = own.replay_buffer.sample(200)
     assert (own.critic(batch.observations, batch.actions)[0] - batch.rewards).abs().mean() < 0.2
+
+
+def test_a_policy_with_bins_opens_with_sb3s_own_load():
+    policy = small(**STRONG).learn(100).models["a"].policy
+    policy.save("policy")
+    loaded = SACPolicy.load("policy", DEVICE)
+    assert np.array_equal(*(each.predict(OBSERVATIONS, deterministic=True)[0] for each in (policy, loaded)))
 
 
 def test_files_keep_them_and_an_export_is_a_stock_model_that_trains_on():

@@ -47,7 +47,8 @@ EXPERIMENTS = {
 
 OPTION_STEPS = 50_000
 FIRST_TUNING_SEED = 101
-# Each is a change to DMC19's settings.
+WITH_BINS = {"critic_bins": 64}
+# Each is a change to DMC19's settings with bins.
 OPTIONS: dict[str, dict[str, Any]] = {
     "none": {},
     "the lower critic for the actor": {"mean_actor_loss": False},
@@ -78,7 +79,8 @@ def make_runs(name: str, variants: list[str], seeds: int, results: Path, jobs: i
 
 def try_option(option: str, seed: int) -> dict[str, float]:
     start = time.process_time()
-    model = Independent(dmc_suite(["walker-run"]), seed=seed, simulator="envpool", **OPTIONS[option])
+    settings = WITH_BINS | OPTIONS[option]
+    model = Independent(dmc_suite(["walker-run"]), seed=seed, simulator="envpool", **settings)
     model.learn(OPTION_STEPS)
     return {"cpu_seconds": round(time.process_time() - start, 1), "return": model.evaluate(3).mean_return["walker-run"]}
 

@@ -75,7 +75,6 @@ DMC19-v0: &dmc
   ent_coef: auto_0.1
   action_entropy: -0.5
   critic_layer_norm: true
-  critic_bins: 64
   mean_target: true
   mean_actor_loss: true
   policy_delay: 2

@@ -147,7 +147,7 @@ def main() -> None:
     print_table(table(options.results))
     print_table(unseen_goals.table([each.folder(options.results) for each in EXPERIMENTS]))
     if options.results == RESULTS:
-        report.plot_timeline(RESULTS / "Sorters_180000").savefig(TIMELINE, dpi=80)
+        report.plot_timeline(RESULTS / "Sorters_180000_no_settings", "no settings").savefig(TIMELINE, dpi=80)
 
 
 if __name__ == "__main__":

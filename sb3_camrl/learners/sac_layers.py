@@ -66,7 +66,7 @@ def give_critics_bins(model: Any, n_bins: int) -> None:
 def _save_without_bins(policy: SACPolicy, path: str) -> None:
     """``SACPolicy.load`` builds critics with one output, so the file gets fresh last layers of that shape."""
     with private_randomness(0):
-        stock = type(policy)(**policy._get_constructor_parameters())
+        stock = type(policy)(**policy._get_constructor_parameters())  # noqa: SLF001 (as SB3's save does)
     stock.load_state_dict(policy.state_dict() | value_heads(stock))
     stock.save(path)
 

@@ -73,6 +73,8 @@ class Probes:
             "players": self._routing.players,
             "credit": self._credit,
             "episode_steps": self._episode_steps,
+            "odds": self.odds,  # which still hold in the trials that follow an epoch
+            "open": self._open,
             "rng": self._rng.bit_generator.state,
         }
 
@@ -80,4 +82,6 @@ class Probes:
         self._routing.players = state["players"]
         self._credit = state["credit"]
         self._episode_steps = state["episode_steps"]
+        self.odds = state.get("odds")  # formats 1 and 2 have neither
+        self._open = state.get("open", self._open)
         self._rng.bit_generator.state = state["rng"]

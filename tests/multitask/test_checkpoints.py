@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
+from benchmarks.long_runs import eventful
 from sb3_camrl import CAMRL, Independent, MultiTaskPPO, MultiTaskSAC, ResumeCallback, TaskSet, metaworld_suite
 from sb3_camrl.algorithm import hyperparams, settings
 from sb3_camrl.cli import zoo
@@ -239,6 +241,21 @@ def test_an_epoch_keeps_its_probe_odds_across_a_resume():
     first = small("A2C", epoch_steps=60, probe_share=0.4).learn(870)
     learn(small("A2C", epoch_steps=60, probe_share=0.4), 840)
     assert_same_run(learn(small("A2C", epoch_steps=60, probe_share=0.4), 870), first)
+
+
+def test_a_run_that_resumes_before_an_exam_or_an_audition_goes_on_as_it_would_have():
+    """Their episodes end under the probes' odds of the epoch before."""
+    straight = learn(eventful.build("stacked"), 1500, save_freq=100, keep=20)
+    adoption = next(event.step for event in straight.events if event.kind == "adopts")
+    checkpoints = {int(path.stem.split("_")[1]): path.read_bytes() for path in Path("run").glob("checkpoint_*.zip")}
+    in_exams = [step for step in sorted(checkpoints) if step >= adoption][:3]
+    assert len(in_exams) == 3
+    for step in in_exams:
+        shutil.rmtree("run")
+        Path("run").mkdir()
+        Path(f"run/checkpoint_{step}.zip").write_bytes(checkpoints[step])
+        resumed = learn(eventful.build("stacked"), 1500)
+        assert resumed.events == straight.events and th.equal(weights(resumed), weights(straight))
 
 
 def test_a_signal_that_also_reaches_the_workers_still_writes_a_checkpoint():
